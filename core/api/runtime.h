@@ -1,0 +1,24 @@
+// The core's life in a process, as the hook and the preload library drive it.
+#pragma once
+
+#include <cstdint>
+
+#include "config/options.h"
+
+namespace secheap::runtime {
+
+// Called once, after os::start(). Seals the options, publishes the status record and starts the heap, which
+// serves the C interface even where `options.heap` is the system's. `requested` is the profile asked for.
+void start(const Options& options, Profile requested);
+bool is_started();
+
+// Gives back this thread's buffers. Its later calls are served from shared ones.
+void end_thread();
+// Checks the freed blocks that this thread still holds, and withdraws the status record.
+void end_process();
+
+// Reports a fault on SecHeap's own pages. In audit mode it then opens the page and returns true, so that the
+// access can be tried again. False if the address is not SecHeap's.
+bool handle_fault(const void* address, bool is_write, uintptr_t instruction);
+
+}  // namespace secheap::runtime

@@ -1,0 +1,58 @@
+// Every setting, as plain data. config/table.cpp gives each its name, meaning and value in each profile.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace secheap {
+
+enum class Profile : uint32_t { kCompat, kFast, kBalanced, kStrict };
+enum class OnViolation : uint32_t { kAbort, kLog };
+enum class Children : uint32_t { kAll, kSameImage, kNone };
+enum class Engine : uint32_t { kDetours, kIat };
+enum class HeapChoice : uint32_t { kSystem, kSecure };
+enum class GuardMethod : uint32_t { kAuto, kMprotect };
+
+inline constexpr size_t kProfileCount = 4;
+inline constexpr size_t kMaxStackDepth = 32;
+inline constexpr size_t kTextOptionCapacity = 1024;  // UTF-8, with the NUL.
+
+// Every field but the texts is 32 bits wide, so that one table can describe them all. Switches are 0 or 1.
+struct Options {
+  Profile profile;
+  OnViolation on_violation;
+  Children children;
+  Engine engine;
+  HeapChoice heap;
+  uint32_t canaries;
+  uint32_t neighbour_checks;
+  uint32_t guard_pages;
+  uint32_t guard_percent;
+  GuardMethod guard_method;
+  uint32_t entropy_bits;
+  uint32_t entropy_all_sizes;
+  uint32_t over_provision;
+  uint32_t reuse_delay;
+  uint32_t quarantine;
+  uint32_t quarantine_min;
+  uint32_t quarantine_max;
+  uint32_t merge_rule;
+  uint32_t wipe_on_free;
+  uint32_t check_on_reuse;
+  uint32_t bound_reads;
+  uint32_t bound_writes;
+  uint32_t aliases;
+  uint32_t sample_rate;
+  uint32_t stack_depth;
+  uint32_t check_sized_delete;
+  uint32_t check_family;
+  char exclude[kTextOptionCapacity];
+  char log_path[kTextOptionCapacity];
+};
+
+Options options_for(Profile profile);
+
+// Lowers `options` to a weaker profile: it turns off what that profile's heap cannot do, and keeps the rest.
+void fall_back(Options& options, Profile weaker);
+
+}  // namespace secheap

@@ -1,0 +1,248 @@
+#include "config/parser.h"
+
+#include "base/bits.h"
+#include "config/table.h"
+
+namespace secheap {
+namespace {
+
+constexpr size_t kMaxEcho = 60;
+
+bool is_space(char character) { return character == ' ' || (character >= '\t' && character <= '\r'); }
+bool is_quote(char character) { return character == '"' || character == '\''; }
+
+std::string_view trimmed(std::string_view text) {
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+struct Setting {
+  std::string_view key;
+  Text<kTextOptionCapacity> value;
+  std::string_view flaw;  // Empty if the setting is well formed.
+};
+
+class SettingReader {
+ public:
+  explicit SettingReader(std::string_view text) : text_(text) {}
+
+  bool next(Setting& setting) {
+    while (!at_end() && (text_[position_] == ':' || is_space(text_[position_]))) ++position_;
+    if (at_end()) return false;
+    setting.value.clear();
+    setting.flaw = {};
+    setting.key = read_until('=');
+    if (!skip('=')) {
+      setting.flaw = "has no value: write KEY=VALUE, and quote a value that holds a colon";
+      return true;
+    }
+    while (!at_end() && is_space(text_[position_])) ++position_;
+    if (!at_end() && is_quote(text_[position_])) {
+      read_quoted(setting);
+    } else {
+      setting.value << read_until(':');
+    }
+    return true;
+  }
+
+ private:
+  [[nodiscard]] bool at_end() const { return position_ == text_.size(); }
+
+  bool skip(char character) {
+    if (at_end() || text_[position_] != character) return false;
+    ++position_;
+    return true;
+  }
+
+  std::string_view read_until(char end) {
+    const size_t from = position_;
+    while (!at_end() && text_[position_] != end && text_[position_] != ':') ++position_;
+    return trimmed(slice(text_, from, position_));
+  }
+
+  void read_quoted(Setting& setting) {
+    const char quote = text_[position_++];
+    while (!at_end()) {
+      const char character = text_[position_++];
+      if (character == quote && !skip(quote)) {
+        if (!read_until(':').empty()) setting.flaw = "has text after its closing quote";
+        return;
+      }
+      setting.value << character;
+    }
+    setting.flaw = "has no closing quote";
+  }
+
+  std::string_view text_;
+  size_t position_ = 0;
+};
+
+bool read_choice(std::span<const std::string_view> choices, std::string_view text, uint32_t& value) {
+  for (value = 0; value < choices.size(); ++value) {
+    if (equal_ignoring_case(choices[value], text)) return true;
+  }
+  return false;
+}
+
+bool read_number(const OptionSpec& spec, std::string_view text, uint32_t& value) {
+  uint64_t number = 0;
+  size_t digits = 0;
+  for (; digits < text.size() && text[digits] >= '0' && text[digits] <= '9'; ++digits) {
+    number = number * 10 + static_cast<uint64_t>(text[digits] - '0');
+    if (number > spec.limit) return false;
+  }
+  const std::string_view unit = trimmed(slice(text, digits, text.size()));
+  if (!unit.empty()) {
+    static constexpr std::string_view kUnits[] = {"K", "KB", "KiB", "M", "MB", "MiB", "G", "GB", "GiB"};
+    uint32_t index = 0;
+    if (spec.type != OptionType::kBytes || !read_choice(kUnits, unit, index)) return false;
+    number <<= 10 * (index / 3 + 1);
+  }
+  value = static_cast<uint32_t>(number);
+  return digits > 0 && number <= spec.limit;
+}
+
+bool apply(const OptionSpec& spec, const TextWriter& text, Options& options) {
+  static constexpr std::string_view kSwitches[] = {"off", "on", "0", "1", "false", "true", "no", "yes"};
+  if (text.truncated()) return false;
+  uint32_t value = 0;
+  switch (spec.type) {
+    case OptionType::kText:
+      TextWriter(reinterpret_cast<char*>(&options) + spec.offset, kTextOptionCapacity) << text.view();
+      return true;
+    case OptionType::kChoice:
+      if (!read_choice(spec.choices, text.view(), value)) return false;
+      break;
+    case OptionType::kSwitch:
+      if (!read_choice(kSwitches, text.view(), value)) return false;
+      value %= 2;
+      break;
+    case OptionType::kNumber:
+    case OptionType::kBytes:
+      if (!read_number(spec, text.view(), value)) return false;
+      break;
+  }
+  set_number(options, spec, value);
+  return true;
+}
+
+// Keeps a message to one short line, whatever the user wrote.
+void echo(TextWriter& out, std::string_view text) {
+  size_t length = smaller(text.size(), kMaxEcho);
+  while (length < text.size() && length > 0 && (text[length] & 0xC0) == 0x80) --length;
+  out << '\'';
+  for (const char character : slice(text, 0, length)) {
+    out << (static_cast<unsigned char>(character) < ' ' || character == 0x7F ? '?' : character);
+  }
+  out << (length < text.size() ? "...'" : "'");
+}
+
+void apply(const Setting& setting, Options& options, TextWriter& error) {
+  const OptionSpec* spec = find_option(setting.key);
+  if (!setting.flaw.empty()) {
+    echo(error << "option ", setting.key);
+    error << ' ' << setting.flaw;
+  } else if (spec == nullptr) {
+    echo(error << "unknown option ", setting.key);
+  } else if (!apply(*spec, setting.value, options)) {
+    write_syntax(error << "option '" << spec->name << "' takes ", *spec);
+    echo(error << ", not ", setting.value.view());
+  }
+}
+
+Profile find_profile(std::string_view text) {
+  const OptionSpec* spec = find_option("profile");
+  auto profile = Profile::kBalanced;
+  Setting setting;
+  for (SettingReader reader(text); reader.next(setting);) {
+    uint32_t value = 0;
+    if (setting.flaw.empty() && find_option(setting.key) == spec &&
+        read_choice(spec->choices, setting.value.view(), value)) {
+      profile = static_cast<Profile>(value);
+    }
+  }
+  return profile;
+}
+
+// One end of the threshold's range, given alone, carries the other with it.
+void reconcile_range(Options& options, bool min_given, bool max_given, TextWriter& error) {
+  if (options.quarantine_min <= options.quarantine_max) return;
+  if (!max_given) {
+    options.quarantine_max = options.quarantine_min;
+  } else if (!min_given) {
+    options.quarantine_min = options.quarantine_max / 3;
+  } else {
+    const Options defaults = options_for(options.profile);
+    options.quarantine_min = defaults.quarantine_min;
+    options.quarantine_max = defaults.quarantine_max;
+    error << "option 'quarantine_min' is larger than 'quarantine_max'";
+  }
+}
+
+}  // namespace
+
+bool parse_options(std::string_view text, Options& options, OptionErrorSink on_error, void* context) {
+  bool valid = true;
+  Text<256> error;
+  const auto flush = [&] {
+    if (error.size() == 0) return;
+    on_error(context, error.view());
+    error.clear();
+    valid = false;
+  };
+  if (text.size() > kMaxOptionsText) {
+    (error << "the options are longer than ").decimal(kMaxOptionsText) << " bytes";
+    flush();
+    text = {};
+  }
+
+  options = options_for(find_profile(text));
+  bool min_given = false;
+  bool max_given = false;
+  Setting setting;
+  for (SettingReader reader(text); reader.next(setting); flush()) {
+    const uint32_t over_provision = options.over_provision;
+    apply(setting, options, error);
+    if (options.over_provision == 1) {
+      options.over_provision = over_provision;
+      error << "option 'over_provision' cannot be 1, which would leave no slot to use";
+    }
+    min_given |= error.size() == 0 && equal_ignoring_case(setting.key, "quarantine_min");
+    max_given |= error.size() == 0 && equal_ignoring_case(setting.key, "quarantine_max");
+  }
+  reconcile_range(options, min_given, max_given, error);
+  flush();
+  return valid;
+}
+
+void append_setting(TextWriter& out, std::string_view key, std::string_view value) {
+  bool plain = value.size() == trimmed(value).size();
+  for (const char character : value) plain = plain && character != ':' && !is_quote(character);
+  out << (out.size() == 0 ? "" : ":") << key << '=';
+  if (plain) {
+    out << value;
+    return;
+  }
+  out << '"';
+  for (const char character : value) {
+    if (character == '"') out << '"';
+    out << character;
+  }
+  out << '"';
+}
+
+void write_options(TextWriter& out, const Options& options) {
+  const Options defaults = options_for(options.profile);
+  for (const OptionSpec& spec : option_table()) {
+    Text<kTextOptionCapacity> value;
+    Text<32> usual;
+    write_value(value, options, spec);
+    write_value(usual, defaults, spec);
+    if (spec.offset == offsetof(Options, profile) || !equal_ignoring_case(value.view(), usual.view())) {
+      append_setting(out, spec.name, value.view());
+    }
+  }
+}
+
+}  // namespace secheap

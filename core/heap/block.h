@@ -1,0 +1,32 @@
+// What the heap's callers see of a block.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "report/violation.h"
+
+namespace secheap {
+
+// Who may free a block. On Windows it is the id of its heap. On Linux it is its family (0 to 3).
+using Owner = uint16_t;
+
+// Every block is aligned to this, on 32-bit systems too.
+inline constexpr size_t kMinAlignment = 16;
+
+enum class BlockState : uint8_t {
+  kForeign,  // The address is not in SecHeap's memory.
+  kVacant,   // It is, but no block is known there.
+  kLive,
+  kFreed,
+};
+
+struct Block {
+  BlockState state = BlockState::kForeign;
+  Owner owner = 0;
+  char* start = nullptr;
+  size_t size = 0;  // As requested.
+  Stacks stacks = {};
+};
+
+}  // namespace secheap

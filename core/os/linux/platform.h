@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/compiler.h"
+
+namespace secheap::os {
+
+inline constexpr bool kIsWindows = false;
+// Two mappings each, which leaves half of the default vm.max_map_count to the program.
+inline constexpr size_t kMappingBudget = 16000;
+
+// The initial-exec model needs no call and never allocates.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local void* thread_state_slot = nullptr;
+
+SECHEAP_INLINE void* thread_state() { return thread_state_slot; }
+
+inline bool set_thread_state(void* state) {
+  thread_state_slot = state;
+  return true;
+}
+
+class Mutex {
+ public:
+  bool try_lock() {
+    uint32_t expected = kOpen;
+    return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
+  }
+
+  void lock() {
+    if (!try_lock()) wait();
+  }
+
+  void unlock() {
+    if (state_.exchange(kOpen, std::memory_order_release) == kAwaited) wake();
+  }
+
+ private:
+  static constexpr uint32_t kOpen = 0;
+  static constexpr uint32_t kHeld = 1;
+  static constexpr uint32_t kAwaited = 2;
+
+  void wait();
+  void wake();
+
+  std::atomic<uint32_t> state_{kOpen};
+};
+
+}  // namespace secheap::os

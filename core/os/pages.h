@@ -1,0 +1,49 @@
+// Virtual memory. No call changes errno or the last error. Ranges are whole pages within one reservation.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace secheap::os {
+
+inline constexpr size_t kPageSize = 4096;
+// Reservations start at a multiple of this, and their sizes are multiples of it.
+inline constexpr size_t kGranule = size_t{64} * 1024;
+
+enum class Access : uint8_t { kNone, kRead, kReadWrite };
+
+// Inaccessible address space, at `hint` if that is not null and is free. Null when there is none.
+char* reserve(size_t size, void* hint = nullptr);
+// As reserve, then commit.
+char* map(size_t size, void* hint = nullptr);
+// Gives back one whole reservation.
+void release(void* start, size_t size);
+
+// Makes reserved pages writable. They read as zero.
+[[nodiscard]] bool commit(void* start, size_t size);
+// Drops pages and makes them inaccessible. The addresses stay reserved.
+void decommit(void* start, size_t size);
+// Gives the memory back, and leaves the pages accessible at every moment. On Linux they then read as zero;
+// on Windows each page reads as zero or as before.
+void discard(void* start, size_t size);
+// Keeps the contents.
+bool protect(void* start, size_t size, Access access);
+// A hint that these pages are about to be written.
+void populate(void* start, size_t size);
+// False only if the page is known to hold nothing, so that reading it would only cost a fault.
+// Sets one byte of `resident` for each page.
+void find_resident(const void* start, size_t size, bool* resident);
+
+// Moves the pages of `from` to the start of the committed range `to`, without copying. `from` stays reserved.
+// False, with nothing changed, where the system cannot.
+[[nodiscard]] bool move_pages(void* from, size_t size, void* to, size_t to_size);
+
+// Whether guard() can work without splitting a mapping. Asks the system on each call.
+bool has_light_guards();
+// Makes committed pages fault; their contents are lost. With `light`, no mapping is split if that is
+// possible.
+[[nodiscard]] bool guard(void* start, size_t size, bool light);
+// Undoes guard() and protect(kNone), and commits the pages if need be.
+bool unguard(void* start, size_t size);
+
+}  // namespace secheap::os

@@ -1,0 +1,14 @@
+// Picks the platform's inline part. Each of the two headers defines, in secheap::os:
+//
+//   kIsWindows          blocks belong to heaps, commits count in full, discarded pages may keep their bytes
+//   kMappingBudget      how many guards may each split a mapping
+//   thread_state()      this thread's one pointer, null at first; touches neither errno nor the last error
+//   set_thread_state()  false if the thread cannot have one
+//   Mutex               constant-initialised and not recursive, with lock(), try_lock() and unlock()
+#pragma once
+
+#ifdef _WIN32
+#include "os/windows/platform.h"
+#else
+#include "os/linux/platform.h"
+#endif

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "os/pages.h"
+
+namespace secheap::os {
+
+// A global on pages of its own, which turns read-only once start-up has filled it.
+template <class T>
+struct alignas(kPageSize) Sealed {
+  T value;
+
+  void seal() { protect(this, sizeof *this, Access::kRead); }
+  void unseal() { protect(this, sizeof *this, Access::kReadWrite); }
+};
+
+}  // namespace secheap::os

@@ -1,0 +1,25 @@
+// What the core needs to know of the process. No call uses the heap, or changes errno or the last error.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace secheap::os {
+
+// Called once, before anything else in os/.
+void start();
+
+// Fills the buffer from the system's cryptographic generator.
+void entropy(void* buffer, size_t size);
+
+unsigned processor_count();
+// Milliseconds since some fixed moment. Coarse and cheap.
+uint64_t ticks();
+
+// Writes the return addresses of this thread, innermost first, leaving out those in SecHeap's own library.
+size_t capture_stack(uintptr_t* frames, size_t capacity);
+
+// Ends the process in a way that it cannot catch: SIGABRT, or a fail-fast.
+[[noreturn]] void terminate();
+
+}  // namespace secheap::os

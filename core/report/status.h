@@ -1,0 +1,57 @@
+// What this process publishes for `secheap status`.
+#pragma once
+
+#include <atomic>
+#include <string_view>
+
+#include "base/bits.h"
+#include "config/options.h"
+
+namespace secheap {
+
+enum class Reason : uint32_t {
+  kNone,
+  kPrivateAllocator,
+  kLateAttach,
+  kFallback,
+  kSignaturePolicy,
+  kDynamicCodePolicy,
+  kBlocked,
+  kAccessDenied,
+};
+
+// A counter with one writer at a time, so that counting needs no locked instruction.
+class Counter {
+ public:
+  SECHEAP_INLINE void bump() { value_.store(get() + 1, std::memory_order_relaxed); }
+  void bump_shared() { value_.fetch_add(1, std::memory_order_relaxed); }
+  [[nodiscard]] uint64_t get() const { return value_.load(std::memory_order_relaxed); }
+
+ private:
+  alignas(8) std::atomic<uint64_t> value_{0};
+};
+
+struct alignas(kCacheLine) Counters {
+  Counter allocations;
+  Counter frees;
+};
+
+inline constexpr size_t kCounterLanes = 128;
+
+// Publishes the record for active_options(). If that cannot be done, the counters live in private memory.
+void start_status(Profile requested);
+// In the child of a fork: a record of its own, with counters at zero and at the same addresses.
+void renew_status();
+// At exit. The counters stay writable.
+void withdraw_status();
+
+// The record's counters are the sums of these lanes. Lane 0 is for anyone, through bump_shared().
+Counters& counters(size_t lane);
+uint64_t violation_count();
+
+// The process is only partly protected. Of several reasons, the record keeps the one that matters most.
+void publish_partial(Reason reason);
+// Makes a fallback visible: one line, one event, and the truth in the record.
+void announce_fallback(Profile now, std::string_view cause);
+
+}  // namespace secheap
