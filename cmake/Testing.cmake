@@ -1,0 +1,83 @@
+# Google Test, and the functions that add tests. Every test's name starts with linux., win64. or win32.
+include(GoogleTest)
+
+set(SECHEAP_TEST_BIN_DIR "${PROJECT_BINARY_DIR}/bin")
+set(SECHEAP_TEST_TIMEOUT 180)
+if(WIN32 AND CMAKE_CROSSCOMPILING)
+  set(CMAKE_CROSSCOMPILING_EMULATOR "${PROJECT_SOURCE_DIR}/scripts/wine")
+endif()
+
+# Optimising a test costs more time than it saves, and would remove the heap calls under test.
+function(secheap_skip_optimisation target)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:$<IF:$<BOOL:${MSVC}>,/Od,-O0>>)
+  if(MINGW)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wa,-mbig-obj>)
+  endif()
+endfunction()
+
+if(CMAKE_CROSSCOMPILING)
+  set(SECHEAP_GTEST_SOURCE /usr/src/googletest CACHE PATH "Google Test's sources, for cross builds")
+  set(gtest "${SECHEAP_GTEST_SOURCE}/googletest")
+  set(gmock "${SECHEAP_GTEST_SOURCE}/googlemock")
+  add_library(secheap_gmock STATIC EXCLUDE_FROM_ALL "${gtest}/src/gtest-all.cc" "${gmock}/src/gmock-all.cc")
+  target_include_directories(secheap_gmock SYSTEM
+    PUBLIC "${gtest}/include" "${gmock}/include" PRIVATE "${gtest}" "${gmock}")
+  set_target_properties(secheap_gmock PROPERTIES COMPILE_WARNING_AS_ERROR OFF)
+  secheap_skip_optimisation(secheap_gmock)
+  add_library(GTest::gmock ALIAS secheap_gmock)
+else()
+  find_package(GTest 1.12 CONFIG REQUIRED)
+endif()
+
+# secheap_add_test_program(TARGET [SHARED|MODULE] SOURCES FILE... [LIBRARIES TARGET...])
+# A program or library that tests run. It lands in build/PRESET/bin, where test::program() finds it.
+function(secheap_add_test_program target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SHARED;MODULE" "" "SOURCES;LIBRARIES")
+  if(arg_SHARED)
+    add_library(${target} SHARED ${arg_SOURCES})
+  elseif(arg_MODULE)
+    add_library(${target} MODULE ${arg_SOURCES})
+  else()
+    add_executable(${target} ${arg_SOURCES})
+  endif()
+  target_link_libraries(${target} PRIVATE ${arg_LIBRARIES} Threads::Threads)
+  set_target_properties(${target} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY "$<1:${SECHEAP_TEST_BIN_DIR}>"
+    LIBRARY_OUTPUT_DIRECTORY "$<1:${SECHEAP_TEST_BIN_DIR}>")
+  secheap_skip_optimisation(${target})
+endfunction()
+
+# secheap_add_gtest(TARGET SOURCES FILE... [LIBRARIES TARGET...] [DEPENDS TARGET...] [ONE_PROCESS]
+#                   [PROPERTIES NAME VALUE...])
+# A suite with main(), gMock and tests/support. Each case runs in its own process, beside others, unless
+# ONE_PROCESS is given; that suits many quick cases under Wine. PROPERTIES are CTest's, e.g. RESOURCE_LOCK.
+function(secheap_add_gtest target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg ONE_PROCESS "" "SOURCES;LIBRARIES;DEPENDS;PROPERTIES")
+  secheap_add_test_program(${target} SOURCES ${arg_SOURCES} LIBRARIES ${arg_LIBRARIES} secheap_test_main)
+  if(NOT MSVC)
+    target_precompile_headers(${target} REUSE_FROM secheap_test_main)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-error=invalid-pch>)
+  endif()
+  if(arg_DEPENDS)
+    add_dependencies(${target} ${arg_DEPENDS})
+  endif()
+  if(arg_ONE_PROCESS)
+    add_test(NAME ${SECHEAP_TARGET}.${target} COMMAND ${target} --gtest_brief=1)
+    set_tests_properties(${SECHEAP_TARGET}.${target} PROPERTIES TIMEOUT ${SECHEAP_TEST_TIMEOUT} ${arg_PROPERTIES})
+  else()
+    gtest_discover_tests(${target} TEST_PREFIX ${SECHEAP_TARGET}. NO_PRETTY_VALUES
+      DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT ${SECHEAP_TEST_TIMEOUT}
+      PROPERTIES TIMEOUT ${SECHEAP_TEST_TIMEOUT} ${arg_PROPERTIES})
+  endif()
+endfunction()
+
+# secheap_add_pytest(NAME FILE [PROPERTIES NAME VALUE...]): a pytest file, run on the Linux host.
+function(secheap_add_pytest name file)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" PROPERTIES)
+  if(NOT CMAKE_HOST_UNIX)
+    return()
+  endif()
+  add_test(NAME ${SECHEAP_TARGET}.${name}
+    COMMAND "${PROJECT_SOURCE_DIR}/build/venv/bin/pytest" "${CMAKE_CURRENT_SOURCE_DIR}/${file}")
+  set_tests_properties(${SECHEAP_TARGET}.${name} PROPERTIES TIMEOUT ${SECHEAP_TEST_TIMEOUT} ${arg_PROPERTIES})
+endfunction()

@@ -1,0 +1,1 @@
+//! Empty: only the C++ library that the dependency builds is used.

@@ -1,0 +1,33 @@
+# Shared by the scripts in this folder.
+# shellcheck shell=bash disable=SC2034
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${SECHEAP_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/secheap-dev}
+all_targets=(linux win32 win64)
+
+say() { echo "== $*" >&2; }
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 2
+}
+
+# Prints the comment at the top of the script if the argument asks for help.
+help_if_asked() {
+  [[ ${1:-} == -h || ${1:-} == --help ]] || return 0
+  sed -n '2,/^[^#]/s/^# \?//p' "$0" | grep -v '^shellcheck'
+  exit 0
+}
+
+# Sets `targets` to the leading arguments that name targets (all of them if none does), and `rest` to
+# what follows.
+take_targets() {
+  targets=()
+  while [[ $# -gt 0 && " ${all_targets[*]} " == *" $1 "* ]]; do
+    targets+=("$1")
+    shift
+  done
+  [[ ${#targets[@]} -gt 0 ]] || targets=("${all_targets[@]}")
+  rest=("$@")
+}
