@@ -1,0 +1,58 @@
+// A subcommand describes itself as plain data, and parser.cpp alone knows the library that reads it.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/failure.h"
+
+namespace secheap {
+
+struct Parameter {
+  enum class Kind {
+    kFlag,             // --json
+    kValue,            // --name VALUE
+    kValues,           // --name VALUE, any number of times
+    kOperand,          // PATH
+    kOptionalOperand,  // [PATH]
+    kOperands,         // [PATH...]
+  };
+  Kind kind;
+  std::string name;  // "--json", or "PATH".
+  std::string help;
+  std::string value_name = {};
+};
+
+// What the user gave, in UTF-8, by the name of each parameter.
+struct Arguments {
+  std::map<std::string, std::vector<std::string>> given;
+  std::vector<std::string> program;  // PROGRAM ARGS..., the last words of the command line.
+
+  [[nodiscard]] bool has(const std::string& name) const { return given.contains(name); }
+  [[nodiscard]] std::vector<std::string> values(const std::string& name) const {
+    return has(name) ? given.at(name) : std::vector<std::string>{};
+  }
+  // Empty if it was not given.
+  [[nodiscard]] std::string value(const std::string& name) const {
+    return has(name) ? given.at(name).back() : "";
+  }
+};
+
+struct Command {
+  std::string
+      name;  // "auto add" is `add` in the group `auto`, which is a command without `run`, listed earlier.
+  std::string summary;
+  std::vector<Parameter> parameters = {};
+  bool takes_settings = false;  // --profile, --audit and --set: see common/settings.h.
+  bool takes_program = false;
+  int usage_code = kExitUsage;      // For a UsageError.
+  int failure_code = kExitFailure;  // For an exception that names no exit code.
+  std::function<int(const Arguments&)> run = {};
+};
+
+// In the order of the help.
+std::vector<Command> all_commands();
+
+}  // namespace secheap

@@ -1,0 +1,72 @@
+#include "common/settings.h"
+
+#include "common/platform.h"
+#include "config/parser.h"
+
+namespace secheap {
+namespace {
+
+// Twice the parser's limit, so that the parser refuses what is too long and never reads a cut text.
+using OptionsText = Text<2 * kMaxOptionsText>;
+
+// A shell has already taken the quotes off, so all that follows the equals sign is the value.
+void append_assignment(TextWriter& out, std::string_view assignment) {
+  const size_t equals = assignment.find_first_of("=:");
+  if (equals == std::string_view::npos || assignment[equals] != '=') {
+    throw UsageError("--set takes KEY=VALUE, not '" + std::string(assignment) + "'");
+  }
+  append_setting(out, assignment.substr(0, equals), assignment.substr(equals + 1));
+}
+
+}  // namespace
+
+std::vector<Parameter> settings_parameters() {
+  return {
+      {Parameter::Kind::kValue, "--profile", "compat, fast, balanced (the default) or strict", "PROFILE"},
+      {Parameter::Kind::kFlag, "--audit", "Report each violation once, and let the program carry on"},
+      {Parameter::Kind::kValues, "--set", "Set one option, any number of times; see 'secheap options'",
+       "KEY=VALUE"},
+  };
+}
+
+std::string settings_text(const Arguments& arguments) {
+  OptionsText text;
+  if (arguments.has("--profile")) append_setting(text, "profile", arguments.value("--profile"));
+  if (arguments.has("--audit")) append_setting(text, "on_violation", "log");
+  for (const std::string& assignment : arguments.values("--set")) append_assignment(text, assignment);
+  options_from_text(text.view());
+  return std::string(text.view());
+}
+
+Options options_with_environment(const Arguments& arguments) {
+  const std::string inherited = environment_variable("SECHEAP_OPTIONS").value_or("");
+  try {
+    options_from_text(inherited);
+  } catch (const UsageError& error) {
+    throw UsageError(std::string("SECHEAP_OPTIONS: ") + error.what());
+  }
+  const std::string text = inherited + ':' + settings_text(arguments);
+  const Options options = options_from_text(text);
+  if (options.log_path[0] == '\0') return options;
+  OptionsText absolute;
+  append_setting(absolute, "log_path", to_text(std::filesystem::absolute(to_path(options.log_path))));
+  return options_from_text(text + ':' + absolute.c_str());
+}
+
+Options options_from_text(std::string_view text) {
+  std::string first_error;
+  const auto keep_first = [](void* context, std::string_view message) {
+    if (auto& kept = *static_cast<std::string*>(context); kept.empty()) kept = message;
+  };
+  Options options;
+  if (!parse_options(text, options, keep_first, &first_error)) throw UsageError(first_error);
+  return options;
+}
+
+std::string options_to_text(const Options& options) {
+  OptionsText text;
+  write_options(text, options);
+  return std::string(text.view());
+}
+
+}  // namespace secheap

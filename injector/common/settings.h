@@ -1,0 +1,23 @@
+// SETTINGS: [--profile P] [--audit] [--set KEY=VALUE]... Each function throws a UsageError for a bad one.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "command.h"
+#include "config/options.h"
+
+namespace secheap {
+
+std::vector<Parameter> settings_parameters();
+
+// The flags alone, in the syntax of SECHEAP_OPTIONS.
+std::string settings_text(const Arguments& arguments);
+// SECHEAP_OPTIONS with the flags over it. `log_path` becomes absolute, since programs change their folder.
+Options options_with_environment(const Arguments& arguments);
+
+Options options_from_text(std::string_view text);
+std::string options_to_text(const Options& options);
+
+}  // namespace secheap

@@ -1,0 +1,23 @@
+// What the kernel and the dynamic loader will make of a program's file.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace secheap {
+
+// Searches PATH as execvp does. Throws a Failure with 126 or 127.
+std::filesystem::path find_program(const std::string& name);
+
+struct Image {
+  std::filesystem::path path;  // The machine code that runs: for a script, its interpreter.
+  std::string obstacle;  // Why the library will not load, such as "is statically linked". Empty if it will.
+  bool foreign = false;  // Its loader would stumble over the library, not just pass it by.
+};
+
+Image inspect_program(const std::filesystem::path& program);
+
+// Whether the file is a whole shared library for this machine.
+bool is_loadable_library(const std::filesystem::path& path);
+
+}  // namespace secheap

@@ -1,0 +1,27 @@
+#include "common/platform.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace secheap {
+
+std::vector<std::string> command_arguments(int argc, char** argv) {
+  return {argv + (argc > 0 ? 1 : 0), argv + argc};
+}
+
+std::optional<std::string> environment_variable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  return value == nullptr ? std::nullopt : std::optional<std::string>(value);
+}
+
+std::filesystem::path to_path(std::string_view text) { return text; }
+std::string to_text(const std::filesystem::path& path) { return path.string(); }
+
+std::filesystem::path own_path() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+bool write_stream(Stream stream, std::string_view text) {
+  std::FILE* file = stream == Stream::kOutput ? stdout : stderr;
+  return std::fwrite(text.data(), 1, text.size(), file) == text.size() && std::fflush(file) == 0;
+}
+
+}  // namespace secheap

@@ -1,0 +1,10 @@
+#include "commands/commands.h"
+
+namespace secheap {
+
+std::vector<Command> platform_commands() {
+  std::vector<Command> commands;
+  return commands;
+}
+
+}  // namespace secheap

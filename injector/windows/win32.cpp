@@ -1,0 +1,44 @@
+#include "windows/win32.h"
+
+#include <iterator>
+#include <stdexcept>
+
+namespace secheap {
+
+std::wstring to_wide(std::string_view utf8) {
+  std::wstring wide(utf8.size(), L'\0');
+  const auto size = static_cast<int>(utf8.size());
+  wide.resize(static_cast<size_t>(MultiByteToWideChar(CP_UTF8, 0, utf8.data(), size, wide.data(), size)));
+  return wide;
+}
+
+std::string to_utf8(std::wstring_view wide) {
+  std::string utf8(3 * wide.size(), '\0');
+  const auto size = static_cast<int>(wide.size());
+  utf8.resize(static_cast<size_t>(
+      WideCharToMultiByte(CP_UTF8, 0, wide.data(), size, utf8.data(), 3 * size, nullptr, nullptr)));
+  return utf8;
+}
+
+std::string describe_error(DWORD error) {
+  constexpr DWORD kFlags =
+      FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS | FORMAT_MESSAGE_MAX_WIDTH_MASK;
+  wchar_t buffer[512];
+  const DWORD length = FormatMessageW(kFlags, nullptr, error, 0, buffer, DWORD{std::size(buffer)}, nullptr);
+  std::string text = to_utf8({buffer, length});
+  text.erase(text.find_last_not_of(". \r\n") + 1);
+  if (const size_t insert = text.find("%1"); insert != std::string::npos) text.replace(insert, 2, "it");
+  const std::string number = "error " + std::to_string(error);
+  return text.empty() ? number : text + " (" + number + ")";
+}
+
+void throw_error(const std::string& action, DWORD error) {
+  throw std::runtime_error(action + ": " + describe_error(error));
+}
+
+void throw_last_error(std::string_view action) {
+  const DWORD error = GetLastError();
+  throw_error(std::string(action), error);
+}
+
+}  // namespace secheap
