@@ -1,0 +1,77 @@
+#include "os/pages.h"
+
+#include <cstring>
+
+#include "os/windows/ntdll.h"
+
+namespace secheap::os {
+namespace {
+
+char* allocate_pages(void* start, SIZE_T size, ULONG type) {
+  const NTSTATUS status =
+      NtAllocateVirtualMemory(GetCurrentProcess(), &start, 0, &size, type, PAGE_READWRITE);
+  return status >= 0 ? static_cast<char*>(start) : nullptr;
+}
+
+char* place(size_t size, void* hint, ULONG type) {
+  char* start = hint != nullptr ? allocate_pages(hint, size, type) : nullptr;
+  return start != nullptr ? start : allocate_pages(nullptr, size, type);
+}
+
+bool free_pages(void* start, SIZE_T size, ULONG type) {
+  return NtFreeVirtualMemory(GetCurrentProcess(), &start, &size, type) >= 0;
+}
+
+}  // namespace
+
+char* reserve(size_t size, void* hint) { return place(size, hint, MEM_RESERVE); }
+
+char* map(size_t size, void* hint) { return place(size, hint, MEM_RESERVE | MEM_COMMIT); }
+
+void release(void* start, size_t /*size*/) { free_pages(start, 0, MEM_RELEASE); }
+
+bool commit(void* start, size_t size) {
+  return size == 0 || allocate_pages(start, size, MEM_COMMIT) != nullptr;
+}
+
+// To Windows, size 0 means the whole reservation.
+void decommit(void* start, size_t size) {
+  if (size != 0) free_pages(start, size, MEM_DECOMMIT);
+}
+
+void discard(void* start, size_t size) {
+  if (size != 0) allocate_pages(start, size, MEM_RESET);
+}
+
+bool protect(void* start, size_t size, Access access) {
+  constexpr ULONG kProtections[] = {PAGE_NOACCESS, PAGE_READONLY, PAGE_READWRITE};
+  SIZE_T length = size;
+  ULONG previous = 0;
+  return size == 0 || NtProtectVirtualMemory(GetCurrentProcess(), &start, &length,
+                                             kProtections[static_cast<size_t>(access)], &previous) >= 0;
+}
+
+// Windows can prefetch only pages that are on disk.
+void populate(void* /*start*/, size_t /*size*/) {}
+
+// A page outside the working set may still hold data, so nothing can be known.
+void find_resident(const void* /*start*/, size_t size, bool* resident) {
+  std::memset(resident, 1, size / kPageSize);
+}
+
+bool move_pages(void* /*from*/, size_t /*size*/, void* /*to*/, size_t /*to_size*/) { return false; }
+
+bool has_light_guards() { return false; }
+
+// A decommitted page faults, and does not count against the commit limit.
+bool guard(void* start, size_t size, bool /*light*/) {
+  return size == 0 || free_pages(start, size, MEM_DECOMMIT);
+}
+
+bool unguard(void* start, size_t size) {
+  // Pages of a mapped view cannot be committed again, and reserved ones cannot be protected.
+  return protect(start, size, Access::kReadWrite) ||
+         (commit(start, size) && protect(start, size, Access::kReadWrite));
+}
+
+}  // namespace secheap::os
