@@ -32,7 +32,7 @@ if(SECHEAP_BUILD_TOOLS)
   elseif(TARGET secheap)
     secheap_stage(secheap)
   endif()
-  secheap_add_folders(injector installer)
+  secheap_add_folders(injector installer examples)
 endif()
 
 if(SECHEAP_BUILD_TESTS)

@@ -1,0 +1,7 @@
+if(WIN32)
+  return()
+endif()
+
+# Its bugs must reach the heap as written, so the compiler neither optimises nor judges it.
+add_executable(buggy buggy.cpp)
+target_compile_options(buggy PRIVATE -O0 -g -fno-builtin -w)
