@@ -31,3 +31,10 @@ take_targets() {
   [[ ${#targets[@]} -gt 0 ]] || targets=("${all_targets[@]}")
   rest=("$@")
 }
+
+# Becomes a module of bench/harness. Python finds it without a change of folder or of environment.
+run_harness() {
+  [[ -x /usr/bin/python3 ]] || "$root/scripts/setup" tests
+  exec /usr/bin/python3 -c "import sys; sys.path[0] = sys.argv.pop(1); from harness.$1 import main; main()" \
+    "$root/bench" "${@:2}"
+}

@@ -1,0 +1,1 @@
+"""The benchmark harness. bench/run and bench/entropy are its commands."""

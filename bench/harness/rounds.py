@@ -1,0 +1,80 @@
+"""Interleaved rounds. Every allocator runs a workload before any runs it again, so drift hits all alike."""
+
+import random
+import sys
+from dataclasses import dataclass, field
+
+from . import measure
+from .allocators import BASELINE, Allocator
+from .workloads import Group, Workload
+
+
+@dataclass
+class Cell:
+    """What one allocator did on one workload: a sample for each round, or why it has none."""
+
+    samples: list[measure.Sample] = field(default_factory=list)
+    failure: str | None = None
+
+
+@dataclass
+class Results:
+    group: Group
+    cells: dict[str, dict[str, Cell]]  # By allocator, then by workload.
+
+
+class Progress:
+    """One line that is rewritten on a terminal; elsewhere a line for each workload of each round."""
+
+    def __init__(self) -> None:
+        self.interactive = sys.stderr.isatty()
+        self.last_step = ""
+
+    def show(self, step: str, detail: str) -> None:
+        if self.interactive:
+            print(f"\r\033[K{step}: {detail}", end="", file=sys.stderr, flush=True)
+        elif step != self.last_step:
+            print(step, file=sys.stderr, flush=True)
+        self.last_step = step
+
+    def clear(self) -> None:
+        if self.interactive:
+            print("\r\033[K", end="", file=sys.stderr, flush=True)
+
+
+def add_sample(cell: Cell, workload: Workload, allocator: Allocator, expected: measure.Run) -> None:
+    # Standard error counts as output: a report, a fallback or a library that did not load all show there.
+    try:
+        run = measure.run(workload, allocator)
+        if run.stderr != expected.stderr:
+            raise measure.RunFailed(f"printed: {measure.first_line(run.stderr)}")
+        if run.stdout != expected.stdout:
+            raise measure.RunFailed("its output differs from that on the system's heap")
+        if allocator.maps_memory_twice and workload.repeats == 1:
+            known = cell.samples[0]["memory"] if cell.samples else measure.sampled_peak(workload, allocator)
+            run.sample["memory"] = known or run.sample["memory"]
+        cell.samples.append(run.sample)
+    except measure.RunFailed as failure:
+        cell.failure = str(failure)
+
+
+def run_group(group: Group, allocators: list[Allocator], rounds: int) -> Results:
+    cells = {a.name: {workload.name: Cell() for workload in group.workloads} for a in allocators}
+    progress = Progress()
+    expected = {}
+    for workload in group.workloads:
+        progress.show(f"{group.name}: warm-up", workload.name)
+        expected[workload.name] = measure.run(workload, BASELINE)
+
+    for number in range(1, rounds + 1):
+        for workload in group.workloads:
+            for _ in range(workload.repeats):
+                for allocator in random.sample(allocators, len(allocators)):
+                    progress.show(
+                        f"{group.name}: round {number} of {rounds}, {workload.name}", allocator.name
+                    )
+                    cell = cells[allocator.name][workload.name]
+                    if cell.failure is None:
+                        add_sample(cell, workload, allocator, expected[workload.name])
+    progress.clear()
+    return Results(group, cells)

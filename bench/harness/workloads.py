@@ -1,0 +1,101 @@
+"""The table of workloads, by group."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+
+from .allocators import Allocator
+from .paths import PROGRAMS, WINDOWS_COMMAND, WINDOWS_PROGRAMS, WINE, WORKLOADS
+
+Command = list[str | Path]
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    command: Command
+    environment: dict[str, str] = field(default_factory=dict)
+    stdin: Path | None = None
+    repeats: int = 1  # Runs in each round, for a workload too short to time once.
+
+    def under(self, allocator: Allocator) -> tuple[Command, dict[str, str]]:
+        return self.command, self.environment | allocator.environment()
+
+
+class WineWorkload(Workload):
+    def under(self, allocator: Allocator) -> tuple[Command, dict[str, str]]:
+        launcher: Command = [WINDOWS_COMMAND, "run", *allocator.settings(), "--"] if allocator.library else []
+        return [WINE, *launcher, *self.command], self.environment | {"WINEDLLOVERRIDES": "ucrtbase=n,b"}
+
+
+class View(Enum):
+    RATIO = auto()  # To the system's heap.
+    DIFFERENCE = auto()  # From the system's heap.
+    GROWTH = auto()  # Of each second workload over the one before it, for the same allocator.
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    title: str
+    workloads: list[Workload]
+    view: View = View.RATIO
+
+
+def loop(name: str, count: int, suffix: str = "") -> Workload:
+    return Workload(name + suffix, [PROGRAMS / "bench_loops", name, str(count)])
+
+
+def compiler(name: str, *flags: str) -> Workload:
+    return Workload(name, ["g++", *flags, "-frandom-seed=1", "-S", "-o", "-", WORKLOADS / "templates.cpp"])
+
+
+PYTHON = {"PYTHONMALLOC": "malloc", "PYTHONHASHSEED": "0"}
+PERL = {"PERL_HASH_SEED": "1"}
+SQLITE = ["-bail", ":memory:"]
+
+REAL = [
+    Workload("python", ["/usr/bin/python3", WORKLOADS / "objects.py"], PYTHON),
+    Workload("sqlite", ["sqlite3", *SQLITE], stdin=WORKLOADS / "orders.sql"),
+    compiler("g++", "-std=c++17", "-O2"),
+    Workload("perl", ["perl", WORKLOADS / "records.pl"], PERL),
+]
+OTHER = [
+    Workload("python-syntax", ["/usr/bin/python3", WORKLOADS / "syntax.py"], PYTHON),
+    Workload("sqlite-documents", ["sqlite3", *SQLITE], stdin=WORKLOADS / "documents.sql"),
+    compiler("g++-debug", "-std=c++20", "-g"),
+    Workload("perl-text", ["perl", WORKLOADS / "text.pl"], PERL),
+]
+THREADS = [
+    loop("pairs", 24_000_000),
+    loop("small", 8_000_000),
+    loop("middle", 500_000),
+    loop("handoff", 3_000_000),
+]
+UNDER_WINE: list[Workload] = [
+    WineWorkload("python.exe", [WINDOWS_PROGRAMS / "python.exe", WORKLOADS / "objects.py"], PYTHON),
+    WineWorkload(
+        "sqlite3.exe", [WINDOWS_PROGRAMS / "Library/bin/sqlite3.exe", *SQLITE], stdin=WORKLOADS / "orders.sql"
+    ),
+]
+SCALING = [
+    loop("live-small", 500_000),
+    loop("live-small", 5_000_000, "-x10"),
+    loop("live-middle", 5_000),
+    loop("live-middle", 50_000, "-x10"),
+]
+
+GROUPS = [
+    Group("real", "Real programs", REAL),
+    Group("other", "The same programs on other work", OTHER),
+    Group("threads", "Two threads that only allocate and free", THREADS),
+    Group("wine", "Under Wine, with Microsoft's C runtime", UNDER_WINE),
+    Group(
+        "startup",
+        "An empty program",
+        [Workload("empty", [PROGRAMS / "bench_empty"], repeats=40)],
+        View.DIFFERENCE,
+    ),
+    Group("scaling", "Ten times the live blocks", SCALING, View.GROWTH),
+    Group("defences", "Each defence alone, on the real programs", REAL),
+]
