@@ -46,6 +46,8 @@ struct Options {
   uint32_t stack_depth;
   uint32_t check_sized_delete;
   uint32_t check_family;
+  uint32_t system_log;
+  uint32_t publish_status;
   char exclude[kTextOptionCapacity];
   char log_path[kTextOptionCapacity];
 };

@@ -12,7 +12,7 @@ namespace secheap {
 // violation that it has reported before.
 void report(const Violation& violation);
 
-// One line on standard error, after "secheap: ".
+// One line on standard error, after "secheap: warning: ".
 void warn(std::string_view message);
 
 }  // namespace secheap

@@ -25,6 +25,7 @@ class Counter {
  public:
   SECHEAP_INLINE void bump() { value_.store(get() + 1, std::memory_order_relaxed); }
   void bump_shared() { value_.fetch_add(1, std::memory_order_relaxed); }
+  void reset() { value_.store(0, std::memory_order_relaxed); }
   [[nodiscard]] uint64_t get() const { return value_.load(std::memory_order_relaxed); }
 
  private:
@@ -47,11 +48,18 @@ void withdraw_status();
 
 // The record's counters are the sums of these lanes. Lane 0 is for anyone, through bump_shared().
 Counters& counters(size_t lane);
+void count_violation();
 uint64_t violation_count();
 
 // The process is only partly protected. Of several reasons, the record keeps the one that matters most.
 void publish_partial(Reason reason);
 // Makes a fallback visible: one line, one event, and the truth in the record.
 void announce_fallback(Profile now, std::string_view cause);
+
+// Writes an event for a process that runs on without SecHeap. On Windows `status` also lists it, for as long
+// as the caller lives. It prints nothing. `options` are those that the process was to have, and `cause` is a
+// short phrase. The caller need not be protected itself.
+void publish_refusal(uint32_t pid, std::string_view image, Reason reason, const Options& options,
+                     std::string_view cause = {});
 
 }  // namespace secheap

@@ -18,6 +18,11 @@ NTSYSAPI NTSTATUS NTAPI NtGetNextThread(HANDLE process, HANDLE thread, ACCESS_MA
 NTSYSAPI NTSTATUS NTAPI RtlWaitOnAddress(const void* address, const void* value, SIZE_T size,
                                          const LARGE_INTEGER* timeout);
 NTSYSAPI void NTAPI RtlWakeAddressSingle(const void* address);
+NTSYSAPI NTSTATUS NTAPI NtOpenProcessToken(HANDLE process, ACCESS_MASK access, HANDLE* token);
+NTSYSAPI NTSTATUS NTAPI NtQueryInformationToken(HANDLE token, TOKEN_INFORMATION_CLASS what, void* buffer,
+                                                ULONG size, ULONG* needed);
+NTSYSAPI NTSTATUS NTAPI NtQuerySecurityObject(HANDLE object, SECURITY_INFORMATION what, void* buffer,
+                                              ULONG size, ULONG* needed);
 NTSYSAPI BOOLEAN NTAPI RtlDllShutdownInProgress();
 NTSYSAPI void NTAPI RtlRaiseStatus(NTSTATUS status);
 NTSYSAPI void NTAPI RtlSetLastWin32ErrorAndNtStatusFromNtStatus(NTSTATUS status);

@@ -1,0 +1,38 @@
+// Which process and which modules these are. No call uses the heap, waits for the loader, or changes errno or
+// the last error. Texts are UTF-8.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/text.h"
+
+namespace secheap::os {
+
+inline constexpr size_t kPathCapacity = 1024;
+
+// Names one process for good, although its pid is used again.
+struct ProcessKey {
+  uint32_t pid = 0;
+  uint64_t start = 0;  // In the system's own unit. Zero if the process is gone or cannot be asked.
+
+  bool operator==(const ProcessKey&) const = default;
+};
+
+uint32_t process_id();
+ProcessKey key_of(uint32_t pid);
+void write_image_path(TextWriter& out);
+
+// Milliseconds since 1970 began, in UTC.
+uint64_t wall_clock();
+
+struct Location {
+  Text<kPathCapacity> module;
+  Text<65> build_id;     // Hexadecimal. Empty if the module has none.
+  uintptr_t offset = 0;  // As a symboliser takes it: the ELF address, or the PE relative address.
+};
+
+// False if no module holds the address.
+bool locate(uintptr_t address, Location& location);
+
+}  // namespace secheap::os

@@ -1,0 +1,98 @@
+#include "os/identity.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <sys/auxv.h>
+
+#include <ctime>
+#include <span>
+
+#include "base/bits.h"
+#include "os/linux/file.h"
+
+namespace secheap::os {
+namespace {
+
+using Segments = std::span<const Elf64_Phdr>;
+
+Segments segments_of(const dl_find_object& found, bool is_program) {
+  // A program with gaps between its segments is found one segment at a time, without its header.
+  if (is_program) return {pointer_to<const Elf64_Phdr>(getauxval(AT_PHDR)), getauxval(AT_PHNUM)};
+  const auto* header = static_cast<const Elf64_Ehdr*>(found.dlfo_map_start);
+  if (static_cast<uint32_t>(load_word(header)) != 0x464C457F) return {};
+  if (header->e_phoff + header->e_phnum * sizeof(Elf64_Phdr) > 4 * kKiB) return {};
+  return {pointer_to<const Elf64_Phdr>(address_of(header) + header->e_phoff), header->e_phnum};
+}
+
+void write_build_id(TextWriter& out, uintptr_t bias, const Elf64_Phdr& notes) {
+  const size_t alignment = notes.p_align == 8 ? 8 : 4;
+  const uintptr_t end = bias + notes.p_vaddr + notes.p_memsz;
+  for (uintptr_t at = bias + notes.p_vaddr; at + sizeof(Elf64_Nhdr) <= end;) {
+    const auto* note = pointer_to<const Elf64_Nhdr>(at);
+    const uintptr_t contents = align_up(at + sizeof *note + note->n_namesz, alignment);
+    at = align_up(contents + note->n_descsz, alignment);
+    if (at > end || note->n_type != NT_GNU_BUILD_ID || note->n_namesz != sizeof ELF_NOTE_GNU) continue;
+    for (size_t i = 0; i < note->n_descsz; ++i) out << Hex{*pointer_to<const uint8_t>(contents + i), 2};
+    return;
+  }
+}
+
+}  // namespace
+
+uint32_t process_id() { return static_cast<uint32_t>(system_call(SYS_getpid)); }
+
+ProcessKey key_of(uint32_t pid) {
+  Text<32> path;
+  if (pid == process_id()) {
+    path << "/proc/self/stat";  // /proc may be that of an outer pid namespace.
+  } else {
+    (path << "/proc/").decimal(pid) << "/stat";
+  }
+  char line[512] = {};
+  const long size = system_call(SYS_read, File(path.c_str(), O_RDONLY).descriptor(), line, sizeof line);
+
+  // The start time is the 20th field after the name, which may hold anything and ends at the last bracket.
+  ProcessKey key = {pid};
+  int field = 0;
+  for (long i = 0; i < size; ++i) {
+    if (line[i] == ')') {
+      field = 0;
+    } else if (line[i] == ' ') {
+      ++field;
+    } else if (field == 20) {
+      key.start = key.start * 10 + static_cast<uint64_t>(line[i] - '0');
+    }
+  }
+  return key;
+}
+
+void write_image_path(TextWriter& out) {
+  char path[kPathCapacity] = {};
+  const long size = system_call(SYS_readlink, "/proc/self/exe", path, sizeof path);
+  if (size > 0) out << std::string_view(path, static_cast<size_t>(size));
+}
+
+uint64_t wall_clock() {
+  timespec now = {};
+  system_call(SYS_clock_gettime, CLOCK_REALTIME, &now);
+  return static_cast<uint64_t>(now.tv_sec * 1000 + now.tv_nsec / 1000000);
+}
+
+bool locate(uintptr_t address, Location& location) {
+  // Unlike dladdr and dl_iterate_phdr, this takes no lock.
+  dl_find_object found = {};
+  if (_dl_find_object(pointer_to(address), &found) != 0) return false;
+  const link_map& module = *found.dlfo_link_map;
+  for (const char* name = module.l_name; *name != '\0'; ++name) location.module << *name;
+  const bool is_program = location.module.size() == 0;
+  if (is_program) write_image_path(location.module);
+  location.offset = address - module.l_addr;
+  for (const Elf64_Phdr& segment : segments_of(found, is_program)) {
+    if (segment.p_type == PT_NOTE && location.build_id.size() == 0) {
+      write_build_id(location.build_id, module.l_addr, segment);
+    }
+  }
+  return true;
+}
+
+}  // namespace secheap::os

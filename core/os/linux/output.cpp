@@ -1,0 +1,68 @@
+#include "os/linux/output.h"
+
+#include <sys/socket.h>
+#include <sys/syslog.h>
+#include <sys/time.h>
+#include <sys/uio.h>
+#include <sys/un.h>
+
+#include <cerrno>
+#include <csignal>
+
+#include "os/identity.h"
+#include "os/linux/file.h"
+
+namespace secheap::os {
+namespace {
+
+constexpr uint64_t bit_of(int signal) { return uint64_t{1} << (signal - 1); }
+
+}  // namespace
+
+bool write_all(long descriptor, std::string_view text) {
+  const uint64_t raised_by_write = bit_of(SIGPIPE) | bit_of(SIGXFSZ);
+  uint64_t old_mask = 0;
+  uint64_t pending = 0;
+  system_call(SYS_rt_sigprocmask, SIG_BLOCK, &raised_by_write, &old_mask, sizeof old_mask);
+  system_call(SYS_rt_sigpending, &pending, sizeof pending);
+
+  long result = 0;
+  while (!text.empty()) {
+    result = system_call(SYS_write, descriptor, text.data(), text.size());
+    if (result == -EINTR) continue;
+    if (result <= 0) break;
+    text.remove_prefix(static_cast<size_t>(result));
+  }
+
+  if (result == -EPIPE || result == -EFBIG) {
+    const uint64_t ours = bit_of(result == -EPIPE ? SIGPIPE : SIGXFSZ) & ~pending;
+    const timespec no_wait = {};
+    system_call(SYS_rt_sigtimedwait, &ours, nullptr, &no_wait, sizeof ours);
+  }
+  system_call(SYS_rt_sigprocmask, SIG_SETMASK, &old_mask, nullptr, sizeof old_mask);
+  return text.empty();
+}
+
+void write_error(std::string_view text) { write_all(2, text); }
+
+void send_to_syslog(std::string_view socket_path, Action action, std::string_view line) {
+  const File socket(system_call(SYS_socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  // A burst may wait for room in the queue, but a stopped daemon must not stop the program.
+  const timeval patience = {.tv_sec = 0, .tv_usec = 200000};
+  system_call(SYS_setsockopt, socket.descriptor(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+
+  sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = {}};
+  TextWriter(address.sun_path, sizeof address.sun_path) << socket_path;
+  Text<32> head;
+  (head << '<').decimal(LOG_USER | (action == Action::kBlocked ? LOG_ERR : LOG_WARNING));
+  (head << ">secheap[").decimal(process_id()) << "]: ";
+  iovec parts[] = {{const_cast<char*>(head.c_str()), head.size()},
+                   {const_cast<char*>(line.data()), line.size()}};
+  const msghdr message = {
+      .msg_name = &address, .msg_namelen = sizeof address, .msg_iov = parts, .msg_iovlen = 2};
+  system_call(SYS_sendmsg, socket.descriptor(), &message, MSG_NOSIGNAL);
+}
+
+void send_to_system_log(Action action, std::string_view line) { send_to_syslog("/dev/log", action, line); }
+
+}  // namespace secheap::os

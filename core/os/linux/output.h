@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+#include "os/output.h"
+
+namespace secheap::os {
+
+// A closed pipe or a limit on file sizes makes this fail, and raises no signal.
+bool write_all(long descriptor, std::string_view text);
+
+void send_to_syslog(std::string_view socket_path, Action action, std::string_view line);
+
+}  // namespace secheap::os

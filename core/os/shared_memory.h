@@ -1,0 +1,20 @@
+// Memory that `secheap status` can find by a process's key. It starts as zeros, cannot be shrunk from
+// outside, and goes when its maker does. No call changes errno or the last error.
+#pragma once
+
+#include <cstddef>
+
+#include "os/identity.h"
+
+namespace secheap::os {
+
+// This process's own. Null if there can be none.
+void* share_memory(const ProcessKey& self, size_t size);
+
+// In the child of a fork: puts new memory in place of the parent's. False if that had to be private memory.
+bool share_memory_again(void* memory, size_t size);
+
+// A copy of `contents` for a child, kept while both processes live. On Linux it does nothing.
+void share_for_child(const ProcessKey& child, const void* contents, size_t size);
+
+}  // namespace secheap::os

@@ -1,0 +1,117 @@
+#include "os/windows/event_log.h"
+
+#include <atomic>
+
+#include "base/compiler.h"
+#include "os/identity.h"
+#include "os/windows/log_file.h"
+
+namespace secheap::os {
+namespace {
+
+constexpr int kOpenTries = 320;
+constexpr DWORD kPauseMilliseconds = 15;
+constexpr uint32_t kOutboxSlots = 1024;
+constexpr uint32_t kOutboxTries = 64;
+
+// In the order of Log.
+constinit char logs[3][kPathCapacity] = {};
+
+const char* path_of(Log log) { return logs[static_cast<size_t>(log)]; }
+
+// `length` is what a Win32 call returned for `start`, which holds MAX_PATH characters.
+void set_path(Log log, const wchar_t* start, DWORD length, std::string_view rest) {
+  TextWriter out(logs[static_cast<size_t>(log)], kPathCapacity);
+  if (length == 0 || length >= MAX_PATH) return;
+  std::wstring_view wide(start, length);
+  if (length > 6 && start[0] == L'\\' && start[2] == L'?' && start[5] == L':') wide.remove_prefix(4);
+  if (wide.back() == L'\\') wide.remove_suffix(1);
+  write_utf8(out, wide);
+  out << rest;
+}
+
+std::string_view folder_of(std::string_view path) {
+  while (!path.empty() && path.back() != '\\') path.remove_suffix(1);
+  return path.empty() ? path : slice(path, 0, path.size() - 1);
+}
+
+Log usual_log() { return is_elevated() ? Log::kMachine : Log::kUser; }
+
+// Leaves the file pointer at the end.
+bool ends_a_line(const Handle& file) {
+  char last = '\n';
+  DWORD count = 0;
+  if (SetFilePointerEx(file.get(), {.QuadPart = -1}, nullptr, FILE_END) != FALSE) {
+    ReadFile(file.get(), &last, 1, &count, nullptr);
+  }
+  SetFilePointerEx(file.get(), {}, nullptr, FILE_END);
+  return last == '\n';
+}
+
+SECHEAP_NOINLINE void retire_if_full(const Handle& file, const Handle& folder, std::string_view name) {
+  LARGE_INTEGER size = {};
+  if (GetFileSizeEx(file.get(), &size) == FALSE || static_cast<uint64_t>(size.QuadPart) < kMaxLogBytes)
+    return;
+  Text<MAX_PATH> older;
+  rename_to(file, folder, (older << name << kOlderLogSuffix).view());
+}
+
+}  // namespace
+
+void find_logs(std::string_view chosen) {
+  const KeepLastError keep;
+  wchar_t given[MAX_PATH];
+  wchar_t full[MAX_PATH];
+  const bool is_chosen = to_wide(chosen, given, MAX_PATH) != 0;
+  set_path(Log::kChosen, full, is_chosen ? GetFullPathNameW(given, MAX_PATH, full, nullptr) : 0, "");
+  set_path(Log::kUser, full, GetEnvironmentVariableW(L"LOCALAPPDATA", full, MAX_PATH),
+           "\\SecHeap\\events.jsonl");
+  set_path(Log::kMachine, full, GetSystemWindowsDirectoryW(full, MAX_PATH), "\\Logs\\SecHeap\\events.jsonl");
+}
+
+void write_log_path(TextWriter& out, Log log) { out << path_of(log); }
+
+bool append_to_log(Log log, std::string_view line) {
+  const KeepLastError keep;
+  if (log != Log::kChosen && log != usual_log()) return false;
+  const std::string_view path = path_of(log);
+  Handle folder;
+  if (!open_log_folder(folder_of(path), folder)) return false;
+  const std::string_view name = slice(path, folder_of(path).size() + 1, path.size());
+
+  // Being the file's only writer is the lock.
+  Handle file;
+  for (int tries = 0; tries < kOpenTries; ++tries) {
+    if (open_in(folder, name, FILE_OPEN_IF, file) != kSharingViolation) break;
+    Sleep(kPauseMilliseconds);
+  }
+  if (!file || !(ends_a_line(file) || write_all(file.get(), "\n")) || !write_all(file.get(), line))
+    return false;
+  retire_if_full(file, folder, name);
+  return true;
+}
+
+void write_outbox_path(TextWriter& out) {
+  const std::string_view folder = folder_of(path_of(usual_log()));
+  if (!folder.empty()) out << folder << "\\outbox";
+}
+
+void send_to_system_log(Action /*action*/, std::string_view line) {
+  static constinit std::atomic<uint32_t> sent{0};
+  const KeepLastError keep;
+  Text<kPathCapacity> path;
+  write_outbox_path(path);
+  Handle folder;
+  if (!open_log_folder(path.view(), folder)) return;
+
+  // The fixed set of names bounds the outbox when nothing empties it.
+  Handle file;
+  for (uint32_t tries = 0; tries < kOutboxTries; ++tries) {
+    Text<16> name;
+    name.decimal((process_id() * 17 + sent++) % kOutboxSlots) << ".json";
+    if (open_in(folder, name.view(), FILE_CREATE, file) != kNameCollision) break;
+  }
+  if (file) write_all(file.get(), line);
+}
+
+}  // namespace secheap::os

@@ -1,0 +1,25 @@
+// Opens files through ntdll, because CreateFileW takes its path from the heap.
+#pragma once
+
+#include <string_view>
+
+#include "os/windows/objects.h"
+
+namespace secheap::os {
+
+inline constexpr NTSTATUS kSharingViolation = static_cast<NTSTATUS>(0xC0000043);
+inline constexpr NTSTATUS kNameCollision = static_cast<NTSTATUS>(0xC0000035);
+
+bool is_elevated();
+
+// Opens the folder at a full path, making what is missing. For an elevated process the path must be on a
+// drive and pass no link or junction, and no other account but an administrator may change the folder.
+bool open_log_folder(std::string_view path, Handle& folder);
+
+// To read, write and rename, as the only writer. `disposition` is FILE_OPEN_IF or FILE_CREATE.
+NTSTATUS open_in(const Handle& folder, std::string_view name, ULONG disposition, Handle& file);
+
+// Within its folder, in place of any file of that name.
+void rename_to(const Handle& file, const Handle& folder, std::string_view name);
+
+}  // namespace secheap::os

@@ -1,0 +1,64 @@
+// A named section, whose name lasts as long as a handle to it does.
+#include "os/windows/shared_memory.h"
+
+#include "os/lock.h"
+#include "os/windows/objects.h"
+
+namespace secheap::os {
+namespace {
+
+struct Child {
+  ProcessKey key;
+  HANDLE section = nullptr;
+};
+
+constinit Mutex children_mutex;
+constinit Child children[256];
+
+// The view, or null. A section that somebody else made first is never written to.
+void* make_section(const ProcessKey& key, bool by_parent, size_t size, Handle& section) {
+  Text<80> name;
+  write_section_name(name << "Local\\", key, by_parent);
+  wchar_t wide[80];
+  to_wide(name.view(), wide, ARRAYSIZE(wide));
+  section.reset(
+      CreateFileMappingW(INVALID_HANDLE_VALUE, nullptr, PAGE_READWRITE, 0, static_cast<DWORD>(size), wide));
+  if (!section || GetLastError() == ERROR_ALREADY_EXISTS) return nullptr;
+  return MapViewOfFile(section.get(), FILE_MAP_WRITE, 0, 0, size);
+}
+
+}  // namespace
+
+void write_section_name(TextWriter& out, const ProcessKey& key, bool by_parent) {
+  (out << (by_parent ? "SecHeap.Refusal." : "SecHeap.Status.")).decimal(key.pid) << '.';
+  out.decimal(key.start);
+}
+
+void* share_memory(const ProcessKey& self, size_t size) {
+  const KeepLastError keep;
+  Handle section;
+  void* view = make_section(self, false, size, section);
+  if (view != nullptr) section.release();
+  return view;
+}
+
+bool share_memory_again(void* /*memory*/, size_t /*size*/) { return false; }
+
+void share_for_child(const ProcessKey& child, const void* contents, size_t size) {
+  const KeepLastError keep;
+  Handle section;
+  auto* view = static_cast<char*>(make_section(child, true, size, section));
+  if (view == nullptr) return;
+  for (size_t i = size; i-- > 0;) view[i] = static_cast<const char*>(contents)[i];
+  UnmapViewOfFile(view);
+
+  const Lock lock(children_mutex);
+  for (Child& slot : children) {
+    if (slot.section != nullptr && key_of(slot.key.pid) == slot.key) continue;
+    const Handle of_dead_child(slot.section);
+    slot = {child, section.release()};
+    return;
+  }
+}
+
+}  // namespace secheap::os

@@ -1,0 +1,132 @@
+#include "report/event.h"
+
+#include "report/escape.h"
+#include "report/report.h"
+#include "report/stacks.h"
+
+namespace secheap {
+namespace {
+
+constexpr std::string_view kActions[] = {"", "blocked", "audited", "fallback", "refused"};
+
+// A stack ends where it has taken this much. So a line always fits its buffer, and with paths of a usual
+// length it fits one syslog message.
+constexpr size_t kStackBudget = 2400;
+
+void write_padded(TextWriter& out, uint32_t number, uint32_t limit, char after) {
+  for (uint32_t unit = limit / 10; unit > 0; unit /= 10) out << static_cast<char>('0' + number / unit % 10);
+  out << after;
+}
+
+uint32_t days_in(uint32_t year, uint32_t month) {
+  static constexpr uint8_t kDays[] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
+  const bool is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+  return kDays[month] + (month == 1 && is_leap ? 1U : 0U);
+}
+
+void append_to_a_log(std::string_view line, const Options& options) {
+  if (options.log_path[0] != '\0') {
+    if (os::append_to_log(os::Log::kChosen, line)) return;
+    warn("log_path cannot be written, or is not safe for an elevated process; trying the usual log");
+  }
+  if (!os::append_to_log(os::Log::kUser, line)) os::append_to_log(os::Log::kMachine, line);
+}
+
+}  // namespace
+
+void write_time(TextWriter& out, uint64_t milliseconds) {
+  constexpr uint32_t kDay = 24 * 3600 * 1000;
+  auto day = static_cast<uint32_t>(milliseconds / kDay);
+  const auto in_day = static_cast<uint32_t>(milliseconds % kDay);
+  uint32_t year = 1970;
+  uint32_t month = 0;
+  while (day >= days_in(year, month)) {
+    day -= days_in(year, month);
+    month = (month + 1) % 12;
+    if (month == 0) ++year;
+  }
+  write_padded(out, year, 10000, '-');
+  write_padded(out, month + 1, 100, '-');
+  write_padded(out, day + 1, 100, 'T');
+  write_padded(out, in_day / 3600000, 100, ':');
+  write_padded(out, in_day / 60000 % 60, 100, ':');
+  write_padded(out, in_day / 1000 % 60, 100, '.');
+  write_padded(out, in_day % 1000, 1000, 'Z');
+}
+
+Event::Event(Buffers& buffers, os::Action action, std::string_view kind, uint32_t pid, std::string_view image)
+    : buffers_(buffers), action_(action) {
+  buffers.text.clear();
+  buffers.path.clear();
+  if (image.empty() && pid == os::process_id()) os::write_image_path(buffers.path);
+  buffers.path << image;
+
+  (buffers.text << R"({"format":)").decimal(kEventFormat);
+  write_time(field("time") << '"', os::wall_clock());
+  buffers.text << '"';
+  field("pid").decimal(pid);
+  write_json_string(field("image"), buffers.path.view());
+  write_json_string(field("version"), SECHEAP_VERSION);
+  add("kind", kind);
+  add("action", kActions[static_cast<size_t>(action)]);
+}
+
+TextWriter& Event::field(std::string_view name) { return buffers_.text << ",\"" << name << "\":"; }
+
+void Event::add(std::string_view name, std::string_view text) {
+  texts_.add(text);
+  if (text.empty()) {
+    field(name) << "null";
+  } else {
+    write_json_string(field(name), slice(text, 0, smaller(text.size(), kKiB)));
+  }
+}
+
+void Event::add_frames(std::string_view name, std::span<const uintptr_t> frames) {
+  TextWriter& out = field(name) << '[';
+  os::Location& location = buffers_.location;
+  const size_t start = out.size();
+  for (const uintptr_t frame : frames) {
+    if (out.size() - start > kStackBudget) break;
+    out << (out.size() == start ? "" : ",") << R"({"module":)";
+    if (locate_frame(frame, location)) {
+      write_json_string(out, location.module.view());
+      field("offset") << "\"0x" << Hex{location.offset} << '"';
+    } else {
+      out << R"(null,"offset":null)";  // An address would give away the layout of a process that still runs.
+    }
+    add("build_id", location.build_id.view());
+    out << '}';
+  }
+  out << ']';
+}
+
+void Event::send_finding(const Finding& finding, const Options& options) {
+  const Violation& violation = finding.violation();
+  if (finding.has_block()) {
+    field("size").decimal(violation.size);
+    field("offset").signed_decimal(finding.offset());
+  } else {
+    buffers_.text << R"(,"size":null,"offset":null)";
+  }
+  add("noticed", name_of(violation.noticed));
+  add("note", violation.note != nullptr ? violation.note : "");
+  add_frames("frames", finding.frames());
+  add_frames("allocated_at", frames_of(violation.stacks.allocated));
+  add_frames("freed_at", frames_of(violation.stacks.freed));
+  send(finding.signature(buffers_.location), options);
+}
+
+void Event::send_notice(const Options& options) {
+  buffers_.text << R"(,"size":null,"offset":null,"frames":[])";
+  send(texts_.value(), options);
+}
+
+void Event::send(uint64_t signature, const Options& options) {
+  field("signature") << '"' << Hex{signature, 16} << "\"}\n";
+  const std::string_view line = buffers_.text.view();
+  append_to_a_log(line, options);
+  if (options.system_log != 0) os::send_to_system_log(action_, slice(line, 0, line.size() - 1));
+}
+
+}  // namespace secheap

@@ -1,0 +1,47 @@
+// The status record, as a process writes it and `secheap status` reads it. It is the same in 32 and 64 bits,
+// and holds no address and no key.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+
+#include "report/status.h"
+
+namespace secheap {
+
+inline constexpr uint32_t kRecordMagic = 0x70616548;
+inline constexpr uint32_t kRecordFormat = 1;
+
+// In the order of Reason.
+inline constexpr std::string_view kReasonNames[] = {"",         "private-allocator", "late-attach",
+                                                    "fallback", "signature-policy",  "dynamic-code-policy",
+                                                    "blocked",  "access-denied"};
+
+constexpr std::string_view name_of(Reason reason) { return kReasonNames[static_cast<size_t>(reason)]; }
+constexpr bool is_refusal(Reason reason) { return reason >= Reason::kSignaturePolicy; }
+
+// The state follows from the reason: protected without one, refused if is_refusal(), else partial.
+struct alignas(kCacheLine) RecordHeader {
+  std::atomic<uint32_t> magic{0};  // Set last, and cleared to withdraw the record.
+  uint32_t format = 0;
+  uint64_t start = 0;
+  uint32_t pid = 0;
+  std::atomic<Reason> reason{Reason::kNone};
+  std::atomic<Profile> profile{Profile::kCompat};
+  Profile requested_profile = Profile::kCompat;
+  OnViolation on_violation = OnViolation::kAbort;
+  Engine engine = Engine::kDetours;
+  char version[16] = {};
+  Counter violations;
+};
+
+// A refused child's record is the header alone.
+struct Record {
+  RecordHeader header;
+  Counters lanes[kCounterLanes];
+};
+
+static_assert(sizeof(RecordHeader) == 64 && sizeof(Record) == 64 + 64 * kCounterLanes);
+
+}  // namespace secheap

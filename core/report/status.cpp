@@ -1,0 +1,137 @@
+#include "report/status.h"
+
+#include "config/active.h"
+#include "config/table.h"
+#include "os/output.h"
+#include "os/shared_memory.h"
+#include "report/event.h"
+#include "report/record.h"
+#include "report/report.h"
+#include "report/scratch.h"
+
+namespace secheap {
+namespace {
+
+constinit Record private_record;
+constinit Record* record = &private_record;
+constinit bool is_started = false;
+constinit bool is_shared = false;
+// A forked child needs these after the parent's record has gone from under it, and the parent may change that
+// record in the meantime.
+constinit RecordHeader& own = private_record.header;
+
+void publish(RecordHeader& header, const os::ProcessKey& key, const Options& options, Profile requested) {
+  header.format = kRecordFormat;
+  header.pid = key.pid;
+  header.start = key.start;
+  header.requested_profile = requested;
+  header.on_violation = options.on_violation;
+  header.engine = options.engine;
+  TextWriter(header.version, sizeof header.version) << SECHEAP_VERSION;
+  header.magic.store(kRecordMagic, std::memory_order_release);
+}
+
+void publish_own(const os::ProcessKey& key) {
+  record->header.reason = own.reason.load();
+  record->header.profile = own.profile.load();
+  publish(record->header, key, active_options(), own.requested_profile);
+}
+
+// A private allocator leaves the most uncovered; blocks from before an attach, the least.
+int weight_of(Reason reason) {
+  if (reason == Reason::kPrivateAllocator) return 3;
+  if (reason == Reason::kFallback) return 2;
+  return reason == Reason::kNone ? 0 : 1;
+}
+
+void keep_heavier(std::atomic<Reason>& kept, Reason reason) {
+  Reason old = kept;
+  while (weight_of(old) < weight_of(reason) && !kept.compare_exchange_weak(old, reason)) {
+  }
+}
+
+}  // namespace
+
+void start_status(Profile requested) {
+  const Options& options = active_options();
+  os::find_logs(options.log_path);
+  is_started = true;
+  own.requested_profile = requested;
+  own.profile = options.profile;
+  if (options.publish_status == 0) return;
+
+  const os::ProcessKey key = os::key_of(os::process_id());
+  void* shared = os::share_memory(key, sizeof(Record));
+  if (shared == nullptr) return;
+  record = static_cast<Record*>(shared);
+  is_shared = true;
+  publish_own(key);
+}
+
+void renew_status() {
+  if (is_shared) {
+    is_shared = os::share_memory_again(record, sizeof(Record));
+    if (is_shared) publish_own(os::key_of(os::process_id()));
+    return;
+  }
+  record->header.violations.reset();
+  for (Counters& lane : record->lanes) {
+    lane.allocations.reset();
+    lane.frees.reset();
+  }
+}
+
+void withdraw_status() {
+  // The child of a vfork or of a bare clone still sees its parent's record.
+  if (is_shared && record->header.pid == os::process_id()) record->header.magic = 0;
+}
+
+Counters& counters(size_t lane) { return record->lanes[lane]; }
+void count_violation() { record->header.violations.bump_shared(); }
+uint64_t violation_count() { return record->header.violations.get(); }
+
+void publish_partial(Reason reason) {
+  keep_heavier(own.reason, reason);
+  keep_heavier(record->header.reason, reason);
+}
+
+void announce_fallback(Profile now, std::string_view cause) {
+  own.profile = now;
+  record->header.profile = now;
+  publish_partial(Reason::kFallback);
+
+  Text<256> message;
+  message << "fallback to the " << name_of(now) << " profile: " << cause;
+  warn(message.view());
+
+  const Scratch scratch;
+  if (!scratch) return;
+  Event event(*scratch, os::Action::kFallback, "fallback");
+  event.add("reason", name_of(Reason::kFallback));
+  event.add("requested_profile", name_of(own.requested_profile));
+  event.add("profile", name_of(now));
+  event.add("note", cause);
+  event.send_notice(active_options());
+}
+
+void publish_refusal(uint32_t pid, std::string_view image, Reason reason, const Options& options,
+                     std::string_view cause) {
+  const os::ProcessKey key = os::key_of(pid);
+  if (key.start != 0 && options.publish_status != 0) {
+    RecordHeader header;
+    header.reason = reason;
+    publish(header, key, options, options.profile);
+    os::share_for_child(key, &header, sizeof header);
+  }
+
+  if (!is_started) os::find_logs(options.log_path);
+  const Scratch scratch;
+  if (!scratch) return;
+  Event event(*scratch, os::Action::kRefused, "refused", pid, image);
+  event.add("reason", name_of(reason));
+  event.add("requested_profile", name_of(options.profile));
+  event.add("note", cause);
+  event.send_notice(options);
+}
+
+}  // namespace secheap
