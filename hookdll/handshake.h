@@ -10,9 +10,10 @@
 namespace secheap::handshake {
 
 enum class Arrival {
-  kAtStart,  // An import of the program: no C runtime has started yet.
-  kLate,     // LoadLibrary, by the program or before its entry point: older blocks and heaps exist.
-  kAttach,   // `secheap attach`: late too, and the command does the talking, not the process.
+  kAtStart,    // An import of the program: no C runtime has started yet.
+  kLate,       // LoadLibrary, by the program or before its entry point: older blocks and heaps exist.
+  kAttach,     // `secheap attach`: late too, and the command does the talking, not the process.
+  kWithdrawn,  // An attach that has timed out. The handshake is over, and DllMain must return FALSE.
 };
 
 // The first call of DLL_PROCESS_ATTACH, after os::start(). `is_import` is whether DllMain's last argument is

@@ -1,9 +1,11 @@
 #include "commands/commands.h"
 
+#include "windows/attach.h"
+
 namespace secheap {
 
 std::vector<Command> platform_commands() {
-  std::vector<Command> commands;
+  std::vector<Command> commands{attach_command()};
   return commands;
 }
 

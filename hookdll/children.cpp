@@ -1,0 +1,80 @@
+#include "children.h"
+
+#include <windows.h>
+
+#include "handshake.h"
+#include "inject/offspring.h"
+#include "report/status.h"
+
+extern "C" IMAGE_DOS_HEADER __ImageBase;
+
+namespace secheap::children {
+namespace {
+
+template <typename Call>
+class HookedCreation final : public inject::Creation {
+ public:
+  explicit HookedCreation(Call call) : call_(call) {}
+
+  bool create(DWORD flags, PROCESS_INFORMATION& child) override { return call_(flags, &child) != FALSE; }
+
+  void refused(DWORD pid, std::string_view image, inject::Obstacle obstacle) override {
+    publish_refusal(pid, image, reason_of(obstacle), handshake::requested_options(), describe(obstacle));
+  }
+
+ private:
+  Call call_;
+};
+
+template <typename Call>
+BOOL follow(DWORD flags, PROCESS_INFORMATION* child, Call call) {
+  if (child == nullptr) return call(flags, child);
+  const DWORD error = GetLastError();
+  const auto own_file = inject::Path::of_module(reinterpret_cast<HMODULE>(&__ImageBase));
+  SetLastError(error);
+  HookedCreation creation(call);
+  return create_child(creation, flags, *child, handshake::requested_options(), own_file) ? TRUE : FALSE;
+}
+
+// The functions of the family differ only in a token before the common arguments, and in one argument after
+// them. Texts pass through unread, so one hook serves a function's ANSI and wide forms, told apart by `Char`.
+template <typename Char, typename... Before>
+struct Family {
+  template <typename... After>
+  struct Function {
+    static BOOL WINAPI replacement(Before... before, const Char* image, Char* line, void* process_security,
+                                   void* thread_security, BOOL inherit, DWORD flags, void* environment,
+                                   const Char* folder, void* startup, PROCESS_INFORMATION* child,
+                                   After... after) {
+      return follow(flags, child, [&](DWORD new_flags, PROCESS_INFORMATION* result) {
+        return reinterpret_cast<decltype(&replacement)>(original)(
+            before..., image, line, process_security, thread_security, inherit, new_flags, environment,
+            folder, startup, result, after...);
+      });
+    }
+
+    static Hook row(const wchar_t* module, const char* name) {
+      return {module, name, &original, reinterpret_cast<void*>(&replacement)};
+    }
+
+    static inline void* original = nullptr;
+  };
+};
+
+constinit Hook rows[4]{};
+
+}  // namespace
+
+std::span<const Hook> hooks(Engine engine) {
+  if (engine == Engine::kDetours) {
+    rows[0] = Family<wchar_t, HANDLE>::Function<HANDLE*>::row(L"kernelbase.dll", "CreateProcessInternalW");
+    return {rows, 1};
+  }
+  rows[0] = Family<wchar_t>::Function<>::row(L"kernel32.dll", "CreateProcessW");
+  rows[1] = Family<char>::Function<>::row(L"kernel32.dll", "CreateProcessA");
+  rows[2] = Family<wchar_t, HANDLE>::Function<>::row(L"kernel32.dll", "CreateProcessAsUserW");
+  rows[3] = Family<char, HANDLE>::Function<>::row(L"kernel32.dll", "CreateProcessAsUserA");
+  return rows;
+}
+
+}  // namespace secheap::children

@@ -1,0 +1,114 @@
+#include "handshake.h"
+
+#include "config/active.h"
+#include "config/parser.h"
+#include "inject/files.h"
+#include "inject/handle.h"
+#include "inject/request.h"
+#include "report/report.h"
+
+// It must follow windows.h.
+#include <detours.h>
+
+namespace secheap::handshake {
+namespace {
+
+using inject::Reply;
+using inject::Request;
+
+constinit os::Sealed<Options> requested{};
+constinit Reply* reply = nullptr;
+constinit HANDLE reply_event = nullptr;
+
+// Longer than the parser's limit, so that it is the parser that refuses a long text.
+struct Environment {
+  wchar_t wide[32768];
+  char text[3 * 32768];
+};
+
+void set_options(std::string_view text) {
+  parse_options(text, requested.value, [](void*, std::string_view message) { warn(message); }, nullptr);
+  requested.seal();
+}
+
+void set_options_from_environment() {
+  const auto space = make_pages<Environment>();
+  if (!space) return set_options({});
+  const DWORD length =
+      GetEnvironmentVariableW(L"SECHEAP_OPTIONS", space->wide, DWORD{ARRAYSIZE(space->wide)});
+  const int size = WideCharToMultiByte(CP_UTF8, 0, space->wide, length < ARRAYSIZE(space->wide) ? length : 0,
+                                       space->text, sizeof space->text, nullptr, nullptr);
+  set_options({space->text, static_cast<size_t>(size)});
+}
+
+// The search reads every region of the process. Other threads may unmap one meanwhile, so once they can
+// exist, it must go through ReadProcessMemory.
+Request* find_request(bool is_import) {
+  DWORD size = 0;
+  void* found = is_import ? DetourFindPayloadEx(inject::kRequestId, &size)
+                          : DetourFindRemotePayload(GetCurrentProcess(), inject::kRequestId, &size);
+  auto* request = static_cast<Request*>(found);
+  if (request == nullptr || (size == sizeof(Request) && request->format == inject::kRequestFormat))
+    return request;
+  warn("another version of SecHeap started this process, so its settings are lost");
+  return nullptr;
+}
+
+void open_reply(const Request& request) {
+  const Handle section(ULongToHandle(request.reply_section));
+  if (section) reply = static_cast<Reply*>(MapViewOfFile(section.get(), FILE_MAP_WRITE, 0, 0, sizeof(Reply)));
+  reply_event = ULongToHandle(request.reply_event);
+}
+
+void close_reply() {
+  const View<Reply> view(std::exchange(reply, nullptr));
+  const Handle event(std::exchange(reply_event, nullptr));
+  if (event) SetEvent(event.get());
+}
+
+}  // namespace
+
+Arrival begin(bool is_import) {
+  if (is_import) DetourRestoreAfterWith();
+  Arrival arrival = is_import ? Arrival::kAtStart : Arrival::kLate;
+  Request* request = find_request(is_import);
+  if (request == nullptr) {
+    set_options_from_environment();
+    return arrival;
+  }
+
+  open_reply(*request);
+  request->options[sizeof request->options - 1] = '\0';
+  set_options(request->options);
+  if (request->is_attach != 0) arrival = Arrival::kAttach;
+  DetourFreePayload(request);
+  if (reply == nullptr || reply->leave_sent(Reply::State::kTaken)) return arrival;
+  close_reply();
+  return Arrival::kWithdrawn;
+}
+
+const Options& requested_options() { return requested.value; }
+
+void confirm() {
+  if (reply != nullptr) {
+    reply->profile = active_options().profile;
+    reply->state = Reply::State::kConfirmed;
+  }
+  close_reply();
+}
+
+void refuse(Reason reason, std::string_view cause) {
+  if (reply != nullptr) {
+    reply->reason = reason;
+    TextWriter(reply->cause, sizeof reply->cause) << cause;
+    reply->state = Reply::State::kRefused;
+  } else {
+    const inject::Utf8Path image(inject::Path::of_process(GetCurrentProcess()));
+    Text<256> line;
+    warn((line << "this process runs unprotected: " << cause).view());
+    publish_refusal(GetCurrentProcessId(), image.view(), reason, requested.value, cause);
+  }
+  close_reply();
+}
+
+}  // namespace secheap::handshake

@@ -1,0 +1,43 @@
+// Puts SecHeap's DLL, and no other, into a process of either bitness.
+#pragma once
+
+#include <windows.h>
+
+#include <string_view>
+
+#include "inject/files.h"
+#include "inject/obstacle.h"
+
+namespace secheap::inject {
+
+// How long a running process gets to load the DLL.
+inline constexpr DWORD kAttachMilliseconds = 10000;
+
+inline constexpr DWORD kAttachAccess = PROCESS_CREATE_THREAD | PROCESS_DUP_HANDLE |
+                                       PROCESS_QUERY_INFORMATION | PROCESS_VM_OPERATION | PROCESS_VM_READ |
+                                       PROCESS_VM_WRITE | SYNCHRONIZE;
+
+struct Job {
+  HANDLE process = nullptr;
+  HANDLE first_thread = nullptr;  // Of a process that was created suspended. Null to attach to a running one.
+  HANDLE reply_section = nullptr;  // Holds a Reply. An attach needs one.
+  HANDLE reply_event = nullptr;
+  std::string_view options;
+};
+
+// Checks the process, then does the job, through the helper if its bitness is not ours. `own_file` is any
+// file in SecHeap's folder. After an obstacle, the process can run on as it was.
+Obstacle protect(const Job& job, const Path& own_file);
+
+// The steps that need the same bitness on both sides.
+
+// Has a suspended process load the DLL when it resumes: as its first import where the loader can spell the
+// path, else by plant_call.
+Obstacle plant(const Job& job, const Path& dll);
+// Queues LoadLibrary on its first thread. That runs after the imports have started, and before the entry
+// point.
+Obstacle plant_call(const Job& job, const Path& dll);
+// Has a running process load the DLL, and waits for that.
+Obstacle attach(const Job& job, const Path& dll);
+
+}  // namespace secheap::inject

@@ -1,0 +1,118 @@
+#include "inject/inspect.h"
+
+#include "inject/handle.h"
+
+// advapi32 has documented forms of these, but it would bring a C runtime into every protected process.
+extern "C" {
+NTSYSAPI LONG NTAPI NtOpenProcessToken(HANDLE process, ACCESS_MASK access, HANDLE* token);
+NTSYSAPI LONG NTAPI NtDuplicateToken(HANDLE token, ACCESS_MASK access, void* attributes,
+                                     BOOLEAN effective_only, TOKEN_TYPE type, HANDLE* copy);
+NTSYSAPI LONG NTAPI NtQuerySecurityObject(HANDLE object, SECURITY_INFORMATION parts, void* descriptor,
+                                          ULONG size, ULONG* needed);
+NTSYSAPI LONG NTAPI NtAccessCheck(void* descriptor, HANDLE token, ACCESS_MASK access,
+                                  GENERIC_MAPPING* mapping, PRIVILEGE_SET* privileges, ULONG* privileges_size,
+                                  ACCESS_MASK* granted, LONG* verdict);
+}
+
+namespace secheap::inject {
+namespace {
+
+struct ObjectAttributes {
+  ULONG size = sizeof(ObjectAttributes);
+  HANDLE root = nullptr;
+  void* name = nullptr;
+  ULONG flags = 0;
+  void* descriptor = nullptr;
+  SECURITY_QUALITY_OF_SERVICE* quality = nullptr;
+};
+
+struct AccessQuery {
+  alignas(8) char descriptor[0x11000];  // An ACL holds at most 64 KiB.
+  PRIVILEGE_SET privileges[16];
+};
+
+bool is_arm_machine() {
+  // Windows 10 has this from version 1709, the first to run on ARM64.
+  using Query = BOOL(WINAPI*)(HANDLE, USHORT*, USHORT*);
+  const auto query = reinterpret_cast<Query>(
+      reinterpret_cast<void*>(GetProcAddress(GetModuleHandleW(L"kernel32.dll"), "IsWow64Process2")));
+  USHORT emulated = 0;
+  USHORT native = 0;
+  return query != nullptr && query(GetCurrentProcess(), &emulated, &native) &&
+         native == IMAGE_FILE_MACHINE_ARM64;
+}
+
+bool is_on_network(const Path& path) {
+  const wchar_t* text = path.c_str();
+  const wchar_t root[] = {text[0], L':', L'\\', L'\0'};
+  return text[0] == L'\\' || GetDriveTypeW(root) == DRIVE_REMOTE;
+}
+
+Handle identity_of(HANDLE process) {
+  Handle token;
+  Handle identity;
+  SECURITY_QUALITY_OF_SERVICE quality{sizeof quality, SecurityIdentification, SECURITY_STATIC_TRACKING,
+                                      FALSE};
+  ObjectAttributes attributes{.quality = &quality};
+  if (NtOpenProcessToken(process, TOKEN_DUPLICATE, token.put()) >= 0) {
+    NtDuplicateToken(token.get(), TOKEN_QUERY, &attributes, FALSE, TokenImpersonation, identity.put());
+  }
+  return identity;
+}
+
+}  // namespace
+
+Obstacle find_bitness(HANDLE process, Bitness& bitness) {
+  BOOL emulated = FALSE;
+  BOOL self_emulated = FALSE;
+  if (!IsWow64Process(process, &emulated) || !IsWow64Process(GetCurrentProcess(), &self_emulated)) {
+    return Obstacle::kAccessDenied;
+  }
+  const bool system_is_64 = kOwnBitness == Bitness::k64 || self_emulated;
+  bitness = system_is_64 && !emulated ? Bitness::k64 : Bitness::k32;
+  return bitness == Bitness::k64 && is_arm_machine() ? Obstacle::kOtherProcessor : Obstacle::kNone;
+}
+
+Obstacle check_policies(HANDLE process, const Path& dll) {
+  PROCESS_MITIGATION_BINARY_SIGNATURE_POLICY signature{};
+  PROCESS_MITIGATION_DYNAMIC_CODE_POLICY code{};
+  PROCESS_MITIGATION_IMAGE_LOAD_POLICY images{};
+  if (!GetProcessMitigationPolicy(process, ProcessSignaturePolicy, &signature, sizeof signature) ||
+      !GetProcessMitigationPolicy(process, ProcessDynamicCodePolicy, &code, sizeof code) ||
+      !GetProcessMitigationPolicy(process, ProcessImageLoadPolicy, &images, sizeof images)) {
+    return Obstacle::kAccessDenied;
+  }
+  if (signature.MicrosoftSignedOnly || signature.StoreSignedOnly || signature.MitigationOptIn) {
+    return Obstacle::kSignaturePolicy;
+  }
+  // Some processes let a thread opt out of this policy. That is the program's choice to make, not SecHeap's.
+  if (code.ProhibitDynamicCode) return Obstacle::kDynamicCodePolicy;
+  return images.NoRemoteImages && is_on_network(dll) ? Obstacle::kRemoteImagePolicy : Obstacle::kNone;
+}
+
+Access access_to(HANDLE process, const Path& dll) {
+  const Handle identity = identity_of(process);
+  const Handle file(CreateFileW(dll.c_str(), READ_CONTROL,
+                                FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr,
+                                OPEN_EXISTING, 0, nullptr));
+  const auto query = make_pages<AccessQuery>();
+  if (!identity || !file || !query) return Access::kUnknown;
+
+  constexpr SECURITY_INFORMATION kParts =
+      OWNER_SECURITY_INFORMATION | GROUP_SECURITY_INFORMATION | DACL_SECURITY_INFORMATION;
+  ULONG size = 0;
+  if (NtQuerySecurityObject(file.get(), kParts, query->descriptor, sizeof query->descriptor, &size) < 0) {
+    return Access::kGranted;  // The file system has no access control.
+  }
+  GENERIC_MAPPING mapping{FILE_GENERIC_READ, FILE_GENERIC_WRITE, FILE_GENERIC_EXECUTE, FILE_ALL_ACCESS};
+  ACCESS_MASK granted = 0;
+  LONG verdict = 0;
+  size = sizeof query->privileges;
+  if (NtAccessCheck(query->descriptor, identity.get(), FILE_READ_DATA | FILE_EXECUTE, &mapping,
+                    query->privileges, &size, &granted, &verdict) < 0) {
+    return Access::kUnknown;
+  }
+  return verdict >= 0 ? Access::kGranted : Access::kDenied;
+}
+
+}  // namespace secheap::inject

@@ -1,0 +1,108 @@
+#include "inject/offspring.h"
+
+#include "config/children.h"
+#include "config/parser.h"
+#include "inject/handle.h"
+#include "inject/inject.h"
+
+namespace secheap::inject {
+namespace {
+
+constexpr DWORD kDiscardMilliseconds = 5000;
+
+struct Workspace {
+  Path own_image;
+  Path image;
+  char options[kMaxOptionsText];
+};
+
+class Offspring {
+ public:
+  Offspring(Creation& creation, PROCESS_INFORMATION& child, const Options& options, Workspace& space)
+      : creation_(creation), child_(child), options_(options), space_(space) {
+    space_.own_image = Path::of_process(GetCurrentProcess());
+  }
+
+  [[nodiscard]] DWORD last_error() const { return last_error_; }
+
+  // An IFEO rule makes Windows create the stub. A sandbox would then confine the stub, and share its handles
+  // with it, so the parent gets the real program. Only a stranger that we would not protect keeps its rule.
+  bool create_past_stub(DWORD flags) {
+    if (!create(flags)) return false;
+    if (!is_stub(space_.image.name()) || (flags & (DEBUG_PROCESS | DEBUG_ONLY_THIS_PROCESS)) != 0)
+      return true;
+    discard();
+    if (create(flags | DEBUG_ONLY_THIS_PROCESS)) {
+      if (DebugActiveProcessStop(child_.dwProcessId) && (is_wanted() || is_same_image())) return true;
+      discard();
+    }
+    return create(flags);
+  }
+
+  void protect(const Path& own_file) {
+    if (!is_wanted()) return;
+    TextWriter text(space_.options, sizeof space_.options);
+    write_options(text, options_);
+    const Job job{.process = child_.hProcess, .first_thread = child_.hThread, .options = text.view()};
+    const Obstacle obstacle = strips_imports() ? Obstacle::kBlocksDlls : inject::protect(job, own_file);
+    if (obstacle != Obstacle::kNone)
+      creation_.refused(child_.dwProcessId, Utf8Path(space_.image).view(), obstacle);
+  }
+
+ private:
+  bool create(DWORD flags) {
+    const bool created = creation_.create(flags | CREATE_SUSPENDED, child_);
+    last_error_ = GetLastError();
+    if (created) space_.image = Path::of_process(child_.hProcess);
+    return created;
+  }
+
+  // It has run no instruction. The wait frees its place in a job that allows one process.
+  void discard() {
+    const Handle process(child_.hProcess);
+    const Handle thread(child_.hThread);
+    TerminateProcess(process.get(), 0);
+    WaitForSingleObject(process.get(), kDiscardMilliseconds);
+    child_ = {};
+  }
+
+  [[nodiscard]] bool is_same_image() const { return same_name(space_.image.view(), space_.own_image.view()); }
+
+  // SecHeap's own programs see to their children themselves. Wine gives no handle for a Unix program.
+  [[nodiscard]] bool is_wanted() const {
+    return child_.hProcess != nullptr && !is_own_program(space_.image.name()) &&
+           protects_child(options_, Utf8Path(space_.image).view(), is_same_image(), true);
+  }
+
+  // Firefox and its kin undo any change to the imports of their own children.
+  [[nodiscard]] bool strips_imports() const {
+    return is_same_image() && GetModuleHandleW(L"mozglue.dll") != nullptr;
+  }
+
+  Creation& creation_;
+  PROCESS_INFORMATION& child_;
+  const Options& options_;
+  Workspace& space_;
+  DWORD last_error_ = 0;
+};
+
+}  // namespace
+
+bool create_child(Creation& creation, DWORD flags, PROCESS_INFORMATION& child, const Options& options,
+                  const Path& own_file) {
+  const DWORD error_before = GetLastError();
+  const auto space = make_pages<Workspace>();
+  if (!space) return creation.create(flags, child);
+  Offspring offspring(creation, child, options, *space.get());
+  SetLastError(error_before);
+
+  const bool created = offspring.create_past_stub(flags);
+  if (created) {
+    offspring.protect(own_file);
+    if ((flags & CREATE_SUSPENDED) == 0) ResumeThread(child.hThread);
+  }
+  SetLastError(offspring.last_error());
+  return created;
+}
+
+}  // namespace secheap::inject

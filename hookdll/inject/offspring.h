@@ -1,0 +1,27 @@
+// Decides about a new child of a protected process, and protects it.
+#pragma once
+
+#include <windows.h>
+
+#include "config/options.h"
+#include "inject/files.h"
+#include "inject/obstacle.h"
+
+namespace secheap::inject {
+
+// A call of the CreateProcess family, which can be made again with other flags.
+class Creation {
+ public:
+  virtual bool create(DWORD flags, PROCESS_INFORMATION& child) = 0;
+  // The child runs on without SecHeap. Its path is in UTF-8.
+  virtual void refused(DWORD pid, std::string_view image, Obstacle obstacle) = 0;
+
+ protected:
+  ~Creation() = default;
+};
+
+// To its caller, this does just what `creation.create(flags, child)` does, the last error included.
+bool create_child(Creation& creation, DWORD flags, PROCESS_INFORMATION& child, const Options& options,
+                  const Path& own_file);
+
+}  // namespace secheap::inject

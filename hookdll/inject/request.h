@@ -1,0 +1,44 @@
+// What passes between the DLL and whoever puts it into a process. The layout is the same in 32 and 64 bits.
+#pragma once
+
+#include <windows.h>
+
+#include <atomic>
+#include <cstdint>
+
+#include "config/parser.h"
+#include "report/status.h"
+
+namespace secheap::inject {
+
+// An upgrade replaces the files under running parents, so the two sides may differ in version.
+inline constexpr uint32_t kRequestFormat = 1;
+inline constexpr GUID kRequestId = {
+    0x5ec4ea90, 0x7d1b, 0x4c36, {0x9a, 0x52, 0x1e, 0x8b, 0x63, 0xf0, 0x47, 0xd5}};
+
+// A Detours payload. The DLL frees it, and closes its handles.
+struct Request {
+  uint32_t format;
+  uint32_t is_attach;
+  uint32_t reply_section;  // Zero if nobody waits for a Reply.
+  uint32_t reply_event;    // Zero, or set once the Reply is complete.
+  char options[kMaxOptionsText];
+};
+
+struct Reply {
+  // The DLL moves kSent to kTaken, unless an attacher whose time ran out has moved it to kWithdrawn.
+  enum class State : uint32_t { kSent, kWithdrawn, kTaken, kConfirmed, kRefused };
+
+  std::atomic<State> state;
+  Profile profile;
+  Reason reason;
+  char cause[200];
+
+  // False if the other side has moved first.
+  bool leave_sent(State next) {
+    State expected = State::kSent;
+    return state.compare_exchange_strong(expected, next);
+  }
+};
+
+}  // namespace secheap::inject

@@ -1,0 +1,46 @@
+// Does one job for a process of the other bitness: see inject/helper.h.
+#include <cstdlib>
+
+#include "inject/handle.h"
+#include "inject/helper.h"
+
+namespace secheap::inject {
+namespace {
+
+Handle borrow(HANDLE owner, unsigned long theirs) {
+  Handle ours;
+  if (theirs != 0) {
+    DuplicateHandle(owner, ULongToHandle(theirs), GetCurrentProcess(), ours.put(), 0, FALSE,
+                    DUPLICATE_SAME_ACCESS);
+  }
+  return ours;
+}
+
+bool serve(DWORD pid, unsigned long order_handle) {
+  const Handle client(OpenProcess(PROCESS_DUP_HANDLE, FALSE, pid));
+  const Handle section = borrow(client.get(), order_handle);
+  const View<HelperOrder> order(
+      static_cast<HelperOrder*>(MapViewOfFile(section.get(), FILE_MAP_WRITE, 0, 0, sizeof(HelperOrder))));
+  if (!order) return false;
+
+  const Handle process = borrow(client.get(), order->process);
+  const Handle thread = borrow(client.get(), order->first_thread);
+  const Handle reply = borrow(client.get(), order->reply_section);
+  const Handle event = borrow(client.get(), order->reply_event);
+  if (!process || (order->first_thread != 0 && !thread)) return false;
+
+  order->options[sizeof order->options - 1] = '\0';
+  const Job job{process.get(), thread.get(), reply.get(), event.get(), order->options};
+  const Path dll = Path::of_module(nullptr).sibling(dll_name(kOwnBitness));
+  order->result = thread ? plant(job, dll) : attach(job, dll);
+  return true;
+}
+
+}  // namespace
+}  // namespace secheap::inject
+
+int main(int argc, char** argv) {
+  const auto number = [&](int index) { return std::strtoul(argv[index], nullptr, 10); };
+  const bool understood = argc == 4 && number(1) == secheap::inject::kRequestFormat;
+  return understood && secheap::inject::serve(number(2), number(3)) ? 0 : 1;
+}

@@ -1,0 +1,120 @@
+#include "windows/attach.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "common/platform.h"
+#include "common/settings.h"
+#include "common/terminal.h"
+#include "config/table.h"
+#include "windows/delivery.h"
+
+// It must follow windows.h.
+#include <tlhelp32.h>
+
+namespace secheap {
+namespace {
+
+using inject::Obstacle;
+using inject::same_name;
+
+constexpr char kTarget[] = "PID|NAME";
+
+struct Target {
+  DWORD pid;
+  std::wstring name;
+};
+
+std::vector<Target> all_processes() {
+  const Handle snapshot(CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0));
+  if (!snapshot) throw_last_error("cannot list the processes");
+  std::vector<Target> processes;
+  PROCESSENTRY32W entry{.dwSize = sizeof entry};
+  for (BOOL more = Process32FirstW(snapshot.get(), &entry); more;
+       more = Process32NextW(snapshot.get(), &entry)) {
+    if (entry.th32ProcessID != GetCurrentProcessId())
+      processes.push_back({entry.th32ProcessID, entry.szExeFile});
+  }
+  return processes;
+}
+
+// Digits are a pid. A name may leave out ".exe", and a path stands for the processes of that one file.
+bool matches(const Target& process, const std::string& wanted) {
+  if (std::ranges::all_of(wanted, [](char digit) { return digit >= '0' && digit <= '9'; })) {
+    DWORD pid = 0;
+    return std::from_chars(wanted.data(), wanted.data() + wanted.size(), pid).ec == std::errc{} &&
+           pid == process.pid;
+  }
+  const std::filesystem::path path = to_path(wanted);
+  const std::wstring name = path.filename();
+  if (!same_name(process.name, name) && !same_name(process.name, name + L".exe")) return false;
+  if (!path.has_parent_path()) return true;
+  const Handle handle(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, FALSE, process.pid));
+  std::error_code ignored;
+  return std::filesystem::equivalent(inject::Path::of_process(handle.get()).view(),
+                                     path.parent_path() / process.name, ignored);
+}
+
+struct Result {
+  std::string success;  // Empty after a refusal.
+  Refusal refusal = {};
+};
+
+Result attach_to(const Target& target, const Options& options) {
+  const Handle process(OpenProcess(inject::kAttachAccess, FALSE, target.pid));
+  if (!process) {
+    const bool gone = GetLastError() == ERROR_INVALID_PARAMETER && target.pid != 0;
+    return {.refusal = refusal_for(gone ? Obstacle::kExited : Obstacle::kAccessDenied)};
+  }
+  // The pid may have passed to another program since the list was made.
+  const inject::Path image = inject::Path::of_process(process.get());
+  if (!image.view().empty() && !same_name(image.name(), target.name))
+    return {.refusal = refusal_for(Obstacle::kExited)};
+
+  Delivery delivery;
+  const Obstacle obstacle = delivery.send(process.get(), nullptr, options);
+  if (obstacle == Obstacle::kAlreadyLoaded) return {"already protected; nothing changed"};
+  if (obstacle != Obstacle::kNone) return {.refusal = refusal_for(obstacle, process.get())};
+  const std::optional<Profile> profile = delivery.confirmed();
+  if (!profile) return {.refusal = delivery.refusal()};
+  std::string line = "attached, with the profile " + std::string(name_of(*profile));
+  if (*profile != options.profile) line += ", as it cannot take " + std::string(name_of(options.profile));
+  return {line};
+}
+
+int attach(const Arguments& arguments) {
+  const Options options = options_with_environment(arguments);
+  const std::string wanted = arguments.value(kTarget);
+  std::vector<Target> targets = all_processes();
+  std::erase_if(targets, [&](const Target& process) { return !matches(process, wanted); });
+  if (targets.empty()) throw Failure(kExitFailure, "no such process: '" + wanted + "'");
+
+  size_t attached = 0;
+  for (const Target& target : targets) {
+    const std::string label = std::to_string(target.pid) + ' ' + to_utf8(target.name) + ": ";
+    const auto [success, refusal] = attach_to(target, options);
+    if (success.empty()) {
+      complain(label + "not attached: " + refusal.cause);
+    } else {
+      print(printable(label + success) + '\n');
+      ++attached;
+    }
+  }
+  if (attached == 0) return kExitFailure;
+  return attached == targets.size() ? 0 : kExitPartial;
+}
+
+}  // namespace
+
+Command attach_command() {
+  return {
+      .name = "attach",
+      .summary = "Protect running processes",
+      .parameters = {{Parameter::Kind::kOperand, kTarget,
+                      "A process id, or the file name or path of a program"}},
+      .takes_settings = true,
+      .run = attach,
+  };
+}
+
+}  // namespace secheap

@@ -1,0 +1,53 @@
+#include "windows/delivery.h"
+
+#include <cstring>
+
+#include "common/platform.h"
+#include "common/settings.h"
+#include "inject/inspect.h"
+
+namespace secheap {
+
+using inject::Obstacle;
+using inject::Reply;
+
+Refusal refusal_for(Obstacle obstacle) { return {reason_of(obstacle), std::string(describe(obstacle))}; }
+
+Refusal refusal_for(Obstacle obstacle, HANDLE process) {
+  Refusal refusal = refusal_for(obstacle);
+  inject::Bitness bitness{};
+  if (is_own_fault(obstacle) && find_bitness(process, bitness) == Obstacle::kNone) {
+    const auto name = obstacle >= Obstacle::kMissingHelper ? helper_name(bitness) : dll_name(bitness);
+    refusal.cause += ": '" + to_text(own_path().replace_filename(name)) + "'";
+  }
+  return refusal;
+}
+
+Delivery::Delivery()
+    : section_(CreateFileMappingW(INVALID_HANDLE_VALUE, nullptr, PAGE_READWRITE, 0, sizeof(Reply), nullptr)),
+      event_(CreateEventW(nullptr, TRUE, FALSE, nullptr)),
+      reply_(static_cast<Reply*>(MapViewOfFile(section_.get(), FILE_MAP_WRITE, 0, 0, 0))) {
+  if (!event_ || !reply_) throw_last_error("cannot make a channel to the DLL");
+}
+
+Obstacle Delivery::send(HANDLE process, HANDLE first_thread, const Options& options) {
+  const std::string text = options_to_text(options);
+  return protect({process, first_thread, section_.get(), event_.get(), text},
+                 inject::Path::from(own_path().native()));
+}
+
+// The other process can write anything into the reply.
+std::optional<Profile> Delivery::confirmed() const {
+  if (reply_->state != Reply::State::kConfirmed) return std::nullopt;
+  const Profile profile = reply_->profile;
+  return profile <= Profile::kStrict ? std::optional(profile) : std::nullopt;
+}
+
+Refusal Delivery::refusal() const {
+  if (reply_->state != Reply::State::kRefused) return refusal_for(Obstacle::kNotLoaded);
+  const Reason reason = reply_->reason;
+  return {reason <= Reason::kAccessDenied ? reason : Reason::kBlocked,
+          std::string(reply_->cause, strnlen(reply_->cause, sizeof reply_->cause))};
+}
+
+}  // namespace secheap

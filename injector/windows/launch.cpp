@@ -1,0 +1,172 @@
+#include "windows/launch.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+
+#include "common/failure.h"
+#include "windows/delivery.h"
+
+namespace secheap {
+namespace {
+
+constexpr DWORD kAnswerMilliseconds = 60000;
+constexpr DWORD kElevationRequired = 740;  // MinGW's headers lack it.
+
+struct LoaderFailure {
+  DWORD status;
+  const char* cause;
+};
+
+constexpr LoaderFailure kLoaderFailures[] = {
+    {0xC0000022, "Windows denied access to a DLL"},
+    {0xC000007B, "a DLL that it needs is damaged or of the wrong bitness"},
+    {0xC0000135, "a DLL that it needs is missing"},
+    {0xC0000138, "a DLL that it needs lacks a function"},
+    {0xC0000139, "a DLL that it needs lacks a function"},
+    {0xC0000142, "a DLL failed to start"},
+    {0xC0000428, "Windows refused the signature of a DLL"},
+};
+
+// The program shares the console, gets each event itself, and decides what it means.
+std::atomic<HANDLE> running_program = nullptr;
+
+BOOL WINAPI on_console_event(DWORD event) {
+  // Returning from the other events ends this process, and the job would cut the program's clean-up short.
+  if (event != CTRL_C_EVENT && event != CTRL_BREAK_EVENT) WaitForSingleObject(running_program, INFINITE);
+  return TRUE;
+}
+
+[[noreturn]] void fail(const Launch& launch, int exit_code, const std::string& cause) {
+  throw Failure(exit_code, "cannot run '" + to_utf8(launch.image) + "': " + cause);
+}
+
+// A program from its creation, suspended, to its end. One that was never resumed is killed with its owner.
+class Program {
+ public:
+  explicit Program(const Launch& launch) {
+    STARTUPINFOW startup{};
+    GetStartupInfoW(&startup);
+    startup.lpReserved = nullptr;
+    std::wstring line = launch.command_line;
+    // Windows applies no IFEO debugger to a process that is being debugged already.
+    const DWORD flags = CREATE_SUSPENDED | GetPriorityClass(GetCurrentProcess()) |
+                        (launch.escape_rule ? DEBUG_ONLY_THIS_PROCESS : 0);
+    PROCESS_INFORMATION created{};
+    if (!CreateProcessW(launch.image.c_str(), line.data(), nullptr, nullptr, TRUE, flags, nullptr, nullptr,
+                        &startup, &created)) {
+      const DWORD error = GetLastError();
+      if (error == kElevationRequired) {
+        fail(launch, kExitCannotRun, "it needs elevation; start it from an elevated prompt (error 740)");
+      }
+      const bool missing = error == ERROR_FILE_NOT_FOUND || error == ERROR_PATH_NOT_FOUND;
+      fail(launch, missing ? kExitNotFound : kExitCannotRun, describe_error(error));
+    }
+    process_ = Handle(created.hProcess);
+    thread_ = Handle(created.hThread);
+    pid_ = created.dwProcessId;
+    if (launch.escape_rule && !DebugActiveProcessStop(pid_)) {
+      const DWORD error = GetLastError();
+      TerminateProcess(process(), kExitOwnFailure);
+      fail(launch, kExitOwnFailure, "cannot stop debugging it: " + describe_error(error));
+    }
+    if (launch.end_with_launcher) tie_to_launcher();
+    running_program = process();
+  }
+
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program() {
+    running_program = nullptr;
+    if (thread_) TerminateProcess(process(), kExitOwnFailure);
+  }
+
+  [[nodiscard]] DWORD pid() const { return pid_; }
+  [[nodiscard]] HANDLE process() const { return process_.get(); }
+  [[nodiscard]] HANDLE first_thread() const { return thread_.get(); }
+
+  void resume() {
+    ResumeThread(thread_.get());
+    thread_.reset();
+  }
+
+  // STILL_ACTIVE if it runs.
+  [[nodiscard]] DWORD exit_code() const {
+    DWORD code = kExitOwnFailure;
+    GetExitCodeProcess(process(), &code);
+    return code;
+  }
+
+  [[nodiscard]] int wait() const {
+    // Whoever is at the other end of a pipe must see it close when the program closes it.
+    std::fclose(stdin);
+    if (GetStdHandle(STD_OUTPUT_HANDLE) != GetStdHandle(STD_ERROR_HANDLE)) std::fclose(stdout);
+    WaitForSingleObject(process(), INFINITE);
+    return static_cast<int>(exit_code());
+  }
+
+ private:
+  // The program's own children stay outside the job. Where Windows refuses it, the program runs without.
+  void tie_to_launcher() {
+    job_ = Handle(CreateJobObjectW(nullptr, nullptr));
+    JOBOBJECT_EXTENDED_LIMIT_INFORMATION limits{};
+    limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE |
+                                              JOB_OBJECT_LIMIT_BREAKAWAY_OK |
+                                              JOB_OBJECT_LIMIT_SILENT_BREAKAWAY_OK;
+    if (SetInformationJobObject(job_.get(), JobObjectExtendedLimitInformation, &limits, sizeof limits)) {
+      AssignProcessToJobObject(job_.get(), process());
+    }
+  }
+
+  Handle process_;
+  Handle thread_;
+  Handle job_;
+  DWORD pid_ = 0;
+};
+
+void tell(const Launch& launch, const Program& program, const Refusal& refusal) {
+  if (launch.on_refusal) launch.on_refusal(program.pid(), program.process(), refusal);
+}
+
+int run_plainly(const Launch& launch, const std::optional<Refusal>& refusal) {
+  Program program(launch);
+  if (refusal) tell(launch, program, *refusal);
+  program.resume();
+  return program.wait();
+}
+
+int run_hooked(const Launch& launch, const Options& options) {
+  Delivery delivery;
+  Program program(launch);
+  const inject::Obstacle obstacle = delivery.send(program.process(), program.first_thread(), options);
+  if (obstacle != inject::Obstacle::kNone) {
+    const Refusal refusal = refusal_for(obstacle, program.process());
+    if (is_own_fault(obstacle) && !launch.start_regardless) throw Failure(kExitOwnFailure, refusal.cause);
+    tell(launch, program, refusal);
+    program.resume();
+    return program.wait();
+  }
+
+  program.resume();
+  const HANDLE events[] = {delivery.answered(), program.process()};
+  const bool late = WaitForMultipleObjects(2, events, FALSE, kAnswerMilliseconds) == WAIT_TIMEOUT;
+  if (delivery.confirmed()) return program.wait();
+
+  // Ended by the loader before the hook's DllMain, the program has done nothing, so it may be started again.
+  const auto* failure = std::ranges::find(kLoaderFailures, program.exit_code(), &LoaderFailure::status);
+  if (delivery.is_untouched() && failure != std::end(kLoaderFailures)) {
+    if (!launch.start_regardless) fail(launch, kExitCannotRun, failure->cause);
+    return run_plainly(launch, delivery.refusal());
+  }
+  tell(launch, program, late ? refusal_for(inject::Obstacle::kTimedOut) : delivery.refusal());
+  return program.wait();
+}
+
+}  // namespace
+
+int launch(const Launch& launch) {
+  SetConsoleCtrlHandler(on_console_event, TRUE);
+  return launch.options ? run_hooked(launch, *launch.options) : run_plainly(launch, std::nullopt);
+}
+
+}  // namespace secheap
