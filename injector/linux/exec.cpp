@@ -52,9 +52,11 @@ int run_protected(const std::vector<std::string>& program, const Options& option
                          [](const auto& word) { return const_cast<char*>(word.c_str()); });
   execvp(file.c_str(), arguments.data());
   const int error = errno;
+  const std::string missing =
+      std::filesystem::exists(image.path) ? "its loader" : "its interpreter '" + image.path.string() + "'";
+  const std::string cause = error == ENOENT ? missing + " is missing" : std::strerror(error);
   throw Failure(error == ENOENT ? kExitNotFound : kExitCannotRun,
-                "cannot run '" + program[0] +
-                    "': " + (error == ENOENT ? "its interpreter is missing" : std::strerror(error)));
+                "cannot run '" + program[0] + "': " + cause);
 }
 
 }  // namespace secheap

@@ -166,7 +166,7 @@ int run_hooked(const Launch& launch, const Options& options) {
 
 int launch(const Launch& launch) {
   SetConsoleCtrlHandler(on_console_event, TRUE);
-  return launch.options ? run_hooked(launch, *launch.options) : run_plainly(launch, std::nullopt);
+  return launch.options ? run_hooked(launch, *launch.options) : run_plainly(launch, launch.excuse);
 }
 
 }  // namespace secheap

@@ -18,10 +18,11 @@ struct Refusal {
 };
 
 struct Launch {
-  std::wstring image;              // The program's file. Nothing is searched for.
-  std::wstring command_line;       // Passed on untouched, its first word too.
-  std::optional<Options> options;  // Without them, the program starts plainly.
-  bool escape_rule = false;        // Keeps Windows from putting an IFEO debugger in the program's place.
+  std::wstring image;                  // The program's file. Nothing is searched for.
+  std::wstring command_line;           // Passed on untouched, its first word too.
+  std::optional<Options> options;      // Without them, the program starts plainly.
+  std::optional<Refusal> excuse = {};  // Why there are none, for `on_refusal`.
+  bool escape_rule = false;            // Keeps Windows from putting an IFEO debugger in the program's place.
   // Where SecHeap itself is at fault, as with a missing DLL: start the program plainly rather than throw.
   bool start_regardless = false;
   bool end_with_launcher = false;  // Whoever kills this process kills the program.

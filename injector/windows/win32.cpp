@@ -7,16 +7,15 @@ namespace secheap {
 
 std::wstring to_wide(std::string_view utf8) {
   std::wstring wide(utf8.size(), L'\0');
-  const auto size = static_cast<int>(utf8.size());
-  wide.resize(static_cast<size_t>(MultiByteToWideChar(CP_UTF8, 0, utf8.data(), size, wide.data(), size)));
+  wide.resize(MultiByteToWideChar(CP_UTF8, 0, utf8.data(), static_cast<int>(utf8.size()), wide.data(),
+                                  static_cast<int>(wide.size())));
   return wide;
 }
 
 std::string to_utf8(std::wstring_view wide) {
   std::string utf8(3 * wide.size(), '\0');
-  const auto size = static_cast<int>(wide.size());
-  utf8.resize(static_cast<size_t>(
-      WideCharToMultiByte(CP_UTF8, 0, wide.data(), size, utf8.data(), 3 * size, nullptr, nullptr)));
+  utf8.resize(WideCharToMultiByte(CP_UTF8, 0, wide.data(), static_cast<int>(wide.size()), utf8.data(),
+                                  static_cast<int>(utf8.size()), nullptr, nullptr));
   return utf8;
 }
 
