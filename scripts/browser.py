@@ -1,0 +1,192 @@
+#!/usr/bin/env python3
+"""Runs a multi-process Windows Chromium under Wine, launched by SecHeap and attached to while it runs.
+
+Each case builds and tears down a large DOM, finds the renderer in `status`, and expects a clean exit.
+Needs `scripts/build win32 win64`; the browser is installed on first use.
+"""
+
+import argparse
+import json
+import os
+import select
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+ROOT = Path(__file__).resolve().parents[1]
+WINE = str(ROOT / "scripts/wine")
+SECHEAP = str(ROOT / "dist/windows/secheap.exe")
+FONTS = ["MS Shell Dlg", "MS Shell Dlg 2", "sans", "Arial", "Segoe UI", "Times New Roman"]
+CHECKSUM = sum(row * column + round_ for round_ in range(4) for row in range(1000) for column in range(8))
+HANG_SECONDS = 240
+
+
+class BrowserError(Exception):
+    pass
+
+
+def windows_path(path: Path) -> str:
+    return "Z:" + str(path.resolve()).replace("/", "\\")
+
+
+def secheap(*words: str) -> str:
+    result = subprocess.run(
+        [WINE, SECHEAP, *words], capture_output=True, encoding="utf-8", timeout=HANG_SECONDS
+    )
+    if result.returncode != 0:
+        raise BrowserError(f"secheap {' '.join(words)} exited {result.returncode}: {result.stderr}")
+    return result.stdout
+
+
+@contextmanager
+def desktop() -> Iterator[None]:
+    """Installs the browser, and gives it a display and a Wine prefix of its own."""
+    subprocess.run([ROOT / "scripts/setup", "browser"], check=True)
+    with subprocess.Popen(
+        ["Xvfb", "-displayfd", "1", "-nolisten", "tcp"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+    ) as server:
+        assert server.stdout
+        before = dict(os.environ)
+        os.environ["DISPLAY"] = ":" + server.stdout.readline().strip()
+        os.environ["SECHEAP_WINEPREFIX"] = str(ROOT / "build/wine-browser")
+        try:
+            for font in FONTS:
+                key = r"HKCU\Software\Wine\Fonts\Replacements"
+                words = ["reg", "add", key, "/v", font, "/d", "Liberation Sans", "/f"]
+                subprocess.run([WINE, *words], check=True, stdout=subprocess.DEVNULL)
+            yield
+        finally:
+            subprocess.run([WINE, "--stop"], check=False)
+            server.terminate()
+            os.environ.clear()
+            os.environ.update(before)
+
+
+class Browser:
+    """A running browser, started under `secheap run SETTINGS` unless `settings` is None."""
+
+    def __init__(self, settings: Sequence[str] | None) -> None:
+        launcher = [] if settings is None else [SECHEAP, "run", *settings, "--"]
+        program = [
+            windows_path(ROOT / name)
+            for name in ("build/windows-programs/python.exe", "scripts/browser_page.py")
+        ]
+        self._said = ""
+        self._process = subprocess.Popen(
+            [WINE, *launcher, *program],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+            env=os.environ | {"PYTHONPATH": windows_path(ROOT / "build/browser")},
+        )
+        self._watchdog = threading.Timer(HANG_SECONDS, self._process.kill)
+        self._watchdog.daemon = True
+        self._watchdog.start()
+        self.pid, self.renderer_pid = map(int, self._expect("ready"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._watchdog.cancel()
+        self._process.kill()
+        self._process.wait()
+
+    def _lines(self) -> Iterator[str]:
+        """Wine's own processes may hold the pipe open, so its end says nothing of the browser's."""
+        assert self._process.stdout
+        while True:
+            running = self._process.poll() is None
+            if select.select([self._process.stdout], [], [], 0.2)[0] and (
+                line := self._process.stdout.readline()
+            ):
+                self._said += line.decode(errors="replace")
+                yield line.decode(errors="replace")
+            elif not running:
+                return
+
+    def _expect(self, word: str) -> list[str]:
+        for line in self._lines():
+            if line.startswith(word + " "):
+                return line.split()[1:]
+        raise BrowserError(
+            f"the browser exited {self._process.returncode} before it was {word}:\n{self._said}"
+        )
+
+    def work(self) -> float:
+        """Builds and tears down the DOM, and returns the seconds that took."""
+        assert self._process.stdin
+        self._process.stdin.write(b"\n")
+        checksum, seconds = self._expect("done")
+        if int(checksum) != CHECKSUM:
+            raise BrowserError(f"the page added up to {checksum}, not {CHECKSUM}")
+        return float(seconds)
+
+    def close(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+        list(self._lines())
+        if self._process.returncode != 0 or "secheap:" in self._said:
+            raise BrowserError(f"the browser exited {self._process.returncode}:\n{self._said}")
+
+
+def status_of(pid: int) -> dict[str, Any]:
+    entries: list[dict[str, Any]] = json.loads(secheap("status", "--json"))
+    for entry in entries:
+        if entry["pid"] == pid:
+            return entry
+    raise BrowserError(f"process {pid} is not in the status: {entries}")
+
+
+def check(profile: str, attach: bool) -> str:
+    settings = ["--profile", profile]
+    events = secheap("events", "--json")
+    with Browser(None if attach else settings) as browser:
+        if attach:
+            browser.work()
+            secheap("attach", str(browser.pid), *settings)
+            secheap("attach", "QtWebEngineProcess", *settings)
+        before = status_of(browser.renderer_pid)["frees"]
+        seconds = browser.work()
+        renderer = status_of(browser.renderer_pid)
+        if renderer["frees"] <= before or any(
+            (entry["profile"], entry["violations"]) != (profile, 0)
+            for entry in (renderer, status_of(browser.pid))
+        ):
+            raise BrowserError(f"unexpected status: {secheap('status')}")
+        browser.close()
+    # A renderer has no standard error, so a report at its exit shows only here.
+    if secheap("events", "--json") != events:
+        raise BrowserError(f"there are new events:\n{secheap('events')}")
+    state = renderer["state"] + (f" ({renderer['reason']})" if renderer["reason"] else "")
+    return f"renderer {state}, {renderer['frees'] - before:,} frees in {seconds:.1f} s"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "profiles", nargs="*", default=["compat", "balanced"], help="default: compat balanced"
+    )
+    profiles = parser.parse_args().profiles
+    failed = False
+    with desktop():
+        for profile in profiles:
+            for attach in (False, True):
+                try:
+                    outcome = check(profile, attach)
+                except BrowserError as error:
+                    outcome, failed = f"FAILED: {error}", True
+                print(f"{profile}, {'attached' if attach else 'launched'}: {outcome}", flush=True)
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
