@@ -13,6 +13,8 @@ void start();
 void entropy(void* buffer, size_t size);
 
 unsigned processor_count();
+// In 32 bits, or under a limit, addresses are worth as much as memory.
+bool address_space_is_scarce();
 // Milliseconds since some fixed moment. Coarse and cheap.
 uint64_t ticks();
 

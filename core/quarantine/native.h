@@ -3,6 +3,9 @@
 
 #include <cstddef>
 
+#include "os/fork.h"
+#include "quarantine/merging.h"
+
 namespace secheap {
 
 // Holds freed blocks of one native heap. It calls that heap only from hold() and drain(), and with no lock of
@@ -10,9 +13,12 @@ namespace secheap {
 class NativeQuarantine {
  public:
   using Release = void (*)(void* heap, void* block);
+  // Whether a held block would merge with a free neighbour, or is of a kind that never merges.
+  using CanGoAlone = bool (*)(const void* block);
 
-  // With `shared`, several threads may call at once. Null when memory has run out.
-  static NativeQuarantine* create(Release release, void* heap, bool shared);
+  // With `shared`, several threads may call at once. The merge rule applies if `can_go_alone` is given.
+  // Null when memory has run out.
+  static NativeQuarantine* create(Release release, void* heap, bool shared, CanGoAlone can_go_alone = nullptr);
   // Forgets the held blocks without releasing them: for a heap that is being destroyed.
   static void destroy(NativeQuarantine* quarantine);
 
@@ -25,6 +31,34 @@ class NativeQuarantine {
   bool drain();
   // Reports writes to held blocks, at exit.
   void check_all();
+
+  void at_fork(os::ForkStep step);
+
+ private:
+  class Exclusive;
+
+  bool admit(const HeldBlock& block);
+  void start_release(size_t lane);
+  void queue_to_leave(const HeldBlock& block);
+  bool let_go(size_t most);
+  void hand_back(const HeldBlock& block);
+  void report_double_free(void* block, size_t size);
+
+  template <class Visit>
+  void for_each(Visit visit);
+
+  // Blocks wait among others of their size, so that one large free does not flush the small ones.
+  static constexpr size_t kLanes = 3;
+
+  Release release_ = nullptr;
+  CanGoAlone can_go_alone_ = nullptr;
+  void* heap_ = nullptr;
+  bool shared_ = false;
+  os::Mutex mutex_;
+  MergingQuarantine lanes_[kLanes];
+  // Picked to leave. Small blocks go one for each new free, which suits the native heap's caches.
+  os::Array<HeldBlock> leaving_;
+  Random random_;
 };
 
 }  // namespace secheap

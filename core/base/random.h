@@ -1,0 +1,46 @@
+// A cryptographic generator, drawn in batches. One thread uses it at a time.
+#pragma once
+
+#include "base/vector.h"
+
+namespace secheap {
+
+class Random {
+ public:
+  struct Key {
+    uint32_t words[8];
+  };
+
+  // Also forgets what was drawn ahead.
+  void rekey(const Key& key) {
+    key_ = key;
+    batch_ = 0;
+    left_ = 0;
+  }
+
+  void fill(uint32_t (&out)[kChaChaWords]) { chacha_batch(key_.words, batch_++, out); }
+
+  uint32_t next() {
+    if (left_ == 0) {
+      fill(words_);
+      left_ = kChaChaWords;
+    }
+    return words_[--left_];
+  }
+
+  uint64_t next64() {
+    const uint64_t high = next();
+    return high << 32 | next();
+  }
+
+  // Below `bound`, with a bias of at most bound / 2^32.
+  uint32_t below(size_t bound) { return static_cast<uint32_t>((uint64_t{next()} * bound) >> 32); }
+
+ private:
+  Key key_{};
+  uint64_t batch_ = 0;
+  uint32_t left_ = 0;
+  uint32_t words_[kChaChaWords]{};
+};
+
+}  // namespace secheap

@@ -1,0 +1,59 @@
+// The loops that gain from wide registers. Each exists for SSE2, AVX2 and AVX-512, and is chosen at run time.
+#pragma once
+
+#include <emmintrin.h>
+
+#include "base/bits.h"
+
+namespace secheap {
+
+enum class VectorLevel : uint8_t { kSse2, kAvx2, kAvx512 };
+
+// The widest that the processor and the system support.
+VectorLevel detect_vector_level();
+// SSE2 serves until this is called.
+void use_vector_level(VectorLevel level);
+
+bool is_zero(const char* bytes, size_t size);
+// Zeroes the bytes. In a long range it writes only where they are not zero yet, so that pages which the
+// program never touched stay unbacked.
+void wipe(char* bytes, size_t size);
+
+inline constexpr size_t kChaChaBlocks = 16;
+inline constexpr size_t kChaChaWords = 16 * kChaChaBlocks;
+
+// Sixteen blocks of ChaCha8, from block 16 * `batch` on. Word w of block b goes to out[16 * w + b].
+void chacha_batch(const uint32_t (&key)[8], uint64_t batch, uint32_t* out);
+
+SECHEAP_INLINE void prefetch(const void* address) { _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0); }
+
+// For a multiple of 16 bytes up to kShortRun, with one branch and no call.
+inline constexpr size_t kShortRun = 128;
+
+template <class Visit>
+SECHEAP_INLINE void cover_short_run(size_t size, Visit visit) {
+  const size_t last = size - 16;
+  if (size <= 64) {
+    const size_t inner = (last >> 1) & 16;
+    visit(0), visit(inner), visit(last - inner), visit(last);
+  } else {
+    visit(0), visit(16), visit(32), visit(48);
+    visit(last - 48), visit(last - 32), visit(last - 16), visit(last);
+  }
+}
+
+SECHEAP_INLINE bool is_zero_short(const char* bytes, size_t size) {
+  __m128i seen = _mm_setzero_si128();
+  cover_short_run(size, [&](size_t offset) {
+    seen = _mm_or_si128(seen, _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes + offset)));
+  });
+  return _mm_movemask_epi8(_mm_cmpeq_epi8(seen, _mm_setzero_si128())) == 0xFFFF;
+}
+
+SECHEAP_INLINE void wipe_short(char* bytes, size_t size) {
+  cover_short_run(size, [bytes](size_t offset) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(bytes + offset), _mm_setzero_si128());
+  });
+}
+
+}  // namespace secheap

@@ -1,0 +1,70 @@
+// The loops of base/vector.h, written once. vector.cpp includes this in a namespace for each register width,
+// after it has defined Vector and its operations there.
+
+inline constexpr size_t kWidth = sizeof(Vector);
+inline constexpr size_t kStep = 4 * kWidth;
+
+SECHEAP_INLINE Vector load_step(const char* at) {
+  return either(either(load(at), load(at + kWidth)), either(load(at + 2 * kWidth), load(at + 3 * kWidth)));
+}
+
+SECHEAP_INLINE void clear_step(char* at) {
+  for (size_t i = 0; i < kStep; i += kWidth) store(at + i, splat(0));
+}
+
+// `size` is at least kWidth. Only the two ends are unaligned.
+bool is_zero(const char* bytes, size_t size) {
+  const char* end = bytes + size;
+  Vector seen = either(load(bytes), load(end - kWidth));
+  const char* at = align_up(bytes, kWidth);
+  for (; at + kStep <= end; at += kStep) seen = either(seen, load_step(at));
+  for (; at + kWidth <= end; at += kWidth) seen = either(seen, load(at));
+  return is_clear(seen);
+}
+
+// `size` is at least kWidth.
+void wipe(char* bytes, size_t size) {
+  char* end = bytes + size;
+  char* at = align_up(bytes, kWidth);
+  if (size <= kAlwaysWritten) {
+    for (; at + kStep <= end; at += kStep) clear_step(at);
+    for (; at + kWidth <= end; at += kWidth) store(at, splat(0));
+    store(bytes, splat(0));
+    store(end - kWidth, splat(0));
+    return;
+  }
+  for (; at + kStep <= end; at += kStep) {
+    if (!is_clear(load_step(at))) clear_step(at);
+  }
+  if (!is_clear(load_step(end - kStep))) clear_step(end - kStep);
+  store(bytes, splat(0));
+}
+
+SECHEAP_INLINE void quarter_round(Vector& a, Vector& b, Vector& c, Vector& d) {
+  a = add(a, b), d = rotate<16>(differ(d, a));
+  c = add(c, d), b = rotate<12>(differ(b, c));
+  a = add(a, b), d = rotate<8>(differ(d, a));
+  c = add(c, d), b = rotate<7>(differ(b, c));
+}
+
+// Each lane of a vector works on a block of its own.
+void chacha_batch(const uint32_t (&input)[16], uint32_t* out) {
+  for (size_t block = 0; block < kChaChaBlocks; block += kWidth / 4) {
+    Vector start[16];
+    Vector x[16];
+    for (size_t i = 0; i < 16; ++i) start[i] = splat(input[i]);
+    start[12] = add(start[12], load(&kBlockNumbers[block]));
+    for (size_t i = 0; i < 16; ++i) x[i] = start[i];
+    for (int round = 0; round < 8; round += 2) {
+      quarter_round(x[0], x[4], x[8], x[12]);
+      quarter_round(x[1], x[5], x[9], x[13]);
+      quarter_round(x[2], x[6], x[10], x[14]);
+      quarter_round(x[3], x[7], x[11], x[15]);
+      quarter_round(x[0], x[5], x[10], x[15]);
+      quarter_round(x[1], x[6], x[11], x[12]);
+      quarter_round(x[2], x[7], x[8], x[13]);
+      quarter_round(x[3], x[4], x[9], x[14]);
+    }
+    for (size_t i = 0; i < 16; ++i) store(out + kChaChaBlocks * i + block, add(x[i], start[i]));
+  }
+}

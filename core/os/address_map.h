@@ -1,0 +1,71 @@
+// Maps each granule of the address space to a pointer. Reading takes no lock, and works before start-up.
+#pragma once
+
+#include <atomic>
+
+#include "base/bits.h"
+#include "os/metadata.h"
+#include "os/pages.h"
+
+namespace secheap::os {
+
+template <class T>
+class alignas(kPageSize) AddressMap {
+ public:
+  using Entry = std::atomic<T*>;
+
+  // The root is part of the library's image, so it brings its own guard pages.
+  void fence() {
+    protect(before_, sizeof before_, Access::kNone);
+    protect(after_, sizeof after_, Access::kNone);
+  }
+
+  // Null for any address that was never set.
+  SECHEAP_INLINE T* find(const void* address) const {
+    const uint64_t index = root_index(address);
+    if (index >= kRootSize) return nullptr;
+    const Entry* leaf = root_[static_cast<size_t>(index)].load(std::memory_order_acquire);
+    return leaf == nullptr ? nullptr : leaf[leaf_index(address)].load(std::memory_order_acquire);
+  }
+
+  // Null when memory has run out. An entry that exists never goes away.
+  Entry* entry(const void* address) {
+    if (root_index(address) >= kRootSize) return nullptr;
+    std::atomic<Entry*>& place = root_[static_cast<size_t>(root_index(address))];
+    Entry* leaf = place.load(std::memory_order_acquire);
+    if (leaf == nullptr) {
+      auto* fresh = static_cast<Entry*>(allocate_metadata(kLeafSize * sizeof(Entry)));
+      if (fresh == nullptr) return nullptr;
+      if (place.compare_exchange_strong(leaf, fresh)) {
+        leaf = fresh;
+      } else {
+        free_metadata(fresh, kLeafSize * sizeof(Entry));
+      }
+    }
+    return &leaf[leaf_index(address)];
+  }
+
+  // Sets all of the range, or none of it. Setting a range again cannot fail.
+  bool set(const char* start, size_t size, T* value) {
+    for (size_t offset = 0; offset < size; offset += kGranule) {
+      if (entry(start + offset) == nullptr) return false;
+    }
+    for (size_t offset = 0; offset < size; offset += kGranule) {
+      entry(start + offset)->store(value, std::memory_order_release);
+    }
+    return true;
+  }
+
+ private:
+  static constexpr size_t kLeafSize = size_t{1} << 16;
+  static constexpr size_t kRootSize = kIs64Bit ? size_t{1} << 15 : 1;
+
+  static uint64_t root_index(const void* address) { return uint64_t{address_of(address)} / kGranule / kLeafSize; }
+  static size_t leaf_index(const void* address) { return address_of(address) / kGranule % kLeafSize; }
+
+  char before_[kPageSize]{};
+  std::atomic<Entry*> root_[larger(kRootSize, kPageSize / sizeof(void*))]{};
+  char after_[kPageSize]{};
+};
+
+}  // namespace secheap::os

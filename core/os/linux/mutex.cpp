@@ -1,0 +1,22 @@
+#include <emmintrin.h>
+#include <linux/futex.h>
+
+#include "os/linux/syscall.h"
+#include "os/platform.h"
+
+namespace secheap::os {
+
+void Mutex::wait() {
+  // Most holders leave within a microsecond, which is less than sleeping costs.
+  for (int spin = 0; spin < 200; ++spin) {
+    _mm_pause();
+    if (state_.load(std::memory_order_relaxed) == kOpen && try_lock()) return;
+  }
+  while (state_.exchange(kAwaited, std::memory_order_acquire) != kOpen) {
+    system_call(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, kAwaited, nullptr);
+  }
+}
+
+void Mutex::wake() { system_call(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, 1); }
+
+}  // namespace secheap::os

@@ -1,0 +1,118 @@
+#include "os/pages.h"
+
+#include <sys/mman.h>
+
+#include "base/bits.h"
+#include "base/vector.h"
+#include "os/linux/syscall.h"
+
+namespace secheap::os {
+namespace {
+
+// Newer than some of the headers that this builds with.
+constexpr int kPopulateWrite = 23;
+constexpr int kGuardInstall = 102;
+constexpr int kGuardRemove = 103;
+constexpr int kMoveAndKeep = 4;  // MREMAP_DONTUNMAP
+
+constexpr int kReadWrite = PROT_READ | PROT_WRITE;
+
+// ThreadSanitizer has to see mappings come and go.
+#ifdef SECHEAP_THREAD_SANITIZER
+char* map_pages(void* at, size_t size, int access, int flags) {
+  void* start = mmap(at, size, access, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+  return start == MAP_FAILED ? nullptr : static_cast<char*>(start);
+}
+void unmap_pages(void* start, size_t size) { munmap(start, size); }
+#else
+char* map_pages(void* at, size_t size, int access, int flags) {
+  const long start = system_call(SYS_mmap, at, size, access, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+  return start < 0 ? nullptr : pointer_to(static_cast<uintptr_t>(start));
+}
+void unmap_pages(void* start, size_t size) { system_call(SYS_munmap, start, size); }
+#endif
+
+bool advise(void* start, size_t size, int advice) { return system_call(SYS_madvise, start, size, advice) == 0; }
+
+char* map_aligned(size_t size, void* hint, int access) {
+  char* start = map_pages(hint, size, access, 0);
+  if (address_of(start) % kGranule == 0) return start;
+  unmap_pages(start, size);
+  const size_t padding = kGranule - kPageSize;
+  char* padded = map_pages(nullptr, size + padding, access, 0);
+  if (padded == nullptr) return nullptr;
+  start = align_up(padded, kGranule);
+  const auto before = static_cast<size_t>(start - padded);
+  if (before != 0) unmap_pages(padded, before);
+  if (before != padding) unmap_pages(start + size, padding - before);
+  return start;
+}
+
+}  // namespace
+
+char* reserve(size_t size, void* hint) { return map_aligned(size, hint, PROT_NONE); }
+char* map(size_t size, void* hint) { return map_aligned(size, hint, kReadWrite); }
+void release(void* start, size_t size) { unmap_pages(start, size); }
+
+bool commit(void* start, size_t size) { return protect(start, size, Access::kReadWrite); }
+
+void decommit(void* start, size_t size) {
+  // At the limit on mappings the first way fails, and the second still works.
+  if (map_pages(start, size, PROT_NONE, MAP_FIXED) == nullptr && !advise(start, size, kGuardInstall)) {
+    advise(start, size, MADV_DONTNEED);
+  }
+}
+
+void discard(void* start, size_t size) {
+  // The kernel refuses pages that the program has locked.
+  if (!advise(start, size, MADV_DONTNEED)) wipe(static_cast<char*>(start), size);
+}
+
+bool protect(void* start, size_t size, Access access) {
+  constexpr int kFlags[] = {PROT_NONE, PROT_READ, kReadWrite};
+  return system_call(SYS_mprotect, start, size, kFlags[static_cast<size_t>(access)]) == 0;
+}
+
+void populate(void* start, size_t size) { advise(start, size, kPopulateWrite); }
+
+void find_resident(const void* start, size_t size, bool* resident) {
+  auto* bytes = reinterpret_cast<unsigned char*>(resident);
+  const bool known = system_call(SYS_mincore, start, size, bytes) == 0;
+  for (size_t page = 0; page < size / kPageSize; ++page) bytes[page] = known ? bytes[page] & 1 : 1;
+}
+
+bool move_pages(void* from, size_t size, void* to, size_t to_size) {
+#ifdef SECHEAP_THREAD_SANITIZER
+  if (size != 0) return false;
+#endif
+  // The first step leaves `from` mapped, so that no other thread can take its addresses. The second grows
+  // the pages into one mapping, which older kernels need for the next move.
+  const long parked = system_call(SYS_mremap, from, size, size, MREMAP_MAYMOVE | kMoveAndKeep, nullptr);
+  if (parked < 0) return false;
+  if (system_call(SYS_mremap, parked, size, to_size, MREMAP_MAYMOVE | MREMAP_FIXED, to) >= 0) return true;
+  char* pages = pointer_to(static_cast<uintptr_t>(parked));
+  std::memcpy(from, pages, size);
+  unmap_pages(pages, size);
+  map_pages(to, to_size, kReadWrite, MAP_FIXED_NOREPLACE);  // A failed move may have unmapped its target.
+  return false;
+}
+
+bool has_light_guards() {
+  // A kernel checks the advice before the length. An emulator may accept any advice, so try a false one too.
+  constexpr int kNoSuchAdvice = 9999;
+  return advise(nullptr, 0, kGuardInstall) && !advise(nullptr, 0, kNoSuchAdvice);
+}
+
+bool guard(void* start, size_t size, bool light) {
+  if (light) return advise(start, size, kGuardInstall);
+  if (!protect(start, size, Access::kNone)) return false;
+  if (size > kPageSize) advise(start, size, MADV_DONTNEED);
+  return true;
+}
+
+bool unguard(void* start, size_t size) {
+  advise(start, size, kGuardRemove);
+  return commit(start, size);
+}
+
+}  // namespace secheap::os

@@ -1,0 +1,86 @@
+#include "os/system.h"
+
+#include <fcntl.h>
+#include <sys/auxv.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <x86intrin.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <ctime>
+
+#include "base/random.h"
+#include "os/linux/syscall.h"
+#include "os/linux/system.h"
+
+namespace secheap::os {
+namespace {
+
+constinit Random::Key process_key{};
+constinit std::atomic<uint64_t> derived_keys{0};
+constinit unsigned processors = 1;
+constinit bool address_space_limited = false;
+
+// The kernel gives every process 16 random bytes. They serve where getrandom is refused, or not ready at boot.
+void key_from_kernel(Random::Key& key) {
+  if (system_call(SYS_getrandom, &key, sizeof key, GRND_NONBLOCK) == sizeof key) return;
+  const int saved_errno = errno;
+  const char* bytes = pointer_to(getauxval(AT_RANDOM));
+  if (bytes != nullptr) std::memcpy(key.words, bytes, 16);
+  errno = saved_errno;
+  store_word(&key.words[4], load_word(&key.words[4]) ^ __rdtsc());
+  key.words[6] ^= static_cast<uint32_t>(system_call(SYS_getpid));
+}
+
+}  // namespace
+
+void start() {
+  key_from_kernel(process_key);
+  uint64_t mask[16] = {};
+  system_call(SYS_sched_getaffinity, 0, sizeof mask, mask);
+  unsigned count = 0;
+  for (const uint64_t word : mask) count += static_cast<unsigned>(std::popcount(word));
+  processors = larger(count, 1U);
+  rlimit limit{};
+  address_space_limited = system_call(SYS_prlimit64, 0, RLIMIT_AS, nullptr, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+}
+
+void rekey_process() { key_from_kernel(process_key); }
+
+// Derived from the process's key, so that a program which later confines its system calls keeps running.
+void entropy(void* buffer, size_t size) {
+  uint32_t words[kChaChaWords];
+  for (size_t done = 0; done < size; done += sizeof words) {
+    chacha_batch(process_key.words, derived_keys.fetch_add(1, std::memory_order_relaxed), words);
+    std::memcpy(static_cast<char*>(buffer) + done, words, smaller(size - done, sizeof words));
+  }
+  wipe(reinterpret_cast<char*>(words), sizeof words);
+}
+
+unsigned processor_count() { return processors; }
+
+bool address_space_is_scarce() { return address_space_limited; }
+
+uint64_t ticks() {
+  timespec now{};
+  system_call(SYS_clock_gettime, CLOCK_MONOTONIC_COARSE, &now);
+  return static_cast<uint64_t>(now.tv_sec) * 1000 + static_cast<uint64_t>(now.tv_nsec) / 1000000;
+}
+
+void terminate() {
+  const uint64_t default_action[4] = {};
+  const uint64_t abort_only = uint64_t{1} << (SIGABRT - 1);
+  // Another thread may install a handler in between, so try more than once.
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    system_call(SYS_rt_sigaction, SIGABRT, default_action, nullptr, sizeof abort_only);
+    system_call(SYS_rt_sigprocmask, SIG_UNBLOCK, &abort_only, nullptr, sizeof abort_only);
+    system_call(SYS_tgkill, system_call(SYS_getpid), system_call(SYS_gettid), SIGABRT);
+  }
+  // A container's first process is immune to its own signals.
+  system_call(SYS_exit_group, 128 + SIGABRT);
+  __builtin_trap();
+}
+
+}  // namespace secheap::os

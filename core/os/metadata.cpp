@@ -1,0 +1,103 @@
+#include "os/metadata.h"
+
+#include "base/bits.h"
+#include "base/vector.h"
+#include "os/lock.h"
+#include "os/pages.h"
+#include "os/placement.h"
+#include "os/zero.h"
+
+namespace secheap::os {
+namespace {
+
+constexpr size_t kAreaSize = kIs64Bit ? 8 * kMiB : 2 * kMiB;
+constexpr size_t kCommitStep = 256 * kKiB;
+constexpr size_t kLargestShared = 256 * kKiB;  // Larger pieces are mapped alone.
+
+struct FreePiece {
+  FreePiece* next;
+};
+
+// Sizes are whole cache lines, rounded to three leading bits: at most a quarter is wasted.
+struct PieceClass {
+  size_t index;
+  size_t size;
+};
+
+constexpr PieceClass class_for(size_t size) {
+  const size_t lines = (larger<size_t>(size, 1) - 1) / kCacheLine;
+  const auto shift = static_cast<size_t>(std::bit_width(lines | 7) - 3);
+  return {4 * shift + (lines >> shift), (((lines >> shift) + 1) << shift) * kCacheLine};
+}
+
+constinit Mutex mutex;
+constinit FreePiece* free_pieces[class_for(kLargestShared).index + 1]{};
+constinit char* cursor = nullptr;
+constinit char* committed_end = nullptr;
+constinit char* area_end = nullptr;
+
+size_t fenced_size(size_t size) { return align_up(size + 2 * kPageSize, kGranule); }
+
+void* map_alone(size_t size) {
+  char* start = reserve_in(Zone::kMetadata, fenced_size(size));
+  if (start == nullptr) return nullptr;
+  if (commit(start + kPageSize, align_up(size, kPageSize))) return start + kPageSize;
+  release(start, fenced_size(size));
+  return nullptr;
+}
+
+void* carve(size_t size) {
+  if (static_cast<size_t>(area_end - cursor) < size) {
+    char* area = reserve_in(Zone::kMetadata, kAreaSize);
+    if (area == nullptr) return nullptr;
+    cursor = committed_end = area + kPageSize;
+    area_end = area + kAreaSize - kPageSize;
+  }
+  if (cursor + size > committed_end) {
+    const size_t step = smaller(kCommitStep, static_cast<size_t>(area_end - committed_end));
+    if (!commit(committed_end, step)) return nullptr;
+    committed_end += step;
+  }
+  cursor += size;
+  return cursor - size;
+}
+
+void clear(char* memory, size_t size, bool give_back) {
+  char* first = align_up(memory, kPageSize);
+  char* last = align_down(memory + size, kPageSize);
+  if (give_back && first < last) {
+    zero_and_discard(first, static_cast<size_t>(last - first));
+    wipe(memory, static_cast<size_t>(first - memory));
+    wipe(last, static_cast<size_t>(memory + size - last));
+  } else {
+    wipe(memory, size);
+  }
+}
+
+}  // namespace
+
+void* allocate_metadata(size_t size) {
+  if (size > kLargestShared) return map_alone(size);
+  const PieceClass piece_class = class_for(size);
+  const Lock lock(mutex);
+  FreePiece* piece = free_pieces[piece_class.index];
+  if (piece == nullptr) return carve(piece_class.size);
+  free_pieces[piece_class.index] = piece->next;
+  piece->next = nullptr;
+  return piece;
+}
+
+void free_metadata(void* memory, size_t size, bool give_back) {
+  if (size > kLargestShared) {
+    release(static_cast<char*>(memory) - kPageSize, fenced_size(size));
+    return;
+  }
+  clear(static_cast<char*>(memory), size, give_back);
+  FreePiece*& list = free_pieces[class_for(size).index];
+  const Lock lock(mutex);
+  list = new (memory) FreePiece{list};
+}
+
+void metadata_at_fork(ForkStep step) { hold_across_fork(mutex, step); }
+
+}  // namespace secheap::os

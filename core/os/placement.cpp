@@ -1,0 +1,64 @@
+#include "os/placement.h"
+
+#include "os/keys.h"
+#include "os/lock.h"
+#include "os/pages.h"
+
+namespace secheap::os {
+namespace {
+
+constexpr uint64_t kGiB = uint64_t{1} << 30;
+// A window is small enough to bound the page map. All lie clear of where loaders and runtimes settle.
+constexpr uint64_t kWindowSize = 16 * kGiB;
+constexpr uint64_t kLowestWindow = 2048 * kGiB;
+constexpr uint32_t kWindowPlaces = 60000;  // A GiB apart.
+constexpr uint32_t kRunLength = 32;
+
+struct Window {
+  uint64_t base;
+  uint64_t cursor;
+  uint32_t run_left;
+};
+
+constinit Mutex mutex;
+constinit Random generator;
+constinit Window windows[3]{};
+
+char* place(Zone zone, size_t size, char* (*obtain)(size_t, void*)) {
+  if constexpr (!kIs64Bit) return obtain(size, nullptr);
+  Window& window = windows[static_cast<size_t>(zone)];
+  char* hint = nullptr;
+  {
+    const Lock lock(mutex);
+    if (window.run_left == 0 || window.cursor >= kWindowSize) {
+      window.cursor = uint64_t{generator.below(kWindowSize / kGranule)} * kGranule;
+      window.run_left = kRunLength;
+    }
+    hint = pointer_to(static_cast<uintptr_t>(window.base + window.cursor));
+    window.cursor += smaller<uint64_t>(size, kWindowSize);
+    --window.run_left;
+  }
+  char* start = obtain(size, hint);
+  if (start != hint) {
+    const Lock lock(mutex);
+    window.run_left = 0;
+  }
+  return start;
+}
+
+}  // namespace
+
+void start_placement() {
+  rekey(generator);
+  for (Window& window : windows) window.base = kLowestWindow + generator.below(kWindowPlaces) * kGiB;
+}
+
+void placement_at_fork(ForkStep step) {
+  if (step == ForkStep::kInChild) rekey(generator);
+  hold_across_fork(mutex, step);
+}
+
+char* reserve_in(Zone zone, size_t size) { return place(zone, size, reserve); }
+char* map_in(Zone zone, size_t size) { return place(zone, size, map); }
+
+}  // namespace secheap::os

@@ -1,0 +1,20 @@
+// Where reservations go. Each zone is a window at a random place in the address space. Within it,
+// reservations follow each other in short runs, so that the kernel can merge their mappings.
+#pragma once
+
+#include <cstddef>
+
+#include "os/fork.h"
+
+namespace secheap::os {
+
+enum class Zone : uint8_t { kMetadata, kChunks, kLoneBlocks };
+
+void start_placement();
+void placement_at_fork(ForkStep step);
+
+// As os::reserve and os::map. Where the chosen place is taken, and in 32 bits, the system chooses.
+char* reserve_in(Zone zone, size_t size);
+char* map_in(Zone zone, size_t size);
+
+}  // namespace secheap::os

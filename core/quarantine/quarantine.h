@@ -1,0 +1,99 @@
+// HeapRevolver's delayed, randomised release, over any heap. One thread uses a quarantine at a time.
+#pragma once
+
+#include "base/random.h"
+#include "config/active.h"
+#include "os/metadata.h"
+
+namespace secheap {
+
+// The threshold is drawn from this range of held bytes.
+struct ThresholdRange {
+  size_t low;
+  size_t high;
+};
+
+// The configured range, for one of `sharers` quarantines of a kind. The first few each get all of it; beyond
+// them it shrinks, to an eighth at the least, so that many threads or heaps do not multiply the memory held.
+inline ThresholdRange configured_range(size_t sharers = 1) {
+  constexpr size_t kFullShares = 8;
+  const size_t divisor = smaller<size_t>(1 + (larger<size_t>(sharers, 1) - 1) / kFullShares, 8);
+  return {active_options().quarantine_min / divisor, active_options().quarantine_max / divisor};
+}
+
+// An Entry is plain data with a charge(): the bytes that holding it costs.
+template <class Entry>
+class Quarantine {
+ public:
+  // Whether add() may be called without make_room(), and no release is due.
+  [[nodiscard]] SECHEAP_INLINE bool accepts_more() const { return held_ < threshold_ && !entries_.is_full(); }
+  [[nodiscard]] bool is_due() const { return held_ >= threshold_; }
+  [[nodiscard]] size_t held() const { return held_; }
+
+  // False when memory has run out.
+  [[nodiscard]] bool make_room() { return entries_.make_room(); }
+
+  SECHEAP_INLINE void add(const Entry& entry, size_t charge) {
+    entries_.push(entry);
+    held_ += charge;
+  }
+
+  // The one place that decides which blocks may leave: each of the older ones with a chance of three in four,
+  // up to half of the held bytes. The newest three eighths always stay. Then it draws the next threshold.
+  template <class Leave>
+  void release(Random& random, ThresholdRange range, Leave leave) {
+    if (threshold_ != 0) pick_leavers(random, range, leave);
+    threshold_ = larger<size_t>(range.low + random.below(range.high - range.low), 1);
+  }
+
+  template <class Leave>
+  void drain(Leave leave) {
+    for (const Entry& entry : entries_) leave(entry);
+    entries_.dispose();
+    held_ = 0;
+  }
+
+  // Oldest first.
+  Entry* begin() { return entries_.begin(); }
+  Entry* end() { return entries_.end(); }
+
+ private:
+  template <class Leave>
+  void pick_leavers(Random& random, ThresholdRange range, Leave leave) {
+    Entry* entries = entries_.begin();
+    const size_t count = entries_.size();
+    const size_t older = count * 5 / 8;
+    size_t allowance = held_ / 2;
+    size_t released = 0;
+    size_t kept = 0;
+    for (size_t base = 0; base < older; base += 64) {
+      const uint64_t group = bit_range(0, smaller<size_t>(older - base, 64) - 1);
+      uint64_t staying = random.next64() & group;
+      staying &= random.next64();
+      for (uint64_t picks = group & ~staying; picks != 0; picks &= picks - 1) {
+        const Entry& entry = entries[base + static_cast<size_t>(std::countr_zero(picks))];
+        const size_t charge = entry.charge();
+        if (charge <= allowance) {
+          allowance -= charge;
+        } else if (charge < range.high) {  // One that outweighs the whole range might never fit into a half.
+          staying |= picks & (0 - picks);
+          continue;
+        }
+        released += charge;
+        leave(entry);
+      }
+      for (; staying != 0; staying &= staying - 1) {
+        entries[kept++] = entries[base + static_cast<size_t>(std::countr_zero(staying))];
+      }
+    }
+    for (size_t i = older; i < count; ++i) entries[kept++] = entries[i];
+    entries_.truncate(kept);
+    held_ -= released;
+  }
+
+  os::Array<Entry> entries_;
+  size_t held_ = 0;
+  size_t threshold_ = 0;  // Zero until the first release() draws it.
+};
+
+}  // namespace secheap
