@@ -4,13 +4,20 @@
 #include <cstdint>
 
 #include "config/options.h"
+#include "os/fork.h"
 
 namespace secheap::runtime {
 
 // Called once, after os::start(). Seals the options, publishes the status record and starts the heap, which
 // serves the C interface even where `options.heap` is the system's. `requested` is the profile asked for.
-void start(const Options& options, Profile requested);
+// `on_new_thread`, if given, runs in each thread at its first allocation or free, and may allocate.
+void start(const Options& options, Profile requested, void (*on_new_thread)() = nullptr);
 bool is_started();
+// For a library that has started, but finds that the program's malloc is another's.
+void mark_bypassed();
+bool is_active();
+
+void at_fork(os::ForkStep step);
 
 // Gives back this thread's buffers. Its later calls are served from shared ones.
 void end_thread();

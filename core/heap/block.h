@@ -27,6 +27,9 @@ struct Block {
   char* start = nullptr;
   size_t size = 0;  // As requested.
   Stacks stacks = {};
+  size_t room = 0;        // The bytes from `start` that the block and its canary may use. More than `size`.
+  uint8_t canary = 0;     // The first byte of the canary.
+  bool reported = false;  // Audit mode has already reported a write outside it.
 };
 
 }  // namespace secheap

@@ -4,7 +4,24 @@
 
 #include <cstddef>
 
+#include "config/active.h"
+#include "heap/bag.h"
+
 namespace secheap::heap {
+
+// True for foreign memory and for a range within a live slot's block. All else needs a closer look.
+SECHEAP_INLINE bool is_plainly_in_bounds(const void* start, size_t size) {
+  const Region* region = page_map.find(start);
+  if (region == nullptr) return true;
+  if (!region->is_bag()) return false;
+  const Bag& bag = *static_cast<const Bag*>(region);
+  const size_t offset = address_of(start) - address_of(bag.first);
+  if (offset >= bag.extent) return false;
+  const size_t index = bag.index_at(offset);
+  const uint32_t word = bag.record(index).word.load(std::memory_order_relaxed);
+  const size_t reach = offset - index * bag.stride + smaller(size, kLargestStride);
+  return (word & kLiveBit) != 0 && reach <= size_in(word);
+}
 
 // Each does nothing if its option is off or `size` is zero.
 void check_read(const void* source, size_t size);

@@ -27,12 +27,19 @@ bool resize_in_place(void* block, size_t size, Owner owner);
 // The block that `address` lies in or beside, in its slot or on its pages. Takes no lock and reports nothing.
 Block find(const void* address);
 
+// The requested size, or 0 if `block` is no live block.
+size_t size_of(const void* block);
+
 // Walks an owner's live blocks, starting from null. Its state is kVacant after the last.
 Block next_block(Owner owner, const void* after);
 // Frees all of an owner's blocks. The id may be used again at once.
 void deallocate_all(Owner owner);
 // Whether `block` is a live block with whole canaries. Reports nothing.
 bool is_intact(const void* block);
+
+// The slow paths, for callers that have tried heap/fast_path.h.
+void* allocate_slowly(size_t size, Owner owner);
+void deallocate_slowly(void* block, Owner owner);
 
 // Gives free memory back to the system. Quarantined blocks stay.
 void trim();

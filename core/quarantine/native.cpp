@@ -177,8 +177,10 @@ void NativeQuarantine::report_double_free(void* block, size_t size) {
   report(violation);
 }
 
+void NativeQuarantine::rekey() { os::rekey(random_); }
+
 void NativeQuarantine::at_fork(os::ForkStep step) {
-  if (step == os::ForkStep::kInChild) os::rekey(random_);
+  if (step == os::ForkStep::kInChild) rekey();
   os::hold_across_fork(mutex_, step);
 }
 

@@ -32,6 +32,9 @@ class NativeQuarantine {
   // Reports writes to held blocks, at exit.
   void check_all();
 
+  // In the child of a fork.
+  void rekey();
+  // For a shared one.
   void at_fork(os::ForkStep step);
 
  private:

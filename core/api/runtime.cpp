@@ -1,0 +1,70 @@
+#include "api/runtime.h"
+
+#include "config/active.h"
+#include "heap/diagnosis.h"
+#include "heap/heap.h"
+#include "heap/lifecycle.h"
+#include "heap/threads.h"
+#include "os/placement.h"
+#include "os/system.h"
+#include "quarantine/held_set.h"
+#include "report/report.h"
+#include "report/status.h"
+
+namespace secheap::runtime {
+namespace {
+
+constinit std::atomic<bool> started{false};
+constinit std::atomic<bool> bypassed{false};
+
+}  // namespace
+
+void start(const Options& options, Profile requested, void (*on_new_thread)()) {
+  use_vector_level(detect_vector_level());
+  sealed_options.value = options;
+  sealed_options.seal();
+  os::start_placement();
+  start_status(requested);
+  held_set::start();
+  if (!heap::start(on_new_thread)) {
+    warn("there is no memory to start with");
+    os::terminate();
+  }
+  started.store(true, std::memory_order_release);
+}
+
+bool is_started() { return started.load(std::memory_order_acquire); }
+
+void mark_bypassed() {
+  bypassed.store(true, std::memory_order_relaxed);
+  publish_partial(Reason::kPrivateAllocator);
+}
+
+bool is_active() { return is_started() && !bypassed.load(std::memory_order_relaxed); }
+
+void at_fork(os::ForkStep step) {
+  if (step == os::ForkStep::kInChild) renew_status();
+  heap::at_fork(step);
+  os::metadata_at_fork(step);
+  os::placement_at_fork(step);
+}
+
+void end_thread() { heap::end_thread(); }
+
+void end_process() {
+  heap::check_at_exit();
+  withdraw_status();
+}
+
+bool handle_fault(const void* address, bool is_write, uintptr_t instruction) {
+  const Block block = heap::find(address);
+  if (block.state == BlockState::kForeign) return false;
+  // A program may protect the pages of its own live block, and then the fault is its business.
+  if (block.state == BlockState::kLive && address_of(address) - address_of(block.start) < block.size) return false;
+  Violation violation = heap::diagnose_fault(address, is_write);
+  violation.instruction = instruction;
+  report(violation);
+  return os::unguard(align_down(static_cast<const char*>(address), os::kPageSize), os::kPageSize);
+}
+
+}  // namespace secheap::runtime

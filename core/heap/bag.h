@@ -1,0 +1,144 @@
+// A bag holds the slots of one size class. This header and the records after it lie in metadata memory.
+// A slot's bytes run from one before its address, which is its front canary, to one before the next slot.
+#pragma once
+
+#include "base/random.h"
+#include "heap/record.h"
+#include "heap/region.h"
+#include "heap/size_classes.h"
+
+namespace secheap::heap {
+
+class Bag;
+class BagChunk;
+struct Shard;
+
+inline constexpr size_t kNeighbours = 2;  // On each side.
+// A bag is guarded and purged in 64 units: pages for small classes, four pages for the others.
+inline constexpr size_t kBagUnits = 64;
+
+constexpr size_t bag_size_for(size_t size_class) { return size_class < kSmallClassCount ? 256 * kKiB : kMiB; }
+
+// The memory of one bag.
+struct BagPlace {
+  BagChunk* chunk;
+  char* base;
+  uint64_t guarded;  // The units that hold a guard page.
+};
+
+// Names a slot in one word: its index, its bag, and in the bag's alignment its class.
+class SlotRef {
+ public:
+  SlotRef() = default;
+  SECHEAP_INLINE SlotRef(const Bag* bag, size_t size_class, size_t index)
+      : bits_(uint64_t{index} << 48 | address_of(bag) | size_class) {}
+
+  [[nodiscard]] SECHEAP_INLINE Bag& bag() const { return *pointer_to<Bag>(static_cast<uintptr_t>(bits_ & 0xFFFFFFFFFFC0)); }
+  [[nodiscard]] SECHEAP_INLINE size_t index() const { return static_cast<size_t>(bits_ >> 48); }
+  [[nodiscard]] SECHEAP_INLINE size_t size_class() const { return bits_ & 0x3F; }
+  [[nodiscard]] SECHEAP_INLINE size_t charge() const { return kStrides[size_class()] + sizeof bits_; }
+
+ private:
+  uint64_t bits_ = 0;
+};
+static_assert(kClassCount <= kCacheLine);
+
+class alignas(kCacheLine) Bag final : public Region {
+ public:
+  // Null when memory has run out.
+  static Bag* create(const BagPlace& place, size_t size_class, Random& random);
+  void destroy(bool give_back);
+
+  // Fixed for the bag's life, and read without a lock.
+  uint8_t size_class = 0;
+  uint16_t slot_count = 0;
+  uint32_t stride = 0;
+  uint32_t extent = 0;  // slot_count * stride
+  char* first = nullptr;
+  uint64_t reciprocal = 0;
+  std::atomic<uint64_t> owners{0};  // Bit (owner % 64) of each owner that has had a block here.
+
+  // Exact for every offset within a bag.
+  [[nodiscard]] SECHEAP_INLINE size_t index_at(size_t offset) const { return static_cast<size_t>((offset * reciprocal) >> 40); }
+  [[nodiscard]] SECHEAP_INLINE char* slot(size_t index) const { return first + index * stride; }
+  // There are kNeighbours absent records before the first and after the last.
+  [[nodiscard]] SECHEAP_INLINE Record& record(size_t index) const {
+    return pointer_to<Record>(address_of(this) + sizeof(Bag))[kNeighbours + index];
+  }
+  [[nodiscard]] SlotNotes* notes(size_t index) const { return notes_ == nullptr ? nullptr : notes_ + index; }
+  [[nodiscard]] SECHEAP_INLINE SlotRef ref(size_t index) const { return {this, size_class, index}; }
+  [[nodiscard]] size_t size() const { return bag_size_for(size_class); }
+  [[nodiscard]] Block block_at(size_t index) const;
+
+  SECHEAP_INLINE void note_owner(Owner owner) {
+    const uint64_t bit = uint64_t{1} << (owner % 64);
+    if (os::kIsWindows && (owners.load(std::memory_order_relaxed) & bit) == 0) owners.fetch_or(bit);
+  }
+
+  // Reports a write to a slot that is not in use.
+  void check_free_slot(size_t index, Noticed noticed);
+
+  [[nodiscard]] Block find(const void* address) const override;
+  [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
+  void retire(ThreadCache& cache, const Block& block, Retirement retirement) override;
+  bool resize(const Block& block, size_t size, bool insist) override;
+  void mark_reported(const Block& block) override;
+
+  // The rest is under the lock of the bag's shard, or of the bag store while the bag is idle.
+
+  // Takes up to `most` slots that were used before, in the order of their addresses.
+  size_t take_used(SlotRef* out, size_t most);
+  // Takes up to `most` slots that were never used, and skips some for good.
+  size_t take_fresh(SlotRef* out, size_t most, Random& random);
+  // False if the slot is here already, which only a double free in two threads at once can cause.
+  SECHEAP_INLINE bool put_back(size_t index) {
+    uint64_t& word = bitmaps_[index / 64].free;
+    const uint64_t bit = uint64_t{1} << (index % 64);
+    if ((word & bit) != 0) return false;
+    word |= bit;
+    ++free_count;
+    --in_use;
+    return true;
+  }
+  // Checks every slot that is in the bag.
+  void check_free_slots(Noticed noticed);
+  // Gives back each unit that has no slot in use.
+  void purge();
+  // The bytes of free slots that purge() has not given back.
+  [[nodiscard]] size_t idle_bytes() const;
+  [[nodiscard]] size_t touched_bytes() const { return size_t{carved_.load(std::memory_order_relaxed)} * stride; }
+
+  alignas(kCacheLine) std::atomic<Shard*> shard{nullptr};
+  Link<Bag> link;      // In its shard's list, or in the store's list for its class.
+  Link<Bag> age_link;  // In the store's list of all idle bags.
+  bool listed = false;
+  uint32_t free_count = 0;
+  uint32_t in_use = 0;    // Slots that are live, quarantined or in a thread's pool.
+  uint32_t purge_at = 0;  // The value of in_use at which a purge is next worth a try.
+  BagPlace place{};
+
+ private:
+  struct Bitmaps {
+    uint64_t free;
+    uint64_t out_of_use;  // Absent, over-provisioned, or not carved yet.
+  };
+
+  Bag() : Region(true) {}
+  ~Bag() = default;
+
+  [[nodiscard]] size_t unit_size() const { return size() / kBagUnits; }
+  // The slots that have a byte in the unit.
+  void slots_in_unit(size_t unit, size_t& from, size_t& to) const;
+  [[nodiscard]] bool is_free(size_t index) const { return (bitmaps_[index / 64].free >> (index % 64) & 1) != 0; }
+  [[nodiscard]] bool any_in_use(size_t from, size_t to) const;
+  void check_unit(size_t unit, Noticed noticed);
+
+  Bitmaps* bitmaps_ = nullptr;
+  SlotNotes* notes_ = nullptr;
+  size_t metadata_size_ = 0;
+  uint64_t purged_ = 0;
+  std::atomic<uint32_t> carved_{0};
+  uint32_t cursor_ = 0;
+};
+
+}  // namespace secheap::heap

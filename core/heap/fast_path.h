@@ -1,0 +1,106 @@
+// Allocating and freeing a slot from the thread's own cache, with no lock, locked instruction or system call.
+// Whatever is unusual, any misuse included, leaves with nothing changed, and the slow path looks again.
+#pragma once
+
+#include "heap/canary.h"
+#include "heap/neighbours.h"
+#include "heap/threads.h"
+
+namespace secheap::heap {
+
+// Null if the slow path has to serve the call.
+template <Path kPath>
+SECHEAP_INLINE char* take_slot(ThreadCache& cache, size_t size, Owner owner) {
+  if (size > kLargestSlotRequest) [[unlikely]] return nullptr;
+  Pool& pool = cache.pools[class_of(size)];
+  if (cache.draws_left == 0 || !pool.is_ready()) [[unlikely]] return nullptr;
+
+  const Pool::Pick pick = pool.pick();
+  const size_t stride = pool.stride();
+  const uint32_t word = pick.record->word.load(std::memory_order_relaxed);
+  if ((word & kLiveBit) != 0) [[unlikely]] return nullptr;
+  // A slot that was never used is not read, which would fault its page in twice.
+  if (kPath == Path::kChecked && word != 0) {
+    const bool clean = stride <= kShortRun ? is_zero_short(pick.slot - 1, stride) : is_zero(pick.slot - 1, stride);
+    if (!clean) [[unlikely]] return nullptr;
+  }
+
+  const uint32_t draw = cache.draws[--cache.draws_left];
+  pool.advance(draw);
+  cache.counters->allocations.bump();
+  pick.bag->note_owner(owner);
+  Canary(pick.slot, size, stride - 1, first_canary_byte(draw)).place();
+  pick.record->set_live(size, first_canary_byte(draw), owner);
+  return pick.slot;
+}
+
+// False if the slow path has to serve the call.
+template <Path kPath>
+SECHEAP_INLINE bool give_slot(ThreadCache& cache, void* block, Owner owner) {
+  Region* region = page_map.find(block);
+  if (region == nullptr || !region->is_bag()) [[unlikely]] return false;
+  const Bag& bag = *static_cast<Bag*>(region);
+  const size_t offset = address_of(block) - address_of(bag.first);
+  const size_t index = bag.index_at(offset);
+  const size_t stride = bag.stride;
+  if (offset >= bag.extent || index * stride != offset) [[unlikely]] return false;
+
+  auto* slot = static_cast<char*>(block);
+  Record& record = bag.record(index);
+  const uint32_t word = record.word.load(std::memory_order_acquire);
+  if (!record.is_plainly_live(word, owner)) [[unlikely]] return false;
+  if (!Canary(slot, size_in(word), stride - 1, canary_in(word)).is_whole()) [[unlikely]] return false;
+
+  if constexpr (kPath == Path::kLean) {
+    Pool& pool = cache.pools[bag.size_class];
+    if (!pool.has_room()) [[unlikely]] return false;
+    set_freed(record, word, false);
+    pool.enqueue(bag.ref(index));
+    cache.counters->frees.bump();
+  } else {
+    Quarantine<SlotRef>& quarantine = cache.quarantine_for(bag.size_class);
+    if (!quarantine.accepts_more() || !neighbours_look_whole(record, slot, stride)) [[unlikely]] return false;
+    set_freed(record, word, true);
+    quarantine.add(bag.ref(index), stride + sizeof(SlotRef));
+    cache.counters->frees.bump();
+    if (stride <= kShortRun) {
+      wipe_short(slot - 1, stride);
+    } else {
+      wipe(slot - 1, stride);
+    }
+  }
+  return true;
+}
+
+// Each path is a function of its own, reached by a jump, so that neither pays for the other's registers.
+template <Path kPath, void* (*kSlow)(size_t, Owner)>
+SECHEAP_NOINLINE void* allocate_on(size_t size, Owner owner, ThreadCache& cache) {
+  char* slot = take_slot<kPath>(cache, size, owner);
+  return slot != nullptr ? slot : kSlow(size, owner);
+}
+
+template <Path kPath, void (*kSlow)(void*, Owner)>
+SECHEAP_NOINLINE void deallocate_on(void* block, Owner owner, ThreadCache& cache) {
+  if (!give_slot<kPath>(cache, block, owner)) kSlow(block, owner);
+}
+
+template <void* (*kSlow)(size_t, Owner)>
+SECHEAP_INLINE void* allocate_or(size_t size, Owner owner) {
+  if (ThreadCache* cache = own_cache()) [[likely]] {
+    if (cache->path == Path::kChecked) return allocate_on<Path::kChecked, kSlow>(size, owner, *cache);
+    if (cache->path == Path::kLean) return allocate_on<Path::kLean, kSlow>(size, owner, *cache);
+  }
+  return kSlow(size, owner);
+}
+
+// Null and foreign pointers go to the slow path too.
+template <void (*kSlow)(void*, Owner)>
+SECHEAP_INLINE void deallocate_or(void* block, Owner owner) {
+  if (ThreadCache* cache = own_cache()) [[likely]] {
+    if (cache->path == Path::kChecked) return deallocate_on<Path::kChecked, kSlow>(block, owner, *cache);
+    if (cache->path == Path::kLean) return deallocate_on<Path::kLean, kSlow>(block, owner, *cache);
+  }
+  kSlow(block, owner);
+}
+
+}  // namespace secheap::heap

@@ -1,0 +1,81 @@
+#include "heap/lifecycle.h"
+
+#include "heap/bag_store.h"
+#include "heap/canary.h"
+#include "heap/guards.h"
+#include "heap/heap.h"
+#include "heap/lone_block.h"
+#include "heap/neighbours.h"
+#include "heap/shard.h"
+#include "heap/spans.h"
+#include "heap/threads.h"
+#include "os/system.h"
+
+namespace secheap::heap {
+namespace {
+
+constexpr size_t kBytesCheckedAtExit = 8 * kMiB;
+
+void for_own_and_unowned_caches(void (*visit)(ThreadCache&), bool wait) {
+  if (ThreadCache* own = own_cache(); own != nullptr && !own->is_shared) visit(*own);
+  for_each_unowned_cache(visit, wait);
+}
+
+}  // namespace
+
+bool start(void (*on_new_thread)()) {
+  os::entropy(&canary_keys.value, sizeof canary_keys.value);
+  canary_keys.value.multiplier |= 1;
+  canary_keys.seal();
+  page_map.fence();
+  start_guards();
+  return start_threads(on_new_thread);
+}
+
+void at_fork(os::ForkStep step) {
+  // In the order of the locks.
+  threads_at_fork(step);
+  shards_at_fork(step);
+  spans_at_fork(step);
+  lone_blocks_at_fork(step);
+  bag_store_at_fork(step);
+  neighbours_at_fork(step);
+  regions_at_fork(step);
+}
+
+bool reclaim_for(size_t size) {
+  if (size > mapped_bytes() + 4 * kChunkSize && !os::address_space_is_scarce()) return false;
+  if (size > SIZE_MAX / 2) return false;
+  for_own_and_unowned_caches(
+      [](ThreadCache& cache) {
+        cache.drain_quarantines();
+        cache.dissolve_pools();
+      },
+      true);
+  drain_span_quarantine();
+  drain_lone_quarantine();
+  trim();
+  return true;
+}
+
+void trim() {
+  purge_shards();
+  purge_idle_bags(SIZE_MAX);
+  purge_free_spans(SIZE_MAX);
+}
+
+void check_at_exit() {
+  if (active_options().check_on_reuse == 0) return;
+  for_own_and_unowned_caches(
+      [](ThreadCache& cache) {
+        cache.check_freed_slots(Noticed::kAtExit);
+        if (cache.native != nullptr) cache.native->check_all();
+      },
+      false);
+  check_span_quarantine();
+  size_t budget = kBytesCheckedAtExit;
+  check_shards(budget);
+  check_idle_bags(budget);
+}
+
+}  // namespace secheap::heap

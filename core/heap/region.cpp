@@ -1,0 +1,58 @@
+#include "heap/region.h"
+
+#include "heap/heap.h"
+#include "os/lock.h"
+
+namespace secheap::heap {
+namespace {
+
+using RegionList = List<Region, &Region::region_link>;
+
+constinit os::Mutex region_mutex;
+constinit RegionList regions;
+constinit std::atomic<size_t> mapped{0};
+
+}  // namespace
+
+void Region::move_contents(const Block& block, char* to, size_t size) {
+  std::memcpy(to, block.start, smaller(size, block.size));
+}
+
+void enlist(Region& region) {
+  const os::Lock lock(region_mutex);
+  regions.push_back(&region);
+}
+
+void delist(Region& region) {
+  const os::Lock lock(region_mutex);
+  regions.remove(&region);
+}
+
+void regions_at_fork(os::ForkStep step) { os::hold_across_fork(region_mutex, step); }
+
+void count_mapped(ptrdiff_t bytes) { mapped.fetch_add(static_cast<size_t>(bytes), std::memory_order_relaxed); }
+size_t mapped_bytes() { return mapped.load(std::memory_order_relaxed); }
+
+bool owns(const void* address) { return page_map.find(address) != nullptr; }
+
+Block find(const void* address) {
+  const Region* region = page_map.find(address);
+  return region == nullptr ? Block{} : region->find(address);
+}
+
+size_t size_of(const void* block) {
+  const Block found = find(block);
+  return found.state == BlockState::kLive && found.start == block ? found.size : 0;
+}
+
+Block next_block(Owner owner, const void* after) {
+  const os::Lock lock(region_mutex);
+  const Region* region = after == nullptr ? regions.first() : page_map.find(after);
+  for (; region != nullptr; region = RegionList::next(region), after = nullptr) {
+    const Block block = region->next_block(owner, after);
+    if (block.state == BlockState::kLive) return block;
+  }
+  return {BlockState::kVacant};
+}
+
+}  // namespace secheap::heap

@@ -1,0 +1,45 @@
+// A shard is the bags of one class in one arena, behind one lock. Threads are spread over the arenas, so that
+// those which run at the same time seldom share a bag or its records' cache lines.
+#pragma once
+
+#include "heap/bag.h"
+
+namespace secheap::heap {
+
+inline constexpr size_t kMostArenas = kIs64Bit ? 16 : 4;
+
+size_t arena_count();
+
+// Takes up to `count` free slots that lie close together. Fewer only when memory has run out.
+size_t take_slots(size_t arena, size_t size_class, SlotRef* out, size_t count, Random& random);
+
+// Puts slots back into their bags. It keeps a shard locked for as long as the slots are that shard's.
+class SlotReturn {
+ public:
+  SlotReturn() = default;
+  SlotReturn(const SlotReturn&) = delete;
+  SlotReturn& operator=(const SlotReturn&) = delete;
+  ~SlotReturn() { flush(); }
+
+  SECHEAP_INLINE void operator()(SlotRef slot) {
+    slots_[count_++] = slot;
+    if (count_ == kBatch) flush();
+  }
+
+ private:
+  static constexpr size_t kBatch = 256;
+
+  void flush();
+
+  size_t count_ = 0;
+  SlotRef slots_[kBatch];
+};
+
+// Gives back every page of a bag that holds no slot in use.
+void purge_shards();
+// Checks free slots for writes, and lowers `budget` by the bytes read. Waits for no lock.
+void check_shards(size_t& budget);
+
+void shards_at_fork(os::ForkStep step);
+
+}  // namespace secheap::heap
