@@ -1,6 +1,7 @@
 #include "heap/guards.h"
 
 #include "config/active.h"
+#include "os/platform.h"
 #include "report/status.h"
 
 namespace secheap::heap {

@@ -40,7 +40,7 @@ char* place(ThreadCache& cache, Request request) {
 }
 
 char* try_to_serve(Request request) {
-  const CacheLease cache;
+  const CacheLease cache(CacheLease::kToAllocate);
   bool sample = false;
   request.draw = cache->draw(sample);
   request.sampled = sample && fits_span(request) && may_sample();
@@ -83,7 +83,7 @@ void retire(const Admitted& admitted) {
   const bool leak = admitted.suspect && leaked_bytes.load(std::memory_order_relaxed) + block.room <= kMostLeakedBytes;
   if (leak) leaked_bytes.fetch_add(block.room, std::memory_order_relaxed);
   const StackId freed_at = stack_if(block.stacks.allocated != 0 && active_options().stack_depth == 0);
-  const CacheLease cache;
+  const CacheLease cache(CacheLease::kToFree);
   admitted.region->retire(*cache, block, {freed_at, leak});
   cache->counters->frees.bump();
 }

@@ -1,5 +1,6 @@
 #include "heap/region.h"
 
+#include "config/active.h"
 #include "heap/heap.h"
 #include "os/lock.h"
 
@@ -32,6 +33,18 @@ void regions_at_fork(os::ForkStep step) { os::hold_across_fork(region_mutex, ste
 
 void count_mapped(ptrdiff_t bytes) { mapped.fetch_add(static_cast<size_t>(bytes), std::memory_order_relaxed); }
 size_t mapped_bytes() { return mapped.load(std::memory_order_relaxed); }
+
+size_t live_bytes() {
+  const os::Lock lock(region_mutex);
+  size_t total = 0;
+  for (const Region* region = regions.first(); region != nullptr; region = RegionList::next(region)) {
+    for (Owner owner = 0; owner < (active_options().check_family != 0 ? 4 : 1); ++owner) {
+      Block block = region->next_block(owner, nullptr);
+      for (; block.state == BlockState::kLive; block = region->next_block(owner, block.start)) total += block.size;
+    }
+  }
+  return total;
+}
 
 bool owns(const void* address) { return page_map.find(address) != nullptr; }
 

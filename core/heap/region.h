@@ -57,5 +57,7 @@ void regions_at_fork(os::ForkStep step);
 // Address space for blocks is counted as it comes and goes.
 void count_mapped(ptrdiff_t bytes);
 size_t mapped_bytes();
+// The requested bytes of all live blocks. It reads every record.
+size_t live_bytes();
 
 }  // namespace secheap::heap

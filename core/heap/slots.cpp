@@ -43,7 +43,7 @@ size_t class_for(const Request& request) {
 
 char* allocate_slot(ThreadCache& cache, size_t size_class, const Request& request) {
   if (cache.may_have_candidates(size_class)) return allocate_from_pool(cache, size_class, request);
-  const CacheLease shared(cache.arena);
+  const CacheLease shared(size_t{cache.arena});
   return allocate_from_pool(*shared, size_class, request);
 }
 

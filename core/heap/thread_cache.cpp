@@ -21,6 +21,7 @@ uint32_t gap_to_next_sample(Random& random) {
 
 void ThreadCache::rekey() {
   os::rekey(random);
+  if (native != nullptr) native->rekey();
   draws_left = 0;
   until_sample = gap_to_next_sample(random);
   for (Pool& pool : pools) pool.redraw(random);

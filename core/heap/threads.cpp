@@ -34,7 +34,7 @@ constinit List<ThreadCache, &ThreadCache::link> parked;  // Warm ones first.
 constinit size_t threads_in_arena[kMostArenas]{};
 constinit std::atomic<size_t> running{0};
 
-// A thread without a cache of its own points at one of these, which keeps it off the fast paths.
+// A thread that can have no cache of its own points at one of these, which keeps it off the fast paths.
 constinit SharedCache* shared_caches = nullptr;
 
 Path path_for(const Options& options) {
@@ -94,7 +94,6 @@ void keep_only_whole_caches() {
     for (const ThreadCache* other = parked.first(); other != nullptr; other = other->link.next) whole |= other == cache;
     if (whole) {
       cache->rekey();
-      if (cache->native != nullptr) cache->native->rekey();
     } else {
       forget_reservation(*cache);
       --threads_in_arena[cache->arena];
@@ -106,8 +105,8 @@ void keep_only_whole_caches() {
 
 }  // namespace
 
-CacheLease::CacheLease() : cache_(own_cache()) {
-  if (cache_ == nullptr) {
+void CacheLease::find_cache(Purpose purpose) {
+  if (cache_ == nullptr && (purpose == kToAllocate || !os::freeing_thread_may_be_ending())) {
     if (adopt_cache() != nullptr && hooks.value.on_new_thread != nullptr) hooks.value.on_new_thread();
     cache_ = own_cache();
   }
@@ -128,9 +127,7 @@ void CacheLease::lock_shared(size_t arena) {
   shared.started = true;
 }
 
-CacheLease::~CacheLease() {
-  if (cache_->is_shared) shared_caches[cache_->arena].mutex.unlock();
-}
+void CacheLease::unlock_shared() { shared_caches[cache_->arena].mutex.unlock(); }
 
 bool start_threads(void (*on_new_thread)()) {
   hooks.value = {on_new_thread, path_for(active_options())};
@@ -167,7 +164,7 @@ void end_thread() {
   }
   // Its freed slots serve out their time in the arena's quarantine.
   cache->dissolve_pools();
-  const CacheLease heir(cache->arena);
+  const CacheLease heir(size_t{cache->arena});
   for (Quarantine<SlotRef>& quarantine : cache->quarantines) quarantine.drain([&](SlotRef slot) { heir->dispose_of(slot); });
   parked.push_back(cache);
 }

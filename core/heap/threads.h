@@ -12,11 +12,17 @@ SECHEAP_INLINE ThreadCache* own_cache() { return static_cast<ThreadCache*>(os::t
 // The use of a cache, for the length of one call.
 class [[nodiscard]] CacheLease {
  public:
+  enum Purpose : uint8_t { kToAllocate, kToFree };
+
   // The thread's own if it can have one.
-  CacheLease();
+  SECHEAP_INLINE explicit CacheLease(Purpose purpose) : cache_(own_cache()) {
+    if (cache_ == nullptr || cache_->is_shared) [[unlikely]] find_cache(purpose);
+  }
   // An arena's shared one.
   explicit CacheLease(size_t arena);
-  ~CacheLease();
+  SECHEAP_INLINE ~CacheLease() {
+    if (cache_->is_shared) [[unlikely]] unlock_shared();
+  }
   CacheLease(const CacheLease&) = delete;
   CacheLease& operator=(const CacheLease&) = delete;
 
@@ -24,7 +30,9 @@ class [[nodiscard]] CacheLease {
   ThreadCache* operator->() const { return cache_; }
 
  private:
+  void find_cache(Purpose purpose);
   void lock_shared(size_t arena);
+  void unlock_shared();
 
   ThreadCache* cache_ = nullptr;
 };

@@ -179,9 +179,4 @@ void NativeQuarantine::report_double_free(void* block, size_t size) {
 
 void NativeQuarantine::rekey() { os::rekey(random_); }
 
-void NativeQuarantine::at_fork(os::ForkStep step) {
-  if (step == os::ForkStep::kInChild) rekey();
-  os::hold_across_fork(mutex_, step);
-}
-
 }  // namespace secheap

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "os/fork.h"
+#include "os/platform.h"
 #include "quarantine/merging.h"
 
 namespace secheap {
@@ -34,8 +34,6 @@ class NativeQuarantine {
 
   // In the child of a fork.
   void rekey();
-  // For a shared one.
-  void at_fork(os::ForkStep step);
 
  private:
   class Exclusive;

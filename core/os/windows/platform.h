@@ -21,6 +21,9 @@ inline bool set_thread_state(void* state) {
   return thread_state_slot.set(reinterpret_cast<uintptr_t>(state));
 }
 
+// Every thread is told of its end, whatever it did before.
+inline bool freeing_thread_may_be_ending() { return false; }
+
 // Once the process is ending, lock() takes over a held lock: Windows has killed its holder.
 class Mutex {
  public:

@@ -31,6 +31,8 @@ unsigned processor_count() {
   return info.dwNumberOfProcessors;
 }
 
+bool address_space_is_scarce() { return sizeof(void*) == 4; }
+
 uint64_t ticks() { return GetTickCount64(); }
 
 size_t capture_stack(uintptr_t* frames, size_t capacity) {

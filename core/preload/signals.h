@@ -1,0 +1,11 @@
+// SecHeap's handler sees every SIGSEGV first, and passes on those that are not on its own pages. The program
+// sees, and may change, the handler that it would have had without SecHeap.
+#pragma once
+
+namespace secheap::preload {
+
+void start_signals(bool handle_faults);
+// In the child of a fork.
+void adopt_signal_handler();
+
+}  // namespace secheap::preload

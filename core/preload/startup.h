@@ -1,0 +1,34 @@
+// Start-up has two stages. The first makes the heap work, calls nothing that could allocate, and runs inside the
+// first call if that comes early. The second, in the library's constructor, does what needs libc.
+#pragma once
+
+#include <cstdint>
+
+#include "base/compiler.h"
+#include "os/sealed.h"
+
+// Marks a definition that takes the place of libc's.
+#define SECHEAP_EXPORT extern "C" [[gnu::visibility("default")]]
+
+namespace secheap::preload {
+
+enum class Mode : uint8_t {
+  kNotStarted,
+  kSecure,
+  kSystem,    // glibc's heap, with the quarantine.
+  kExcluded,  // glibc's heap alone.
+};
+
+inline constinit os::Sealed<Mode> sealed_mode{};
+
+void start_heap();
+
+SECHEAP_INLINE Mode mode() {
+  if (sealed_mode.value == Mode::kNotStarted) [[unlikely]] start_heap();
+  return sealed_mode.value;
+}
+
+// Whether calls of the named function reach this library, and not a definition of the program's own.
+bool is_ours(const char* symbol);
+
+}  // namespace secheap::preload
