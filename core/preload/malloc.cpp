@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "base/text.h"
 #include "heap/heap.h"
 #include "preload/blocks.h"
 #include "preload/startup.h"
