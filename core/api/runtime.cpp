@@ -60,7 +60,8 @@ bool handle_fault(const void* address, bool is_write, uintptr_t instruction) {
   const Block block = heap::find(address);
   if (block.state == BlockState::kForeign) return false;
   // A program may protect the pages of its own live block, and then the fault is its business.
-  if (block.state == BlockState::kLive && address_of(address) - address_of(block.start) < block.size) return false;
+  if (block.state == BlockState::kLive && address_of(address) - address_of(block.start) < block.size)
+    return false;
   Violation violation = heap::diagnose_fault(address, is_write);
   violation.instruction = instruction;
   report(violation);

@@ -11,7 +11,8 @@
 // Only the code between these two may use the named instructions.
 #define SECHEAP_PRAGMA(text) _Pragma(#text)
 #if defined(__clang__)
-#define SECHEAP_BEGIN_TARGET(name) SECHEAP_PRAGMA(clang attribute push(__attribute__((target(name))), apply_to = function))
+#define SECHEAP_BEGIN_TARGET(name) \
+  SECHEAP_PRAGMA(clang attribute push(__attribute__((target(name))), apply_to = function))
 #define SECHEAP_END_TARGET SECHEAP_PRAGMA(clang attribute pop)
 #elif defined(__GNUC__)
 #define SECHEAP_BEGIN_TARGET(name) SECHEAP_PRAGMA(GCC push_options) SECHEAP_PRAGMA(GCC target(name))
@@ -40,7 +41,9 @@ SECHEAP_INLINE Vector either(Vector a, Vector b) { return _mm_or_si128(a, b); }
 SECHEAP_INLINE Vector differ(Vector a, Vector b) { return _mm_xor_si128(a, b); }
 SECHEAP_INLINE bool is_clear(Vector v) { return _mm_movemask_epi8(_mm_cmpeq_epi8(v, splat(0))) == 0xFFFF; }
 template <int kBits>
-SECHEAP_INLINE Vector rotate(Vector v) { return either(_mm_slli_epi32(v, kBits), _mm_srli_epi32(v, 32 - kBits)); }
+SECHEAP_INLINE Vector rotate(Vector v) {
+  return either(_mm_slli_epi32(v, kBits), _mm_srli_epi32(v, 32 - kBits));
+}
 #include "base/vector_kernels.inc"
 }  // namespace sse2
 
@@ -55,7 +58,9 @@ SECHEAP_INLINE Vector either(Vector a, Vector b) { return _mm256_or_si256(a, b);
 SECHEAP_INLINE Vector differ(Vector a, Vector b) { return _mm256_xor_si256(a, b); }
 SECHEAP_INLINE bool is_clear(Vector v) { return _mm256_testz_si256(v, v) != 0; }
 template <int kBits>
-SECHEAP_INLINE Vector rotate(Vector v) { return either(_mm256_slli_epi32(v, kBits), _mm256_srli_epi32(v, 32 - kBits)); }
+SECHEAP_INLINE Vector rotate(Vector v) {
+  return either(_mm256_slli_epi32(v, kBits), _mm256_srli_epi32(v, 32 - kBits));
+}
 #include "base/vector_kernels.inc"  // NOLINT(readability-duplicate-include)
 }  // namespace avx2
 SECHEAP_END_TARGET
@@ -71,7 +76,9 @@ SECHEAP_INLINE Vector either(Vector a, Vector b) { return _mm512_or_si512(a, b);
 SECHEAP_INLINE Vector differ(Vector a, Vector b) { return _mm512_xor_si512(a, b); }
 SECHEAP_INLINE bool is_clear(Vector v) { return _mm512_test_epi32_mask(v, v) == 0; }
 template <int kBits>
-SECHEAP_INLINE Vector rotate(Vector v) { return _mm512_maskz_rol_epi32(0xFFFF, v, kBits); }
+SECHEAP_INLINE Vector rotate(Vector v) {
+  return _mm512_maskz_rol_epi32(0xFFFF, v, kBits);
+}
 #include "base/vector_kernels.inc"  // NOLINT(readability-duplicate-include)
 }  // namespace avx512
 SECHEAP_END_TARGET
@@ -93,7 +100,9 @@ CpuLeaf ask_cpu(int leaf) {
   __cpuid_count(leaf, 0, answer.eax, answer.ebx, answer.ecx, answer.edx);
   return answer;
 }
-__attribute__((target("xsave"))) uint64_t registers_that_the_system_saves() { return static_cast<uint64_t>(_xgetbv(0)); }
+__attribute__((target("xsave"))) uint64_t registers_that_the_system_saves() {
+  return static_cast<uint64_t>(_xgetbv(0));
+}
 #endif
 
 constexpr bool has_bit(uint32_t word, int bit) { return ((word >> bit) & 1) != 0; }
@@ -111,7 +120,8 @@ VectorLevel detect_vector_level() {
   const uint64_t saved = registers_that_the_system_saves();
   const CpuLeaf features = ask_cpu(7);
   if ((saved & kYmmState) != kYmmState || !has_bit(features.ebx, kAvx2)) return VectorLevel::kSse2;
-  const bool wide = (saved & kZmmState) == kZmmState && has_bit(features.ebx, kAvx512) && has_bit(features.ecx, kVbmi2);
+  const bool wide =
+      (saved & kZmmState) == kZmmState && has_bit(features.ebx, kAvx512) && has_bit(features.ecx, kVbmi2);
   return wide ? VectorLevel::kAvx512 : VectorLevel::kAvx2;
 }
 

@@ -25,7 +25,9 @@ inline constexpr size_t kChaChaWords = 16 * kChaChaBlocks;
 // Sixteen blocks of ChaCha8, from block 16 * `batch` on. Word w of block b goes to out[16 * w + b].
 void chacha_batch(const uint32_t (&key)[8], uint64_t batch, uint32_t* out);
 
-SECHEAP_INLINE void prefetch(const void* address) { _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0); }
+SECHEAP_INLINE void prefetch(const void* address) {
+  _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0);
+}
 
 // For a multiple of 16 bytes up to kShortRun, with one branch and no call.
 inline constexpr size_t kShortRun = 128;

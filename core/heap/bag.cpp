@@ -97,7 +97,8 @@ Block Bag::next_block(Owner owner, const void* after) const {
 
 void Bag::retire(ThreadCache& cache, const Block& block, Retirement retirement) {
   const size_t index = index_at(static_cast<size_t>(block.start - first));
-  if (active_options().neighbour_checks != 0 && active_options().canaries != 0 && !neighbours_look_whole(record(index), block.start, stride)) {
+  if (active_options().neighbour_checks != 0 && active_options().canaries != 0 &&
+      !neighbours_look_whole(record(index), block.start, stride)) {
     check_neighbours(*this, index);
   }
   set_freed(record(index), record(index).word.load(std::memory_order_relaxed), wipes_freed_blocks());
@@ -126,7 +127,8 @@ void Bag::mark_reported(const Block& block) {
 void Bag::check_free_slot(size_t index, Noticed noticed) {
   const Block block = block_at(index);
   if (block.state != BlockState::kFreed) return;
-  const char* written = find_write(block.start - 1, stride, notes_ == nullptr ? kNoChecksum : notes_[index].checksum);
+  const char* written =
+      find_write(block.start - 1, stride, notes_ == nullptr ? kNoChecksum : notes_[index].checksum);
   if (written == nullptr) return;
   if (sums_freed_blocks()) {
     written = block.start;

@@ -33,7 +33,9 @@ class SlotRef {
   SECHEAP_INLINE SlotRef(const Bag* bag, size_t size_class, size_t index)
       : bits_(uint64_t{index} << 48 | address_of(bag) | size_class) {}
 
-  [[nodiscard]] SECHEAP_INLINE Bag& bag() const { return *pointer_to<Bag>(static_cast<uintptr_t>(bits_ & 0xFFFFFFFFFFC0)); }
+  [[nodiscard]] SECHEAP_INLINE Bag& bag() const {
+    return *pointer_to<Bag>(static_cast<uintptr_t>(bits_ & 0xFFFFFFFFFFC0));
+  }
   [[nodiscard]] SECHEAP_INLINE size_t index() const { return static_cast<size_t>(bits_ >> 48); }
   [[nodiscard]] SECHEAP_INLINE size_t size_class() const { return bits_ & 0x3F; }
   [[nodiscard]] SECHEAP_INLINE size_t charge() const { return kStrides[size_class()] + sizeof bits_; }
@@ -59,7 +61,9 @@ class alignas(kCacheLine) Bag final : public Region {
   std::atomic<uint64_t> owners{0};  // Bit (owner % 64) of each owner that has had a block here.
 
   // Exact for every offset within a bag.
-  [[nodiscard]] SECHEAP_INLINE size_t index_at(size_t offset) const { return static_cast<size_t>((offset * reciprocal) >> 40); }
+  [[nodiscard]] SECHEAP_INLINE size_t index_at(size_t offset) const {
+    return static_cast<size_t>((offset * reciprocal) >> 40);
+  }
   [[nodiscard]] SECHEAP_INLINE char* slot(size_t index) const { return first + index * stride; }
   // There are kNeighbours absent records before the first and after the last.
   [[nodiscard]] SECHEAP_INLINE Record& record(size_t index) const {
@@ -106,7 +110,9 @@ class alignas(kCacheLine) Bag final : public Region {
   void purge();
   // The bytes of free slots that purge() has not given back.
   [[nodiscard]] size_t idle_bytes() const;
-  [[nodiscard]] size_t touched_bytes() const { return size_t{carved_.load(std::memory_order_relaxed)} * stride; }
+  [[nodiscard]] size_t touched_bytes() const {
+    return size_t{carved_.load(std::memory_order_relaxed)} * stride;
+  }
 
   alignas(kCacheLine) std::atomic<Shard*> shard{nullptr};
   Link<Bag> link;      // In its shard's list, or in the store's list for its class.
@@ -129,7 +135,9 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] size_t unit_size() const { return size() / kBagUnits; }
   // The slots that have a byte in the unit.
   void slots_in_unit(size_t unit, size_t& from, size_t& to) const;
-  [[nodiscard]] bool is_free(size_t index) const { return (bitmaps_[index / 64].free >> (index % 64) & 1) != 0; }
+  [[nodiscard]] bool is_free(size_t index) const {
+    return (bitmaps_[index / 64].free >> (index % 64) & 1) != 0;
+  }
   [[nodiscard]] bool any_in_use(size_t from, size_t to) const;
   void check_unit(size_t unit, Noticed noticed);
 

@@ -88,7 +88,8 @@ void Bag::purge() {
 
 size_t Bag::idle_bytes() const {
   const size_t bytes = size_t{free_count} * stride;
-  return purged_ == 0 ? bytes : bytes - smaller(bytes, static_cast<size_t>(std::popcount(purged_)) * unit_size());
+  return purged_ == 0 ? bytes
+                      : bytes - smaller(bytes, static_cast<size_t>(std::popcount(purged_)) * unit_size());
 }
 
 }  // namespace secheap::heap

@@ -17,7 +17,8 @@ class BagChunk final : public Chunk {
 
   BagPlace take_place(Random& random) {
     uint32_t choice = vacant_;
-    for (uint32_t skip = random.below(static_cast<size_t>(std::popcount(vacant_))); skip > 0; --skip) choice &= choice - 1;
+    for (uint32_t skip = random.below(static_cast<size_t>(std::popcount(vacant_))); skip > 0; --skip)
+      choice &= choice - 1;
     const auto index = static_cast<size_t>(std::countr_zero(choice));
     vacant_ &= ~(1U << index);
     if ((prepared_ >> index & 1) == 0) lay_guards(index, random);
@@ -26,7 +27,8 @@ class BagChunk final : public Chunk {
 
   void vacate(const Bag* last_bag, char* place) {
     const size_t index = static_cast<size_t>(place - base()) / bag_size_;
-    if (last_bag != nullptr) last_use_[index] = {last_bag->first, last_bag->stride, last_bag->touched_bytes()};
+    if (last_bag != nullptr)
+      last_use_[index] = {last_bag->first, last_bag->stride, last_bag->touched_bytes()};
     page_map.set(place, bag_size_, this);
     vacant_ |= 1U << index;
   }

@@ -1,5 +1,5 @@
-// Where bags come from and go to. An empty bag stays idle for a while, ready for any class; beyond a limit its
-// pages go back to the system, and so does a chunk without bags.
+// Where bags come from and go to. An empty bag stays idle for a while, ready for any class; beyond a limit
+// its pages go back to the system, and so does a chunk without bags.
 #pragma once
 
 #include "heap/bag.h"

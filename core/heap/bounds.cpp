@@ -25,13 +25,17 @@ SECHEAP_NOINLINE void look_closer(const void* start, size_t size, bool is_write)
 }  // namespace
 
 void check_read(const void* source, size_t size) {
-  if (active_options().bound_reads != 0 && !is_plainly_in_bounds(source, size)) look_closer(source, size, false);
+  if (active_options().bound_reads != 0 && !is_plainly_in_bounds(source, size))
+    look_closer(source, size, false);
 }
 
 void check_write(const void* destination, size_t size) {
-  if (active_options().bound_writes != 0 && !is_plainly_in_bounds(destination, size)) look_closer(destination, size, true);
+  if (active_options().bound_writes != 0 && !is_plainly_in_bounds(destination, size))
+    look_closer(destination, size, true);
 }
 
-size_t readable_bytes(const void* source) { return active_options().bound_reads == 0 ? SIZE_MAX : bytes_left(find(source), source); }
+size_t readable_bytes(const void* source) {
+  return active_options().bound_reads == 0 ? SIZE_MAX : bytes_left(find(source), source);
+}
 
 }  // namespace secheap::heap

@@ -18,8 +18,8 @@ inline constinit os::Sealed<CanaryKeys> canary_keys{};
 
 SECHEAP_INLINE uint8_t first_canary_byte(uint32_t draw) { return static_cast<uint8_t>(draw >> 24 | 0x80); }
 
-// The canary after the block is handled as one word that ends within the room. Where fewer than eight bytes are
-// spare, that word begins inside the block.
+// The canary after the block is handled as one word that ends within the room. Where fewer than eight bytes
+// are spare, that word begins inside the block.
 class Canary {
  public:
   // `room` is at least 8, and more than `size`.

@@ -12,7 +12,8 @@ namespace {
 
 Violation about(const Block& block, Kind kind, Noticed noticed, const void* address) {
   const bool known = block.state == BlockState::kLive || block.state == BlockState::kFreed;
-  return known ? Violation{kind, noticed, address, block.start, block.size, block.stacks} : Violation{kind, noticed, address};
+  return known ? Violation{kind, noticed, address, block.start, block.size, block.stacks}
+               : Violation{kind, noticed, address};
 }
 
 bool is_live(const Block& block) { return block.state == BlockState::kLive; }
@@ -47,7 +48,8 @@ Block origin_of_overflow(Block block) {
 
 // The live block whose overflow runs up to the byte before `block`, if there is one.
 Block overflowing_into(const Block& block) {
-  if (block.start == nullptr || !page_map.find(block.start)->is_bag() || peek(block.start - 1) == 0) return {};
+  if (block.start == nullptr || !page_map.find(block.start)->is_bag() || peek(block.start - 1) == 0)
+    return {};
   const Block next_to_it = find(block.start - 2);
   if (is_live(next_to_it)) return looks_overflowed(next_to_it) ? origin_of_overflow(next_to_it) : Block{};
   const Block before = nearest_live(block.start - 2, true);
@@ -61,7 +63,9 @@ Kind kind_outside(bool is_write, bool before_block) {
 
 }  // namespace
 
-void report_double_free(const Block& block, Noticed noticed) { report(about(block, Kind::kDoubleFree, noticed, block.start)); }
+void report_double_free(const Block& block, Noticed noticed) {
+  report(about(block, Kind::kDoubleFree, noticed, block.start));
+}
 
 bool check_pointer(const Block& block, const void* pointer, Noticed noticed) {
   if (is_live(block) && block.start == pointer) return true;
@@ -95,7 +99,8 @@ Violation write_to_freed(const Block& block, const char* written, Noticed notice
 Violation diagnose_fault(const void* address, bool is_write) {
   const auto* byte = static_cast<const char*>(address);
   Block block = find(address);
-  if (block.state == BlockState::kFreed) return about(block, Kind::kUseAfterFree, Noticed::kAtAccess, address);
+  if (block.state == BlockState::kFreed)
+    return about(block, Kind::kUseAfterFree, Noticed::kAtAccess, address);
   if (!is_live(block)) {
     // A run of accesses meets a guard page at its near end.
     const bool descending = address_of(address) % os::kPageSize >= os::kPageSize - 256;
@@ -103,7 +108,8 @@ Violation diagnose_fault(const void* address, bool is_write) {
     if (!is_live(block)) block = nearest_live(byte, descending);
     if (is_write && block.start < byte) block = origin_of_overflow(block);
   }
-  return about(block, kind_outside(is_write, is_live(block) && byte < block.start), Noticed::kAtAccess, address);
+  return about(block, kind_outside(is_write, is_live(block) && byte < block.start), Noticed::kAtAccess,
+               address);
 }
 
 Violation diagnose_copy(const char* address, size_t size, bool is_write) {
@@ -117,7 +123,8 @@ Violation diagnose_copy(const char* address, size_t size, bool is_write) {
   if (block.state == BlockState::kFreed) return about(block, Kind::kUseAfterFree, Noticed::kAtCopy, address);
   if (!is_live(block)) block = nearest_live(address, true);
   const bool before = is_live(block) && address < block.start;
-  const char* first_bad = before || !is_live(block) ? address : larger<const char*>(address, block.start + block.size);
+  const char* first_bad =
+      before || !is_live(block) ? address : larger<const char*>(address, block.start + block.size);
   return about(block, kind_outside(is_write, before), Noticed::kAtCopy, first_bad);
 }
 

@@ -11,18 +11,23 @@ namespace secheap::heap {
 // Null if the slow path has to serve the call.
 template <Path kPath>
 SECHEAP_INLINE char* take_slot(ThreadCache& cache, size_t size, Owner owner) {
-  if (size > kLargestSlotRequest) [[unlikely]] return nullptr;
+  if (size > kLargestSlotRequest) [[unlikely]]
+    return nullptr;
   Pool& pool = cache.pools[class_of(size)];
-  if (cache.draws_left == 0 || !pool.is_ready()) [[unlikely]] return nullptr;
+  if (cache.draws_left == 0 || !pool.is_ready()) [[unlikely]]
+    return nullptr;
 
   const Pool::Pick pick = pool.pick();
   const size_t stride = pool.stride();
   const uint32_t word = pick.record->word.load(std::memory_order_relaxed);
-  if ((word & kLiveBit) != 0) [[unlikely]] return nullptr;
+  if ((word & kLiveBit) != 0) [[unlikely]]
+    return nullptr;
   // A slot that was never used is not read, which would fault its page in twice.
   if (kPath == Path::kChecked && word != 0) {
-    const bool clean = stride <= kShortRun ? is_zero_short(pick.slot - 1, stride) : is_zero(pick.slot - 1, stride);
-    if (!clean) [[unlikely]] return nullptr;
+    const bool clean =
+        stride <= kShortRun ? is_zero_short(pick.slot - 1, stride) : is_zero(pick.slot - 1, stride);
+    if (!clean) [[unlikely]]
+      return nullptr;
   }
 
   const uint32_t draw = cache.draws[--cache.draws_left];
@@ -38,28 +43,34 @@ SECHEAP_INLINE char* take_slot(ThreadCache& cache, size_t size, Owner owner) {
 template <Path kPath>
 SECHEAP_INLINE bool give_slot(ThreadCache& cache, void* block, Owner owner) {
   Region* region = page_map.find(block);
-  if (region == nullptr || !region->is_bag()) [[unlikely]] return false;
+  if (region == nullptr || !region->is_bag()) [[unlikely]]
+    return false;
   const Bag& bag = *static_cast<Bag*>(region);
   const size_t offset = address_of(block) - address_of(bag.first);
   const size_t index = bag.index_at(offset);
   const size_t stride = bag.stride;
-  if (offset >= bag.extent || index * stride != offset) [[unlikely]] return false;
+  if (offset >= bag.extent || index * stride != offset) [[unlikely]]
+    return false;
 
   auto* slot = static_cast<char*>(block);
   Record& record = bag.record(index);
   const uint32_t word = record.word.load(std::memory_order_acquire);
-  if (!record.is_plainly_live(word, owner)) [[unlikely]] return false;
-  if (!Canary(slot, size_in(word), stride - 1, canary_in(word)).is_whole()) [[unlikely]] return false;
+  if (!record.is_plainly_live(word, owner)) [[unlikely]]
+    return false;
+  if (!Canary(slot, size_in(word), stride - 1, canary_in(word)).is_whole()) [[unlikely]]
+    return false;
 
   if constexpr (kPath == Path::kLean) {
     Pool& pool = cache.pools[bag.size_class];
-    if (!pool.has_room()) [[unlikely]] return false;
+    if (!pool.has_room()) [[unlikely]]
+      return false;
     set_freed(record, word, false);
     pool.enqueue(bag.ref(index));
     cache.counters->frees.bump();
   } else {
     Quarantine<SlotRef>& quarantine = cache.quarantine_for(bag.size_class);
-    if (!quarantine.accepts_more() || !neighbours_look_whole(record, slot, stride)) [[unlikely]] return false;
+    if (!quarantine.accepts_more() || !neighbours_look_whole(record, slot, stride)) [[unlikely]]
+      return false;
     set_freed(record, word, true);
     quarantine.add(bag.ref(index), stride + sizeof(SlotRef));
     cache.counters->frees.bump();

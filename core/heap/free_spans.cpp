@@ -58,7 +58,8 @@ Span* FreeSpans::take(size_t pages, Random& random) {
   Span* candidates[kSpanCandidates];
   size_t count = 0;
   for (size_t length = pages; length < kChunkPages && count < kSpanCandidates; ++length) {
-    for (Span* span = by_length_[length].first(); span != nullptr && count < kSpanCandidates; span = span->link.next) {
+    for (Span* span = by_length_[length].first(); span != nullptr && count < kSpanCandidates;
+         span = span->link.next) {
       candidates[count++] = span;
     }
   }
@@ -91,7 +92,9 @@ void FreeSpans::put(Span& span) {
   insert(chunk, page, pages);
 }
 
-bool FreeSpans::has_free_neighbour(const Span& span) { return free_before(span) != nullptr || free_after(span) != nullptr; }
+bool FreeSpans::has_free_neighbour(const Span& span) {
+  return free_before(span) != nullptr || free_after(span) != nullptr;
+}
 
 bool FreeSpans::add_chunk(size_t pages, Random& random) {
   auto* chunk = os::create<SpanChunk>();

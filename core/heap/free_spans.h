@@ -18,7 +18,8 @@ class FreeSpans {
   bool add_chunk(size_t pages, Random& random);
 
   [[nodiscard]] size_t dirty_bytes() const { return dirty_bytes_; }
-  // Gives back the longest free spans' pages until at most `keep` bytes are dirty, and chunks that are all free.
+  // Gives back the longest free spans' pages until at most `keep` bytes are dirty, and chunks that are all
+  // free.
   void purge(size_t keep);
 
   static bool has_free_neighbour(const Span& span);

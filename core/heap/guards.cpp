@@ -15,7 +15,9 @@ constinit std::atomic<bool> shortage_announced{false};
 
 }  // namespace
 
-void start_guards() { light_guards = active_options().guard_method == GuardMethod::kAuto && os::has_light_guards(); }
+void start_guards() {
+  light_guards = active_options().guard_method == GuardMethod::kAuto && os::has_light_guards();
+}
 
 bool guards_are_light() { return light_guards; }
 
@@ -25,7 +27,8 @@ bool take_guard(GuardNeed need) {
   if (guards_drawn.fetch_add(1, std::memory_order_relaxed) < budget) return true;
   return_guards(1);
   if (need == GuardNeed::kRequired && !shortage_announced.exchange(true)) {
-    announce_fallback(active_options().profile, "the budget of mappings is spent, so new memory lacks guard pages");
+    announce_fallback(active_options().profile,
+                      "the budget of mappings is spent, so new memory lacks guard pages");
   }
   return false;
 }

@@ -1,5 +1,5 @@
-// Guard pages. Where each one splits a mapping, they are drawn from a budget, of which the random ones may use
-// only a part.
+// Guard pages. Where each one splits a mapping, they are drawn from a budget, of which the random ones may
+// use only a part.
 #pragma once
 
 #include <cstddef>

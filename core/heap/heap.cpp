@@ -28,7 +28,8 @@ char* place(ThreadCache& cache, Request request) {
     if (char* block = allocate_lone_block(request)) return block;
     request.sampled = false;
   }
-  if (const size_t size_class = class_for(request); size_class < kClassCount) return allocate_slot(cache, size_class, request);
+  if (const size_t size_class = class_for(request); size_class < kClassCount)
+    return allocate_slot(cache, size_class, request);
   if (fits_span(request)) return allocate_span(cache, request);
   char* block = allocate_lone_block(request);
   if (block != nullptr) {
@@ -80,7 +81,8 @@ Admitted admit(void* pointer, Owner owner, Noticed noticed) {
 
 void retire(const Admitted& admitted) {
   const Block& block = admitted.block;
-  const bool leak = admitted.suspect && leaked_bytes.load(std::memory_order_relaxed) + block.room <= kMostLeakedBytes;
+  const bool leak =
+      admitted.suspect && leaked_bytes.load(std::memory_order_relaxed) + block.room <= kMostLeakedBytes;
   if (leak) leaked_bytes.fetch_add(block.room, std::memory_order_relaxed);
   const StackId freed_at = stack_if(block.stacks.allocated != 0 && active_options().stack_depth == 0);
   const CacheLease cache(CacheLease::kToFree);
@@ -109,7 +111,8 @@ void* allocate_zeroed(size_t size, Owner owner) {
 }
 
 void* allocate_aligned(size_t size, size_t alignment, Owner owner) {
-  return alignment <= kMinAlignment ? allocate(size, owner) : serve({.size = size, .alignment = alignment, .owner = owner});
+  return alignment <= kMinAlignment ? allocate(size, owner)
+                                    : serve({.size = size, .alignment = alignment, .owner = owner});
 }
 
 void deallocate_slowly(void* block, Owner owner) {
@@ -125,9 +128,11 @@ void* reallocate(void* block, size_t size, Owner owner) {
 
   const bool huge_growth = size > kLargestSpanRequest && size > old.block.size;
   Request request{.size = size, .owner = owner, .growing = huge_growth};
-  if (huge_growth && old.block.size > kLargestSpanRequest) request.page_offset = (address_of(block) - 1) % os::kPageSize + 1;
+  if (huge_growth && old.block.size > kLargestSpanRequest)
+    request.page_offset = (address_of(block) - 1) % os::kPageSize + 1;
   auto* moved = static_cast<char*>(huge_growth ? serve(request) : allocate(size, owner));
-  if (moved == nullptr) return old && size <= old.block.size && old.region->resize(old.block, size, true) ? block : nullptr;
+  if (moved == nullptr)
+    return old && size <= old.block.size && old.region->resize(old.block, size, true) ? block : nullptr;
 
   if (!old) {
     // Audit mode: the block was freed, and the program expects its bytes.
@@ -158,7 +163,8 @@ void deallocate_all(Owner owner) {
 
 bool is_intact(const void* block) {
   const Block found = find(block);
-  return found.state == BlockState::kLive && found.start == block && (active_options().canaries == 0 || Canary(found).is_whole());
+  return found.state == BlockState::kLive && found.start == block &&
+         (active_options().canaries == 0 || Canary(found).is_whole());
 }
 
 }  // namespace secheap::heap

@@ -12,11 +12,12 @@ bool start(void (*on_new_thread)());
 
 void at_fork(os::ForkStep step);
 
-// After an allocation has failed: ends the quarantines early, and gives back all that can go. False, with nothing
-// done, if all of the heap could not make up for `size`, so that an absurd request flushes nothing.
+// After an allocation has failed: ends the quarantines early, and gives back all that can go. False, with
+// nothing done, if all of the heap could not make up for `size`, so that an absurd request flushes nothing.
 bool reclaim_for(size_t size);
 
-// Reports writes to freed blocks that were never used again. It reads a bounded amount, and waits for no lock.
+// Reports writes to freed blocks that were never used again. It reads a bounded amount, and waits for no
+// lock.
 void check_at_exit();
 
 }  // namespace secheap::heap

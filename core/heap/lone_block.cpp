@@ -31,8 +31,14 @@ class LoneBlock final : public Region {
 
   [[nodiscard]] Block find(const void* /*address*/) const override {
     const bool live = live_.load(std::memory_order_acquire);
-    return {live ? BlockState::kLive : BlockState::kFreed, owner_, start_, size_.load(std::memory_order_relaxed), stacks_,
-            static_cast<size_t>(body_end_ - start_), canary_, reported_.load(std::memory_order_relaxed)};
+    return {live ? BlockState::kLive : BlockState::kFreed,
+            owner_,
+            start_,
+            size_.load(std::memory_order_relaxed),
+            stacks_,
+            static_cast<size_t>(body_end_ - start_),
+            canary_,
+            reported_.load(std::memory_order_relaxed)};
   }
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override {
     return after == nullptr && owner == owner_ ? find(start_) : Block{};
@@ -76,7 +82,8 @@ constinit Quarantine<HeldAddresses> lone_quarantines[2];  // Huge, and sampled.
 
 // In audit mode freed blocks keep their memory, so then too there is less to spend.
 size_t address_budget() {
-  return os::address_space_is_scarce() || is_auditing() ? 64 * kMiB : static_cast<size_t>(uint64_t{4096} * kMiB - kMiB);
+  return os::address_space_is_scarce() || is_auditing() ? 64 * kMiB
+                                                        : static_cast<size_t>(uint64_t{4096} * kMiB - kMiB);
 }
 
 void let_go(const HeldAddresses& held) {
@@ -85,7 +92,8 @@ void let_go(const HeldAddresses& held) {
   os::destroy(held.block);
 }
 
-// With light guards the whole reservation is one writable mapping, which the kernel merges with its neighbours.
+// With light guards the whole reservation is one writable mapping, which the kernel merges with its
+// neighbours.
 bool LoneBlock::open_body() {
   const auto lead = static_cast<size_t>(body() - base_);
   const size_t trail = reserved_ - lead - body_size();
@@ -107,7 +115,8 @@ bool LoneBlock::map(const Request& request, size_t headroom) {
   count_mapped(static_cast<ptrdiff_t>(reserved_));
 
   const size_t spare_pages = (reserved_ - headroom - align_up(most, kPageSize)) / kPageSize - 2;
-  const char* end = base_ + align_up(most, kPageSize) + kPageSize * (1 + (request.draw & 0xFFFF) % spare_pages);
+  const char* end =
+      base_ + align_up(most, kPageSize) + kPageSize * (1 + (request.draw & 0xFFFF) % spare_pages);
   start_ = align_down(end - larger<size_t>(request.size + 1, 8), request.alignment);
   if (request.page_offset != 0) start_ = align_down(start_ - 1, kPageSize) + request.page_offset;
   body_end_ = align_up(start_ + request.size + 1, kPageSize);
@@ -172,7 +181,9 @@ bool LoneBlock::resize(const Block& block, size_t size, bool insist) {
   if (size >= reserved_ - kPageSize - static_cast<size_t>(start_ - base_)) return false;
   if (!insist && (sampled_ || size < smaller(block.size / 2, kLargestSpanRequest))) return false;
   char* end = align_up(start_ + size + 1, kPageSize);
-  if (end > body_end_ && fence_ != Fence::kNone && !os::unguard(body_end_, static_cast<size_t>(end - body_end_))) return false;
+  if (end > body_end_ && fence_ != Fence::kNone &&
+      !os::unguard(body_end_, static_cast<size_t>(end - body_end_)))
+    return false;
   move_canary(block, size, static_cast<size_t>(end - start_));
   if (end < body_end_) close(end, body_end_);
   body_end_ = end;
@@ -184,9 +195,11 @@ void LoneBlock::move_contents(const Block& block, char* to, size_t size) {
   const Block target = page_map.find(to)->find(to);
   char* target_body = align_down(to - 1, kPageSize);
   // Only a lone block can be this large. In audit mode the old one has to keep its contents.
-  if (size > block.size && size > kLargestSpanRequest && to - target_body == start_ - body() && !is_auditing()) {
+  if (size > block.size && size > kLargestSpanRequest && to - target_body == start_ - body() &&
+      !is_auditing()) {
     Canary(block).erase();
-    const bool moved = os::move_pages(body(), body_size(), target_body, static_cast<size_t>(to + target.room - target_body));
+    const bool moved =
+        os::move_pages(body(), body_size(), target_body, static_cast<size_t>(to + target.room - target_body));
     Canary(target).place_keeping_contents();
     if (moved) return;
   }
@@ -196,12 +209,14 @@ void LoneBlock::move_contents(const Block& block, char* to, size_t size) {
 }  // namespace
 
 bool may_sample() {
-  return active_options().guard_pages != 0 && live_samples.load(std::memory_order_relaxed) < (guards_are_light() ? 16384 : 4096);
+  return active_options().guard_pages != 0 &&
+         live_samples.load(std::memory_order_relaxed) < (guards_are_light() ? 16384 : 4096);
 }
 
 char* allocate_lone_block(const Request& request) {
   if (request.size > kLargestRequest || request.alignment > kLargestRequest - request.size) return nullptr;
-  const size_t headroom = request.growing && !os::address_space_is_scarce() ? align_up(request.size / 2, os::kGranule) : 0;
+  const size_t headroom =
+      request.growing && !os::address_space_is_scarce() ? align_up(request.size / 2, os::kGranule) : 0;
   for (const size_t extra : {headroom, size_t{0}}) {
     auto* block = os::create<LoneBlock>();
     if (block == nullptr) break;

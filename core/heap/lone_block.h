@@ -1,5 +1,5 @@
-// A lone block has a reservation to itself, and ends close to the guard behind it. Huge blocks are lone, and so are
-// sampled ones. A freed one is inaccessible, and its addresses wait in a quarantine.
+// A lone block has a reservation to itself, and ends close to the guard behind it. Huge blocks are lone, and
+// so are sampled ones. A freed one is inaccessible, and its addresses wait in a quarantine.
 #pragma once
 
 #include "heap/region.h"

@@ -10,8 +10,8 @@ namespace {
 // while it is held.
 constinit os::Mutex pin_mutex;
 
-// The slot's holder stores to the record before it changes the canary, and any store clears the pin. So if the
-// pin outlasts the look, the canary was the live block's.
+// The slot's holder stores to the record before it changes the canary, and any store clears the pin. So if
+// the pin outlasts the look, the canary was the live block's.
 bool confirm_damage(Record& record, uint32_t word, const char* canary) {
   const os::Lock lock(pin_mutex);
   if (!record.word.compare_exchange_strong(word, word | kPinnedBit)) return false;
@@ -29,7 +29,8 @@ void check_neighbours(Bag& bag, size_t index) {
     if (other == index || (word & (kLiveBit | kAbsentBit | kReportedBit | kPinnedBit)) != kLiveBit) continue;
     const char* canary = bag.slot(other) + size_in(word);
     if (peek(canary) == canary_in(word) || !confirm_damage(bag.record(other), word, canary)) continue;
-    report({Kind::kOverflow, Noticed::kAtNeighbourFree, canary, bag.slot(other), size_in(word), bag.block_at(other).stacks});
+    report({Kind::kOverflow, Noticed::kAtNeighbourFree, canary, bag.slot(other), size_in(word),
+            bag.block_at(other).stacks});
   }
 }
 

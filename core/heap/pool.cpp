@@ -18,7 +18,8 @@ struct Shape {
 Shape shape_of(size_t size_class) {
   const Options& options = active_options();
   const size_t stride = kStrides[size_class];
-  Shape shape{size_t{1} << options.entropy_bits, options.reuse_delay, larger<size_t>(smaller<size_t>(64 * kKiB / stride, 128), 4)};
+  Shape shape{size_t{1} << options.entropy_bits, options.reuse_delay,
+              larger<size_t>(smaller<size_t>(64 * kKiB / stride, 128), 4)};
   if (size_class >= kSmallClassCount) {
     const size_t enough = std::bit_floor(larger(kLargeCandidateBytes * 4 / 3 / stride, kFewestCandidates));
     if (options.entropy_all_sizes == 0) shape.candidates = smaller(shape.candidates, enough);
@@ -63,7 +64,8 @@ bool Pool::make_room(size_t size_class) {
   return true;
 }
 
-// Takes the candidates and the pick, and as many slots as the delay, which go before any that were freed here.
+// Takes the candidates and the pick, and as many slots as the delay, which go before any that were freed
+// here.
 bool Pool::draw_candidates(size_t arena, size_t size_class, Random& random) {
   const Shape shape = shape_of(size_class);
   const size_t taken = take_slots(arena, size_class, candidates(), shape.candidates + 1, random);

@@ -1,6 +1,6 @@
 // One thread's free slots of one class (Guarder's allocation buffer). A slot first waits in a queue, which is
-// always long enough to delay it, and then among 2^E candidates, of which each allocation picks one at random.
-// The pick is made one allocation early, so that its memory can be fetched meanwhile.
+// always long enough to delay it, and then among 2^E candidates, of which each allocation picks one at
+// random. The pick is made one allocation early, so that its memory can be fetched meanwhile.
 #pragma once
 
 #include "heap/bag.h"
@@ -56,9 +56,13 @@ class alignas(kCacheLine) Pool {
     prefetch(pick_.record);
   }
 
-  [[nodiscard]] SlotRef pick_ref() const { return pick_.bag->ref(static_cast<size_t>(pick_.record - &pick_.bag->record(0))); }
+  [[nodiscard]] SlotRef pick_ref() const {
+    return pick_.bag->ref(static_cast<size_t>(pick_.record - &pick_.bag->record(0)));
+  }
   [[nodiscard]] SlotRef* candidates() const { return slots_ + queue_mask_ + 1; }
-  [[nodiscard]] size_t storage_size() const { return (size_t{queue_mask_} + candidate_mask_ + 3) * sizeof(SlotRef); }
+  [[nodiscard]] size_t storage_size() const {
+    return (size_t{queue_mask_} + candidate_mask_ + 3) * sizeof(SlotRef);
+  }
   bool allocate_storage(size_t size_class);
   bool draw_candidates(size_t arena, size_t size_class, Random& random);
 

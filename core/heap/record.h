@@ -1,5 +1,5 @@
-// A slot's record. It has one writer at a time, the thread that holds the slot, so it changes by plain stores.
-// The one exception is a flag that a checker sets on a live record, and which the next store clears.
+// A slot's record. It has one writer at a time, the thread that holds the slot, so it changes by plain
+// stores. The one exception is a flag that a checker sets on a live record, and which the next store clears.
 #pragma once
 
 #include <atomic>
@@ -27,7 +27,9 @@ struct NarrowRecord {
   std::atomic<uint32_t> word;
 
   SECHEAP_INLINE void set_live(size_t size, uint8_t canary, Owner owner) {
-    word.store(static_cast<uint32_t>(size) | uint32_t{canary} << 16 | kLiveBit | uint32_t{owner} << kFamilyShift, std::memory_order_release);
+    word.store(
+        static_cast<uint32_t>(size) | uint32_t{canary} << 16 | kLiveBit | uint32_t{owner} << kFamilyShift,
+        std::memory_order_release);
   }
   [[nodiscard]] static Owner owner_of(uint32_t value) { return static_cast<Owner>(value >> kFamilyShift); }
   // Live, with no flag, and this owner's.

@@ -31,7 +31,9 @@ void delist(Region& region) {
 
 void regions_at_fork(os::ForkStep step) { os::hold_across_fork(region_mutex, step); }
 
-void count_mapped(ptrdiff_t bytes) { mapped.fetch_add(static_cast<size_t>(bytes), std::memory_order_relaxed); }
+void count_mapped(ptrdiff_t bytes) {
+  mapped.fetch_add(static_cast<size_t>(bytes), std::memory_order_relaxed);
+}
 size_t mapped_bytes() { return mapped.load(std::memory_order_relaxed); }
 
 size_t live_bytes() {
@@ -40,7 +42,8 @@ size_t live_bytes() {
   for (const Region* region = regions.first(); region != nullptr; region = RegionList::next(region)) {
     for (Owner owner = 0; owner < (active_options().check_family != 0 ? 4 : 1); ++owner) {
       Block block = region->next_block(owner, nullptr);
-      for (; block.state == BlockState::kLive; block = region->next_block(owner, block.start)) total += block.size;
+      for (; block.state == BlockState::kLive; block = region->next_block(owner, block.start))
+        total += block.size;
     }
   }
   return total;

@@ -1,8 +1,8 @@
-// A region is a stretch of address space with one way of keeping blocks: a bag, a chunk of spans, a lone block.
-// The page map leads from any address to its region.
+// A region is a stretch of address space with one way of keeping blocks: a bag, a chunk of spans, a lone
+// block. The page map leads from any address to its region.
 //
-// Lock order in the heap: a shared thread cache; a shard; the bag store, the spans or the lone blocks; the list
-// of regions; os/metadata.h; os/placement.h.
+// Lock order in the heap: a shared thread cache; a shard; the bag store, the spans or the lone blocks; the
+// list of regions; os/metadata.h; os/placement.h.
 #pragma once
 
 #include "base/list.h"

@@ -11,7 +11,8 @@ struct Request {
   Owner owner = 0;
   bool zeroed = false;
   bool growing = false;  // A block is being moved because it grew, and may well grow again.
-  // If not zero, a lone block starts this far into its first page, so that it can take over the old one's pages.
+  // If not zero, a lone block starts this far into its first page, so that it can take over the old one's
+  // pages.
   size_t page_offset = 0;
   bool sampled = false;
   uint32_t draw = 0;  // Its top byte is for the canary, and its low 16 bits for the place.

@@ -128,7 +128,9 @@ void SlotReturn::flush() {
   for (; classes != 0; classes &= classes - 1) {
     for (size_t i = heads[std::countr_zero(classes)]; i != kEnd;) {
       // A bag stays with its shard while any of its slots is out.
-      const auto shard_of = [this](size_t at) { return slots_[at].bag().shard.load(std::memory_order_relaxed); };
+      const auto shard_of = [this](size_t at) {
+        return slots_[at].bag().shard.load(std::memory_order_relaxed);
+      };
       Shard& shard = *shard_of(i);
       const os::Lock lock(shard.mutex);
       for (; i != kEnd && shard_of(i) == &shard; i = next[i]) put_back(shard, slots_[i]);

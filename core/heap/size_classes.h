@@ -1,4 +1,5 @@
-// The sizes of slots. A slot holds a block, at least one byte of its canary, and the byte before the next slot.
+// The sizes of slots. A slot holds a block, at least one byte of its canary, and the byte before the next
+// slot.
 #pragma once
 
 #include <array>
@@ -42,7 +43,9 @@ inline constexpr auto kClassByGrain = [] {
 }();
 
 // `size` is at most kLargestSlotRequest.
-SECHEAP_INLINE constexpr size_t class_of(size_t size) { return kClassByGrain[(size + kSlotOverhead - 1) / 16]; }
+SECHEAP_INLINE constexpr size_t class_of(size_t size) {
+  return kClassByGrain[(size + kSlotOverhead - 1) / 16];
+}
 
 inline constexpr size_t kSmallClassCount = class_of(kLargestSmallStride - kSlotOverhead) + 1;
 

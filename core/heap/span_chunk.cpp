@@ -10,12 +10,19 @@ char* Span::start() const { return chunk->base() + page() * os::kPageSize; }
 
 Block Span::block() const {
   const bool live = state.load(std::memory_order_acquire) == SpanState::kLive;
-  return {live ? BlockState::kLive : BlockState::kFreed, owner, start() + offset, size.load(std::memory_order_relaxed), stacks,
-          live ? bytes() - offset : 0, canary, reported.load(std::memory_order_relaxed)};
+  return {live ? BlockState::kLive : BlockState::kFreed,
+          owner,
+          start() + offset,
+          size.load(std::memory_order_relaxed),
+          stacks,
+          live ? bytes() - offset : 0,
+          canary,
+          reported.load(std::memory_order_relaxed)};
 }
 
 Span& SpanChunk::define(size_t page, size_t pages, SpanState state) {
-  for (size_t at = page; at < page + pages; ++at) first_page_[at].store(static_cast<uint16_t>(page), std::memory_order_relaxed);
+  for (size_t at = page; at < page + pages; ++at)
+    first_page_[at].store(static_cast<uint16_t>(page), std::memory_order_relaxed);
   Span& span = spans_[page];
   span.chunk = this;
   span.pages = static_cast<uint16_t>(pages);
@@ -41,13 +48,15 @@ Block SpanChunk::find(const void* address) const {
   const size_t first = first_page_[page_of(address)].load(std::memory_order_relaxed);
   if (first == 0) return {BlockState::kVacant};
   const SpanState state = spans_[first].state.load(std::memory_order_acquire);
-  return state == SpanState::kLive || state == SpanState::kFreed ? spans_[first].block() : former_block(address, first);
+  return state == SpanState::kLive || state == SpanState::kFreed ? spans_[first].block()
+                                                                 : former_block(address, first);
 }
 
 Block SpanChunk::next_block(Owner owner, const void* after) const {
   for (size_t page = after == nullptr ? 1 : page_of(after) + 1; page < kChunkPages; ++page) {
     const Span& span = spans_[page];
-    if (span.state.load(std::memory_order_acquire) == SpanState::kLive && span.owner == owner) return span.block();
+    if (span.state.load(std::memory_order_acquire) == SpanState::kLive && span.owner == owner)
+      return span.block();
   }
   return {};
 }
@@ -64,6 +73,8 @@ bool SpanChunk::resize(const Block& block, size_t size, bool insist) {
   return true;
 }
 
-void SpanChunk::mark_reported(const Block& block) { span_at(page_of(block.start))->reported.store(true, std::memory_order_relaxed); }
+void SpanChunk::mark_reported(const Block& block) {
+  span_at(page_of(block.start))->reported.store(true, std::memory_order_relaxed);
+}
 
 }  // namespace secheap::heap

@@ -1,5 +1,5 @@
-// A chunk of spans: runs of pages that are split and coalesced, for blocks of middle size. As in dnmalloc, their
-// records and the table that leads to them lie out of band.
+// A chunk of spans: runs of pages that are split and coalesced, for blocks of middle size. As in dnmalloc,
+// their records and the table that leads to them lie out of band.
 #pragma once
 
 #include "heap/chunk.h"
@@ -43,9 +43,12 @@ class SpanChunk final : public Chunk {
   bool resize(const Block& block, size_t size, bool insist) override;
   void mark_reported(const Block& block) override;
 
-  [[nodiscard]] size_t page_of(const void* address) const { return (address_of(address) - address_of(base())) / os::kPageSize; }
+  [[nodiscard]] size_t page_of(const void* address) const {
+    return (address_of(address) - address_of(base())) / os::kPageSize;
+  }
 
-  // Calls visit(start, size) for each run of the span's pages that has been used since it was last given back.
+  // Calls visit(start, size) for each run of the span's pages that has been used since it was last given
+  // back.
   template <class Visit>
   void for_each_dirty_run(const Span& span, Visit visit) const {
     const size_t end = span.page() + span.pages;
@@ -54,7 +57,9 @@ class SpanChunk final : public Chunk {
       if (to > from) visit(base() + from * os::kPageSize, (to - from) * os::kPageSize);
     }
   }
-  void set_dirty(const Span& span, bool dirty) { std::memset(&dirty_[span.page()], dirty ? 1 : 0, span.pages); }
+  void set_dirty(const Span& span, bool dirty) {
+    std::memset(&dirty_[span.page()], dirty ? 1 : 0, span.pages);
+  }
 
   // The last block that covered the address, among those that started at page `from` or later.
   [[nodiscard]] Block former_block(const void* address, size_t from) const;

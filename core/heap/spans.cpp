@@ -55,7 +55,8 @@ void prepare(const Span& span, bool zeroed) {
     if (zeroed && !freed_bytes_must_be_zero()) wipe(start, size);
     reused += size;
   });
-  if (os::kIsWindows && zeroed && !freed_bytes_must_be_zero()) wipe(span.start(), span.bytes());  // See os::discard.
+  if (os::kIsWindows && zeroed && !freed_bytes_must_be_zero())
+    wipe(span.start(), span.bytes());  // See os::discard.
   if (reused < span.bytes()) purge_idle_bags(span.bytes() - reused);
 }
 
@@ -68,7 +69,8 @@ char* allocate_span(ThreadCache& cache, const Request& request) {
   if (span == nullptr) return nullptr;
   prepare(*span, request.zeroed);
 
-  const size_t offsets = larger<size_t>(smaller(span->bytes() - request.size - 8, os::kPageSize - 1) / step, 1);
+  const size_t offsets =
+      larger<size_t>(smaller(span->bytes() - request.size - 8, os::kPageSize - 1) / step, 1);
   const size_t choice = active_options().entropy_bits == 0 ? 0 : (request.draw & 0xFFFF) % offsets;
   span->offset = static_cast<uint16_t>(step * (1 + choice));
   span->size.store(static_cast<uint32_t>(request.size), std::memory_order_relaxed);
@@ -113,10 +115,12 @@ void retire_span(ThreadCache& cache, Span& span, Retirement retirement) {
     span_quarantine.add(held);
     if (!span_quarantine.is_due()) return;
     const ThresholdRange range = configured_range();
-    const auto scaled = [](size_t bytes) { return smaller(bytes, SIZE_MAX / 2 / kQuarantineScale) * kQuarantineScale; };
+    const auto scaled = [](size_t bytes) {
+      return smaller(bytes, SIZE_MAX / 2 / kQuarantineScale) * kQuarantineScale;
+    };
     span_quarantine.release(
-        cache.random, quarantined ? ThresholdRange{scaled(range.low), scaled(range.high)} : ThresholdRange{}, true,
-        [](const HeldBlock& block) { return FreeSpans::has_free_neighbour(span_of(block)); }, let_go);
+        cache.random, quarantined ? ThresholdRange{scaled(range.low), scaled(range.high)} : ThresholdRange{},
+        true, [](const HeldBlock& block) { return FreeSpans::has_free_neighbour(span_of(block)); }, let_go);
   } else {
     free_spans.put(span);
   }

@@ -84,7 +84,8 @@ void ThreadCache::dissolve_pools() {
 
 void ThreadCache::drain_quarantines() {
   SlotReturn give_back;
-  for (Quarantine<SlotRef>& quarantine : quarantines) quarantine.drain([&](SlotRef slot) { give_back(slot); });
+  for (Quarantine<SlotRef>& quarantine : quarantines)
+    quarantine.drain([&](SlotRef slot) { give_back(slot); });
 }
 
 void ThreadCache::check_freed_slots(Noticed noticed) {
@@ -94,6 +95,8 @@ void ThreadCache::check_freed_slots(Noticed noticed) {
   for (Pool& pool : pools) pool.check_slots(noticed);
 }
 
-void forget_reservation(const ThreadCache& cache) { candidate_bytes.fetch_sub(cache.reserved, std::memory_order_relaxed); }
+void forget_reservation(const ThreadCache& cache) {
+  candidate_bytes.fetch_sub(cache.reserved, std::memory_order_relaxed);
+}
 
 }  // namespace secheap::heap

@@ -38,10 +38,12 @@ constinit std::atomic<size_t> running{0};
 constinit SharedCache* shared_caches = nullptr;
 
 Path path_for(const Options& options) {
-  if (options.heap != HeapChoice::kSecure || options.canaries == 0 || options.stack_depth != 0 || options.aliases != 0) {
+  if (options.heap != HeapChoice::kSecure || options.canaries == 0 || options.stack_depth != 0 ||
+      options.aliases != 0) {
     return Path::kSlowOnly;
   }
-  const uint32_t checks = options.quarantine + options.wipe_on_free + options.check_on_reuse + options.neighbour_checks;
+  const uint32_t checks =
+      options.quarantine + options.wipe_on_free + options.check_on_reuse + options.neighbour_checks;
   if (checks == 0) return Path::kLean;
   return checks == 4 && wipes_freed_blocks() ? Path::kChecked : Path::kSlowOnly;
 }
@@ -84,14 +86,15 @@ ThreadCache* adopt_cache() {
   return cache;
 }
 
-// In the child of a fork, the caches of the other threads may have been cut off in mid-call. They are left alone,
-// with the slots in them.
+// In the child of a fork, the caches of the other threads may have been cut off in mid-call. They are left
+// alone, with the slots in them.
 void keep_only_whole_caches() {
   ThreadCache* own = own_cache();
   for (ThreadCache*& cache : own_caches) {
     if (cache == nullptr) continue;
     bool whole = cache == own;
-    for (const ThreadCache* other = parked.first(); other != nullptr; other = other->link.next) whole |= other == cache;
+    for (const ThreadCache* other = parked.first(); other != nullptr; other = other->link.next)
+      whole |= other == cache;
     if (whole) {
       cache->rekey();
     } else {
@@ -157,7 +160,9 @@ void end_thread() {
   --threads_in_arena[cache->arena];
   running.fetch_sub(1, std::memory_order_relaxed);
   size_t warm = 0;
-  for (const ThreadCache* other = parked.first(); other != nullptr && other->reserved != 0; other = other->link.next) ++warm;
+  for (const ThreadCache* other = parked.first(); other != nullptr && other->reserved != 0;
+       other = other->link.next)
+    ++warm;
   if (warm < kMostWarmCaches && cache->reserved != 0) {
     parked.push_front(cache);
     return;
@@ -165,7 +170,8 @@ void end_thread() {
   // Its freed slots serve out their time in the arena's quarantine.
   cache->dissolve_pools();
   const CacheLease heir(size_t{cache->arena});
-  for (Quarantine<SlotRef>& quarantine : cache->quarantines) quarantine.drain([&](SlotRef slot) { heir->dispose_of(slot); });
+  for (Quarantine<SlotRef>& quarantine : cache->quarantines)
+    quarantine.drain([&](SlotRef slot) { heir->dispose_of(slot); });
   parked.push_back(cache);
 }
 

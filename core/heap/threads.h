@@ -1,5 +1,5 @@
-// Which cache serves a thread. Most threads have their own. Each arena has one more, behind a lock, for threads
-// that have ended or came too late for one of their own.
+// Which cache serves a thread. Most threads have their own. Each arena has one more, behind a lock, for
+// threads that have ended or came too late for one of their own.
 #pragma once
 
 #include "heap/thread_cache.h"
@@ -16,12 +16,14 @@ class [[nodiscard]] CacheLease {
 
   // The thread's own if it can have one.
   SECHEAP_INLINE explicit CacheLease(Purpose purpose) : cache_(own_cache()) {
-    if (cache_ == nullptr || cache_->is_shared) [[unlikely]] find_cache(purpose);
+    if (cache_ == nullptr || cache_->is_shared) [[unlikely]]
+      find_cache(purpose);
   }
   // An arena's shared one.
   explicit CacheLease(size_t arena);
   SECHEAP_INLINE ~CacheLease() {
-    if (cache_->is_shared) [[unlikely]] unlock_shared();
+    if (cache_->is_shared) [[unlikely]]
+      unlock_shared();
   }
   CacheLease(const CacheLease&) = delete;
   CacheLease& operator=(const CacheLease&) = delete;
@@ -37,7 +39,8 @@ class [[nodiscard]] CacheLease {
   ThreadCache* cache_ = nullptr;
 };
 
-// `on_new_thread`, if given, runs in each thread once it has its own cache. It may allocate. False when memory has run out.
+// `on_new_thread`, if given, runs in each thread once it has its own cache. It may allocate. False when
+// memory has run out.
 bool start_threads(void (*on_new_thread)());
 
 // Threads that have a cache of their own.

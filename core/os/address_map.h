@@ -60,7 +60,9 @@ class alignas(kPageSize) AddressMap {
   static constexpr size_t kLeafSize = size_t{1} << 16;
   static constexpr size_t kRootSize = kIs64Bit ? size_t{1} << 15 : 1;
 
-  static uint64_t root_index(const void* address) { return uint64_t{address_of(address)} / kGranule / kLeafSize; }
+  static uint64_t root_index(const void* address) {
+    return uint64_t{address_of(address)} / kGranule / kLeafSize;
+  }
   static size_t leaf_index(const void* address) { return address_of(address) / kGranule % kLeafSize; }
 
   char before_[kPageSize]{};

@@ -14,14 +14,19 @@ void* allocate_aligned(size_t size, size_t alignment, Owner family);
 
 void deallocate_slowly(void* block, Owner family);
 
-SECHEAP_INLINE void* allocate(size_t size, Owner family) { return heap::allocate_or<allocate_slowly>(size, family); }
-SECHEAP_INLINE void deallocate(void* block, Owner family) { heap::deallocate_or<deallocate_slowly>(block, family); }
+SECHEAP_INLINE void* allocate(size_t size, Owner family) {
+  return heap::allocate_or<allocate_slowly>(size, family);
+}
+SECHEAP_INLINE void deallocate(void* block, Owner family) {
+  heap::deallocate_or<deallocate_slowly>(block, family);
+}
 
 // For a caller that states the block's size.
 void check_size(const void* block, size_t size);
 
 SECHEAP_INLINE void deallocate_sized(void* block, size_t size, Owner family) {
-  if (active_options().check_sized_delete != 0) [[unlikely]] check_size(block, size);
+  if (active_options().check_sized_delete != 0) [[unlikely]]
+    check_size(block, size);
   deallocate(block, family);
 }
 

@@ -1,5 +1,5 @@
-// memcpy and its family, checked against the exact size of each block before a byte moves. The fortified forms
-// make their own check after ours, so that a heap block's overflow gets its report.
+// memcpy and its family, checked against the exact size of each block before a byte moves. The fortified
+// forms make their own check after ours, so that a heap block's overflow gets its report.
 #include "preload/copies.h"
 
 #include <cwchar>
@@ -33,19 +33,23 @@ SECHEAP_NOINLINE void* fill_carefully(void* to, int value, size_t size, size_t c
 }
 
 SECHEAP_INLINE void* move(void* to, const void* from, size_t size, size_t capacity) {
-  if (size > capacity || (copies.value.bounded && !(heap::is_plainly_in_bounds(to, size) && heap::is_plainly_in_bounds(from, size)))) {
+  if (size > capacity || (copies.value.bounded && !(heap::is_plainly_in_bounds(to, size) &&
+                                                    heap::is_plainly_in_bounds(from, size)))) {
     return move_carefully(to, from, size, capacity);
   }
   return copies.value.move(to, from, size);
 }
 
 SECHEAP_INLINE void* fill(void* to, int value, size_t size, size_t capacity) {
-  if (size > capacity || (copies.value.bounded && !heap::is_plainly_in_bounds(to, size))) return fill_carefully(to, value, size, capacity);
+  if (size > capacity || (copies.value.bounded && !heap::is_plainly_in_bounds(to, size)))
+    return fill_carefully(to, value, size, capacity);
   return copies.value.fill(to, value, size);
 }
 
 size_t unchecked_length(const char* text, size_t most) { return strnlen(text, most); }
-size_t unchecked_length(const wchar_t* text, size_t most) { return wcsnlen(text, smaller(most, PTRDIFF_MAX / sizeof *text)); }
+size_t unchecked_length(const wchar_t* text, size_t most) {
+  return wcsnlen(text, smaller(most, PTRDIFF_MAX / sizeof *text));
+}
 
 // The string's length, up to `most`, without reading past its block.
 template <class Char>
@@ -108,14 +112,12 @@ using Size = size_t;
 
 // Each row defines a function and its fortified form, which has the capacity as one more argument.
 #define SECHEAP_UNPACK(...) __VA_ARGS__
-#define SECHEAP_COPY(Result, name, parameters, body)                                       \
-  SECHEAP_EXPORT Result name parameters noexcept {                                         \
-    const Size capacity = kUnknown;                                                        \
-    return body;                                                                           \
-  }                                                                                        \
-  SECHEAP_EXPORT Result __##name##_chk(SECHEAP_UNPACK parameters, Size capacity) noexcept { \
-    return body;                                                                           \
-  }
+#define SECHEAP_COPY(Result, name, parameters, body) \
+  SECHEAP_EXPORT Result name parameters noexcept {   \
+    const Size capacity = kUnknown;                  \
+    return body;                                     \
+  }                                                  \
+  SECHEAP_EXPORT Result __##name##_chk(SECHEAP_UNPACK parameters, Size capacity) noexcept { return body; }
 
 // clang-format off
 // NOLINTBEGIN(bugprone-macro-parentheses)

@@ -1,7 +1,7 @@
 #include "preload/glibc_chunk.h"
 
-#include <csignal>
 #include <cerrno>
+#include <csignal>
 
 #include "os/linux/syscall.h"
 
@@ -38,7 +38,8 @@ bool is_glibc_block(const void* pointer) {
   } else {
     // Another arena's heap begins with a pointer to the arena and, two words on, its size.
     const char* heap = align_down(block, kArenaHeapSize);
-    if (!is_readable(heap) || load_word(heap) == 0 || chunk.next_block() > heap + load_word(heap + 16)) return false;
+    if (!is_readable(heap) || load_word(heap) == 0 || chunk.next_block() > heap + load_word(heap + 16))
+      return false;
   }
   return is_readable(chunk.next_block() - 8) && GlibcChunk(chunk.next_block()).follows_block_in_use();
 }

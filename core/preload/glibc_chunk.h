@@ -7,7 +7,8 @@ namespace secheap::preload {
 
 class GlibcChunk {
  public:
-  explicit GlibcChunk(const void* block) : block_(static_cast<const char*>(block)), word_(load_word(block_ - 8)) {}
+  explicit GlibcChunk(const void* block)
+      : block_(static_cast<const char*>(block)), word_(load_word(block_ - 8)) {}
 
   [[nodiscard]] size_t size() const { return word_ & ~kFlags; }
   [[nodiscard]] bool is_mapped() const { return (word_ & kMapped) != 0; }
@@ -18,7 +19,9 @@ class GlibcChunk {
   // The checks that need no more than the header.
   [[nodiscard]] bool is_plausible() const {
     if (size() < 32 || size() % 16 != 0 || size() >> 47 != 0) return false;
-    return !is_mapped() || ((address_of(block_) - 16 - load_word(block_ - 16)) | (address_of(block_) - 16 + size())) % 4096 == 0;
+    return !is_mapped() ||
+           ((address_of(block_) - 16 - load_word(block_ - 16)) | (address_of(block_) - 16 + size())) % 4096 ==
+               0;
   }
 
   [[nodiscard]] bool follows_block_in_use() const { return (word_ & kPreviousInUse) != 0; }

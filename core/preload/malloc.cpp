@@ -23,7 +23,8 @@ void* or_no_memory(void* block) { return block != nullptr ? block : fail(ENOMEM)
 
 // As in glibc, an alignment that is no power of two is rounded up.
 void* allocate_roughly_aligned(size_t size, size_t alignment) {
-  return alignment > SIZE_MAX / 2 + 1 ? fail(EINVAL) : allocate_aligned(size, std::bit_ceil(alignment), kMalloc);
+  return alignment > SIZE_MAX / 2 + 1 ? fail(EINVAL)
+                                      : allocate_aligned(size, std::bit_ceil(alignment), kMalloc);
 }
 
 void* reallocate(void* block, size_t size) {
@@ -32,7 +33,8 @@ void* reallocate(void* block, size_t size) {
     deallocate(block, kMalloc);
     return nullptr;
   }
-  return heap::owns(block) ? or_no_memory(heap::reallocate(block, size, kMalloc)) : system_reallocate(block, size);
+  return heap::owns(block) ? or_no_memory(heap::reallocate(block, size, kMalloc))
+                           : system_reallocate(block, size);
 }
 
 }  // namespace
@@ -42,7 +44,8 @@ void* allocate_slowly(size_t size, Owner family) {
 }
 
 void* allocate_aligned(size_t size, size_t alignment, Owner family) {
-  return mode() == Mode::kSecure ? or_no_memory(heap::allocate_aligned(size, alignment, family)) : system_allocate_aligned(size, alignment);
+  return mode() == Mode::kSecure ? or_no_memory(heap::allocate_aligned(size, alignment, family))
+                                 : system_allocate_aligned(size, alignment);
 }
 
 void deallocate_slowly(void* block, Owner family) {
@@ -70,12 +73,15 @@ SECHEAP_EXPORT void cfree(void* block) noexcept { deallocate(block, kMalloc); }
 
 SECHEAP_EXPORT void free_sized(void* block, size_t size) noexcept { deallocate_sized(block, size, kMalloc); }
 
-SECHEAP_EXPORT void free_aligned_sized(void* block, size_t /*alignment*/, size_t size) noexcept { deallocate_sized(block, size, kMalloc); }
+SECHEAP_EXPORT void free_aligned_sized(void* block, size_t /*alignment*/, size_t size) noexcept {
+  deallocate_sized(block, size, kMalloc);
+}
 
 SECHEAP_EXPORT void* calloc(size_t count, size_t size) noexcept {
   size_t total = 0;
   if (__builtin_mul_overflow(count, size, &total)) return fail(ENOMEM);
-  return mode() == Mode::kSecure ? or_no_memory(heap::allocate_zeroed(total, kMalloc)) : system_allocate_zeroed(total);
+  return mode() == Mode::kSecure ? or_no_memory(heap::allocate_zeroed(total, kMalloc))
+                                 : system_allocate_zeroed(total);
 }
 
 SECHEAP_EXPORT void* realloc(void* block, size_t size) noexcept { return reallocate(block, size); }
@@ -96,14 +102,20 @@ SECHEAP_EXPORT int posix_memalign(void** result, size_t alignment, size_t size) 
   return 0;
 }
 
-SECHEAP_EXPORT void* memalign(size_t alignment, size_t size) noexcept { return allocate_roughly_aligned(size, alignment); }
+SECHEAP_EXPORT void* memalign(size_t alignment, size_t size) noexcept {
+  return allocate_roughly_aligned(size, alignment);
+}
 
-SECHEAP_EXPORT void* aligned_alloc(size_t alignment, size_t size) noexcept { return allocate_roughly_aligned(size, alignment); }
+SECHEAP_EXPORT void* aligned_alloc(size_t alignment, size_t size) noexcept {
+  return allocate_roughly_aligned(size, alignment);
+}
 
 SECHEAP_EXPORT void* valloc(size_t size) noexcept { return allocate_aligned(size, os::kPageSize, kMalloc); }
 
 SECHEAP_EXPORT void* pvalloc(size_t size) noexcept {
-  return size > SIZE_MAX - os::kPageSize ? fail(ENOMEM) : allocate_aligned(align_up(size, os::kPageSize), os::kPageSize, kMalloc);
+  return size > SIZE_MAX - os::kPageSize
+             ? fail(ENOMEM)
+             : allocate_aligned(align_up(size, os::kPageSize), os::kPageSize, kMalloc);
 }
 
 SECHEAP_EXPORT size_t malloc_usable_size(void* block) noexcept {

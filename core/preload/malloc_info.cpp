@@ -32,8 +32,9 @@ SECHEAP_EXPORT struct mallinfo2 mallinfo2() noexcept {
 
 SECHEAP_EXPORT struct mallinfo mallinfo() noexcept {
   const struct mallinfo2 info = mallinfo2();
-  return {clamped(info.arena), clamped(info.ordblks), clamped(info.smblks), clamped(info.hblks), clamped(info.hblkhd),
-          clamped(info.usmblks), clamped(info.fsmblks), clamped(info.uordblks), clamped(info.fordblks), clamped(info.keepcost)};
+  return {clamped(info.arena),    clamped(info.ordblks), clamped(info.smblks),  clamped(info.hblks),
+          clamped(info.hblkhd),   clamped(info.usmblks), clamped(info.fsmblks), clamped(info.uordblks),
+          clamped(info.fordblks), clamped(info.keepcost)};
 }
 
 SECHEAP_EXPORT int mallopt(int parameter, int value) noexcept {
@@ -53,14 +54,17 @@ SECHEAP_EXPORT void malloc_stats() noexcept {
     return;
   }
   const struct mallinfo2 info = mallinfo2();
-  fprintf(stderr, "Total (incl. mmap):\nsystem bytes     = %10zu\nin use bytes     = %10zu\n", info.arena, info.uordblks);
+  fprintf(stderr, "Total (incl. mmap):\nsystem bytes     = %10zu\nin use bytes     = %10zu\n", info.arena,
+          info.uordblks);
 }
 
 SECHEAP_EXPORT int malloc_info(int options, FILE* stream) noexcept {
   if (auto* next = glibc_function(malloc_info, "malloc_info")) return next(options, stream);
   if (options != 0) return EINVAL;
   const struct mallinfo2 info = mallinfo2();
-  fprintf(stream, "<malloc version=\"1\">\n<total type=\"rest\" count=\"0\" size=\"%zu\"/>\n<system type=\"current\" size=\"%zu\"/>\n</malloc>\n",
+  fprintf(stream,
+          "<malloc version=\"1\">\n<total type=\"rest\" count=\"0\" size=\"%zu\"/>\n<system type=\"current\" "
+          "size=\"%zu\"/>\n</malloc>\n",
           info.fordblks, info.arena);
   return 0;
 }

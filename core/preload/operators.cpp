@@ -32,8 +32,8 @@ constexpr const char* kNames[] = {
 constexpr size_t kOperatorCount = std::size(kNames);
 
 struct Routing {
-  // The standard has each form call a simpler one, and so reach the program's replacement. If there is any, the
-  // runtime's own definitions, which do just that, stand here and take every call.
+  // The standard has each form call a simpler one, and so reach the program's replacement. If there is any,
+  // the runtime's own definitions, which do just that, stand here and take every call.
   void* runtime[kOperatorCount];
   Owner family_mask;
 };
@@ -66,7 +66,9 @@ void* find_for_caller(const char* name, const void* caller) {
 
 constexpr size_t alignment_in() { return 0; }
 constexpr size_t alignment_in(Nothrow /*tag*/) { return 0; }
-constexpr size_t alignment_in(Align alignment, Nothrow /*tag*/ = std::nothrow_t{}) { return static_cast<size_t>(alignment); }
+constexpr size_t alignment_in(Align alignment, Nothrow /*tag*/ = std::nothrow_t{}) {
+  return static_cast<size_t>(alignment);
+}
 
 SECHEAP_INLINE void* try_allocate(size_t size, size_t alignment, Family family) {
   const Owner owner = family & routing.value.family_mask;
@@ -99,7 +101,8 @@ SECHEAP_INLINE void* new_block(size_t size, Extra... extra) {
   }
   constexpr Family kFamily = kIndex < 4 ? kNew : kNewArray;
   void* block = try_allocate(size, alignment_in(extra...), kFamily);
-  return block != nullptr ? block : recover<kIndex, Extra...>(__builtin_return_address(0), kFamily, size, extra...);
+  return block != nullptr ? block
+                          : recover<kIndex, Extra...>(__builtin_return_address(0), kFamily, size, extra...);
 }
 
 template <size_t kIndex, class... Extra>
@@ -127,7 +130,8 @@ void resolve_operators() {
     replaced = !is_ours("malloc");
     for (const char* name : kNames) replaced = replaced || !is_ours(name);
   }
-  for (size_t i = 0; replaced && i < kOperatorCount; ++i) routing.value.runtime[i] = dlsym(RTLD_NEXT, kNames[i]);
+  for (size_t i = 0; replaced && i < kOperatorCount; ++i)
+    routing.value.runtime[i] = dlsym(RTLD_NEXT, kNames[i]);
   routing.value.family_mask = active_options().check_family != 0 && !replaced ? 3 : 0;
   routing.seal();
 }

@@ -32,8 +32,14 @@ void resolve_copies() {
 }
 
 // The linker sends this library's own copies here, past the checks: they touch freed slots and canaries.
-extern "C" void* __wrap_memcpy(void* to, const void* from, size_t size) { return copies.value.move(to, from, size); }
-extern "C" void* __wrap_memmove(void* to, const void* from, size_t size) { return copies.value.move(to, from, size); }
-extern "C" void* __wrap_memset(void* to, int value, size_t size) { return copies.value.fill(to, value, size); }
+extern "C" void* __wrap_memcpy(void* to, const void* from, size_t size) {
+  return copies.value.move(to, from, size);
+}
+extern "C" void* __wrap_memmove(void* to, const void* from, size_t size) {
+  return copies.value.move(to, from, size);
+}
+extern "C" void* __wrap_memset(void* to, int value, size_t size) {
+  return copies.value.fill(to, value, size);
+}
 
 }  // namespace secheap::preload

@@ -41,7 +41,8 @@ constexpr int kOurFlags = SA_SIGINFO | SA_ONSTACK | kResetOnEntry;
 void take_default_action(const siginfo_t& info) {
   const struct sigaction none = {};
   __sigaction(SIGSEGV, &none, nullptr);
-  // A fault happens again on return. A signal that was sent, or that the kernel raised for another cause, would not.
+  // A fault happens again on return. A signal that was sent, or that the kernel raised for another cause,
+  // would not.
   if (info.si_code <= 0 || info.si_code == SI_KERNEL) {
     os::system_call(SYS_tgkill, os::process_id(), os::system_call(SYS_gettid), SIGSEGV);
   }
@@ -52,9 +53,12 @@ void on_fault(int number, siginfo_t* info, void* context) {
   if (info->si_code > 0) {
     os::abandon_stack_walk(&machine.uc_sigmask);
     const bool is_write = (machine.uc_mcontext.gregs[REG_ERR] & 2) != 0;
-    if (runtime::handle_fault(info->si_addr, is_write, static_cast<uintptr_t>(machine.uc_mcontext.gregs[REG_RIP]))) return;
+    if (runtime::handle_fault(info->si_addr, is_write,
+                              static_cast<uintptr_t>(machine.uc_mcontext.gregs[REG_RIP])))
+      return;
   }
-  const Handler handler = (program_flags.load() & kResetOnEntry) != 0 ? program_handler.exchange(nullptr) : program_handler.load();
+  const Handler handler = (program_flags.load() & kResetOnEntry) != 0 ? program_handler.exchange(nullptr)
+                                                                      : program_handler.load();
   if (handler == nullptr) {
     take_default_action(*info);
   } else {
@@ -64,14 +68,16 @@ void on_fault(int number, siginfo_t* info, void* context) {
 
 int exchange_action(const struct sigaction* wanted, struct sigaction* old) {
   // An ignored signal stays ignored across exec, so that action is the kernel's to know.
-  const bool wraps = wanted != nullptr && wanted->sa_handler != SIG_IGN && wanted->sa_sigaction != on_fault && os::process_id() == handler_owner;
+  const bool wraps = wanted != nullptr && wanted->sa_handler != SIG_IGN && wanted->sa_sigaction != on_fault &&
+                     os::process_id() == handler_owner;
   Handler old_handler = program_handler.load();
   int old_flags = program_flags.load();
   struct sigaction ours = {};
   if (wraps) {
     ours = *wanted;
     ours.sa_sigaction = on_fault;
-    ours.sa_flags = (wanted->sa_flags & ~kResetOnEntry) | SA_SIGINFO | (wanted->sa_handler == SIG_DFL ? SA_ONSTACK : 0);
+    ours.sa_flags =
+        (wanted->sa_flags & ~kResetOnEntry) | SA_SIGINFO | (wanted->sa_handler == SIG_DFL ? SA_ONSTACK : 0);
     old_flags = program_flags.exchange(wanted->sa_flags);
     old_handler = program_handler.exchange(wanted->sa_sigaction);
   }
@@ -104,17 +110,20 @@ void start_signals(bool handle_faults) {
   next.seal();
   adopt_signal_handler();
   struct sigaction current = {};
-  if (handle_faults && next.value.sigaction(SIGSEGV, nullptr, &current) == 0) exchange_action(&current, nullptr);
+  if (handle_faults && next.value.sigaction(SIGSEGV, nullptr, &current) == 0)
+    exchange_action(&current, nullptr);
 }
 
 void adopt_signal_handler() { handler_owner = os::process_id(); }
 
 SECHEAP_EXPORT int sigaction(int number, const struct sigaction* wanted, struct sigaction* old) noexcept {
-  return number == SIGSEGV && next.value.handles_faults ? exchange_action(wanted, old) : next.value.sigaction(number, wanted, old);
+  return number == SIGSEGV && next.value.handles_faults ? exchange_action(wanted, old)
+                                                        : next.value.sigaction(number, wanted, old);
 }
 
 SECHEAP_EXPORT sighandler_t signal(int number, sighandler_t handler) noexcept {
-  if (next.value.signal != nullptr && (number != SIGSEGV || !next.value.handles_faults)) return next.value.signal(number, handler);
+  if (next.value.signal != nullptr && (number != SIGSEGV || !next.value.handles_faults))
+    return next.value.signal(number, handler);
   return exchange_handler(number, handler, SA_RESTART);
 }
 

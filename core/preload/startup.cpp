@@ -48,7 +48,8 @@ std::string_view variable(std::string_view prefix) {
   if (getauxval(AT_SECURE) != 0) return {};
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (text.size() >= prefix.size() && slice(text, 0, prefix.size()) == prefix) return slice(text, prefix.size(), text.size());
+    if (text.size() >= prefix.size() && slice(text, 0, prefix.size()) == prefix)
+      return slice(text, prefix.size(), text.size());
   }
   return {};
 }
@@ -83,8 +84,8 @@ void watch_thread() {
   if (has_thread_key) pthread_setspecific(thread_key, &thread_key);
 }
 
-// A thread may allocate while it holds the lock on the list of streams, which fork takes after these handlers.
-// So that lock has to come first, as it does for glibc's own malloc.
+// A thread may allocate while it holds the lock on the list of streams, which fork takes after these
+// handlers. So that lock has to come first, as it does for glibc's own malloc.
 void before_fork() {
   _IO_list_lock();
   runtime::at_fork(os::ForkStep::kBefore);
@@ -102,7 +103,8 @@ void in_child() {
   adopt_signal_handler();
 }
 
-// The library asks to be initialised first. Its fork handlers are then the innermost, and others' may allocate.
+// The library asks to be initialised first. Its fork handlers are then the innermost, and others' may
+// allocate.
 [[gnu::constructor]] void finish_start() {
   const int saved_errno = errno;
   const Mode current = mode();
@@ -146,7 +148,8 @@ bool is_ours(const char* symbol) {
   // A program that is not position-independent and takes the function's address has a stub of that name.
   Dl_info place{};
   void* entry = nullptr;
-  return dladdr1(found, &place, &entry, RTLD_DL_SYMENT) != 0 && (entry == nullptr || static_cast<const Elf64_Sym*>(entry)->st_shndx == SHN_UNDEF);
+  return dladdr1(found, &place, &entry, RTLD_DL_SYMENT) != 0 &&
+         (entry == nullptr || static_cast<const Elf64_Sym*>(entry)->st_shndx == SHN_UNDEF);
 }
 
 }  // namespace secheap::preload

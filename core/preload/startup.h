@@ -1,5 +1,5 @@
-// Start-up has two stages. The first makes the heap work, calls nothing that could allocate, and runs inside the
-// first call if that comes early. The second, in the library's constructor, does what needs libc.
+// Start-up has two stages. The first makes the heap work, calls nothing that could allocate, and runs inside
+// the first call if that comes early. The second, in the library's constructor, does what needs libc.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,8 @@ inline constinit os::Sealed<Mode> sealed_mode{};
 void start_heap();
 
 SECHEAP_INLINE Mode mode() {
-  if (sealed_mode.value == Mode::kNotStarted) [[unlikely]] start_heap();
+  if (sealed_mode.value == Mode::kNotStarted) [[unlikely]]
+    start_heap();
   return sealed_mode.value;
 }
 

@@ -22,7 +22,8 @@ namespace {
 
 using heap::CacheLease;
 
-// Set if the program is linked with another allocator, whose own functions may hand out blocks for free() to take.
+// Set if the program is linked with another allocator, whose own functions may hand out blocks for free() to
+// take.
 struct LinkedAllocator {
   void (*free)(void*);
   void* (*realloc)(void*, size_t);
@@ -55,8 +56,8 @@ enum class Origin : uint8_t { kGlibc, kLinked, kNowhere };
 
 SECHEAP_INLINE Origin origin_of(void* block) {
   // Where glibc serves everything, it is the likely source, and its own checks follow ours.
-  if (mode() == Mode::kSystem && linked.value.free == nullptr && address_of(block) % 16 == 0 && address_of(block) > os::kGranule &&
-      GlibcChunk(block).is_plausible()) [[likely]] {
+  if (mode() == Mode::kSystem && linked.value.free == nullptr && address_of(block) % 16 == 0 &&
+      address_of(block) > os::kGranule && GlibcChunk(block).is_plausible()) [[likely]] {
     return Origin::kGlibc;
   }
   if (is_glibc_block(block)) return Origin::kGlibc;
@@ -64,13 +65,17 @@ SECHEAP_INLINE Origin origin_of(void* block) {
 }
 
 SECHEAP_COLD void report_stranger(void* pointer, Noticed noticed) {
-  report({.kind = Kind::kInvalidFree, .noticed = noticed, .address = pointer,
-          .note = "no heap knows it; it may be from another allocator in this process, as with RTLD_DEEPBIND"});
+  report(
+      {.kind = Kind::kInvalidFree,
+       .noticed = noticed,
+       .address = pointer,
+       .note = "no heap knows it; it may be from another allocator in this process, as with RTLD_DEEPBIND"});
 }
 
 SECHEAP_INLINE void hold(void* block) {
   const CacheLease cache(CacheLease::kToFree);
-  if (cache->native == nullptr) [[unlikely]] cache->native = NativeQuarantine::create(release, nullptr, false, can_go_alone);
+  if (cache->native == nullptr) [[unlikely]]
+    cache->native = NativeQuarantine::create(release, nullptr, false, can_go_alone);
   cache->counters->frees.bump();
   if (cache->native == nullptr) [[unlikely]] {
     __libc_free(block);
@@ -101,7 +106,8 @@ void* move(void* block, size_t size) {
 void resolve_system_heap() {
   void* next_free = dlsym(RTLD_NEXT, "free");
   if (next_free != nullptr && next_free != reinterpret_cast<void*>(__libc_free)) {
-    linked.value = {reinterpret_cast<void (*)(void*)>(next_free), reinterpret_cast<void* (*)(void*, size_t)>(dlsym(RTLD_NEXT, "realloc")),
+    linked.value = {reinterpret_cast<void (*)(void*)>(next_free),
+                    reinterpret_cast<void* (*)(void*, size_t)>(dlsym(RTLD_NEXT, "realloc")),
                     reinterpret_cast<size_t (*)(void*)>(dlsym(RTLD_NEXT, "malloc_usable_size"))};
   }
   linked.seal();

@@ -11,7 +11,9 @@ constexpr size_t kGrain = 16;
 struct Bits {
   std::atomic<uint32_t> words[os::kGranule / kGrain / 32];
 
-  std::atomic<uint32_t>& word(const void* block) { return words[address_of(block) % os::kGranule / kGrain / 32]; }
+  std::atomic<uint32_t>& word(const void* block) {
+    return words[address_of(block) % os::kGranule / kGrain / 32];
+  }
 };
 
 uint32_t bit_of(const void* block) { return uint32_t{1} << (address_of(block) / kGrain % 32); }
@@ -36,10 +38,13 @@ Insertion insert(const void* block) {
   if (bits == nullptr) bits = create_bits(block);
   if (bits == nullptr) return Insertion::kNoMemory;
   const uint32_t bit = bit_of(block);
-  return (bits->word(block).fetch_or(bit, std::memory_order_relaxed) & bit) != 0 ? Insertion::kAlreadyThere : Insertion::kAdded;
+  return (bits->word(block).fetch_or(bit, std::memory_order_relaxed) & bit) != 0 ? Insertion::kAlreadyThere
+                                                                                 : Insertion::kAdded;
 }
 
-void erase(const void* block) { bitmaps.find(block)->word(block).fetch_and(~bit_of(block), std::memory_order_relaxed); }
+void erase(const void* block) {
+  bitmaps.find(block)->word(block).fetch_and(~bit_of(block), std::memory_order_relaxed);
+}
 
 bool contains(const void* block) {
   Bits* bits = bitmaps.find(block);

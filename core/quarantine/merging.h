@@ -31,7 +31,8 @@ class MergingQuarantine {
   [[nodiscard]] bool make_room() { return held_.make_room(); }
   void add(const HeldBlock& block) { held_.add(block, block.charge()); }
 
-  // The rule applies if the heap `merges` these blocks. `can_go_alone` says that a block has a free neighbour, or is of a kind that never merges.
+  // The rule applies if the heap `merges` these blocks. `can_go_alone` says that a block has a free
+  // neighbour, or is of a kind that never merges.
   template <class Alone, class Leave>
   void release(Random& random, ThresholdRange range, bool merges, Alone can_go_alone, Leave leave) {
     held_.release(random, range, [&](const HeldBlock& block) {
@@ -41,12 +42,14 @@ class MergingQuarantine {
         leave(block);
       }
     });
-    std::sort(waiting_.begin(), waiting_.end(), [](const HeldBlock& a, const HeldBlock& b) { return a.start < b.start; });
+    std::sort(waiting_.begin(), waiting_.end(),
+              [](const HeldBlock& a, const HeldBlock& b) { return a.start < b.start; });
     size_t kept = 0;
     bool follows_neighbour = false;
     for (size_t i = 0; i < waiting_.size(); ++i) {
       HeldBlock block = waiting_[i];
-      const bool precedes_neighbour = i + 1 < waiting_.size() && waiting_[i + 1].start <= block.start + block.size + kWidestGap;
+      const bool precedes_neighbour =
+          i + 1 < waiting_.size() && waiting_[i + 1].start <= block.start + block.size + kWidestGap;
       if (follows_neighbour || precedes_neighbour || block.waits == kLongestWait || can_go_alone(block)) {
         leave(block);
       } else {

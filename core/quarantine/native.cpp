@@ -14,7 +14,9 @@ constexpr size_t kLargestMiddle = 64 * kKiB;
 
 constinit std::atomic<size_t> quarantine_count{0};
 
-size_t lane_for(size_t size) { return size <= kLargestUnmerged ? 0 : 1 + static_cast<size_t>(size > kLargestMiddle); }
+size_t lane_for(size_t size) {
+  return size <= kLargestUnmerged ? 0 : 1 + static_cast<size_t>(size > kLargestMiddle);
+}
 
 void check(const HeldBlock& block, Noticed noticed) {
   if (const char* written = find_write(block.start, block.size, block.checksum)) {
@@ -45,7 +47,8 @@ void NativeQuarantine::for_each(Visit visit) {
   for (const HeldBlock& block : leaving_) visit(block);
 }
 
-NativeQuarantine* NativeQuarantine::create(Release release, void* heap, bool shared, CanGoAlone can_go_alone) {
+NativeQuarantine* NativeQuarantine::create(Release release, void* heap, bool shared,
+                                           CanGoAlone can_go_alone) {
   auto* quarantine = os::create<NativeQuarantine>();
   if (quarantine == nullptr) return nullptr;
   quarantine->release_ = release;

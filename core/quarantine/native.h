@@ -18,7 +18,8 @@ class NativeQuarantine {
 
   // With `shared`, several threads may call at once. The merge rule applies if `can_go_alone` is given.
   // Null when memory has run out.
-  static NativeQuarantine* create(Release release, void* heap, bool shared, CanGoAlone can_go_alone = nullptr);
+  static NativeQuarantine* create(Release release, void* heap, bool shared,
+                                  CanGoAlone can_go_alone = nullptr);
   // Forgets the held blocks without releasing them: for a heap that is being destroyed.
   static void destroy(NativeQuarantine* quarantine);
 

@@ -32,7 +32,9 @@ char* map_pages(void* at, size_t size, int access, int flags) {
 void unmap_pages(void* start, size_t size) { system_call(SYS_munmap, start, size); }
 #endif
 
-bool advise(void* start, size_t size, int advice) { return system_call(SYS_madvise, start, size, advice) == 0; }
+bool advise(void* start, size_t size, int advice) {
+  return system_call(SYS_madvise, start, size, advice) == 0;
+}
 
 char* map_aligned(size_t size, void* hint, int access) {
   char* start = map_pages(hint, size, access, 0);

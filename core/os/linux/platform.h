@@ -22,8 +22,8 @@ inline bool set_thread_state(void* state) {
   return true;
 }
 
-// glibc frees a few blocks after a thread's last destructor has run. So a thread that has only ever freed, and
-// only a little, may be past the point where it would give a cache back.
+// glibc frees a few blocks after a thread's last destructor has run. So a thread that has only ever freed,
+// and only a little, may be past the point where it would give a cache back.
 inline bool freeing_thread_may_be_ending() {
   [[gnu::tls_model("initial-exec")]] static constinit thread_local uint32_t frees = 0;
   return ++frees < 256;

@@ -1,4 +1,5 @@
-// Stack capture through a private copy of libgcc's unwinder, which neither allocates nor needs frame pointers.
+// Stack capture through a private copy of libgcc's unwinder, which neither allocates nor needs frame
+// pointers.
 #include <unwind.h>
 
 #include <csignal>

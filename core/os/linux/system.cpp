@@ -23,7 +23,8 @@ constinit std::atomic<uint64_t> derived_keys{0};
 constinit unsigned processors = 1;
 constinit bool address_space_limited = false;
 
-// The kernel gives every process 16 random bytes. They serve where getrandom is refused, or not ready at boot.
+// The kernel gives every process 16 random bytes. They serve where getrandom is refused, or not ready at
+// boot.
 void key_from_kernel(Random::Key& key) {
   if (system_call(SYS_getrandom, &key, sizeof key, GRND_NONBLOCK) == sizeof key) return;
   const int saved_errno = errno;
@@ -44,7 +45,8 @@ void start() {
   for (const uint64_t word : mask) count += static_cast<unsigned>(std::popcount(word));
   processors = larger(count, 1U);
   rlimit limit{};
-  address_space_limited = system_call(SYS_prlimit64, 0, RLIMIT_AS, nullptr, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+  address_space_limited =
+      system_call(SYS_prlimit64, 0, RLIMIT_AS, nullptr, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
 }
 
 void rekey_process() { key_from_kernel(process_key); }
