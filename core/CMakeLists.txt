@@ -8,9 +8,10 @@ else()
     -fvisibility=hidden -ffunction-sections -fdata-sections -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS)
 endif()
 if(MINGW)
-  # GCC assumes a stack alignment for wide registers that Windows does not give.
+  # GCC assumes a stack alignment for wide registers that Windows does not give, and takes each read of the TEB
+  # for one of a null pointer.
   target_compile_options(secheap_core_flags INTERFACE -fno-stack-protector -fno-data-sections
-    $<$<CXX_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move>)
+    "$<$<CXX_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move;-Wno-array-bounds>")
   if(SECHEAP_BITS EQUAL 32)
     target_compile_options(secheap_core_flags INTERFACE -msse2 -mstackrealign -fno-omit-frame-pointer)
   endif()

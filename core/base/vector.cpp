@@ -4,8 +4,6 @@
 
 #ifdef _MSC_VER
 #include <intrin.h>
-#else
-#include <cpuid.h>
 #endif
 
 // Only the code between these two may use the named instructions.
@@ -97,7 +95,7 @@ uint64_t registers_that_the_system_saves() { return _xgetbv(0); }
 #else
 CpuLeaf ask_cpu(int leaf) {
   CpuLeaf answer{};
-  __cpuid_count(leaf, 0, answer.eax, answer.ebx, answer.ecx, answer.edx);
+  asm("cpuid" : "=a"(answer.eax), "=b"(answer.ebx), "=c"(answer.ecx), "=d"(answer.edx) : "a"(leaf), "c"(0));
   return answer;
 }
 __attribute__((target("xsave"))) uint64_t registers_that_the_system_saves() {

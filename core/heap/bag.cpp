@@ -85,7 +85,7 @@ Block Bag::find(const void* address) const {
 }
 
 Block Bag::next_block(Owner owner, const void* after) const {
-  if (os::kIsWindows && (owners.load(std::memory_order_relaxed) >> (owner % 64) & 1) == 0) return {};
+  if (!may_hold(owner)) return {};
   const size_t end = carved_.load(std::memory_order_relaxed);
   size_t index = after == nullptr ? 0 : index_at(address_of(after) - address_of(first)) + 1;
   for (; index < end; ++index) {

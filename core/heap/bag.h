@@ -75,8 +75,10 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] Block block_at(size_t index) const;
 
   SECHEAP_INLINE void note_owner(Owner owner) {
-    const uint64_t bit = uint64_t{1} << (owner % 64);
-    if (os::kIsWindows && (owners.load(std::memory_order_relaxed) & bit) == 0) owners.fetch_or(bit);
+    if (!may_hold(owner)) owners.fetch_or(uint64_t{1} << (owner % 64));
+  }
+  [[nodiscard]] SECHEAP_INLINE bool may_hold(Owner owner) const {
+    return !os::kIsWindows || (owners.load(std::memory_order_relaxed) >> (owner % 64) & 1) != 0;
   }
 
   // Reports a write to a slot that is not in use.

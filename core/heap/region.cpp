@@ -38,9 +38,10 @@ size_t mapped_bytes() { return mapped.load(std::memory_order_relaxed); }
 
 size_t live_bytes() {
   const os::Lock lock(region_mutex);
+  const Owner families = active_options().check_family != 0 ? 4 : 1;
   size_t total = 0;
   for (const Region* region = regions.first(); region != nullptr; region = RegionList::next(region)) {
-    for (Owner owner = 0; owner < (active_options().check_family != 0 ? 4 : 1); ++owner) {
+    for (Owner owner = 0; owner < families; ++owner) {
       Block block = region->next_block(owner, nullptr);
       for (; block.state == BlockState::kLive; block = region->next_block(owner, block.start))
         total += block.size;

@@ -32,7 +32,8 @@ NTSTATUS open(HANDLE folder, std::string_view name, ACCESS_MASK access, ULONG sh
   UNICODE_STRING text = {size, size, wide};
   // A drive letter is itself a link, so the root is opened without that flag.
   const ULONG flags = OBJ_CASE_INSENSITIVE | (folder != nullptr && is_elevated() ? kDontReparse : 0);
-  OBJECT_ATTRIBUTES attributes = {sizeof attributes, folder, &text, flags, nullptr, nullptr};
+  OBJECT_ATTRIBUTES attributes = {};
+  InitializeObjectAttributes(&attributes, &text, flags, folder, nullptr);
   IO_STATUS_BLOCK io;
   HANDLE opened = nullptr;
   const NTSTATUS status =
