@@ -1,9 +1,3 @@
-if(NOT TARGET secheap_config)
-  secheap_glob(config ../core/config)
-  add_library(secheap_config STATIC ${config} ../core/base/text.cpp)
-  target_include_directories(secheap_config PUBLIC ../core)
-endif()
-
 # All but main and the parser, so that the stubs and the tests can link it too.
 if(WIN32)
   secheap_glob(sources common commands windows)
@@ -12,7 +6,7 @@ else()
 endif()
 add_library(secheap_injector STATIC EXCLUDE_FROM_ALL ${sources})
 target_include_directories(secheap_injector PUBLIC .)
-target_link_libraries(secheap_injector PUBLIC secheap_config fmt::fmt-header-only nlohmann_json::nlohmann_json)
+target_link_libraries(secheap_injector PUBLIC secheap_core fmt::fmt-header-only nlohmann_json::nlohmann_json)
 if(WIN32)
   target_link_libraries(secheap_injector PUBLIC secheap_inject)
 

@@ -1,10 +1,5 @@
 # Puts the hook into another process. The hook and the command share it, so it needs no C or C++ runtime.
 secheap_glob(sources .)
 add_library(secheap_inject STATIC ${sources})
-target_include_directories(secheap_inject PUBLIC .. "${PROJECT_SOURCE_DIR}/core")
-target_link_libraries(secheap_inject PUBLIC Detours::detours ntdll)
-if(MSVC)
-  target_compile_options(secheap_inject PRIVATE /GS- /GR- /EHs-c-)
-else()
-  target_compile_options(secheap_inject PRIVATE -fno-exceptions -fno-rtti -fno-stack-protector)
-endif()
+target_include_directories(secheap_inject PUBLIC ..)
+target_link_libraries(secheap_inject PUBLIC secheap_config Detours::detours ntdll PRIVATE secheap_core_flags)

@@ -10,6 +10,7 @@
 #include "common/terminal.h"
 #include "linux/image.h"
 #include "linux/library.h"
+#include "report/status.h"
 
 namespace secheap {
 namespace {
@@ -38,8 +39,10 @@ int run_protected(const std::vector<std::string>& program, const Options& option
   const Image image = inspect_program(file);
   if (!image.obstacle.empty()) {
     const bool is_script = !std::filesystem::equivalent(file, image.path);
-    complain("'" + program[0] + "' runs unprotected: " +
-             (is_script ? "its interpreter '" + image.path.string() + "' " : "it ") + image.obstacle);
+    const std::string cause =
+        (is_script ? "its interpreter '" + image.path.string() + "' " : "it ") + image.obstacle;
+    complain("'" + program[0] + "' runs unprotected: " + cause);
+    publish_refusal(static_cast<uint32_t>(getpid()), image.path.native(), Reason::kBlocked, options, cause);
   }
 
   set_preload(image.foreign ? "" : library);

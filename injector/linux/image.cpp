@@ -86,11 +86,14 @@ fs::path interpreter_of(std::istream& file) {
   read_at(file, 0, head);
   const std::string_view text(head, strnlen(head, sizeof head));
   if (!text.starts_with("#!")) return "/bin/sh";
-  std::istringstream words(std::string(text.substr(2, text.find('\n') - 2)));
-  std::string word;
-  if (!(words >> word)) return "/bin/sh";
-  fs::path interpreter = word;
-  while (interpreter.filename() == "env" && words >> word) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  const size_t start = line.find_first_not_of(" \t", 2);
+  if (start == std::string_view::npos) return "/bin/sh";
+  // To the kernel, a carriage return is part of the name.
+  const size_t end = std::min(line.find_first_of(" \t", start), line.size());
+  fs::path interpreter = line.substr(start, end - start);
+  std::istringstream words(std::string(line.substr(end)));
+  for (std::string word; interpreter.filename() == "env" && words >> word;) {
     if (word.starts_with('-') || word.find('=') != std::string::npos) continue;
     if (fs::path named; search(word, named) == 0) return named;
   }

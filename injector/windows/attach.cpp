@@ -95,6 +95,9 @@ int attach(const Arguments& arguments) {
     const auto [success, refusal] = attach_to(target, options);
     if (success.empty()) {
       complain(label + "not attached: " + refusal.cause);
+      if (refusal.cause != describe(Obstacle::kExited)) {
+        publish_refusal(target.pid, to_utf8(target.name), refusal.reason, options, refusal.cause);
+      }
     } else {
       print(printable(label + success) + '\n');
       ++attached;

@@ -37,14 +37,16 @@ int run_protected(const std::vector<std::string>& program, const Options& option
   const std::wstring line = GetCommandLineW();
   const std::vector<Word> words = split_command_line(line);
   const Word& name = words.at(words.size() - program.size());
+  const std::wstring image = find_program(name.text);
   return launch({
-      .image = find_program(name.text),
+      .image = image,
       .command_line = line.substr(name.offset),
       .options = options,
       .end_with_launcher = true,
       .on_refusal =
-          [&](DWORD /*pid*/, HANDLE /*process*/, const Refusal& refusal) {
+          [&](DWORD pid, HANDLE /*process*/, const Refusal& refusal) {
             complain("'" + program[0] + "' runs unprotected: " + refusal.cause);
+            publish_refusal(pid, to_utf8(image), refusal.reason, options, refusal.cause);
           },
   });
 }
