@@ -1,0 +1,36 @@
+# secheap64.dll and secheap32.dll. They import only ntdll and kernel32, so that they start before any C runtime.
+secheap_glob(sources . bounds engine heap runtime)
+add_library(secheap_hook SHARED ${sources} secheap.def)
+set_target_properties(secheap_hook PROPERTIES OUTPUT_NAME secheap${SECHEAP_BITS} DEFINE_SYMBOL "")
+target_include_directories(secheap_hook PRIVATE . INTERFACE "${PROJECT_SOURCE_DIR}/core/api/include")
+
+set(text_exports "${CMAKE_CURRENT_SOURCE_DIR}/runtime/ntdll_text.def")
+set(text_library "${CMAKE_CURRENT_BINARY_DIR}/ntdll_text.lib")
+if(MSVC)
+  set(make_library "${CMAKE_AR}" /nologo /def:${text_exports} /out:${text_library}
+    /machine:$<IF:$<EQUAL:${SECHEAP_BITS},64>,x64,x86>)
+  # libcmt gives only the compiler's helpers and the tables of Control Flow Guard.
+  target_link_options(secheap_hook PRIVATE /NODEFAULTLIB /ENTRY:secheap_entry /DEBUG /OPT:REF)
+  set(system_libraries "kernel32.lib libcmt.lib")
+else()
+  set(make_library "${CMAKE_DLLTOOL}" --input-def "${text_exports}" --output-lib "${text_library}")
+  # Without this, the compiler turns the loops in memmove and memset into calls of memmove and memset.
+  set_property(SOURCE runtime/memory.cpp PROPERTY COMPILE_OPTIONS -ffreestanding)
+  set(entry secheap_entry)
+  if(SECHEAP_BITS EQUAL 32)
+    set(entry _secheap_entry@12)
+  endif()
+  target_link_options(secheap_hook PRIVATE -nostdlib LINKER:--entry=${entry},--gc-sections,--build-id)
+  set(system_libraries "-lkernel32 -lgcc")
+endif()
+add_custom_command(OUTPUT "${text_library}" COMMAND ${make_library} DEPENDS "${text_exports}" VERBATIM)
+target_sources(secheap_hook PRIVATE "${text_library}")
+target_link_libraries(secheap_hook PRIVATE secheap_core_flags secheap_core secheap_inject)
+set(CMAKE_CXX_STANDARD_LIBRARIES "\"${text_library}\" ${system_libraries}")
+
+secheap_stage(secheap_hook DESCRIPTION "SecHeap's heap hook")
+# For programs that call the C interface.
+set_target_properties(secheap_hook PROPERTIES
+  ARCHIVE_OUTPUT_DIRECTORY "$<1:${SECHEAP_DIST_DIR}/windows-sdk>" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
+configure_file("${PROJECT_SOURCE_DIR}/core/api/include/secheap/secheap.h"
+  "${SECHEAP_DIST_DIR}/windows-sdk/secheap/secheap.h" COPYONLY)

@@ -1,0 +1,96 @@
+#include "engine/module.h"
+
+#include <cstring>
+
+namespace secheap::hook {
+namespace {
+
+struct Notification {
+  static constexpr ULONG kLoaded = 1;
+
+  ULONG flags;
+  const UNICODE_STRING* path;
+  const UNICODE_STRING* name;
+  void* base;
+};
+
+using Listener = void(CALLBACK*)(ULONG reason, const Notification* about, void* context);
+using Register = NTSTATUS(NTAPI*)(ULONG flags, Listener listener, void* context, void** cookie);
+
+constinit ModuleVisitor on_loaded = nullptr;
+constinit ModuleVisitor on_unloading = nullptr;
+
+void CALLBACK notify(ULONG reason, const Notification* about, void* /*context*/) {
+  if (about->base == &__ImageBase || RtlDllShutdownInProgress() != 0) return;
+  const os::KeepLastError keep;
+  (reason == Notification::kLoaded ? on_loaded : on_unloading)(Module(about->base, *about->path));
+}
+
+}  // namespace
+
+Module::Module(const void* base, const UNICODE_STRING& path)
+    : base_(address_of(base)), name_(path.Buffer, path.Length / sizeof(wchar_t)) {
+  size_t start = name_.size();
+  while (start != 0 && name_[start - 1] != L'\\') --start;
+  name_.remove_prefix(start);
+}
+
+bool Module::is_named(std::string_view pattern) const {
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    if (pattern[i] == '*') return true;
+    if (i == name_.size()) return false;
+    const bool upper = name_[i] >= L'A' && name_[i] <= L'Z';
+    if (name_[i] + (upper ? 'a' - 'A' : 0) != pattern[i]) return false;
+  }
+  return pattern.size() == name_.size();
+}
+
+// A .NET assembly for any processor keeps its 32-bit headers in a 64-bit process.
+IMAGE_DATA_DIRECTORY Module::directory_entry(size_t index) const {
+  const auto& optional = headers().OptionalHeader;
+  const bool present = optional.Magic == IMAGE_NT_OPTIONAL_HDR_MAGIC && index < optional.NumberOfRvaAndSizes;
+  return present ? optional.DataDirectory[index] : IMAGE_DATA_DIRECTORY{};
+}
+
+void* Module::find_export(const char* name) const {
+  const auto* exports = directory<IMAGE_EXPORT_DIRECTORY>(IMAGE_DIRECTORY_ENTRY_EXPORT);
+  if (exports == nullptr) return nullptr;
+  for (DWORD low = 0, high = exports->NumberOfNames; low < high;) {
+    const DWORD middle = low + (high - low) / 2;
+    const int order = std::strcmp(name, at<const char>(at<const DWORD>(exports->AddressOfNames)[middle]));
+    if (order < 0) {
+      high = middle;
+    } else if (order > 0) {
+      low = middle + 1;
+    } else {
+      const WORD index = at<const WORD>(exports->AddressOfNameOrdinals)[middle];
+      const DWORD offset = at<const DWORD>(exports->AddressOfFunctions)[index];
+      const IMAGE_DATA_DIRECTORY own = directory_entry(IMAGE_DIRECTORY_ENTRY_EXPORT);
+      return offset - own.VirtualAddress < own.Size ? nullptr : at<void>(offset);
+    }
+  }
+  return nullptr;
+}
+
+std::span<const IMAGE_SECTION_HEADER> Module::sections() const {
+  return {IMAGE_FIRST_SECTION(&headers()), headers().FileHeader.NumberOfSections};
+}
+
+void for_each_module(ModuleVisitor visit) {
+  const LIST_ENTRY* head = &NtCurrentTeb()->ProcessEnvironmentBlock->Ldr->InMemoryOrderModuleList;
+  for (const LIST_ENTRY* link = head->Flink; link != head; link = link->Flink) {
+    const auto* entry = CONTAINING_RECORD(link, const LDR_DATA_TABLE_ENTRY, InMemoryOrderLinks);
+    if (entry->DllBase != &__ImageBase) visit(Module(entry->DllBase, entry->FullDllName));
+  }
+}
+
+bool watch_modules(ModuleVisitor loaded, ModuleVisitor unloading) {
+  on_loaded = loaded;
+  on_unloading = unloading;
+  void* found =
+      reinterpret_cast<void*>(GetProcAddress(GetModuleHandleW(L"ntdll.dll"), "LdrRegisterDllNotification"));
+  void* cookie = nullptr;
+  return found != nullptr && reinterpret_cast<Register>(found)(0, notify, nullptr, &cookie) >= 0;
+}
+
+}  // namespace secheap::hook

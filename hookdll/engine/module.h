@@ -1,0 +1,63 @@
+// A loaded module, read from its own headers. Nothing here enters the loader, so it is safe in its callbacks.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "base/bits.h"
+#include "os/windows/ntdll.h"
+
+namespace secheap::hook {
+
+class Module {
+ public:
+  Module(const void* base, const UNICODE_STRING& path);
+
+  // Matches the file name to a lower-case pattern, which may end in "*".
+  [[nodiscard]] bool is_named(std::string_view pattern) const;
+  [[nodiscard]] std::wstring_view name() const { return name_; }
+  [[nodiscard]] uintptr_t base() const { return base_; }
+  [[nodiscard]] bool is_program() const {
+    return (headers().FileHeader.Characteristics & IMAGE_FILE_DLL) == 0;
+  }
+  [[nodiscard]] bool contains(const void* address) const {
+    return address_of(address) - base_ < headers().OptionalHeader.SizeOfImage;
+  }
+
+  // Null if there is none, or if it is forwarded to another module.
+  [[nodiscard]] void* find_export(const char* name) const;
+  [[nodiscard]] std::span<const IMAGE_SECTION_HEADER> sections() const;
+
+  // Null if the module has no such directory.
+  template <class T>
+  [[nodiscard]] const T* directory(size_t index) const {
+    const DWORD offset = directory_entry(index).VirtualAddress;
+    return offset != 0 ? at<const T>(offset) : nullptr;
+  }
+
+  template <class T>
+  [[nodiscard]] T* at(DWORD offset) const {
+    return pointer_to<T>(base_ + offset);
+  }
+
+ private:
+  [[nodiscard]] const IMAGE_NT_HEADERS& headers() const {
+    return *at<const IMAGE_NT_HEADERS>(at<const IMAGE_DOS_HEADER>(0)->e_lfanew);
+  }
+  [[nodiscard]] IMAGE_DATA_DIRECTORY directory_entry(size_t index) const;
+
+  uintptr_t base_;
+  std::wstring_view name_;
+};
+
+using ModuleVisitor = void (*)(const Module& module);
+
+// The caller holds the loader lock. SecHeap's own DLL is left out.
+void for_each_module(ModuleVisitor visit);
+
+// Calls `loaded` for each later module, once its imports are bound and before its code runs, and `unloading`
+// before it is unmapped. Both run under the loader lock. `loaded` may also meet a module that is already
+// there.
+bool watch_modules(ModuleVisitor loaded, ModuleVisitor unloading);
+
+}  // namespace secheap::hook

@@ -1,0 +1,53 @@
+#include "faults.h"
+
+#include "api/runtime.h"
+#include "base/bits.h"
+#include "os/windows/ntdll.h"
+
+// It must follow windows.h.
+#include <detours.h>
+
+namespace secheap::hook {
+namespace {
+
+// These exist to touch bad addresses, and catch the fault themselves.
+constexpr const char* kProbeNames[] = {"IsBadReadPtr", "IsBadWritePtr", "IsBadStringPtrA", "IsBadStringPtrW"};
+constexpr uintptr_t kProbeSize = 320;
+
+constinit uintptr_t probes[ARRAYSIZE(kProbeNames)] = {};
+
+bool is_in_probe(uintptr_t instruction) {
+  for (const uintptr_t probe : probes) {
+    if (instruction - probe < kProbeSize) return true;
+  }
+  return false;
+}
+
+LONG CALLBACK on_exception(EXCEPTION_POINTERS* exception) {
+  const EXCEPTION_RECORD& record = *exception->ExceptionRecord;
+  if (record.ExceptionCode != EXCEPTION_ACCESS_VIOLATION || record.NumberParameters < 2) {
+    return EXCEPTION_CONTINUE_SEARCH;
+  }
+  const ULONG_PTR access = record.ExceptionInformation[0];
+  const void* address = pointer_to(record.ExceptionInformation[1]);
+  const uintptr_t instruction = address_of(record.ExceptionAddress);
+  if (access == EXCEPTION_EXECUTE_FAULT || is_in_probe(instruction)) {
+    return EXCEPTION_CONTINUE_SEARCH;
+  }
+  return runtime::handle_fault(address, access == EXCEPTION_WRITE_FAULT, instruction)
+             ? EXCEPTION_CONTINUE_EXECUTION
+             : EXCEPTION_CONTINUE_SEARCH;
+}
+
+}  // namespace
+
+void watch_faults() {
+  HMODULE kernel32 = GetModuleHandleW(L"kernel32.dll");
+  for (size_t i = 0; i < ARRAYSIZE(kProbeNames); ++i) {
+    void* exported = reinterpret_cast<void*>(GetProcAddress(kernel32, kProbeNames[i]));
+    probes[i] = address_of(DetourCodeFromPointer(exported, nullptr));
+  }
+  AddVectoredExceptionHandler(TRUE, on_exception);
+}
+
+}  // namespace secheap::hook

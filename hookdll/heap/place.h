@@ -1,0 +1,81 @@
+// Where each thread is: in the program, in a call on one heap, or in the system's heap on the hook's behalf.
+#pragma once
+
+#include <atomic>
+
+#include "heap/registry.h"
+#include "os/windows/thread_slot.h"
+
+namespace secheap::hook {
+
+// Holds one of the values below, or the address of the Heap that the thread is working on.
+inline constinit os::ThreadSlot place;
+
+inline constexpr uintptr_t kInProgram = 0;
+inline constexpr uintptr_t kInSystemHeap = 1;
+// The thread is ending the process. The others are killed wherever they are, so it keeps out of SecHeap's
+// heap.
+inline constexpr uintptr_t kExiting = 2;
+// The thread waits for a free to reach the hook, which then moves it to kInSystemHeap.
+inline constexpr uintptr_t kProbing = 3;
+
+// A nested call goes to the system's heap as it is: that heap may be in the middle of its own work.
+SECHEAP_INLINE bool is_nested() { return place.get() != kInProgram; }
+
+class [[nodiscard]] Visit {
+ public:
+  SECHEAP_INLINE explicit Visit(uintptr_t where) { place.set(where); }
+  SECHEAP_INLINE ~Visit() { place.set(previous_); }
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+
+ private:
+  uintptr_t previous_ = place.get();
+};
+
+// Announces the thread before it looks at the gate, so that wait_for_calls() misses no one.
+SECHEAP_INLINE uint32_t announce(const Heap& heap) {
+  place.set(address_of(&heap));
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  return heap.gate.load(std::memory_order_relaxed);
+}
+
+// The fast path's way in. If it returns true, leave_quickly() must follow.
+SECHEAP_INLINE bool enter_quickly(const Heap* heap) {
+  if (heap == nullptr || is_nested()) return false;
+  if (announce(*heap) == 0) [[likely]] {
+    return true;
+  }
+  place.set(kInProgram);
+  return false;
+}
+
+SECHEAP_INLINE void leave_quickly() { place.set(kInProgram); }
+
+// Work on a heap that the system's heap does not see. It waits, as that heap would, while another thread
+// holds HeapLock. It does nothing in a nested call, or if `heap` is null.
+class [[nodiscard]] Turn {
+ public:
+  SECHEAP_INLINE Turn(const Heap* heap, ULONG flags) : entered_(heap != nullptr && !is_nested()) {
+    if (entered_ && (announce(*heap) & ~Heap::kNotServed) != 0 && (flags & HEAP_NO_SERIALIZE) == 0) {
+      const Visit waiting(kInSystemHeap);
+      if (native.lock(heap->native_handle()) != 0) locked_ = heap->native_handle();
+    }
+  }
+  SECHEAP_INLINE ~Turn() {
+    if (entered_) place.set(kInProgram);
+    if (locked_ != nullptr) native.unlock(locked_);
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+ private:
+  bool entered_;
+  HANDLE locked_ = nullptr;
+};
+
+// HeapLock stops new calls only. This waits for those that had already passed the gate, for a bounded time,
+// since their threads may be suspended.
+void wait_for_calls(const Heap& heap);
+
+}  // namespace secheap::hook

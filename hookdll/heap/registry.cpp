@@ -1,0 +1,153 @@
+#include "heap/registry.h"
+
+#include "heap/heap.h"
+#include "os/lock.h"
+#include "os/pages.h"
+
+namespace secheap::hook {
+namespace {
+
+constexpr ULONG kPrivateClass = 0x1000;  // HeapCreate sets it.
+constexpr ULONG kSegmentHeapFlag = 0x100;
+constexpr ULONG kOrdinaryFlags =
+    HEAP_NO_SERIALIZE | HEAP_GROWABLE | HEAP_CREATE_ALIGN_16 | kPrivateClass | kSegmentHeapFlag;
+
+// The start of an NT heap, unchanged since Windows Vista. A segment heap has its signature in the same place.
+struct HeapHeader {
+  static constexpr ULONG kNtHeap = 0xFFEEFFEE;
+  static constexpr ULONG kSegmentHeap = 0xDDEEDDEE;
+
+  ULONG_PTR entry[2];
+  ULONG signature;
+  ULONG segment_flags;
+  ULONG_PTR segment[7];
+  ULONG counts[2];
+  ULONG_PTR ranges[3];
+  ULONG flags;
+};
+static_assert(offsetof(HeapHeader, flags) == (kIs64Bit ? 0x70 : 0x40));
+
+// Guards all below, and changes to the buckets. Only the core's locks are taken under it.
+constinit os::Mutex mutex;
+constinit Heap* spare = nullptr;
+constinit Owner last_owner = 0;  // Owner 0 is the C interface.
+constinit uint32_t last_serial = 0;
+constinit bool serving = false;
+constinit std::atomic<bool> open{false};
+
+Heap* take_record() {
+  constexpr size_t kBatch = os::kGranule / sizeof(Heap);
+  if (spare == nullptr && last_owner + kBatch < kNoOwner) {
+    auto* batch = reinterpret_cast<Heap*>(os::map(os::kGranule));
+    if (batch == nullptr) return nullptr;
+    for (size_t i = 0; i < kBatch; ++i) {
+      batch[i].owner = ++last_owner;
+      batch[i].next_spare = i + 1 < kBatch ? &batch[i + 1] : nullptr;
+    }
+    spare = batch;
+  }
+  Heap* heap = spare;
+  if (heap != nullptr) spare = heap->next_spare;
+  return heap;
+}
+
+Heap* insert(HANDLE handle, ULONG flags, Treatment treatment) {
+  Heap* heap = take_record();
+  if (heap == nullptr) return nullptr;
+  heap->treatment = treatment;
+  heap->gate.store(treatment == Treatment::kServed ? 0 : Heap::kNotServed, std::memory_order_relaxed);
+  heap->raises = (flags & HEAP_GENERATE_EXCEPTIONS) != 0;
+  heap->serialized = (flags & HEAP_NO_SERIALIZE) == 0;
+  heap->serial = last_serial = last_serial % 0x1FFFF + 1;
+  std::atomic<Heap*>& bucket = bucket_of(handle);
+  heap->next.store(bucket.load(std::memory_order_relaxed), std::memory_order_relaxed);
+  heap->handle.store(handle, std::memory_order_release);
+  bucket.store(heap, std::memory_order_release);
+  return heap;
+}
+
+Heap* unlink(HANDLE handle) {
+  const os::Lock lock(mutex);
+  for (std::atomic<Heap*>* link = &bucket_of(handle); Heap* heap = link->load(); link = &heap->next) {
+    if (heap->native_handle() != handle) continue;
+    link->store(heap->next.load());
+    // No handle is odd, so no search can match this record any more.
+    heap->handle.store(INVALID_HANDLE_VALUE);
+    return heap;
+  }
+  return nullptr;
+}
+
+bool is_own_reservation(HANDLE handle) {
+  const os::KeepLastError keep;
+  MEMORY_BASIC_INFORMATION region;
+  return VirtualQuery(handle, &region, sizeof region) != 0 && region.Type == MEM_PRIVATE &&
+         region.AllocationBase == handle;
+}
+
+template <class Visit>
+void visit_all(Visit visit) {
+  const os::Lock lock(mutex);
+  for (const std::atomic<Heap*>& bucket : heap_buckets) {
+    for (Heap* heap = bucket.load(); heap != nullptr; heap = heap->next.load()) visit(*heap);
+  }
+}
+
+}  // namespace
+
+// An older heap is never served, because no documented call tells how it was made. Its header only decides
+// whether its frees can be delayed.
+Heap* find_or_adopt_heap(HANDLE handle) {
+  if (!is_registry_open()) return nullptr;
+  const os::Lock lock(mutex);
+  if (Heap* heap = find_heap_quickly(handle)) return heap;
+  HeapHeader header;
+  if (!os::read_safely(handle, header)) return nullptr;
+  if (header.signature == HeapHeader::kSegmentHeap) {
+    return insert(handle, HEAP_NO_SERIALIZE | HEAP_GENERATE_EXCEPTIONS, Treatment::kQuarantined);
+  }
+  const bool growable = header.signature == HeapHeader::kNtHeap && (header.flags & HEAP_GROWABLE) != 0;
+  return growable && is_own_reservation(handle) ? insert(handle, header.flags, Treatment::kQuarantined)
+                                                : insert(handle, HEAP_NO_SERIALIZE, Treatment::kUntouched);
+}
+
+void choose_to_serve(bool serve) { serving = serve; }
+
+void open_registry() { open.store(true, std::memory_order_release); }
+
+bool is_registry_open() { return open.load(std::memory_order_acquire); }
+
+Treatment treatment_for(const HeapRequest& request) {
+  if (request.fixed_size || request.customised) return Treatment::kUntouched;
+  return serving && (request.flags & ~kOrdinaryFlags) == 0 ? Treatment::kServed : Treatment::kQuarantined;
+}
+
+void add_heap(HANDLE handle, const HeapRequest& request) {
+  // The handle may have a stale record: a heap in its caller's memory need never be destroyed.
+  remove_heap(handle);
+  const os::Lock lock(mutex);
+  insert(handle, request.flags, treatment_for(request));
+}
+
+void remove_heap(HANDLE handle) {
+  Heap* heap = unlink(handle);
+  if (heap == nullptr) return;
+  if (heap->treatment == Treatment::kServed) heap::deallocate_all(heap->owner);
+  if (NativeQuarantine* quarantine = heap->quarantine.exchange(nullptr))
+    NativeQuarantine::destroy(quarantine);
+  const os::Lock lock(mutex);
+  heap->next_spare = spare;
+  spare = heap;
+}
+
+void for_each_heap(void (*visit)(Heap& heap)) { visit_all(visit); }
+
+size_t list_serialized_heaps(HANDLE* handles, size_t capacity) {
+  size_t count = 0;
+  visit_all([&](const Heap& heap) {
+    if (heap.serialized && count < capacity) handles[count++] = heap.native_handle();
+  });
+  return count;
+}
+
+}  // namespace secheap::hook

@@ -1,0 +1,88 @@
+#include "start.h"
+
+#include "api/runtime.h"
+#include "bounds/runtimes.h"
+#include "config/active.h"
+#include "engine/imports.h"
+#include "engine/inline.h"
+#include "faults.h"
+#include "heap/place.h"
+#include "heap/recent.h"
+#include "private_allocator.h"
+#include "report/status.h"
+#include "table.h"
+
+namespace secheap::hook {
+namespace {
+
+// If ntdll had a private way to free, it would one day give a block of SecHeap's to the system's heap.
+bool sees_frees_inside_ntdll() {
+  UNICODE_STRING text = {0, sizeof(wchar_t),
+                         static_cast<wchar_t*>(HeapAlloc(GetProcessHeap(), 0, sizeof(wchar_t)))};
+  const Visit visit(kProbing);
+  RtlFreeUnicodeString(&text);
+  return place.get() != kProbing;
+}
+
+void hook_imports(const Module& module) {
+  if (!patch_imports(module)) publish_partial(Reason::kFallback);
+}
+
+void on_module(const Module& module, Threads threads) {
+  if (active_options().engine == Engine::kIat) hook_imports(module);
+  if (has_private_allocator(module)) publish_partial(Reason::kPrivateAllocator);
+  bound_copies(module, threads);
+}
+
+// A C runtime's heap is known to be ordinary, unlike other heaps that are older than the hook.
+void serve_runtime_heap(const Module& module) {
+  void* found = is_c_runtime(module) ? module.find_export("_get_heap_handle") : nullptr;
+  HANDLE heap = found != nullptr ? reinterpret_cast<HANDLE(__cdecl*)()>(found)() : nullptr;
+  if (heap != nullptr && find_heap_quickly(heap) == nullptr) add_heap(heap, {});
+}
+
+}  // namespace
+
+// Until the registry opens, the hooks pass every call on. So the core can start with options that depend on
+// which hooks went in.
+bool start_protection(const Options& requested, bool late, TextWriter& cause) {
+  place.start();
+  Options options = requested;
+  if (options.engine == Engine::kDetours) {
+    const Hooks hooks = hook_table(Engine::kDetours);
+    if (!find_originals(hooks, cause)) return false;
+    if (!install_inline(hooks, Threads::kSuspend, cause)) options.engine = Engine::kIat;
+  }
+  bool sees_all = false;
+  if (options.engine == Engine::kIat) {
+    if (!prepare_import_hooks(hook_table(Engine::kIat), cause)) return false;
+  } else {
+    sees_all = sees_frees_inside_ntdll();
+    if (!sees_all) cause << "ntdll frees blocks past its exported function";
+  }
+
+  const bool weakened = !sees_all && options.heap == HeapChoice::kSecure;
+  if (weakened) fall_back(options, Profile::kCompat);
+  runtime::start(options, requested.profile);
+  if (options.engine != requested.engine) {
+    announce_fallback(options.profile, (cause << ", so only import tables are hooked").view());
+  } else if (weakened) {
+    announce_fallback(options.profile, cause.size() != 0 ? cause.view() : "engine=iat can only delay frees");
+  }
+  if (late) publish_partial(Reason::kLateAttach);
+
+  watch_faults();
+  if (sees_all) recent_blocks.enable();
+  choose_to_serve(options.heap == HeapChoice::kSecure);
+  add_heap(GetProcessHeap(), {});
+  if (late) for_each_module(serve_runtime_heap);
+  open_registry();
+
+  for_each_module([](const Module& module) { on_module(module, Threads::kSuspend); });
+  if (!watch_modules([](const Module& module) { on_module(module, Threads::kIgnore); }, unbound_copies)) {
+    publish_partial(Reason::kFallback);
+  }
+  return true;
+}
+
+}  // namespace secheap::hook

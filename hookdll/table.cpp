@@ -1,0 +1,51 @@
+#include "table.h"
+
+#include "children.h"
+#include "heap/blocks.h"
+#include "heap/exit.h"
+#include "heap/heaps.h"
+
+namespace secheap::hook {
+namespace {
+
+constinit Hook rows[24] = {};
+
+// The replacement must take what the original takes.
+template <class Result, class Answer, class... Arguments>
+Hook in_ntdll(const char* name, Result(NTAPI*& original)(Arguments...),
+              Answer(NTAPI* replacement)(Arguments...), bool optional = false) {
+  return {L"ntdll.dll", name, reinterpret_cast<void**>(&original), reinterpret_cast<void*>(replacement),
+          optional};
+}
+
+}  // namespace
+
+Hooks hook_table(Engine engine) {
+  const Hook heap_hooks[] = {
+      in_ntdll("RtlAllocateHeap", native.allocate, allocate),
+      in_ntdll("RtlFreeHeap", native.free, deallocate),
+      in_ntdll("RtlReAllocateHeap", native.reallocate, reallocate),
+      in_ntdll("RtlSizeHeap", native.size, size_of),
+      in_ntdll("RtlValidateHeap", native.validate, validate_heap),
+      in_ntdll("RtlWalkHeap", native.walk, walk_heap),
+      in_ntdll("RtlCompactHeap", native.compact, compact_heap),
+      in_ntdll("RtlLockHeap", native.lock, lock_heap),
+      in_ntdll("RtlUnlockHeap", native.unlock, unlock_heap),
+      in_ntdll("RtlCreateHeap", native.create, create_heap),
+      in_ntdll("RtlDestroyHeap", native.destroy, destroy_heap),
+      in_ntdll("RtlGetUserInfoHeap", native.get_user_info, get_user_info),
+      in_ntdll("RtlSetUserValueHeap", native.set_user_value, set_user_value),
+      in_ntdll("RtlSetUserFlagsHeap", native.set_user_flags, set_user_flags),
+      in_ntdll("RtlMultipleAllocateHeap", native.allocate_many, allocate_many, true),
+      in_ntdll("RtlMultipleFreeHeap", native.free_many, deallocate_many, true),
+      in_ntdll("RtlExitUserProcess", native.exit_process, exit_process),
+  };
+  size_t count = 0;
+  for (const Hook& hook : heap_hooks) rows[count++] = hook;
+  for (const auto& hook : children::hooks(engine)) {
+    rows[count++] = {hook.module, hook.name, hook.original, hook.replacement};
+  }
+  return {rows, count};
+}
+
+}  // namespace secheap::hook
