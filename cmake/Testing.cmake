@@ -47,12 +47,10 @@ function(secheap_add_test_program target)
   secheap_skip_optimisation(${target})
 endfunction()
 
-# secheap_add_gtest(TARGET SOURCES FILE... [LIBRARIES TARGET...] [DEPENDS TARGET...] [ONE_PROCESS]
-#                   [PROPERTIES NAME VALUE...])
-# A suite with main(), gMock and tests/support. Each case runs in its own process, beside others, unless
-# ONE_PROCESS is given; that suits many quick cases under Wine. PROPERTIES are CTest's, e.g. RESOURCE_LOCK.
-function(secheap_add_gtest target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg ONE_PROCESS "" "SOURCES;LIBRARIES;DEPENDS;PROPERTIES")
+# secheap_add_gtest_program(TARGET SOURCES FILE... [LIBRARIES TARGET...] [DEPENDS TARGET...])
+# A suite with main(), gMock and tests/support, which the caller registers with add_test().
+function(secheap_add_gtest_program target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;DEPENDS")
   secheap_add_test_program(${target} SOURCES ${arg_SOURCES} LIBRARIES ${arg_LIBRARIES} secheap_test_main)
   if(NOT MSVC)
     target_precompile_headers(${target} REUSE_FROM secheap_test_main)
@@ -61,6 +59,15 @@ function(secheap_add_gtest target)
   if(arg_DEPENDS)
     add_dependencies(${target} ${arg_DEPENDS})
   endif()
+endfunction()
+
+# secheap_add_gtest(TARGET SOURCES FILE... [LIBRARIES TARGET...] [DEPENDS TARGET...] [ONE_PROCESS]
+#                   [PROPERTIES NAME VALUE...])
+# The same, registered with CTest. Each case runs in its own process, beside others, unless
+# ONE_PROCESS is given; that suits many quick cases under Wine. PROPERTIES are CTest's, e.g. RESOURCE_LOCK.
+function(secheap_add_gtest target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg ONE_PROCESS "" "SOURCES;LIBRARIES;DEPENDS;PROPERTIES")
+  secheap_add_gtest_program(${target} SOURCES ${arg_SOURCES} LIBRARIES ${arg_LIBRARIES} DEPENDS ${arg_DEPENDS})
   if(arg_ONE_PROCESS)
     add_test(NAME ${SECHEAP_TARGET}.${target} COMMAND ${target} --gtest_brief=1)
     set_tests_properties(${SECHEAP_TARGET}.${target} PROPERTIES TIMEOUT ${SECHEAP_TEST_TIMEOUT} ${arg_PROPERTIES})

@@ -122,8 +122,8 @@ def tidy(unit: Unit, folder: Path) -> bool:
     command.append(
         f"--header-filter=^{re.escape(str(ROOT))}/(core|hookdll|injector|installer|tests|bench|examples)/"
     )
-    if is_test(unit.sources[0]):
-        command.append("--checks=-clang-analyzer-*")  # Tests misuse the heap on purpose.
+    if is_test(unit.sources[0]):  # Tests misuse the heap on purpose.
+        command.append("--checks=-clang-analyzer-*,-bugprone-suspicious-realloc-usage")
     budget = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=20000"]
     command += [str(write_unit(unit, folder)), "--", *unit.flags, *budget]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+PROFILES = ("compat", "fast", "balanced", "strict")
+
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = SOURCE / "build"
 DIST = SOURCE / "dist"

@@ -1,0 +1,44 @@
+if(WIN32)
+  return()
+endif()
+
+# This suite runs with libsecheap.so preloaded, so its own heap calls are the ones under test.
+secheap_glob(sources preloaded)
+secheap_add_gtest_program(preloaded_test SOURCES ${sources} DEPENDS secheap linux_plugin)
+target_compile_options(preloaded_test PRIVATE -fno-builtin -Wno-alloc-size-larger-than -Wno-deprecated-declarations)
+
+# Each FILTER gets a process of its own. A correct program must not make SecHeap print anything.
+function(secheap_add_preloaded_tests name options)
+  foreach(filter IN LISTS ARGN)
+    add_test(NAME linux.${filter}/${name} COMMAND preloaded_test "--gtest_filter=${filter}*")
+    set_tests_properties(linux.${filter}/${name} PROPERTIES
+      ENVIRONMENT "LD_PRELOAD=$<TARGET_FILE:secheap>;SECHEAP_OPTIONS=${options}"
+      FAIL_REGULAR_EXPRESSION "secheap: ;Running 0 tests"
+      TIMEOUT ${SECHEAP_TEST_TIMEOUT})
+  endforeach()
+endfunction()
+
+foreach(profile compat fast balanced strict)
+  secheap_add_preloaded_tests(${profile} profile=${profile} Malloc NewDelete FaultHandler Fork Threads)
+endforeach()
+foreach(profile compat fast balanced)
+  secheap_add_preloaded_tests(${profile} profile=${profile} OutOfMemory)
+endforeach()
+foreach(profile fast balanced)
+  secheap_add_preloaded_tests(${profile} profile=${profile} Resident.SmallBlocks Resident.ShortThreads)
+endforeach()
+foreach(method auto mprotect)
+  secheap_add_preloaded_tests(${method} guard_method=${method} Mappings.Small Mappings.Large)
+endforeach()
+secheap_add_preloaded_tests(checked check_sized_delete=on:check_family=on NewDelete)
+
+secheap_add_test_program(linux_plugin MODULE SOURCES programs/plugin.cpp)
+secheap_add_test_program(linux_early_library SHARED SOURCES programs/early_library.cpp)
+secheap_add_test_program(linux_own_malloc SOURCES programs/own_malloc.cpp)
+secheap_add_test_program(linux_scenarios SOURCES programs/scenarios.cpp)
+foreach(program linux_plugin linux_early_library linux_own_malloc linux_scenarios)
+  target_compile_options(${program} PRIVATE -fno-builtin)
+endforeach()
+
+secheap_add_pytest(loading test_loading.py)
+secheap_add_pytest(real_programs test_real_programs.py)

@@ -1,0 +1,116 @@
+// Large heaps and spent limits. Each test needs a process of its own.
+#include <sys/resource.h>
+
+#include <cerrno>
+#include <iterator>
+#include <thread>
+#include <vector>
+
+#include "fixture.h"
+
+namespace secheap::test {
+namespace {
+
+using Mappings = Preloaded;
+using OutOfMemory = Preloaded;
+using Resident = Preloaded;
+
+// A quarter of the kernel's default vm.max_map_count.
+constexpr ptrdiff_t kFewMappings = 65530 / 4;
+
+ptrdiff_t mapping_count() {
+  std::ifstream maps("/proc/self/maps");
+  return std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
+}
+
+// Blocks linked through their first word, so that holding them takes no other memory.
+class Chain {
+ public:
+  Chain() = default;
+  Chain(const Chain&) = delete;
+  Chain& operator=(const Chain&) = delete;
+  ~Chain() {
+    while (head_ != nullptr) std::free(std::exchange(head_, *static_cast<void**>(head_)));
+  }
+
+  bool add(size_t size) {
+    void* block = std::malloc(size);
+    if (block != nullptr) *static_cast<void**>(block) = std::exchange(head_, block);
+    return block != nullptr;
+  }
+
+ private:
+  void* head_ = nullptr;
+};
+
+TEST_F(Mappings, SmallBlocksByTheMillionNeedFew) {
+  Chain chain;
+  for (size_t i = 0; i < 12'000'000; ++i) ASSERT_TRUE(chain.add(16 + i % 4 * 16)) << i;
+  EXPECT_LT(mapping_count(), kFewMappings);
+}
+
+// hardened_malloc 154
+TEST_F(Mappings, LargeHeapsOfManyGiBNeedFew) {
+  Chain chain;
+  for (const size_t size : {100 * kKiB, 300 * kKiB, 1100 * kKiB, 5 * kMiB}) {
+    for (size_t total = 0; total < 3072 * kMiB; total += size) ASSERT_TRUE(chain.add(size)) << size;
+  }
+  EXPECT_LT(mapping_count(), kFewMappings);
+}
+
+TEST_F(Resident, SmallBlocksGoBackToTheSystem) {
+  {
+    Chain chain;
+    for (size_t total = 0, size = 0; total < 900'000'000; total += size) {
+      size = 64 + total % 961;
+      ASSERT_TRUE(chain.add(size));
+    }
+    ASSERT_GT(status_bytes("VmRSS"), 900'000'000U);
+  }
+  EXPECT_LT(status_bytes("VmRSS"), 200'000'000U);
+}
+
+TEST_F(Resident, ShortThreadsLeaveItFlat) {
+  const auto run_threads = [](int count) {
+    for (int i = 0; i < count; ++i) {
+      Chain outlives_thread;
+      std::jthread([&] {
+        Chain own;
+        for (size_t size = 16; size < 5000; size += size / 3)
+          ASSERT_TRUE(own.add(size) && outlives_thread.add(size));
+      }).join();
+    }
+  };
+  run_threads(2000);
+  const size_t settled = status_bytes("VmRSS");
+  const ptrdiff_t mappings = mapping_count();
+  run_threads(4000);
+  EXPECT_LT(status_bytes("VmRSS"), settled + 4 * kMiB);
+  EXPECT_LT(mapping_count(), mappings + 100);
+}
+
+// Fills the heap with each size in turn. What one size gave back must serve the next.
+TEST_F(OutOfMemory, GivesNullAndTheHeapKeepsWorking) {
+  constexpr size_t kRoom = 256 * kMiB;
+  const rlimit limit{status_bytes("VmSize") + kRoom, RLIM_INFINITY};
+  ASSERT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
+
+  void* survivor = filled(1000, 0x66);
+  for (const size_t size : {3 * kMiB, 100 * kKiB, size_t{900}, 3 * kMiB, size_t{3000}}) {
+    size_t total = 0;
+    int error = 0;
+    {
+      Chain chain;
+      while (chain.add(size)) total += size;
+      error = errno;
+    }
+    EXPECT_EQ(error, ENOMEM) << size;
+    EXPECT_GT(total, kRoom / 3) << size;
+    EXPECT_EQ(std::realloc(survivor, 2 * kRoom), nullptr);
+  }
+  EXPECT_TRUE(holds_only(survivor, 1000, 0x66));
+  std::free(survivor);
+}
+
+}  // namespace
+}  // namespace secheap::test
