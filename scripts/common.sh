@@ -35,6 +35,6 @@ take_targets() {
 # Becomes a module of bench/harness. Python finds it without a change of folder or of environment.
 run_harness() {
   [[ -x /usr/bin/python3 ]] || "$root/scripts/setup" tests
-  exec /usr/bin/python3 -c "import sys; sys.path[0] = sys.argv.pop(1); from harness.$1 import main; main()" \
-    "$root/bench" "${@:2}"
+  exec /usr/bin/python3 -c "import sys; sys.path[0] = sys.argv.pop(1); from bench.harness.$1 import main; main()" \
+    "$root" "${@:2}"
 }

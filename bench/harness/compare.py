@@ -8,8 +8,12 @@ import platform
 import re
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from scripts.browser import desktop
 
 from . import allocators, measure, paths, rounds, summary, table
 from .allocators import BASELINE, NOISE, Allocator
@@ -18,7 +22,7 @@ from .workloads import GROUPS, Group, View
 FORMAT = 1
 
 
-def names_from(known: list[str]) -> Any:
+def names_from(known: list[str]) -> Callable[[str], list[str]]:
     def parse(text: str) -> list[str]:
         for name in set(text.split(",")) - set(known):
             raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(dict.fromkeys(known))}")
@@ -92,17 +96,23 @@ def build(with_windows: bool) -> None:
         subprocess.run([paths.ROOT / "scripts" / script, *arguments], stdout=sys.stderr, check=True)
 
 
+@contextmanager
+def wine_server() -> Iterator[None]:
+    subprocess.run([paths.WINE, "--start"], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run([paths.WINE, "--stop"], check=True)
+
+
 def run_group(group: Group, chosen: list[Allocator], args: argparse.Namespace) -> rounds.Results:
     controls = [BASELINE] if args.no_noise else [BASELINE, NOISE]
     if group.name == "defences":
         return rounds.run_group(group, controls + allocators.each_defence(), args.rounds)
     if group.name != "wine":
         return rounds.run_group(group, controls + chosen, args.rounds)
-    subprocess.run([paths.WINE, "--start"], check=True)
-    try:
+    with desktop() if any(w.name == "browser" for w in group.workloads) else wine_server():
         return rounds.run_group(group, controls + [a for a in chosen if a.runs_on_windows], args.rounds)
-    finally:
-        subprocess.run([paths.WINE, "--stop"], check=True)
 
 
 def machine() -> str:

@@ -9,28 +9,18 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from .allocators import Allocator
 from .paths import PROGRAMS
-from .workloads import Workload
+from .workloads import Run, Workload
 
-# time, user and system in seconds; memory in bytes; faults.
-Sample = dict[str, float]
 TIMEOUT_SECONDS = 120
 SAMPLING_SECONDS = 0.005
 
 
 class RunFailed(Exception):
     pass
-
-
-@dataclass(frozen=True)
-class Run:
-    sample: Sample
-    stdout: bytes
-    stderr: bytes
 
 
 def clean_environment() -> dict[str, str]:
@@ -43,10 +33,9 @@ def run(workload: Workload, allocator: Allocator, on_start: Callable[[int], None
     command, environment = workload.under(allocator)
     with (
         tempfile.NamedTemporaryFile("r") as report,
-        (workload.stdin or Path(os.devnull)).open() as stdin,
         subprocess.Popen(
             [PROGRAMS / "bench_measure", report.name, *map("=".join, environment.items()), "--", *command],
-            stdin=stdin,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             env=clean_environment(),
@@ -55,7 +44,7 @@ def run(workload: Workload, allocator: Allocator, on_start: Callable[[int], None
     ):
         try:
             on_start(process.pid)
-            stdout, stderr = process.communicate(timeout=TIMEOUT_SECONDS)
+            stdout, stderr = process.communicate(workload.stdin.encode(), timeout=TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             raise RunFailed(f"still running after {TIMEOUT_SECONDS} s") from None
         finally:
@@ -63,7 +52,7 @@ def run(workload: Workload, allocator: Allocator, on_start: Callable[[int], None
                 os.killpg(process.pid, signal.SIGKILL)
         if process.returncode != 0:
             raise RunFailed(f"exit code {process.returncode}: {first_line(stderr)}")
-        return Run(json.load(report), stdout, stderr)
+        return workload.interpret(Run(json.load(report), stdout, stderr))
 
 
 def first_line(text: bytes) -> str:

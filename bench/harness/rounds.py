@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from . import measure
 from .allocators import BASELINE, Allocator
-from .workloads import Group, Workload
+from .workloads import Group, Run, Sample, Workload
 
 
 @dataclass
 class Cell:
     """What one allocator did on one workload: a sample for each round, or why it has none."""
 
-    samples: list[measure.Sample] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
     failure: str | None = None
 
 
@@ -42,7 +42,7 @@ class Progress:
             print("\r\033[K", end="", file=sys.stderr, flush=True)
 
 
-def add_sample(cell: Cell, workload: Workload, allocator: Allocator, expected: measure.Run) -> None:
+def add_sample(cell: Cell, workload: Workload, allocator: Allocator, expected: Run) -> None:
     # Standard error counts as output: a report, a fallback or a library that did not load all show there.
     try:
         run = measure.run(workload, allocator)

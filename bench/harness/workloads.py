@@ -4,10 +4,23 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
+from scripts.browser import windows_path
+
 from .allocators import Allocator
-from .paths import PROGRAMS, WINDOWS_COMMAND, WINDOWS_PROGRAMS, WINE, WORKLOADS
+from .paths import PROGRAMS, ROOT, WINDOWS_COMMAND, WINDOWS_PROGRAMS, WINE, WORKLOADS
 
 Command = list[str | Path]
+
+
+# time, user and system in seconds; memory in bytes; faults.
+Sample = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Run:
+    sample: Sample
+    stdout: bytes
+    stderr: bytes
 
 
 @dataclass(frozen=True)
@@ -15,17 +28,29 @@ class Workload:
     name: str
     command: Command
     environment: dict[str, str] = field(default_factory=dict)
-    stdin: Path | None = None
+    stdin: str = ""
     repeats: int = 1  # Runs in each round, for a workload too short to time once.
 
     def under(self, allocator: Allocator) -> tuple[Command, dict[str, str]]:
         return self.command, self.environment | allocator.environment()
+
+    def interpret(self, run: Run) -> Run:
+        """The part of a run that is measured and compared."""
+        return run
 
 
 class WineWorkload(Workload):
     def under(self, allocator: Allocator) -> tuple[Command, dict[str, str]]:
         launcher: Command = [WINDOWS_COMMAND, "run", *allocator.settings(), "--"] if allocator.library else []
         return [WINE, *launcher, *self.command], self.environment | {"WINEDLLOVERRIDES": "ucrtbase=n,b"}
+
+
+class BrowserWorkload(WineWorkload):
+    def interpret(self, run: Run) -> Run:
+        """The page times its own work, without the browser's start. Chromium's log differs in every run."""
+        *_, checksum, seconds = run.stdout.split()
+        ours = b"".join(line for line in run.stderr.splitlines(keepends=True) if b"secheap:" in line)
+        return Run(run.sample | {"time": float(seconds)}, checksum, ours)
 
 
 class View(Enum):
@@ -56,13 +81,13 @@ SQLITE = ["-bail", ":memory:"]
 
 REAL = [
     Workload("python", ["/usr/bin/python3", WORKLOADS / "objects.py"], PYTHON),
-    Workload("sqlite", ["sqlite3", *SQLITE], stdin=WORKLOADS / "orders.sql"),
+    Workload("sqlite", ["sqlite3", *SQLITE], stdin=(WORKLOADS / "orders.sql").read_text()),
     compiler("g++", "-std=c++17", "-O2"),
     Workload("perl", ["perl", WORKLOADS / "records.pl"], PERL),
 ]
 OTHER = [
     Workload("python-syntax", ["/usr/bin/python3", WORKLOADS / "syntax.py"], PYTHON),
-    Workload("sqlite-documents", ["sqlite3", *SQLITE], stdin=WORKLOADS / "documents.sql"),
+    Workload("sqlite-documents", ["sqlite3", *SQLITE], stdin=(WORKLOADS / "documents.sql").read_text()),
     compiler("g++-debug", "-std=c++20", "-g"),
     Workload("perl-text", ["perl", WORKLOADS / "text.pl"], PERL),
 ]
@@ -75,7 +100,15 @@ THREADS = [
 UNDER_WINE: list[Workload] = [
     WineWorkload("python.exe", [WINDOWS_PROGRAMS / "python.exe", WORKLOADS / "objects.py"], PYTHON),
     WineWorkload(
-        "sqlite3.exe", [WINDOWS_PROGRAMS / "Library/bin/sqlite3.exe", *SQLITE], stdin=WORKLOADS / "orders.sql"
+        "sqlite3.exe",
+        [WINDOWS_PROGRAMS / "Library/bin/sqlite3.exe", *SQLITE],
+        stdin=(WORKLOADS / "orders.sql").read_text(),
+    ),
+    BrowserWorkload(
+        "browser",
+        [WINDOWS_PROGRAMS / "python.exe", ROOT / "scripts/browser_page.py"],
+        {"PYTHONPATH": windows_path(ROOT / "build/browser")},
+        stdin="\n",
     ),
 ]
 SCALING = [
