@@ -45,6 +45,17 @@ inline char* align_up(const char* pointer, size_t alignment) {
   return pointer_to(align_up(address_of(pointer), alignment));
 }
 
+// `condition ? yes : no`, for a condition that no branch predictor could guess.
+template <class T>
+SECHEAP_INLINE T* choose(uint32_t condition, T* yes, T* no) {
+#ifdef __GNUC__
+  asm("test %1, %1; cmovnz %2, %0" : "+r"(no) : "r"(condition), "r"(yes) : "cc");
+  return no;
+#else
+  return condition != 0 ? yes : no;
+#endif
+}
+
 // Bits [first, last] of a word.
 constexpr uint64_t bit_range(size_t first, size_t last) {
   return (~uint64_t{0} << first) & (~uint64_t{0} >> (63 - last));

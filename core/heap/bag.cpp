@@ -2,6 +2,7 @@
 #include "heap/bag.h"
 
 #include "heap/canary.h"
+#include "heap/class_map.h"
 #include "heap/diagnosis.h"
 #include "heap/neighbours.h"
 #include "heap/thread_cache.h"
@@ -33,7 +34,7 @@ Bag* Bag::create(const BagPlace& place, size_t size_class, Random& random) {
   bag->place = place;
   bag->bitmaps_ = reinterpret_cast<Bitmaps*>(memory + bitmaps_at);
   bag->notes_ = with_notes ? reinterpret_cast<SlotNotes*>(memory + notes_at) : nullptr;
-  bag->metadata_size_ = metadata_size;
+  bag->metadata_size_ = static_cast<uint32_t>(metadata_size);
   for (size_t word = 0; word < words; ++word) bag->bitmaps_[word].out_of_use = ~uint64_t{0};
 
   const auto mark_absent = [](Record* from, const Record* to) {
@@ -101,18 +102,20 @@ void Bag::retire(ThreadCache& cache, const Block& block, Retirement retirement) 
       !neighbours_look_whole(record(index), block.start, stride)) {
     check_neighbours(*this, index);
   }
-  set_freed(record(index), record(index).word.load(std::memory_order_relaxed), wipes_freed_blocks());
-  const uint32_t checksum = retirement.leak ? kNoChecksum : scrub(block.start - 1, stride);
+  set_freed(record(index), block.size);
+  const uint32_t checksum = retirement.leak ? kNoChecksum : scrub(block.start - 1, footprint(block.size, stride));
   if (notes_ != nullptr) notes_[index] = {{block.stacks.allocated, retirement.freed_at}, checksum};
   if (!retirement.leak) cache.dispose_of(ref(index));
 }
 
 bool Bag::resize(const Block& block, size_t size, bool insist) {
-  if (size > stride - kSlotOverhead || (!insist && stride > 64 && size < stride / 2)) return false;
+  if (size > stride - kSlotOverhead) return false;
+  if (!insist && size < block.size && stride > 64 && size < stride / 2 && serving_class(size) != size_class) return false;
   Record& entry = record(index_at(static_cast<size_t>(block.start - first)));
   // This store takes the pin from a neighbour that is looking, and keeps others from starting.
-  entry.word.store(kLiveBit | kAbsentBit | static_cast<uint32_t>(block.size), std::memory_order_relaxed);
+  entry.word.store(kLiveBit | kChangingBit | static_cast<uint32_t>(block.size), std::memory_order_relaxed);
   std::atomic_signal_fence(std::memory_order_seq_cst);
+  if (size < block.size && wipes_freed_blocks()) wipe(block.start + size, block.size - size);
   move_canary(block, size, block.room);
   entry.set_live(size, block.canary, block.owner);
   return true;
@@ -128,7 +131,7 @@ void Bag::check_free_slot(size_t index, Noticed noticed) {
   const Block block = block_at(index);
   if (block.state != BlockState::kFreed) return;
   const char* written =
-      find_write(block.start - 1, stride, notes_ == nullptr ? kNoChecksum : notes_[index].checksum);
+      find_write(block.start - 1, footprint(block.size, stride), notes_ == nullptr ? kNoChecksum : notes_[index].checksum);
   if (written == nullptr) return;
   if (sums_freed_blocks()) {
     written = block.start;

@@ -11,7 +11,6 @@ namespace secheap::heap {
 
 class Bag;
 class BagChunk;
-struct Shard;
 
 inline constexpr size_t kNeighbours = 2;  // On each side.
 // A bag is guarded and purged in 64 units: pages for small classes, four pages for the others.
@@ -26,24 +25,19 @@ struct BagPlace {
   uint64_t guarded;  // The units that hold a guard page.
 };
 
-// Names a slot in one word: its index, its bag, and in the bag's alignment its class.
+// Names a slot in one word: its index and its bag.
 class SlotRef {
  public:
   SlotRef() = default;
-  SECHEAP_INLINE SlotRef(const Bag* bag, size_t size_class, size_t index)
-      : bits_(uint64_t{index} << 48 | address_of(bag) | size_class) {}
+  SECHEAP_INLINE SlotRef(const Bag* bag, size_t index) : bits_(uint64_t{address_of(bag)} << 16 | index) {}
 
-  [[nodiscard]] SECHEAP_INLINE Bag& bag() const {
-    return *pointer_to<Bag>(static_cast<uintptr_t>(bits_ & 0xFFFFFFFFFFC0));
-  }
-  [[nodiscard]] SECHEAP_INLINE size_t index() const { return static_cast<size_t>(bits_ >> 48); }
-  [[nodiscard]] SECHEAP_INLINE size_t size_class() const { return bits_ & 0x3F; }
-  [[nodiscard]] SECHEAP_INLINE size_t charge() const { return kStrides[size_class()] + sizeof bits_; }
+  [[nodiscard]] SECHEAP_INLINE Bag& bag() const { return *pointer_to<Bag>(static_cast<uintptr_t>(bits_ >> 16)); }
+  [[nodiscard]] SECHEAP_INLINE size_t index() const { return static_cast<uint16_t>(bits_); }
+  [[nodiscard]] size_t charge() const;
 
  private:
-  uint64_t bits_ = 0;
+  uint64_t bits_;
 };
-static_assert(kClassCount <= kCacheLine);
 
 class alignas(kCacheLine) Bag final : public Region {
  public:
@@ -53,6 +47,7 @@ class alignas(kCacheLine) Bag final : public Region {
 
   // Fixed for the bag's life, and read without a lock.
   uint8_t size_class = 0;
+  uint8_t arena = 0;  // Changes only while the bag is idle.
   uint16_t slot_count = 0;
   uint32_t stride = 0;
   uint32_t extent = 0;  // slot_count * stride
@@ -70,7 +65,7 @@ class alignas(kCacheLine) Bag final : public Region {
     return pointer_to<Record>(address_of(this) + sizeof(Bag))[kNeighbours + index];
   }
   [[nodiscard]] SlotNotes* notes(size_t index) const { return notes_ == nullptr ? nullptr : notes_ + index; }
-  [[nodiscard]] SECHEAP_INLINE SlotRef ref(size_t index) const { return {this, size_class, index}; }
+  [[nodiscard]] SECHEAP_INLINE SlotRef ref(size_t index) const { return {this, index}; }
   [[nodiscard]] size_t size() const { return bag_size_for(size_class); }
   [[nodiscard]] Block block_at(size_t index) const;
 
@@ -90,7 +85,7 @@ class alignas(kCacheLine) Bag final : public Region {
   bool resize(const Block& block, size_t size, bool insist) override;
   void mark_reported(const Block& block) override;
 
-  // The rest is under the lock of the bag's shard, or of the bag store while the bag is idle.
+  // The rest is under the lock of the bag's arena, or of the bag store while the bag is idle.
 
   // Takes up to `most` slots that were used before, in the order of their addresses.
   size_t take_used(SlotRef* out, size_t most);
@@ -111,19 +106,16 @@ class alignas(kCacheLine) Bag final : public Region {
   // Gives back each unit that has no slot in use.
   void purge();
   // The bytes of free slots that purge() has not given back.
-  [[nodiscard]] size_t idle_bytes() const;
+  [[nodiscard]] size_t idle_bytes() const { return size_t{free_count} * stride - purged_bytes_; }
   [[nodiscard]] size_t touched_bytes() const {
     return size_t{carved_.load(std::memory_order_relaxed)} * stride;
   }
 
-  alignas(kCacheLine) std::atomic<Shard*> shard{nullptr};
-  Link<Bag> link;      // In its shard's list, or in the store's list for its class.
-  Link<Bag> age_link;  // In the store's list of all idle bags.
-  bool listed = false;
-  uint32_t free_count = 0;
+  alignas(kCacheLine) uint32_t free_count = 0;
   uint32_t in_use = 0;    // Slots that are live, quarantined or in a thread's pool.
   uint32_t purge_at = 0;  // The value of in_use at which a purge is next worth a try.
-  BagPlace place{};
+  bool listed = false;
+  Link<Bag> link;  // In its arena's list, or in the store's list for its class.
 
  private:
   struct Bitmaps {
@@ -144,11 +136,25 @@ class alignas(kCacheLine) Bag final : public Region {
   void check_unit(size_t unit, Noticed noticed);
 
   Bitmaps* bitmaps_ = nullptr;
-  SlotNotes* notes_ = nullptr;
-  size_t metadata_size_ = 0;
   uint64_t purged_ = 0;
+  uint32_t purged_bytes_ = 0;
   std::atomic<uint32_t> carved_{0};
   uint32_t cursor_ = 0;
+  uint32_t metadata_size_ = 0;
+  SlotNotes* notes_ = nullptr;
+
+ public:
+  Link<Bag> age_link;  // In the store's list of all idle bags.
+  BagPlace place{};
 };
+
+SECHEAP_INLINE size_t SlotRef::charge() const { return bag().stride + sizeof bits_; }
+
+// For a slot that the caller holds.
+inline Bag& bag_of(const void* slot) { return *static_cast<Bag*>(page_map.find(slot)); }
+
+// The bytes of a slot, from the one before it, that a block of this size and its canaries may have changed. The rest
+// of the slot is as clean as the block found it, so only these are wiped and checked.
+SECHEAP_INLINE size_t footprint(size_t size, size_t stride) { return stride <= kShortRun ? stride : smaller(size + 9, stride); }
 
 }  // namespace secheap::heap

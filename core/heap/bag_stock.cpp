@@ -20,7 +20,7 @@ size_t Bag::take_used(SlotRef* out, size_t most) {
   free_count -= static_cast<uint32_t>(wanted);
   in_use += static_cast<uint32_t>(wanted);
   purge_at = in_use / 4;
-  purged_ = 0;
+  purged_ = purged_bytes_ = 0;
   return wanted;
 }
 
@@ -78,18 +78,13 @@ void Bag::purge() {
     idle |= uint64_t{1} << unit;
   }
   purged_ |= idle;
+  purged_bytes_ = static_cast<uint32_t>(smaller(static_cast<size_t>(std::popcount(purged_)) * unit_size(), size_t{free_count} * stride));
   while (idle != 0) {
     const auto from = static_cast<size_t>(std::countr_zero(idle));
     const auto length = static_cast<size_t>(std::countr_one(idle >> from));
     os::discard(place.base + from * unit_size(), length * unit_size());
     idle &= ~bit_range(from, from + length - 1);
   }
-}
-
-size_t Bag::idle_bytes() const {
-  const size_t bytes = size_t{free_count} * stride;
-  return purged_ == 0 ? bytes
-                      : bytes - smaller(bytes, static_cast<size_t>(std::popcount(purged_)) * unit_size());
 }
 
 }  // namespace secheap::heap

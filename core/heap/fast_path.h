@@ -3,6 +3,7 @@
 #pragma once
 
 #include "heap/canary.h"
+#include "heap/class_map.h"
 #include "heap/neighbours.h"
 #include "heap/threads.h"
 
@@ -13,7 +14,7 @@ template <Path kPath>
 SECHEAP_INLINE char* take_slot(ThreadCache& cache, size_t size, Owner owner) {
   if (size > kLargestSlotRequest) [[unlikely]]
     return nullptr;
-  Pool& pool = cache.pools[class_of(size)];
+  Pool& pool = cache.pools[serving_class(size)];
   if (cache.draws_left == 0 || !pool.is_ready()) [[unlikely]]
     return nullptr;
 
@@ -25,15 +26,22 @@ SECHEAP_INLINE char* take_slot(ThreadCache& cache, size_t size, Owner owner) {
   // A slot that was never used is not read, which would fault its page in twice.
   if (kPath == Path::kChecked && word != 0) {
     const bool clean =
-        stride <= kShortRun ? is_zero_short(pick.slot - 1, stride) : is_zero(pick.slot - 1, stride);
+        stride <= kShortRun ? is_zero_short(pick.slot - 1, stride) : is_zero(pick.slot - 1, footprint(size_in(word), stride));
     if (!clean) [[unlikely]]
       return nullptr;
   }
 
   const uint32_t draw = cache.draws[--cache.draws_left];
-  pool.advance(draw);
+  const Pool::Pick& later = pool.advance(draw);
+  if constexpr (kPath == Path::kChecked) {
+    pool.fetch_ahead(later, size);
+  } else {
+    prefetch(later.slot - 1);
+    prefetch(later.slot + size);
+    prefetch(later.record);
+  }
   cache.counters->allocations.bump();
-  pick.bag->note_owner(owner);
+  if constexpr (os::kIsWindows) bag_of(pick.slot).note_owner(owner);
   Canary(pick.slot, size, stride - 1, first_canary_byte(draw)).place();
   pick.record->set_live(size, first_canary_byte(draw), owner);
   return pick.slot;
@@ -64,20 +72,20 @@ SECHEAP_INLINE bool give_slot(ThreadCache& cache, void* block, Owner owner) {
     Pool& pool = cache.pools[bag.size_class];
     if (!pool.has_room()) [[unlikely]]
       return false;
-    set_freed(record, word, false);
+    set_freed(record, size_in(word));
     pool.enqueue(bag.ref(index));
     cache.counters->frees.bump();
   } else {
     Quarantine<SlotRef>& quarantine = cache.quarantine_for(bag.size_class);
     if (!quarantine.accepts_more() || !neighbours_look_whole(record, slot, stride)) [[unlikely]]
       return false;
-    set_freed(record, word, true);
+    set_freed(record, size_in(word));
     quarantine.add(bag.ref(index), stride + sizeof(SlotRef));
     cache.counters->frees.bump();
     if (stride <= kShortRun) {
       wipe_short(slot - 1, stride);
     } else {
-      wipe(slot - 1, stride);
+      wipe(slot - 1, footprint(size_in(word), stride));
     }
   }
   return true;

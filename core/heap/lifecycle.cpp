@@ -2,11 +2,12 @@
 
 #include "heap/bag_store.h"
 #include "heap/canary.h"
+#include "heap/class_map.h"
 #include "heap/guards.h"
 #include "heap/heap.h"
 #include "heap/lone_block.h"
 #include "heap/neighbours.h"
-#include "heap/shard.h"
+#include "heap/arena.h"
 #include "heap/spans.h"
 #include "heap/threads.h"
 #include "os/system.h"
@@ -29,13 +30,14 @@ bool start(void (*on_new_thread)()) {
   canary_keys.seal();
   page_map.fence();
   start_guards();
+  start_class_map();
   return start_threads(on_new_thread);
 }
 
 void at_fork(os::ForkStep step) {
   // In the order of the locks.
   threads_at_fork(step);
-  shards_at_fork(step);
+  arenas_at_fork(step);
   spans_at_fork(step);
   lone_blocks_at_fork(step);
   bag_store_at_fork(step);
@@ -59,7 +61,7 @@ bool reclaim_for(size_t size) {
 }
 
 void trim() {
-  purge_shards();
+  purge_arenas();
   purge_idle_bags(SIZE_MAX);
   purge_free_spans(SIZE_MAX);
 }
@@ -74,7 +76,7 @@ void check_at_exit() {
       false);
   check_span_quarantine();
   size_t budget = kBytesCheckedAtExit;
-  check_shards(budget);
+  check_arenas(budget);
   check_idle_bags(budget);
 }
 

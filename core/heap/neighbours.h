@@ -10,21 +10,19 @@ SECHEAP_UNCHECKED_RACE inline uint8_t peek(const char* byte) {
   return *reinterpret_cast<const volatile uint8_t*>(byte);
 }
 
-// A first look, with one branch. False means only that check_neighbours has to look properly: a neighbour may
-// be absent, or changing hands.
+// A first look, without a branch. False means only that check_neighbours has to look properly: a neighbour may be
+// changing hands.
 SECHEAP_INLINE bool neighbours_look_whole(const Record& record, const char* slot, size_t stride) {
   static_assert(kNeighbours == 2);
-  const Record* own = &record;
-  const uint32_t a = own[-2].word.load(std::memory_order_relaxed);
-  const uint32_t b = own[-1].word.load(std::memory_order_relaxed);
-  const uint32_t c = own[1].word.load(std::memory_order_relaxed);
-  const uint32_t d = own[2].word.load(std::memory_order_relaxed);
-  if (((a | b | c | d) & kAbsentBit) != 0) return false;
-  const auto differs = [](uint32_t word, const char* start) {
-    return peek(start + size_in(word)) ^ canary_in(word);
+  const auto differs = [](const Record& neighbour, const char* start) {
+    const uint32_t word = neighbour.word.load(std::memory_order_relaxed);
+    // A slot that is not live may be cold, or a guard page. For it, the record's own byte is compared with itself.
+    const char* own_byte = reinterpret_cast<const char*>(&neighbour.word) + 2;
+    return peek(choose(word & kLiveBit, start + size_in(word), own_byte)) ^ canary_in(word);
   };
-  return (differs(a, slot - 2 * stride) | differs(b, slot - stride) | differs(c, slot + stride) |
-          differs(d, slot + 2 * stride)) == 0;
+  const Record* own = &record;
+  return (differs(own[-2], slot - 2 * stride) | differs(own[-1], slot - stride) | differs(own[1], slot + stride) |
+          differs(own[2], slot + 2 * stride)) == 0;
 }
 
 // Reports a live neighbour whose canary is broken, and never one that is merely changing hands.

@@ -10,13 +10,13 @@
 
 namespace secheap::heap {
 
-// Bits 0-15 are the requested size. Bits 16-23 are the byte expected at that offset: the canary's first, or
-// zero after a wipe. A word of zero is a slot that was never used.
+// Bits 0-15 are the requested size. Bits 16-23 are the canary's first byte. A word of zero is a slot that was never used.
 inline constexpr uint32_t kLiveBit = 1U << 24;
 inline constexpr uint32_t kFreedBit = 1U << 25;
 inline constexpr uint32_t kAbsentBit = 1U << 26;    // There is no slot: a guard page, or the end of the bag.
 inline constexpr uint32_t kPinnedBit = 1U << 27;    // A neighbour is taking a second look at the canary.
 inline constexpr uint32_t kReportedBit = 1U << 28;  // See Block::reported.
+inline constexpr uint32_t kChangingBit = 1U << 29;  // The canary is being moved.
 inline constexpr int kFamilyShift = 30;
 
 SECHEAP_INLINE size_t size_in(uint32_t word) { return word & 0xFFFF; }
@@ -55,8 +55,8 @@ struct WideRecord {
 using Record = std::conditional_t<os::kIsWindows, WideRecord, NarrowRecord>;
 
 // A record stops being live before its slot's bytes change: neighbour checks rely on that order.
-SECHEAP_INLINE void set_freed(Record& record, uint32_t live_word, bool wiping) {
-  record.word.store((live_word & (wiping ? 0xFFFF : 0xFFFFFF)) | kFreedBit, std::memory_order_relaxed);
+SECHEAP_INLINE void set_freed(Record& record, size_t size) {
+  record.word.store(static_cast<uint32_t>(size) | kFreedBit, std::memory_order_relaxed);
   std::atomic_signal_fence(std::memory_order_seq_cst);  // x86 keeps stores in order; this holds the compiler.
 }
 

@@ -29,6 +29,8 @@ void delist(Region& region) {
   regions.remove(&region);
 }
 
+RegionWalk::RegionWalk() : lock_(region_mutex), first_(regions.first()) {}
+
 void regions_at_fork(os::ForkStep step) { os::hold_across_fork(region_mutex, step); }
 
 void count_mapped(ptrdiff_t bytes) {

@@ -1,7 +1,7 @@
 // A region is a stretch of address space with one way of keeping blocks: a bag, a chunk of spans, a lone
 // block. The page map leads from any address to its region.
 //
-// Lock order in the heap: a shared thread cache; a shard; the bag store, the spans or the lone blocks; the
+// Lock order in the heap: a shared thread cache; an arena; the bag store, the spans or the lone blocks; the
 // list of regions; os/metadata.h; os/placement.h.
 #pragma once
 
@@ -9,6 +9,7 @@
 #include "heap/block.h"
 #include "os/address_map.h"
 #include "os/fork.h"
+#include "os/lock.h"
 
 namespace secheap::heap {
 
@@ -52,6 +53,18 @@ inline constinit os::AddressMap<Region> page_map;
 // The list that walks follow. A region is enlisted once it is whole, and delisted before it is taken apart.
 void enlist(Region& region);
 void delist(Region& region);
+
+// Keeps the list as it is.
+class [[nodiscard]] RegionWalk {
+ public:
+  RegionWalk();
+  [[nodiscard]] const Region* first() const { return first_; }
+
+ private:
+  os::Lock lock_;
+  const Region* first_;
+};
+
 void regions_at_fork(os::ForkStep step);
 
 // Address space for blocks is counted as it comes and goes.

@@ -14,10 +14,9 @@ inline constexpr size_t kLargestSlotRequest = kLargestStride - kSlotOverhead;
 // Classes up to this stride serve requests of up to 4 KiB, and get the full entropy and delay.
 inline constexpr size_t kLargestSmallStride = 4608;
 
-// Each class with full entropy costs 2^E slots, so there are fewer of them than precision alone would ask.
 constexpr size_t next_stride(size_t stride) {
-  const size_t per_doubling = stride >= 4 * kKiB && stride < 16 * kKiB ? 8 : 4;
-  return stride + (stride < 256 ? 16 : std::bit_floor(stride) / per_doubling);
+  const size_t per_doubling = stride < 16 * kKiB ? 8 : 4;
+  return stride + larger<size_t>(std::bit_floor(stride) / per_doubling, 16);
 }
 
 inline constexpr size_t kClassCount = [] {
@@ -43,9 +42,9 @@ inline constexpr auto kClassByGrain = [] {
 }();
 
 // `size` is at most kLargestSlotRequest.
-SECHEAP_INLINE constexpr size_t class_of(size_t size) {
-  return kClassByGrain[(size + kSlotOverhead - 1) / 16];
-}
+SECHEAP_INLINE constexpr size_t grain_of(size_t size) { return (size + kSlotOverhead - 1) / 16; }
+// The class that fits best. See also heap/class_map.h.
+constexpr size_t class_of(size_t size) { return kClassByGrain[grain_of(size)]; }
 
 inline constexpr size_t kSmallClassCount = class_of(kLargestSmallStride - kSlotOverhead) + 1;
 

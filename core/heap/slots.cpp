@@ -1,6 +1,7 @@
 #include "heap/slots.h"
 
 #include "heap/canary.h"
+#include "heap/class_map.h"
 #include "heap/diagnosis.h"
 #include "heap/threads.h"
 #include "quarantine/scrub.h"
@@ -14,13 +15,13 @@ char* allocate_from_pool(ThreadCache& cache, size_t size_class, const Request& r
   for (;;) {
     if (!pool.is_ready() && !pool.make_ready(cache.arena, size_class, cache.random)) return nullptr;
     pick = pool.pick();
-    pool.advance(request.draw);
+    pool.fetch_ahead(pool.advance(request.draw), request.size);
     if ((pick.record->word.load(std::memory_order_relaxed) & kLiveBit) == 0) break;
     // Two threads freed it at the same moment, and so it was queued twice.
-    report_double_free(pick.bag->find(pick.slot), Noticed::kAtReuse);
+    report_double_free(bag_of(pick.slot).find(pick.slot), Noticed::kAtReuse);
   }
 
-  Bag& bag = *pick.bag;
+  Bag& bag = bag_of(pick.slot);
   const auto index = static_cast<size_t>(pick.record - &bag.record(0));
   bag.check_free_slot(index, Noticed::kAtReuse);
   if (request.zeroed && !freed_bytes_must_be_zero()) wipe(pick.slot, request.size);
@@ -36,7 +37,7 @@ char* allocate_from_pool(ThreadCache& cache, size_t size_class, const Request& r
 
 size_t class_for(const Request& request) {
   if (request.size > kLargestSlotRequest) return kClassCount;
-  size_t size_class = class_of(request.size);
+  size_t size_class = request.alignment > kMinAlignment ? class_of(request.size) : serving_class(request.size);
   while (size_class < kClassCount && alignment_of(size_class) < request.alignment) ++size_class;
   return size_class;
 }

@@ -1,6 +1,6 @@
 #include "heap/thread_cache.h"
 
-#include "heap/shard.h"
+#include "heap/arena.h"
 #include "heap/threads.h"
 #include "os/keys.h"
 
@@ -47,24 +47,24 @@ uint32_t ThreadCache::draw(bool& sample) {
 }
 
 bool ThreadCache::may_have_candidates(size_t size_class) {
-  const uint64_t bit = uint64_t{1} << size_class;
-  if (is_shared || (reserved_classes & bit) != 0) return true;
+  if (is_shared || is_reserved[size_class]) return true;
   const size_t bytes = Pool::reserved_bytes(size_class);
   if (candidate_bytes.load(std::memory_order_relaxed) + bytes > kCandidateBudget) return false;
   candidate_bytes.fetch_add(bytes, std::memory_order_relaxed);
   reserved += bytes;
-  reserved_classes |= bit;
+  is_reserved[size_class] = true;
   return true;
 }
 
 void ThreadCache::dispose_of(SlotRef slot) {
+  const size_t size_class = slot.bag().size_class;
   if (active_options().quarantine == 0) {
-    Pool& pool = pools[slot.size_class()];
-    if (pool.has_room() || pool.make_room(slot.size_class())) {
+    Pool& pool = pools[size_class];
+    if (pool.has_room() || pool.make_room(size_class)) {
       pool.enqueue(slot);
       return;
     }
-  } else if (Quarantine<SlotRef>& quarantine = quarantine_for(slot.size_class()); quarantine.make_room()) {
+  } else if (Quarantine<SlotRef>& quarantine = quarantine_for(size_class); quarantine.make_room()) {
     quarantine.add(slot, slot.charge());
     if (!quarantine.is_due()) return;
     SlotReturn give_back;
@@ -79,7 +79,7 @@ void ThreadCache::dissolve_pools() {
   for (Pool& pool : pools) pool.dissolve();
   forget_reservation(*this);
   reserved = 0;
-  reserved_classes = 0;
+  for (bool& flag : is_reserved) flag = false;
 }
 
 void ThreadCache::drain_quarantines() {

@@ -28,7 +28,7 @@ struct alignas(kCacheLine) ThreadCache {
   uint32_t draws[kChaChaWords]{};
   uint32_t until_sample = 0;
   size_t reserved = 0;  // Its part of the process's budget of candidates.
-  uint64_t reserved_classes = 0;
+  bool is_reserved[kClassCount]{};
   Link<ThreadCache> link;
   Random random;
 

@@ -1,6 +1,6 @@
 #include "heap/threads.h"
 
-#include "heap/shard.h"
+#include "heap/arena.h"
 #include "os/lock.h"
 #include "os/sealed.h"
 #include "quarantine/scrub.h"

@@ -10,7 +10,7 @@ struct alignas(kPageSize) Sealed {
   T value;
 
   void seal() { protect(this, sizeof *this, Access::kRead); }
-  void unseal() { protect(this, sizeof *this, Access::kReadWrite); }
+  bool unseal() { return protect(this, sizeof *this, Access::kReadWrite); }
 };
 
 }  // namespace secheap::os

@@ -1,22 +1,22 @@
-// A shard is the bags of one class in one arena, behind one lock. Threads are spread over the arenas, so that
-// those which run at the same time seldom share a bag or its records' cache lines.
+// An arena is a set of bags behind one lock. Threads are spread over the arenas, so that those which run at the
+// same time seldom share a bag or its records' cache lines.
 #pragma once
 
 #include "heap/bag.h"
 
 namespace secheap::heap {
 
-inline constexpr size_t kMostArenas = kIs64Bit ? 16 : 4;
+inline constexpr size_t kMostArenas = kIs64Bit ? 32 : 4;
 
 size_t arena_count();
 
 // Takes up to `count` free slots that lie close together. Fewer only when memory has run out.
 size_t take_slots(size_t arena, size_t size_class, SlotRef* out, size_t count, Random& random);
 
-// Puts slots back into their bags. It keeps a shard locked for as long as the slots are that shard's.
+// Puts slots back into their bags, in batches, so that each arena is locked once for many.
 class SlotReturn {
  public:
-  SlotReturn() = default;
+  SlotReturn() {}  // NOLINT(modernize-use-equals-default): the batch is left unset
   SlotReturn(const SlotReturn&) = delete;
   SlotReturn& operator=(const SlotReturn&) = delete;
   ~SlotReturn() { flush(); }
@@ -27,19 +27,19 @@ class SlotReturn {
   }
 
  private:
-  static constexpr size_t kBatch = 256;
+  static constexpr uint32_t kBatch = 128;
 
   void flush();
 
-  size_t count_ = 0;
+  uint32_t count_ = 0;
   SlotRef slots_[kBatch];
 };
 
 // Gives back every page of a bag that holds no slot in use.
-void purge_shards();
+void purge_arenas();
 // Checks free slots for writes, and lowers `budget` by the bytes read. Waits for no lock.
-void check_shards(size_t& budget);
+void check_arenas(size_t& budget);
 
-void shards_at_fork(os::ForkStep step);
+void arenas_at_fork(os::ForkStep step);
 
 }  // namespace secheap::heap
