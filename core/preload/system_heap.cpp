@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "heap/threads.h"
+#include "preload/deep_binding.h"
 #include "preload/glibc_chunk.h"
 #include "preload/startup.h"
 #include "report/report.h"
@@ -110,6 +111,8 @@ void resolve_system_heap() {
                     reinterpret_cast<void* (*)(void*, size_t)>(dlsym(RTLD_NEXT, "realloc")),
                     reinterpret_cast<size_t (*)(void*)>(dlsym(RTLD_NEXT, "malloc_usable_size"))};
   }
+  if (linked.value.free == nullptr && mode() != Mode::kExcluded && is_ours("free"))
+    serve_deep_bound_plugins();
   linked.seal();
 }
 

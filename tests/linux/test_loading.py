@@ -29,7 +29,6 @@ def test_another_preloaded_library_may_allocate(options, preload):
 
 
 @each_profile
-@pytest.mark.xfail(reason="the plugin gives the secure heap's blocks to glibc's free")
 def test_a_deep_bound_plugin_shares_blocks_with_its_host(options):
     """gperftools 1148"""
     assert run(SCENARIOS, "deep-bound", PLUGIN, options=options) == DONE
