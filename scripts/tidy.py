@@ -38,7 +38,8 @@ def target_flags(target: str) -> Flags:
         return ("-fsized-deallocation",)
     gcc = subprocess.check_output([f"{triple}-g++-posix", "-print-file-name=include"], text=True).strip()
     folders = [f"-isystem{gcc}/c++{part}" for part in ("", f"/{triple}", "/backward")]
-    return (f"--target={triple}", "-fsized-deallocation", "-nostdinc++", *folders)
+    skip_cpuid_h = "-D__CPUID_H"  # Clang's copy clashes with MinGW's intrin.h.
+    return (f"--target={triple}", "-fsized-deallocation", "-nostdinc++", skip_cpuid_h, *folders)
 
 
 def clang_flags(command: str, target: str) -> Flags:
@@ -84,7 +85,9 @@ def write_unit(unit: Unit, folder: Path) -> Path:
     with tempfile.NamedTemporaryFile(
         "w", dir=folder, prefix="UnifiedSource", suffix=".cpp", delete=False
     ) as file:
-        for source in unit.sources:
+        for index, source in enumerate(unit.sources):
+            for entry in ("main", "wmain"):
+                file.write(f"#undef {entry}\n#define {entry} {entry}_{index}\n")
             file.write(f'#include "{source}"  // NOLINT(bugprone-suspicious-include)\n')
     return Path(file.name)
 
