@@ -90,6 +90,13 @@ void retire(const Admitted& admitted) {
   cache->counters->frees.bump();
 }
 
+// A freed block's pages may be closed, and a fault on them would be reported as a second mistake.
+void recover_contents(const Block& freed, char* to, size_t size) {
+  char* first = align_down(freed.start, os::kPageSize);
+  os::unguard(first, static_cast<size_t>(align_up(freed.start + freed.size, os::kPageSize) - first));
+  std::memmove(to, freed.start, smaller(size, freed.size));
+}
+
 }  // namespace
 
 void* allocate_slowly(size_t size, Owner owner) { return serve({.size = size, .owner = owner}); }
@@ -136,7 +143,7 @@ void* reallocate(void* block, size_t size, Owner owner) {
 
   if (!old) {
     // Audit mode: the block was freed, and the program expects its bytes.
-    if (find(block).start == block) std::memmove(moved, block, smaller(size, old.block.size));
+    if (find(block).start == block) recover_contents(old.block, moved, size);
   } else if (old.region->is_bag() && !old.suspect && old.block.owner == owner) {
     std::memcpy(moved, block, smaller(size, old.block.size));
     deallocate(block, owner);

@@ -17,13 +17,13 @@ constexpr size_t kArenaHeapSize = 64 * kMiB;
 // The main arena grows from here.
 constinit const char* first_break = nullptr;
 
+}  // namespace
+
 // The kernel reads the new mask before it looks at what it is asked to do.
 bool is_readable(const void* word) {
   constexpr int kNoSuchRequest = -1;
   return word != nullptr && os::system_call(SYS_rt_sigprocmask, kNoSuchRequest, word, nullptr, 8) != -EFAULT;
 }
-
-}  // namespace
 
 void note_first_break() { first_break = pointer_to(static_cast<uintptr_t>(os::system_call(SYS_brk, 0))); }
 

@@ -42,4 +42,7 @@ void note_first_break();
 // Whether a pointer that could be anything at all is a block in use in glibc's heap. Slow, and never faults.
 bool is_glibc_block(const void* pointer);
 
+// Costs a system call.
+bool is_readable(const void* word);
+
 }  // namespace secheap::preload

@@ -55,10 +55,16 @@ SECHEAP_INLINE void* counted(size_t size, Allocate allocate) {
 
 enum class Origin : uint8_t { kGlibc, kLinked, kNowhere };
 
+// A block that glibc maps alone starts two words into a page, and its header goes when it is released.
+SECHEAP_INLINE bool was_unmapped(const void* block) {
+  return address_of(block) % os::kPageSize == 16 && !is_readable(block);
+}
+
 SECHEAP_INLINE Origin origin_of(void* block) {
   // Where glibc serves everything, it is the likely source, and its own checks follow ours.
   if (mode() == Mode::kSystem && linked.value.free == nullptr && address_of(block) % 16 == 0 &&
-      address_of(block) > os::kGranule && GlibcChunk(block).is_plausible()) [[likely]] {
+      address_of(block) > os::kGranule && !was_unmapped(block) && GlibcChunk(block).is_plausible())
+      [[likely]] {
     return Origin::kGlibc;
   }
   if (is_glibc_block(block)) return Origin::kGlibc;

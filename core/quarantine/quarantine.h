@@ -39,7 +39,8 @@ class Quarantine {
   }
 
   // The one place that decides which blocks may leave: each of the older ones with a chance of three in four,
-  // up to half of the held bytes. The newest three eighths always stay. Then it draws the next threshold.
+  // up to half of the held bytes. The newest three eighths always stay, and at least two. Then it draws the
+  // next threshold.
   template <class Leave>
   void release(Random& random, ThresholdRange range, Leave leave) {
     if (threshold_ != 0) pick_leavers(random, range, leave);
@@ -62,7 +63,7 @@ class Quarantine {
   void pick_leavers(Random& random, ThresholdRange range, Leave leave) {
     Entry* entries = entries_.begin();
     const size_t count = entries_.size();
-    const size_t older = count * 5 / 8;
+    const size_t older = count <= 2 ? 0 : count * 5 / 8;
     size_t allowance = held_ / 2;
     size_t released = 0;
     size_t kept = 0;
