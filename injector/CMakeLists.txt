@@ -1,3 +1,9 @@
+add_library(secheap_misuses STATIC EXCLUDE_FROM_ALL selftest/misuses.cpp)
+target_include_directories(secheap_misuses PUBLIC .)
+target_link_libraries(secheap_misuses PUBLIC secheap_config)
+# Each misuse is to show in the frames of its report.
+target_compile_options(secheap_misuses PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-fno-optimize-sibling-calls>)
+
 # All but main and the parser, so that the stubs and the tests can link it too.
 if(WIN32)
   secheap_glob(sources common commands windows)
@@ -7,6 +13,7 @@ endif()
 add_library(secheap_injector STATIC EXCLUDE_FROM_ALL ${sources})
 target_include_directories(secheap_injector PUBLIC .)
 target_link_libraries(secheap_injector PUBLIC secheap_core fmt::fmt-header-only nlohmann_json::nlohmann_json)
+target_link_libraries(secheap_injector PRIVATE secheap_misuses Threads::Threads)
 if(WIN32)
   target_link_libraries(secheap_injector PUBLIC secheap_inject)
 

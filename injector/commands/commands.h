@@ -7,6 +7,7 @@ namespace secheap {
 
 Command run_command();
 
+Command selftest_command();
 Command options_command();
 
 // The commands that only this system has.
