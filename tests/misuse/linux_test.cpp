@@ -1,0 +1,69 @@
+// What only Linux has, and what takes too many processes for Wine.
+#include "boundaries.h"
+#include "protected.h"
+
+namespace secheap::test {
+namespace {
+
+// Audit mode leaves the fast paths out, so here each size gets a process.
+void expect_stopped_at_every_boundary(const char* name, const std::string& options = "") {
+  for (const size_t size : boundary_sizes()) {
+    SCOPED_TRACE(size);
+    expect_stopped(run_misuse(options, name, size), selftest::find_misuse(name)->kind,
+                   "block size " + std::to_string(size) + ",");
+  }
+}
+
+TEST(EveryBoundary, DoubleFree) { expect_stopped_at_every_boundary("double-free-interleaved"); }
+TEST(EveryBoundary, Overflow) { expect_stopped_at_every_boundary("overflow-by-nul"); }
+TEST(EveryBoundary, OverflowUnderFast) {
+  expect_stopped_at_every_boundary("overflow-by-one", "profile=fast");
+}
+TEST(EveryBoundary, Underflow) { expect_stopped_at_every_boundary("underflow-by-one"); }
+TEST(EveryBoundary, WriteAfterFree) { expect_stopped_at_every_boundary("write-after-free"); }
+
+TEST(EveryBoundary, TwinsPass) {
+  std::vector<std::string> words{"--twins"};
+  for (const size_t size : boundary_sizes()) words.push_back(std::to_string(size));
+  expect_silence(run_protected("", "misuse", words));
+}
+
+TEST(GuardPages, StopALongOverflowWithEitherMechanism) {
+  for (const char* options : {"guard_method=auto", "guard_method=mprotect", "guard_percent=0"}) {
+    for (const size_t size : selftest::kSizes) {
+      SCOPED_TRACE(testing::Message() << options << ' ' << size);
+      expect_stopped(run_misuse(options, "long-overflow", size), "overflow", "noticed at access");
+    }
+  }
+}
+
+TEST(Compat, ReportsAFreeOfABlockThatGlibcHasUnmapped) {
+  expect_stopped(run_scenario("profile=compat", {"free-long-gone"}), "invalid-free");
+}
+
+TEST(SizedDelete, IsCheckedOnlyOnRequest) {
+  expect_silence(run_scenario("", {"pair-up", "new", "48"}));
+  expect_silence(run_scenario("check_sized_delete=on", {"pair-up", "new", "40"}));
+  for (const char* size : {"39", "41"})
+    expect_stopped(run_scenario("check_sized_delete=on", {"pair-up", "new", size}), "size-mismatch");
+}
+
+TEST(Families, AreCheckedOnlyOnRequest) {
+  const std::map<std::string, std::string> pairs{
+      {"malloc", "free"}, {"new", "delete"}, {"new[]", "delete[]"}};
+  for (const auto& [from, proper] : pairs) {
+    for (const auto& [other, to] : pairs) {
+      SCOPED_TRACE(testing::Message() << from << ' ' << to);
+      expect_silence(run_scenario("", {"pair-up", from, to}));
+      const Outcome checked = run_scenario("check_family=on", {"pair-up", from, to});
+      if (to == proper) {
+        expect_silence(checked);
+      } else {
+        expect_stopped(checked, "wrong-heap");
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace secheap::test

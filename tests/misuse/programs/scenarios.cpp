@@ -1,0 +1,195 @@
+// Misuses that take more than one row of the table. Usage: misuse_scenarios NAME [ARGUMENT...]
+#include "scenarios.h"
+
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#endif
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <new>
+
+#include "../boundaries.h"
+#include "secheap/secheap.h"
+#include "selftest/misuses.h"
+
+namespace secheap::test {
+namespace {
+
+using Words = std::vector<std::string>;
+
+secheap_stats statistics() {
+  const char* library = !os::kIsWindows ? "" : kIs64Bit ? "secheap64.dll" : "secheap32.dll";
+  static auto* const get =
+      reinterpret_cast<decltype(&secheap_get_stats)>(find_function(library, "secheap_get_stats"));
+  require(get != nullptr, "SecHeap is not loaded");
+  secheap_stats stats{};
+  get(&stats, sizeof stats);
+  return stats;
+}
+
+char* filled(size_t size) { return static_cast<char*>(std::memset(std::malloc(size), 'a', size)); }
+bool is_filled(const char* block, size_t size) {
+  return std::all_of(block, block + size, [](char byte) { return byte == 'a'; });
+}
+
+// The rest need audit mode, unless they say otherwise.
+
+void sweep(const Words& names) {
+  for (const std::string& name : names) {
+    begin_section(name);
+    for (const size_t size : boundary_sizes()) {
+      const uint64_t before = violations();
+      selftest::find_misuse(name)->perform(size, selftest::Twin::kFaulty);
+      require(violations() > before, name + " went unnoticed at size " + std::to_string(size));
+    }
+  }
+}
+
+void repeat(const Words& /*none*/) {
+  const auto free_twice = [] { selftest::find_misuse("double-free")->perform(40, selftest::Twin::kFaulty); };
+  for (int round = 0; round < 100; ++round) {
+    free_twice();
+    char* block = filled(40);
+    block[40] = 'x';
+    std::free(block);
+    block = filled(40);
+    std::free(block);
+    std::free(block);
+  }
+  require(violations() == 300, "counted " + std::to_string(violations()));
+}
+
+void read_freed(const Words& /*none*/) {
+  for (const size_t size : selftest::kSizes) {
+    char* block = filled(size);
+    std::free(block);
+    require(is_filled(block, size), "a freed block changed at size " + std::to_string(size));
+  }
+}
+
+void realloc_freed(const Words& /*none*/) {
+  for (const size_t size : selftest::kSizes) {
+    char* block = filled(size);
+    std::free(block);
+    const auto* moved = static_cast<char*>(std::realloc(block, 2 * size));
+    require(moved != nullptr && is_filled(moved, size), "contents lost at size " + std::to_string(size));
+  }
+}
+
+void run_into_guard(const Words& /*none*/) {
+  constexpr size_t kSize = 4 * kMiB;
+  char* block = filled(kSize);
+  for (size_t at = kSize; at <= kSize + os::kPageSize; ++at) block[at] = 'x';
+  require(block[kSize + os::kPageSize] == 'x', "the write was not resumed");
+}
+
+void leak(const Words& /*none*/) {
+  for (size_t round = 0; round < 6000; ++round) {
+    const size_t size = round % 8 == 0 ? 200'000 : 30'000;
+    auto* block = static_cast<char*>(std::malloc(size));
+    block[size] = 'x';
+    std::free(block);
+  }
+  const uint64_t mapped = statistics().mapped_bytes;
+  require(mapped < 100 * kMiB, "300 MB of suspect blocks left " + std::to_string(mapped) + " bytes mapped");
+}
+
+// Any mode. It ends without the checks at exit.
+void write_then_reuse(const Words& words) {
+  const size_t size = std::stoul(words.at(0));
+  char* block = filled(size);
+  std::free(block);
+  block[size / 2] = 'x';
+  for (size_t churned = 0; churned < 1024 * kMiB; churned += size + 32) {
+    void* other = std::malloc(size);
+    if (other == block) break;
+    std::free(other);
+  }
+  std::_Exit(0);
+}
+
+// Any mode.
+void free_long_gone(const Words& /*none*/) {
+  std::vector<char*> blocks(40);
+  for (char*& block : blocks) block = static_cast<char*>(std::malloc(40 * kMiB));
+  for (char* block : blocks) std::free(block);
+  std::free(blocks[0]);
+}
+
+// Any mode.
+void catch_abort(const Words& /*none*/) {
+  std::signal(SIGABRT, [](int /*number*/) { std::_Exit(0); });
+  selftest::find_misuse("double-free")->perform(40, selftest::Twin::kFaulty);
+}
+
+// Any mode. Its words are "malloc", "new" or "new[]", and then "free", "delete", "delete[]" or a size.
+void pair_up(const Words& words) {
+  constexpr size_t kSize = 40;
+  const std::string &from = words.at(0), &to = words.at(1);
+  void* block = from == "malloc" ? std::malloc(kSize)
+                : from == "new"  ? operator new(kSize)
+                                 : operator new[](kSize);
+  if (to == "free") {
+    std::free(block);
+  } else if (to == "delete") {
+    operator delete(block);
+  } else if (to == "delete[]") {
+    operator delete[](block);
+  } else {
+    operator delete(block, std::stoul(to));
+  }
+}
+
+}  // namespace
+
+void require(bool condition, const std::string& message) {
+  if (condition) return;
+  std::fprintf(stderr, "failed: %s\n", message.c_str());
+  std::fflush(stderr);
+  std::_Exit(1);
+}
+
+void begin_section(const std::string& title) {
+  std::fprintf(stderr, "== %s\n", title.c_str());
+  std::fflush(stderr);
+}
+
+uint64_t violations() { return statistics().violations; }
+
+void* find_function(const std::string& library, const std::string& name) {
+#ifdef _WIN32
+  HMODULE module = LoadLibraryA(library.empty() ? "msvcrt.dll" : library.c_str());
+  require(module != nullptr, "cannot load " + library);
+  return reinterpret_cast<void*>(GetProcAddress(module, name.c_str()));
+#else
+  return dlsym(library.empty() ? RTLD_DEFAULT : dlopen(library.c_str(), RTLD_NOW), name.c_str());
+#endif
+}
+
+}  // namespace secheap::test
+
+int main(int argc, char** argv) {
+  using namespace secheap::test;
+  const std::map<std::string, void (*)(const Words&)> scenarios{
+      {"sweep", sweep},
+      {"repeat", repeat},
+      {"read-freed", read_freed},
+      {"realloc-freed", realloc_freed},
+      {"run-into-guard", run_into_guard},
+      {"leak", leak},
+      {"write-then-reuse", write_then_reuse},
+      {"free-long-gone", free_long_gone},
+      {"catch-abort", catch_abort},
+      {"pair-up", pair_up},
+      {"copies", [](const Words& words) { try_copies(words.empty() ? "" : words[0]); }},
+  };
+  require(argc > 1 && scenarios.contains(argv[1]), "no such scenario");
+  scenarios.at(argv[1])({argv + 2, argv + argc});
+}

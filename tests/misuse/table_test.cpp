@@ -1,0 +1,119 @@
+// The table of misuses, against the real library. A process is dear under Wine, so there each row gets one
+// size, unless SECHEAP_TEST_EVERYTHING is set.
+#include <cstdlib>
+
+#include "boundaries.h"
+#include "config/table.h"
+#include "protected.h"
+
+namespace secheap::test {
+namespace {
+
+using selftest::all_misuses;
+using selftest::kSizes;
+using selftest::Misuse;
+using testing::Each;
+using testing::HasSubstr;
+
+bool tries_everything() { return !os::kIsWindows || std::getenv("SECHEAP_TEST_EVERYTHING") != nullptr; }
+
+std::string option_for(Profile profile) { return "profile=" + std::string(name_of(profile)); }
+
+void expect_misuse_stopped(const Misuse& misuse, Profile profile, size_t size) {
+  const Outcome outcome = run_misuse(option_for(profile), misuse.name, size);
+  SCOPED_TRACE(testing::Message() << misuse.name << ' ' << size << ' ' << name_of(profile));
+  EXPECT_TRUE(misuse.was_stopped(outcome.exit_code, outcome.err)) << outcome.err;
+  if (outcome.exit_code != selftest::kExitFoundNothing) expect_stopped(outcome, misuse.kind);
+}
+
+// `step` thins the rows out where not everything is tried.
+void expect_promises_kept(Profile profile, size_t step) {
+  size_t turn = sizeof(void*);
+  for (const Misuse& misuse : all_misuses()) {
+    ++turn;
+    for (const size_t size : kSizes) {
+      const bool chosen = turn % step == 0 && size == kSizes[turn / step % std::size(kSizes)];
+      if (misuse.is_promised(profile, size) && (tries_everything() || chosen))
+        expect_misuse_stopped(misuse, profile, size);
+    }
+  }
+}
+
+TEST(Misuses, AreStoppedByCompat) { expect_promises_kept(Profile::kCompat, 2); }
+TEST(Misuses, AreStoppedByFast) { expect_promises_kept(Profile::kFast, 5); }
+TEST(Misuses, AreStoppedByBalanced) { expect_promises_kept(Profile::kBalanced, 1); }
+
+TEST(Misuses, GoUnreportedWithTheirDefenceOff) {
+  for (const Misuse& misuse : all_misuses()) {
+    if (misuse.defence_off.empty() || (!tries_everything() && misuse.kind != "underflow")) continue;
+    const Profile profile =
+        misuse.is_promised(Profile::kBalanced, 64) ? Profile::kBalanced : Profile::kStrict;
+    const Outcome outcome = run_misuse(
+        option_for(profile) + ":sample_rate=0:" + std::string(misuse.defence_off), misuse.name, 64);
+    EXPECT_FALSE(misuse.was_stopped(outcome.exit_code, outcome.err)) << misuse.name << '\n' << outcome.err;
+  }
+}
+
+TEST(Misuses, HaveTwinsThatPass) {
+  std::vector<std::string> words{"--twins"};
+  for (const size_t size : kSizes) words.push_back(std::to_string(size));
+  for (const char* options : {"profile=compat", "profile=fast", "profile=balanced", "on_violation=log"}) {
+    SCOPED_TRACE(options);
+    expect_silence(run_protected(options, "misuse", words));
+  }
+}
+
+// Audit mode would print a wrong KIND as a report of its own.
+TEST(Misuses, GetTheirKindAtEveryBoundary) {
+  const std::vector<std::string> names{"double-free",     "realloc-freed",         "free-interior",
+                                       "overflow-by-nul", "overflow-then-realloc", "underflow-by-one"};
+  std::vector<std::string> words{"sweep"};
+  words.insert(words.end(), names.begin(), names.end());
+  const Outcome outcome = run_scenario("on_violation=log", words);
+  ASSERT_EQ(outcome.exit_code, 0U) << outcome.err;
+  auto reports = reports_by_section(outcome);
+  for (const std::string& name : names) {
+    EXPECT_FALSE(reports[name].empty()) << name;
+    EXPECT_THAT(reports[name], Each(is_report(selftest::find_misuse(name)->kind))) << name;
+  }
+}
+
+TEST(Misuses, EndTheProcessWhateverItsHandlers) {
+  expect_stopped(run_scenario("", {"catch-abort"}), "double-free");
+}
+
+TEST(WriteAfterFree, IsFoundBeforeTheMemoryIsUsedAgain) {
+  for (const char* size : {"64", "16384", "262144"}) {
+    expect_stopped(run_scenario("sample_rate=0", {"write-then-reuse", size}), "use-after-free",
+                   "noticed at reuse");
+    if (!tries_everything()) break;
+    expect_silence(run_scenario("sample_rate=0:check_on_reuse=off", {"write-then-reuse", size}));
+  }
+}
+
+TEST(Stacks, AreBothShownForADoubleFree) {
+  const Outcome outcome = run_misuse("stack_depth=8", "double-free", 64);
+  expect_stopped(outcome, "double-free");
+  const std::string first_frame = "\n    #0 ";
+  const size_t allocated = outcome.err.find("  allocated at" + first_frame);
+  const size_t freed = outcome.err.find("  freed at" + first_frame);
+  ASSERT_LT(allocated, freed) << outcome.err;
+  ASSERT_NE(freed, std::string::npos) << outcome.err;
+  const std::string in_program = program("misuse").filename().string() + "+0x";
+  EXPECT_THAT(outcome.err.substr(allocated, freed - allocated), HasSubstr(in_program));
+  EXPECT_THAT(outcome.err.substr(freed), HasSubstr(in_program));
+  EXPECT_THAT(outcome.err.substr(allocated), Not(HasSubstr("#8 ")));
+}
+
+TEST(Sampling, CatchesAPlainReadOfAFreedBlock) {
+  for (const size_t size : kSizes) {
+    const Outcome outcome = run_misuse("sample_rate=1", "read-after-free", size);
+    expect_stopped(outcome, "use-after-free", "noticed at access");
+    EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("allocated at"), HasSubstr("freed at")));
+    if (!tries_everything()) return;
+  }
+  expect_silence(run_misuse("sample_rate=0", "read-after-free", 64));
+}
+
+}  // namespace
+}  // namespace secheap::test
