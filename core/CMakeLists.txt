@@ -49,6 +49,9 @@ endif()
 secheap_glob(sources preload)
 secheap_add_core_library(secheap SHARED ${sources})
 add_library(SecHeap::secheap ALIAS secheap)
+# --as-needed would drop the library from a program that allocates only through other libraries.
+target_link_options(secheap INTERFACE
+  LINKER:--push-state,--no-as-needed $<TARGET_LINKER_FILE:SecHeap::secheap> LINKER:--pop-state)
 # The compiler must not reason about the functions that these files define.
 set_property(SOURCE preload/malloc.cpp preload/copies.cpp PROPERTY COMPILE_OPTIONS
   -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc -fno-builtin-wmemset -fno-delete-null-pointer-checks)

@@ -6,7 +6,7 @@ target_compile_options(secheap_misuses PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-fno-opt
 
 # All but main and the parser, so that the stubs and the tests can link it too.
 if(WIN32)
-  secheap_glob(sources common commands windows)
+  secheap_glob(sources common commands windows rules)
 else()
   secheap_glob(sources common commands linux)
 endif()
@@ -29,4 +29,8 @@ if(CMAKE_SIZEOF_VOID_P EQUAL 8)
   target_link_libraries(secheap_command PRIVATE secheap_injector CLI11::CLI11)
   set_target_properties(secheap_command PROPERTIES OUTPUT_NAME secheap)
   secheap_stage(secheap_command DESCRIPTION "The SecHeap command")
+  if(WIN32)
+    target_sources(secheap_command PRIVATE windows/messages.rc)
+    add_subdirectory(stub)
+  endif()
 endif()

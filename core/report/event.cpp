@@ -7,8 +7,6 @@
 namespace secheap {
 namespace {
 
-constexpr std::string_view kActions[] = {"", "blocked", "audited", "fallback", "refused"};
-
 // A stack ends where it has taken this much. So a line always fits its buffer, and with paths of a usual
 // length it fits one syslog message.
 constexpr size_t kStackBudget = 2400;
@@ -68,7 +66,7 @@ Event::Event(Buffers& buffers, os::Action action, std::string_view kind, uint32_
   write_json_string(field("image"), buffers.path.view());
   write_json_string(field("version"), SECHEAP_VERSION);
   add("kind", kind);
-  add("action", kActions[static_cast<size_t>(action)]);
+  add("action", kActionNames[static_cast<size_t>(action)]);
 }
 
 TextWriter& Event::field(std::string_view name) { return buffers_.text << ",\"" << name << "\":"; }

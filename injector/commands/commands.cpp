@@ -5,7 +5,8 @@ namespace secheap {
 std::vector<Command> all_commands() {
   std::vector<Command> commands{run_command()};
   for (const Command& command : platform_commands()) commands.push_back(command);
-  commands.push_back(selftest_command());
+  commands.insert(commands.end(),
+                  {status_command(), events_command(), symbolize_command(), selftest_command()});
   commands.push_back(options_command());
   return commands;
 }

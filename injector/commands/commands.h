@@ -8,6 +8,10 @@ namespace secheap {
 Command run_command();
 
 Command selftest_command();
+Command status_command();
+Command events_command();
+Command symbolize_command();
+
 Command options_command();
 
 // The commands that only this system has.

@@ -2,6 +2,7 @@
 #include "common/platform.h"
 #include "common/terminal.h"
 #include "windows/command_line.h"
+#include "windows/event_relay.h"
 #include "windows/launch.h"
 #include "windows/win32.h"
 
@@ -38,6 +39,7 @@ int run_protected(const std::vector<std::string>& program, const Options& option
   const std::vector<Word> words = split_command_line(line);
   const Word& name = words.at(words.size() - program.size());
   const std::wstring image = find_program(name.text);
+  const EventRelay relay;
   return launch({
       .image = image,
       .command_line = line.substr(name.offset),

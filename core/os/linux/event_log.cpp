@@ -19,7 +19,6 @@ constexpr timespec kLockPause = {.tv_sec = 0, .tv_nsec = 2000000};
 
 constinit char chosen_log[kPathCapacity] = {};
 constinit char user_log[kPathCapacity] = {};
-constinit bool has_read_environment = false;
 
 uid_t effective_user() { return static_cast<uid_t>(system_call(SYS_geteuid)); }
 
@@ -33,15 +32,12 @@ const char* folder_in(std::string_view name_and_equals) {
   return nullptr;
 }
 
-// The first malloc may come before libc has set `environ`.
 void find_user_log() {
-  if (has_read_environment || environ == nullptr) return;
-  has_read_environment = true;
-  if (getauxval(AT_SECURE) != 0) return;
+  TextWriter out(user_log, sizeof user_log);
+  if (environ == nullptr || getauxval(AT_SECURE) != 0) return;
   const char* state = folder_in("XDG_STATE_HOME=");
   const char* folder = state != nullptr ? state : folder_in("HOME=");
   if (folder == nullptr) return;
-  TextWriter out(user_log, sizeof user_log);
   while (*folder != '\0') out << *folder++;
   out << (state != nullptr ? "" : "/.local/state") << "/secheap/events.jsonl";
   if (out.truncated()) out.clear();
@@ -125,7 +121,6 @@ void write_log_path(TextWriter& out, Log log) {
   if (log == Log::kChosen) {
     out << chosen_log;
   } else if (log == Log::kUser) {
-    find_user_log();
     out << user_log;
   } else if (effective_user() == 0) {
     out << "/var/log/secheap/events.jsonl";

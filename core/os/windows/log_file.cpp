@@ -15,8 +15,8 @@ constexpr ULONG kDontReparse = 0x1000;
 constexpr auto kRenameInformation = static_cast<FILE_INFORMATION_CLASS>(10);
 constexpr ULONG kShareAll = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
 constexpr ACCESS_MASK kFolderAccess = FILE_TRAVERSE | READ_CONTROL;
-constexpr ACCESS_MASK kControl =
-    FILE_ADD_FILE | FILE_DELETE_CHILD | WRITE_DAC | WRITE_OWNER | GENERIC_WRITE | GENERIC_ALL;
+constexpr ACCESS_MASK kControl = FILE_WRITE_DATA | FILE_APPEND_DATA | DELETE | FILE_DELETE_CHILD | WRITE_DAC |
+                                 WRITE_OWNER | GENERIC_WRITE | GENERIC_ALL;
 
 bool query_token(TOKEN_INFORMATION_CLASS what, void* buffer, ULONG size) {
   HANDLE opened = nullptr;
@@ -62,13 +62,25 @@ bool is_trusted(const SID* sid, const SID* own) {
   return same;
 }
 
-bool is_closed_to_others(const Handle& folder) {
+size_t next_backslash(std::string_view path, size_t from) {
+  while (from < path.size() && path[from] != '\\') ++from;
+  return smaller(from, path.size());
+}
+
+}  // namespace
+
+bool is_elevated() {
+  TOKEN_ELEVATION elevation = {};
+  return !query_token(TokenElevation, &elevation, sizeof elevation) || elevation.TokenIsElevated != 0;
+}
+
+bool is_closed_to_others(HANDLE object) {
   alignas(TOKEN_USER) char user[sizeof(TOKEN_USER) + SECURITY_MAX_SID_SIZE];
   alignas(SECURITY_DESCRIPTOR_RELATIVE) char bytes[1536];
   ULONG size = sizeof bytes;
   if (!query_token(TokenUser, user, sizeof user) ||
-      !NT_SUCCESS(NtQuerySecurityObject(folder.get(), OWNER_SECURITY_INFORMATION | DACL_SECURITY_INFORMATION,
-                                        bytes, size, &size))) {
+      !NT_SUCCESS(NtQuerySecurityObject(object, OWNER_SECURITY_INFORMATION | DACL_SECURITY_INFORMATION, bytes,
+                                        size, &size))) {
     return false;
   }
   const auto* own = static_cast<const SID*>(reinterpret_cast<const TOKEN_USER*>(user)->User.Sid);
@@ -88,18 +100,6 @@ bool is_closed_to_others(const Handle& folder) {
     }
   }
   return true;
-}
-
-size_t next_backslash(std::string_view path, size_t from) {
-  while (from < path.size() && path[from] != '\\') ++from;
-  return smaller(from, path.size());
-}
-
-}  // namespace
-
-bool is_elevated() {
-  TOKEN_ELEVATION elevation = {};
-  return !query_token(TokenElevation, &elevation, sizeof elevation) || elevation.TokenIsElevated != 0;
 }
 
 bool open_log_folder(std::string_view path, Handle& folder) {
@@ -122,7 +122,7 @@ bool open_log_folder(std::string_view path, Handle& folder) {
     if (!inner) open(folder.get(), name, access, kShareAll, FILE_OPEN_IF, FILE_DIRECTORY_FILE, inner);
     folder.reset(inner.release());
   }
-  return folder && (!is_elevated() || is_closed_to_others(folder));
+  return folder && (!is_elevated() || is_closed_to_others(folder.get()));
 }
 
 NTSTATUS open_in(const Handle& folder, std::string_view name, ULONG disposition, Handle& file) {

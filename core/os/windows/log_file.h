@@ -12,6 +12,9 @@ inline constexpr NTSTATUS kNameCollision = static_cast<NTSTATUS>(0xC0000035);
 
 bool is_elevated();
 
+// Whether only administrators, the system and this process's own account can change a file or a folder.
+bool is_closed_to_others(HANDLE object);
+
 // Opens the folder at a full path, making what is missing. For an elevated process the path must be on a
 // drive and pass no link or junction, and no other account but an administrator may change the folder.
 bool open_log_folder(std::string_view path, Handle& folder);

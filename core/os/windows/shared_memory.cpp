@@ -15,14 +15,41 @@ struct Child {
 constinit Mutex children_mutex;
 constinit Child children[256];
 
+// Lets the owner, the system and administrators read. Only the maker's own handle can write.
+struct ReadOnlyAccess {
+  template <size_t kParts>
+  struct Entry {
+    ACE_HEADER header = {ACCESS_ALLOWED_ACE_TYPE, 0, sizeof(Entry)};
+    ACCESS_MASK mask = FILE_MAP_READ | READ_CONTROL;
+    BYTE revision = SID_REVISION;
+    BYTE count = kParts;
+    SID_IDENTIFIER_AUTHORITY authority;
+    DWORD parts[kParts];
+  };
+
+  SECURITY_DESCRIPTOR_RELATIVE descriptor = {.Revision = SECURITY_DESCRIPTOR_REVISION,
+                                             .Control = SE_SELF_RELATIVE | SE_DACL_PRESENT,
+                                             .Dacl = sizeof descriptor};
+  ACL list = {.AclRevision = ACL_REVISION,
+              .AclSize = sizeof(ACL) + 2 * sizeof(Entry<1>) + sizeof(Entry<2>),
+              .AceCount = 3};
+  Entry<1> owner = {.authority = SECURITY_CREATOR_SID_AUTHORITY,
+                    .parts = {SECURITY_CREATOR_OWNER_RIGHTS_RID}};
+  Entry<1> system = {.authority = SECURITY_NT_AUTHORITY, .parts = {SECURITY_LOCAL_SYSTEM_RID}};
+  Entry<2> administrators = {.authority = SECURITY_NT_AUTHORITY,
+                             .parts = {SECURITY_BUILTIN_DOMAIN_RID, DOMAIN_ALIAS_RID_ADMINS}};
+};
+
 // The view, or null. A section that somebody else made first is never written to.
 void* make_section(const ProcessKey& key, bool by_parent, size_t size, Handle& section) {
   Text<80> name;
   write_section_name(name << "Local\\", key, by_parent);
   wchar_t wide[80];
   to_wide(name.view(), wide, ARRAYSIZE(wide));
+  ReadOnlyAccess access;
+  SECURITY_ATTRIBUTES security = {sizeof security, &access, FALSE};
   section.reset(
-      CreateFileMappingW(INVALID_HANDLE_VALUE, nullptr, PAGE_READWRITE, 0, static_cast<DWORD>(size), wide));
+      CreateFileMappingW(INVALID_HANDLE_VALUE, &security, PAGE_READWRITE, 0, static_cast<DWORD>(size), wide));
   if (!section || GetLastError() == ERROR_ALREADY_EXISTS) return nullptr;
   return MapViewOfFile(section.get(), FILE_MAP_WRITE, 0, 0, size);
 }

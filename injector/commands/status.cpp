@@ -1,0 +1,101 @@
+#include <map>
+
+#include "commands/commands.h"
+#include "common/json.h"
+#include "common/records.h"
+#include "common/terminal.h"
+#include "config/table.h"
+#include "os/platform.h"
+
+namespace secheap {
+namespace {
+
+const char* explain(Reason reason) {
+  switch (reason) {
+    case Reason::kPrivateAllocator:
+      return "the program has its own allocator, and SecHeap covers only what uses the system's heap";
+    case Reason::kLateAttach:
+      return "blocks from before the attach have the quarantine only";
+    case Reason::kFallback:
+      return "weaker settings are in force than were asked for; 'secheap events' gives the cause";
+    default:
+      return "the process runs unprotected; 'secheap events' gives the cause";
+  }
+}
+
+std::string_view state_of(Reason reason) {
+  if (reason == Reason::kNone) return "protected";
+  return is_refusal(reason) ? "refused" : "partial";
+}
+
+Json to_json(const ProcessStatus& status) {
+  const std::string_view engine = os::kIsWindows ? name_of(status.engine) : "preload";
+  return {
+      {"pid", status.process.key.pid},
+      {"parent_pid", status.process.parent_pid},
+      {"image", status.process.image},
+      {"version", status.version},
+      {"state", state_of(status.reason)},
+      {"reason", status.reason == Reason::kNone ? Json() : Json(name_of(status.reason))},
+      {"profile", status.profile ? Json(name_of(*status.profile)) : Json()},
+      {"requested_profile", name_of(status.requested_profile)},
+      {"on_violation", name_of(status.on_violation)},
+      {"engine", status.profile ? Json(engine) : Json()},
+      {"allocations", status.allocations},
+      {"frees", status.frees},
+      {"violations", status.violations},
+  };
+}
+
+std::vector<std::string> to_row(const ProcessStatus& status) {
+  std::string state(state_of(status.reason));
+  if (status.reason != Reason::kNone) state += " (" + std::string(name_of(status.reason)) + ')';
+  std::string profile(status.profile ? name_of(*status.profile) : "-");
+  if (status.profile && status.on_violation == OnViolation::kLog) profile += " (audit)";
+  return {std::to_string(status.process.key.pid),
+          std::to_string(status.process.parent_pid),
+          state,
+          profile,
+          std::to_string(status.allocations),
+          std::to_string(status.frees),
+          std::to_string(status.violations),
+          status.process.image};
+}
+
+int show_status(const Arguments& arguments) {
+  // A process's own record comes before its parent's word on it, and so wins.
+  std::map<uint32_t, ProcessStatus> processes;
+  for (const FoundRecord& found : find_records()) {
+    if (const auto status = decode(found)) processes.emplace(found.process.key.pid, *status);
+  }
+
+  if (arguments.has("--json")) {
+    Json list = Json::array();
+    for (const auto& [pid, status] : processes) list.push_back(to_json(status));
+    print(to_json_text(list, 2));
+    return 0;
+  }
+  Table table{{"PID", "PARENT", "STATE", "PROFILE", "ALLOCATIONS", "FREES", "VIOLATIONS", "IMAGE"}};
+  std::map<Reason, const char*> notes;
+  for (const auto& [pid, status] : processes) {
+    table.push_back(to_row(status));
+    if (status.reason != Reason::kNone) notes.emplace(status.reason, explain(status.reason));
+  }
+  print(processes.empty() ? "No protected processes.\n" : format_table(table));
+  if (!notes.empty()) print("\n");
+  for (const auto& [reason, note] : notes) print(std::string(name_of(reason)) + ": " + note + ".\n");
+  return 0;
+}
+
+}  // namespace
+
+Command status_command() {
+  return {
+      .name = "status",
+      .summary = "List protected processes, and their children that refused",
+      .parameters = {{Parameter::Kind::kFlag, "--json", "Print a JSON array"}},
+      .run = show_status,
+  };
+}
+
+}  // namespace secheap

@@ -1,0 +1,46 @@
+// Status records, as their distrustful reader sees them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "os/identity.h"
+#include "report/record.h"
+
+namespace secheap {
+
+// What the system says of a live process.
+struct LiveProcess {
+  os::ProcessKey key;
+  uint32_t parent_pid = 0;
+  std::string image;
+};
+
+struct FoundRecord {
+  LiveProcess process;
+  std::string bytes;  // A copy, so that nothing changes between a check and its use.
+  bool by_parent = false;
+};
+
+// The records that this user may read, and whose makers had the right to make them. linux/ and windows/ each
+// provide it.
+std::vector<FoundRecord> find_records();
+
+struct ProcessStatus {
+  LiveProcess process;
+  std::string version;
+  Reason reason = Reason::kNone;
+  std::optional<Profile> profile;  // None for a refusal.
+  Profile requested_profile = Profile::kBalanced;
+  OnViolation on_violation = OnViolation::kAbort;
+  Engine engine = Engine::kDetours;
+  uint64_t allocations = 0;
+  uint64_t frees = 0;
+  uint64_t violations = 0;
+};
+
+// Nothing if the record is withdrawn, damaged, of another format, or not that process's.
+std::optional<ProcessStatus> decode(const FoundRecord& found);
+
+}  // namespace secheap

@@ -1,0 +1,225 @@
+// Under the key of a file name with UseFilter=1, Windows takes the first subkey whose FilterFullPath is the
+// program's path, and then reads that subkey alone.
+#include "rules/ifeo.h"
+
+#include <algorithm>
+
+#include "rules/ledger.h"
+#include "rules/program.h"
+#include "windows/command_line.h"
+#include "windows/win32.h"
+
+namespace secheap::rules {
+namespace {
+
+constexpr wchar_t kIfeoPath[] =
+    LR"(Software\Microsoft\Windows NT\CurrentVersion\Image File Execution Options)";
+constexpr wchar_t kDebugger[] = L"Debugger";
+constexpr wchar_t kFilterFullPath[] = L"FilterFullPath";
+constexpr wchar_t kUseFilter[] = L"UseFilter";
+
+// Empty unless the key's Debugger is a stub of SecHeap's.
+std::filesystem::path stub_in(const Key& key) {
+  const std::vector<Word> words = split_command_line(key.text(kDebugger));
+  return !words.empty() && is_stub(words[0].text) ? words[0].text : L"";
+}
+
+bool has_other_debugger(const Key& key) { return !key.text(kDebugger).empty() && stub_in(key).empty(); }
+
+// The name of the subkey for this path, or empty.
+std::wstring filter_for(const Key& image, const std::filesystem::path& program) {
+  for (const auto& [name, filter] : image.children) {
+    if (same_name(filter.text(kFilterFullPath), program.native())) return name;
+  }
+  return {};
+}
+
+bool has_filters(const Key& image) {
+  return std::ranges::any_of(image.children, [](const auto& child) {
+    return child.second.is_hidden || child.second.values.contains(kFilterFullPath);
+  });
+}
+
+void require_room(const Key& image, const std::filesystem::path& program) {
+  const Key* filter = image.find(filter_for(image, program));
+  for (const Key* key : {&image, filter}) {
+    if (key != nullptr && has_other_debugger(*key)) {
+      refuse(program, "it already has another debugger, " + to_utf8(key->text(kDebugger)));
+    }
+  }
+  if (image.is_hidden) refuse(program, "access to its Image File Execution Options is denied");
+  if (image.number(kUseFilter) == 0 && (image.values.contains(kUseFilter) || has_filters(image))) {
+    refuse(program, "another product keeps UseFilter off for its file name, and SecHeap will not turn it on");
+  }
+}
+
+void erase_if_empty(Key& parent, const std::wstring& name) {
+  if (const Key* child = parent.find(name); child != nullptr && child->empty()) parent.children.erase(name);
+}
+
+// Takes out the values that are still as SecHeap wrote them.
+void clear_filter(Key& filter, const Key& written) {
+  const size_t others = std::ranges::count_if(filter.values, [&](const auto& value) {
+    return !written.values.contains(value.first) || written.values.at(value.first) != value.second;
+  });
+  const bool has_stub = !stub_in(filter).empty();
+  // Another product has made the filter its own too, and relies on the path and the copied settings.
+  const bool is_shared = others > (has_stub && filter.text(kDebugger) != written.text(kDebugger) ? 1U : 0U);
+  if (has_stub) filter.values.erase(kDebugger);
+  if (is_shared) return;
+  for (const auto& [name, value] : written.values) filter.values.erase(name);
+}
+
+// Restores the subkeys that were to change. Others may have been changed meanwhile by their own products.
+void undo(const std::wstring& path, const Key& original, const Key& wanted) {
+  const Key actual = read_key(path);
+  Key restored = actual;
+  for (const auto& [name, child] : wanted.children) {
+    if (!original.children.contains(name)) restored.children.erase(name);
+  }
+  for (const auto& [name, child] : original.children) {
+    if (wanted.find(name) == nullptr || *wanted.find(name) != child) restored.children[name] = child;
+  }
+  write_difference(path, actual, restored);
+}
+
+}  // namespace
+
+RuleStore::RuleStore() : stored_{read_key(kIfeoPath), read_key(kLedgerPath)}, now_(stored_) {}
+
+std::vector<Rule> RuleStore::rules() const {
+  std::vector<Rule> rules;
+  if (const Key* entries = now_.ledger.find(L"Rules")) {
+    for (const auto& [id, entry] : entries->children) rules.push_back(from_entry(entry));
+  }
+  std::ranges::sort(rules, IgnoringCase(), [](const Rule& rule) { return rule.path.native(); });
+  return rules;
+}
+
+std::string_view RuleStore::health(const Rule& rule) const {
+  const Key* image = now_.ifeo.find(rule.path.filename());
+  const Key* filter = image != nullptr ? image->find(filter_for(*image, rule.path)) : nullptr;
+  if (filter != nullptr && has_other_debugger(*filter)) return "other-debugger";
+  if (filter == nullptr || stub_in(*filter).empty() || image->number(kUseFilter) == 0) return "removed";
+  std::error_code ignored;
+  if (!exists(stub_in(*filter), ignored)) return "stub-missing";
+  if (!exists(rule.path, ignored)) return "program-missing";
+  if (is_disabled()) return "disabled";
+  if (has_other_debugger(*image)) return "other-debugger";
+  try {
+    RuleStore renewed = *this;
+    if (!renewed.put(rule, stub_in(*filter).parent_path())) return "ok";
+  } catch (const std::runtime_error&) {
+    // The program is no longer one that can have a rule.
+  }
+  return "stale";
+}
+
+bool RuleStore::put(Rule rule, const std::filesystem::path& stub_folder) {
+  const State before = now_;
+  const std::wstring id = id_of(rule.path);
+  // Another letter case is no change.
+  if (const Key* entries = now_.ledger.find(L"Rules"); entries != nullptr && entries->children.contains(id)) {
+    const Rule known = from_entry(entries->children.at(id));
+    if (same_name(known.path, rule.path)) rule.path = known.path;
+  }
+  const std::wstring name = rule.path.filename();
+  remove(rule.path);
+  if (const Key* image = now_.ifeo.find(name)) require_room(*image, rule.path);
+  Key& image = claim_image(name);
+
+  Key written;
+  std::wstring filter = filter_for(image, rule.path);
+  if (filter.empty()) {
+    // A new filter would hide the mitigations and other settings that the program has by its name.
+    filter = id;
+    written.values = image.values;
+    written.values.erase(kUseFilter);
+    written.values[kFilterFullPath] = Value::of(rule.path.native());
+  }
+  written.values[kDebugger] = Value::of(debugger_for(rule.path, stub_folder));
+  for (const auto& [value_name, value] : written.values) image.children[filter].values[value_name] = value;
+
+  Key entry = to_entry(rule);
+  entry.children[L"Written"] = written;
+  now_.ledger.children[L"Rules"].children[id] = entry;
+  return now_ != before;
+}
+
+bool RuleStore::remove(const std::filesystem::path& program) {
+  const State before = now_;
+  const std::wstring name = program.filename();
+  const std::wstring id = id_of(program);
+  Key& entries = now_.ledger.children[L"Rules"];
+  const Key written = entries.children[id].children[L"Written"];
+  entries.children.erase(id);
+  erase_if_empty(now_.ledger, L"Rules");
+
+  if (now_.ifeo.children.contains(name)) {
+    Key& image = now_.ifeo.children[name];
+    for (const std::wstring& filter : {filter_for(image, program), id}) {
+      if (!image.children.contains(filter)) continue;
+      clear_filter(image.children[filter], written);
+      erase_if_empty(image, filter);
+    }
+  }
+  release_image(name);
+  return now_ != before;
+}
+
+void RuleStore::remove_all() {
+  if (const Key* found = now_.ledger.find(L"Rules")) {
+    const Key entries = *found;
+    for (const auto& [id, entry] : entries.children) remove(entry.text(L"Path"));
+  }
+  for (auto& [name, image] : now_.ifeo.children) {
+    if (!stub_in(image).empty()) image.values.erase(kDebugger);
+    for (auto& [id, filter] : image.children) {
+      if (!stub_in(filter).empty()) filter.values.erase(kDebugger);
+    }
+    std::erase_if(image.children, [](const auto& child) {
+      const Key& filter = child.second;
+      return child.first.starts_with(L"SecHeap-") && filter.values.size() == 1 && filter.children.empty() &&
+             filter.values.contains(kFilterFullPath);
+    });
+  }
+  now_.ledger.children.erase(L"Rules");
+  now_.ledger.children.erase(L"Images");
+}
+
+Key& RuleStore::claim_image(const std::wstring& name) {
+  const auto note = [&](const wchar_t* what) {
+    now_.ledger.children[L"Images"].children[name].values[what] = Value::of(DWORD{1});
+  };
+  if (!now_.ifeo.children.contains(name)) note(L"MadeKey");
+  Key& image = now_.ifeo.children[name];
+  if (image.values.emplace(kUseFilter, Value::of(DWORD{1})).second) note(L"MadeUseFilter");
+  return image;
+}
+
+// UseFilter stays for as long as any filter needs it, whoever's that is.
+void RuleStore::release_image(const std::wstring& name) {
+  const auto image = now_.ifeo.children.find(name);
+  if (image != now_.ifeo.children.end() && has_filters(image->second)) return;
+  Key& notes = now_.ledger.children[L"Images"];
+  if (image != now_.ifeo.children.end()) {
+    if (notes.children[name].number(L"MadeUseFilter") != 0) image->second.values.erase(kUseFilter);
+    if (notes.children[name].number(L"MadeKey") != 0) erase_if_empty(now_.ifeo, name);
+  }
+  notes.children.erase(name);
+  erase_if_empty(now_.ledger, L"Images");
+}
+
+void RuleStore::commit() const {
+  try {
+    write_difference(kLedgerPath, stored_.ledger, now_.ledger);
+    write_difference(kIfeoPath, stored_.ifeo, now_.ifeo);
+  } catch (const std::runtime_error&) {
+    undo(kIfeoPath, stored_.ifeo, now_.ifeo);
+    undo(kLedgerPath, stored_.ledger, now_.ledger);
+    throw;
+  }
+  if (now_.ledger.empty()) RegDeleteKeyW(HKEY_LOCAL_MACHINE, kLedgerPath);
+}
+
+}  // namespace secheap::rules

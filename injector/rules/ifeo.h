@@ -1,0 +1,45 @@
+// The machine's rules, as Image File Execution Options. Changes are made to a copy, until commit().
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "rules/registry.h"
+#include "rules/rule.h"
+
+namespace secheap::rules {
+
+class RuleStore {
+ public:
+  RuleStore();
+
+  [[nodiscard]] std::vector<Rule> rules() const;
+  // "ok", or what keeps the rule from working. docs/deployment.md lists the words.
+  [[nodiscard]] std::string_view health(const Rule& rule) const;
+
+  // Each returns whether it changed anything. put() throws if the rule would disturb another product's
+  // values.
+  bool put(Rule rule, const std::filesystem::path& stub_folder);
+  bool remove(const std::filesystem::path& program);
+  // Also clears any Debugger value that names a stub, whatever the ledger says.
+  void remove_all();
+
+  // Writes all of the changes, or throws and leaves none.
+  void commit() const;
+
+ private:
+  struct State {
+    Key ifeo;
+    Key ledger;
+
+    bool operator==(const State&) const = default;
+  };
+
+  Key& claim_image(const std::wstring& name);
+  void release_image(const std::wstring& name);
+
+  State stored_;
+  State now_;
+};
+
+}  // namespace secheap::rules

@@ -1,0 +1,46 @@
+#include "rules/ledger.h"
+
+#include "base/text.h"
+#include "report/hash.h"
+#include "windows/win32.h"
+
+namespace secheap::rules {
+namespace {
+
+constexpr DWORD kFormat = 1;
+
+}  // namespace
+
+std::wstring id_of(const std::filesystem::path& program) {
+  std::wstring upper = program.native();
+  const auto length = static_cast<int>(upper.size());
+  LCMapStringEx(LOCALE_NAME_INVARIANT, LCMAP_UPPERCASE, program.c_str(), length, upper.data(), length,
+                nullptr, nullptr, 0);
+  Hash hash;
+  hash.add(to_utf8(upper));
+  Text<32> id;
+  return to_wide((id << "SecHeap-" << Hex{hash.value(), 16}).view());
+}
+
+Key to_entry(const Rule& rule) {
+  return {.values = {{L"Format", Value::of(kFormat)},
+                     {L"Path", Value::of(rule.path.native())},
+                     {L"Options", Value::of(to_wide(rule.options))}}};
+}
+
+Rule from_entry(const Key& entry) {
+  if (entry.number(L"Format") > kFormat) {
+    throw std::runtime_error("a newer SecHeap wrote the rule for '" + to_utf8(entry.text(L"Path")) + "'");
+  }
+  return {entry.text(L"Path"), to_utf8(entry.text(L"Options"))};
+}
+
+std::optional<Rule> find_rule(const std::filesystem::path& program) {
+  const Key entry = read_key(kLedgerPath + (LR"(\Rules\)" + id_of(program)));
+  if (entry.empty()) return std::nullopt;
+  return from_entry(entry);
+}
+
+bool is_disabled() { return read_key(LR"(Software\Policies\SecHeap)").number(L"Disabled") != 0; }
+
+}  // namespace secheap::rules

@@ -1,0 +1,31 @@
+// SecHeap's own account of its rules, under HKLM\Software\SecHeap. It holds each rule's options, shows when
+// another product has removed a rule, and tells SecHeap's values from the others in the keys that they share.
+//
+//   (the key itself)    ProductCode, which is the installer's
+//   Rules\ID            Format, Path, Options
+//   Rules\ID\Written    each value that SecHeap put into the rule's filter key
+//   Images\NAME         MadeKey and MadeUseFilter, if SecHeap made them for that file name
+#pragma once
+
+#include <optional>
+
+#include "rules/registry.h"
+#include "rules/rule.h"
+
+namespace secheap::rules {
+
+inline constexpr wchar_t kLedgerPath[] = LR"(Software\SecHeap)";
+
+// The same for a path in any letter case.
+std::wstring id_of(const std::filesystem::path& program);
+
+Key to_entry(const Rule& rule);
+// Throws if a newer SecHeap wrote the entry.
+Rule from_entry(const Key& entry);
+
+std::optional<Rule> find_rule(const std::filesystem::path& program);
+
+// Whether HKLM\Software\Policies\SecHeap\Disabled turns all rules off.
+bool is_disabled();
+
+}  // namespace secheap::rules

@@ -1,0 +1,152 @@
+#include "rules/program.h"
+
+#include <windows.h>
+// This needs windows.h first.
+#include <shlobj.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "common/platform.h"
+#include "os/windows/log_file.h"
+#include "rules/registry.h"
+#include "windows/win32.h"
+
+namespace secheap::rules {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr wchar_t kConsoleStub[] = L"secheap-stub.exe";
+constexpr wchar_t kWindowedStub[] = L"secheap-stubw.exe";
+
+// Parts of Windows that live under Program Files.
+constexpr const wchar_t* kWindowsFolders[] = {
+    L"Internet Explorer", L"Windows Defender",     L"Windows Defender Advanced Threat Protection",
+    L"Windows Mail",      L"Windows Media Player", L"Windows NT",
+    L"Windows Security",  L"Windows Photo Viewer", L"Common Files\\microsoft shared\\ink"};
+
+// Not from the environment, which the caller can set. Empty if there is none.
+fs::path known_folder(int id) {
+  wchar_t path[MAX_PATH] = {};
+  SHGetFolderPathW(nullptr, id, nullptr, SHGFP_TYPE_CURRENT, path);
+  return path;
+}
+
+Handle open_to_inspect(const fs::path& path) {
+  return Handle(CreateFileW(path.c_str(), READ_CONTROL,
+                            FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr, OPEN_EXISTING,
+                            FILE_FLAG_BACKUP_SEMANTICS, nullptr));
+}
+
+// Past links, junctions and substituted drives, if the file exists.
+fs::path real_path(const fs::path& path) {
+  wchar_t real[2 * MAX_PATH] = {};
+  const DWORD length = GetFinalPathNameByHandleW(open_to_inspect(path).get(), real, ARRAYSIZE(real), 0);
+  return length > 6 && length < ARRAYSIZE(real) && real[5] == L':' ? fs::path(real + 4) : path;
+}
+
+bool lies_in(const fs::path& path, const fs::path& folder) {
+  const std::wstring start = folder.native() + L'\\';
+  return folder.is_absolute() && same_name(path.native().substr(0, start.size()), start);
+}
+
+bool belongs_to_windows(const fs::path& program) {
+  for (const int root : {CSIDL_PROGRAM_FILES, CSIDL_PROGRAM_FILESX86}) {
+    for (const wchar_t* folder : kWindowsFolders) {
+      if (lies_in(program, known_folder(root) / folder)) return true;
+    }
+  }
+  return lies_in(program, known_folder(CSIDL_WINDOWS)) ||
+         lies_in(program, known_folder(CSIDL_COMMON_APPDATA) / L"Microsoft\\Windows Defender");
+}
+
+bool is_windowed(const fs::path& program) {
+  std::error_code ignored;
+  if (!exists(program, ignored)) {
+    if (!same_name(program.extension(), L".exe"))
+      refuse(program, "it does not exist, and is not named as a program");
+    return false;
+  }
+  // The fields that are read lie at the same places in 32 and 64 bits.
+  IMAGE_DOS_HEADER start{};
+  IMAGE_NT_HEADERS32 headers{};
+  std::ifstream file(program, std::ios::binary);
+  file.read(reinterpret_cast<char*>(&start), sizeof start).seekg(start.e_lfanew);
+  file.read(reinterpret_cast<char*>(&headers), sizeof headers);
+  if (start.e_magic != IMAGE_DOS_SIGNATURE || headers.Signature != IMAGE_NT_SIGNATURE ||
+      (headers.FileHeader.Characteristics & IMAGE_FILE_DLL) != 0) {
+    refuse(program, "it is not a readable Windows program");
+  }
+  return headers.OptionalHeader.Subsystem == IMAGE_SUBSYSTEM_WINDOWS_GUI;
+}
+
+[[noreturn]] void reject_install(const fs::path& path, const char* cause) {
+  throw std::runtime_error(
+      "rules need SecHeap installed under Program Files, where only administrators can change it, but '" +
+      to_text(path) + "' " + cause);
+}
+
+void require_closed(const fs::path& path) {
+  const Handle file = open_to_inspect(path);
+  if (!file) reject_install(path, "is missing or unreadable");
+  if (!os::is_closed_to_others(file.get())) reject_install(path, "can be changed by other users");
+}
+
+}  // namespace
+
+void refuse(const fs::path& program, const std::string& cause) {
+  throw std::runtime_error("no rule for '" + to_text(program) + "': " + cause);
+}
+
+fs::path normal_path(const fs::path& path) {
+  std::wstring given = fs::path(path).make_preferred();
+  if (given.starts_with(LR"(\\?\)") && given.find(L':') == 5) given.erase(0, 4);
+  wchar_t full[MAX_PATH] = {};
+  const DWORD length = GetFullPathNameW(given.c_str(), MAX_PATH, full, nullptr);
+  if (length >= MAX_PATH) refuse(path, "its path is too long");
+  if (length == 0 || std::wstring_view(full).find_first_of(L"*?\"<>|") != std::wstring::npos ||
+      std::ranges::any_of(given, [](wchar_t character) { return character < L' '; })) {
+    refuse(path, "that is not the path of one file");
+  }
+  wchar_t spelled_out[MAX_PATH] = {};
+  const DWORD long_length = GetLongPathNameW(full, spelled_out, MAX_PATH);
+  return long_length > 0 && long_length < MAX_PATH ? spelled_out : full;
+}
+
+bool is_stub(const fs::path& file) {
+  return same_name(file.filename(), kConsoleStub) || same_name(file.filename(), kWindowedStub);
+}
+
+std::wstring debugger_for(const fs::path& program, const fs::path& stub_folder) {
+  if (belongs_to_windows(program) || belongs_to_windows(real_path(program))) {
+    refuse(program, "it is one of Windows' own programs");
+  }
+  if (is_stub(program) || lies_in(real_path(program), real_path(stub_folder))) {
+    refuse(program, "it is one of SecHeap's own programs");
+  }
+  const fs::path stub = stub_folder / (is_windowed(program) ? kWindowedStub : kConsoleStub);
+  std::wstring value = L'"' + stub.native() + L"\" \"" + program.native() + L'"';
+  if (value.size() >= MAX_PATH) refuse(program, "its path is too long for a Debugger value");
+  return value;
+}
+
+void require_administrator() {
+  if (!os::is_elevated() || !IsUserAnAdmin()) {
+    throw std::runtime_error(
+        "access denied: changing rules takes an administrator's rights, from an elevated prompt");
+  }
+}
+
+void require_safe_install(const fs::path& folder) {
+  const fs::path root = known_folder(CSIDL_PROGRAM_FILES);
+  if (!lies_in(folder, root) || !lies_in(real_path(folder), real_path(root)))
+    reject_install(folder, "is outside it");
+  for (fs::path above = folder; lies_in(above, root); above = above.parent_path()) require_closed(above);
+  for (const wchar_t* name : {kConsoleStub, kWindowedStub, L"secheap32.dll", L"secheap64.dll"}) {
+    require_closed(folder / name);
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) require_closed(entry.path());
+}
+
+}  // namespace secheap::rules

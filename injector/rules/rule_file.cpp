@@ -1,0 +1,197 @@
+#include "rules/rule_file.h"
+
+#include <algorithm>
+#include <set>
+
+#include "common/failure.h"
+#include "common/json.h"
+#include "common/platform.h"
+#include "common/settings.h"
+#include "common/text_file.h"
+#include "config/parser.h"
+#include "config/table.h"
+#include "rules/program.h"
+#include "rules/registry.h"
+#include "windows/win32.h"
+
+namespace secheap::rules {
+namespace {
+
+constexpr int kVersion = 1;
+constexpr size_t kMaxMib = 1;
+constexpr int kMaxDepth = 8;
+constexpr size_t kMaxMembers = 100;
+constexpr size_t kMaxRules = 1000;
+
+// Runs `step`, and puts `place` before the message of its error.
+template <class Step>
+auto at(const std::string& place, Step step) {
+  try {
+    return step();
+  } catch (const std::runtime_error& error) {
+    throw UsageError(place + ": " + error.what());
+  }
+}
+
+std::string shown(const Json& value) { return value.dump(-1, ' ', true).substr(0, 60); }
+
+// The library alone would let the later of two equal names win unseen.
+Json parse(const std::string& text) {
+  std::vector<std::set<std::string>> names;
+  size_t objects = 0;
+  const auto check = [&](int depth, Json::parse_event_t event, Json& value) {
+    if (depth > kMaxDepth) throw UsageError("nested deeper than the limit of " + std::to_string(kMaxDepth));
+    if (event == Json::parse_event_t::object_start) {
+      names.emplace_back();
+      if (depth == 2 && ++objects > kMaxRules)
+        throw UsageError("more than the limit of " + std::to_string(kMaxRules) + " rules");
+    } else if (event == Json::parse_event_t::object_end) {
+      names.pop_back();
+    } else if (event == Json::parse_event_t::key) {
+      std::string name = value;
+      for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+      const std::string place = depth > 2 ? "rule " + std::to_string(objects) + ": " : "";
+      if (!names.back().insert(name).second) throw UsageError(place + shown(value) + " is given twice");
+      if (names.back().size() > kMaxMembers) throw UsageError(place + "too many fields");
+    }
+    return true;
+  };
+  try {
+    return Json::parse(text, check);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    throw UsageError(std::string(message.substr(message.find("] ") + 2, 300)));
+  }
+}
+
+// Null if it is missing. Names are matched in any letter case, as PowerShell's users expect.
+Json member(const Json& object, std::string_view name) {
+  for (const auto& [key, value] : object.items()) {
+    if (equal_ignoring_case(key, name)) return value;
+  }
+  return nullptr;
+}
+
+void require_fields(const Json& object, std::initializer_list<std::string_view> known) {
+  for (const auto& item : object.items()) {
+    if (std::ranges::none_of(known,
+                             [&](std::string_view name) { return equal_ignoring_case(item.key(), name); })) {
+      throw UsageError("unknown field " + shown(item.key()));
+    }
+  }
+}
+
+std::string expand_variables(const std::string& text) {
+  const std::wstring wide = to_wide(text);
+  if (wide.find(L'\0') != std::wstring::npos) throw UsageError(shown(text) + " holds a NUL");
+  std::wstring expanded(ExpandEnvironmentStringsW(wide.c_str(), nullptr, 0), L'\0');
+  ExpandEnvironmentStringsW(wide.c_str(), expanded.data(), static_cast<DWORD>(expanded.size()));
+  return to_utf8(expanded.c_str());
+}
+
+std::filesystem::path read_path(const Json& value) {
+  if (!value.is_string()) throw UsageError(R"("path" must be given, as text)");
+  const std::filesystem::path path = to_path(expand_variables(value));
+  for (const std::filesystem::path& part : path) {
+    if (std::error_code ignored; std::ranges::count(part.native(), L'%') >= 2 && !exists(path, ignored)) {
+      throw UsageError("\"path\" holds a variable that is not set: " + to_text(part));
+    }
+  }
+  if (!path.is_absolute() && !path.native().starts_with(LR"(\\)")) {
+    throw UsageError("\"path\" must be a full path, not " + shown(value));
+  }
+  return normal_path(path);
+}
+
+void append_option(TextWriter& text, const std::string& name, const Json& value) {
+  if (find_option(name) == nullptr) throw UsageError("unknown option " + shown(name));
+  if (value.is_structured())
+    throw UsageError("option " + shown(name) + " takes one value, not " + shown(value));
+  if (!value.is_null())
+    append_setting(text, name, value.is_string() ? value.get<std::string>() : value.dump());
+}
+
+Rule read_rule(const Json& rule) {
+  if (!rule.is_object()) throw UsageError("must be an object, not " + shown(rule));
+  require_fields(rule, {"path", "profile", "options", "health", "comment"});
+  const Json options = member(rule, "options");
+  if (!options.is_null() && !options.is_object()) throw UsageError(R"("options" must be an object)");
+  const Json profile = member(rule, "profile");
+  const Json inner_profile = member(options, "profile");
+  if (!profile.is_null() && !inner_profile.is_null() && profile != inner_profile) {
+    throw UsageError("two profiles are given");
+  }
+  Text<2 * kMaxOptionsText> text;
+  append_option(text, "profile", profile);
+  for (const auto& [name, value] : options.items()) append_option(text, name, value);
+  return {read_path(member(rule, "path")), normal_options(text.view())};
+}
+
+std::vector<Rule> read_rules(const Json& file) {
+  if (!file.is_object()) throw UsageError(R"(must be an object with "version" and "rules")");
+  const Json version = member(file, "version");
+  if (!version.is_null() && version != kVersion && version != std::to_string(kVersion)) {
+    throw UsageError("\"version\" is " + shown(version) + ", but this SecHeap reads only version 1" +
+                     (version.is_number() && version > kVersion ? "; it needs a newer SecHeap" : ""));
+  }
+  require_fields(file, {"version", "rules", "comment"});
+  const Json list = member(file, "rules");
+  if (!list.is_array()) throw UsageError(R"("rules" must be given, as an array)");
+
+  std::vector<Rule> rules;
+  std::map<std::wstring, size_t, IgnoringCase> numbers;
+  for (const Json& item : list) {
+    at("rule " + std::to_string(rules.size() + 1), [&] {
+      rules.push_back(read_rule(item));
+      const auto [earlier, is_new] = numbers.emplace(rules.back().path, rules.size());
+      if (!is_new) throw UsageError("has the same path as rule " + std::to_string(earlier->second));
+    });
+  }
+  return rules;
+}
+
+Json to_json(const ListedRule& listed) {
+  // Options that this version does not know must not keep the other rules from being listed.
+  Options options;
+  parse_options(listed.rule.options, options, [](void*, std::string_view) {}, nullptr);
+  const Options defaults = options_for(options.profile);
+  Json changed = Json::object();
+  for (const OptionSpec& spec : option_table()) {
+    Text<kTextOptionCapacity> value;
+    Text<kTextOptionCapacity> usual;
+    write_value(value, options, spec);
+    write_value(usual, defaults, spec);
+    if (value.view() == usual.view()) continue;
+    changed[std::string(spec.name)] =
+        spec.type == OptionType::kNumber ? Json(number_of(options, spec)) : Json(value.view());
+  }
+  return {{"path", to_text(listed.rule.path)},
+          {"profile", name_of(options.profile)},
+          {"options", changed},
+          {"health", listed.health}};
+}
+
+}  // namespace
+
+std::vector<Rule> read_rule_file(const std::filesystem::path& path) {
+  const std::string text = read_text_file(path, kMaxMib);
+  return at("'" + to_text(path) + "'", [&] { return read_rules(parse(text)); });
+}
+
+std::string write_rule_file(const std::vector<ListedRule>& rules) {
+  Json list = Json::array();
+  for (const ListedRule& rule : rules) list.push_back(to_json(rule));
+  return to_json_text({{"version", kVersion}, {"rules", list}}, 2);
+}
+
+std::string normal_options(std::string_view text) {
+  const Options options = options_from_text(text);
+  const std::string_view log = options.log_path;
+  // A relative path would lie wherever each user happens to start the program.
+  if (!log.empty() && !to_path(log).is_absolute() && !log.starts_with(R"(\\)")) {
+    throw UsageError("option 'log_path' of a rule must be a full path");
+  }
+  return options_to_text(options);
+}
+
+}  // namespace secheap::rules

@@ -1,0 +1,83 @@
+// What a rule's Debugger value starts: STUB "FULL PATH", to which Windows adds the original command line. It
+// is built twice, with and without a console. Whatever is wrong on SecHeap's side, the program still starts.
+#include "common/failure.h"
+#include "common/settings.h"
+#include "common/terminal.h"
+#include "rules/ledger.h"
+#include "windows/command_line.h"
+#include "windows/event_relay.h"
+#include "windows/launch.h"
+
+namespace secheap {
+namespace {
+
+Launch read_command_line() {
+  const std::wstring line = GetCommandLineW();
+  const std::vector<Word> words = split_command_line(line);
+  if (words.size() < 2) throw Failure(kExitOwnFailure, "Windows starts this stub for 'secheap auto' rules");
+  return {
+      .image = words[1].text,
+      .command_line = line.substr(words[words.size() > 2 ? 2 : 1].offset),
+      .escape_rule = true,
+      .start_regardless = true,
+      .end_with_launcher = true,
+  };
+}
+
+// Sets either the options or the excuse. Returns the options that say where events go.
+Options apply_rule(Launch& start) {
+  Options options = options_for(Profile::kBalanced);
+  try {
+    const std::optional<rules::Rule> rule = rules::find_rule(start.image);
+    if (!rule) throw std::runtime_error("its rule is missing from HKLM\\Software\\SecHeap");
+    options = options_from_text(rule->options);
+    if (rules::is_disabled()) throw std::runtime_error("SecHeap is disabled by policy");
+    start.options = options;
+  } catch (const std::exception& error) {
+    start.excuse = Refusal{Reason::kBlocked, error.what()};
+  }
+  return options;
+}
+
+int stand_in() {
+  Launch start = read_command_line();
+  const Options options = apply_rule(start);
+  const std::string image = to_utf8(start.image);
+  // The streams are the program's, so a refusal is told in the event alone.
+  start.on_refusal = [&](DWORD pid, HANDLE /*process*/, const Refusal& refusal) {
+    publish_refusal(pid, image, refusal.reason, options, refusal.cause);
+  };
+  const EventRelay relay;
+  try {
+    return launch(start);
+  } catch (const Failure& failure) {
+    publish_refusal(0, image, Reason::kBlocked, options, failure.what());
+    throw;
+  }
+}
+
+// Someone who clicked on a program has no stream to read. A service's desktop has nobody to close a box.
+void tell(const std::string& message) {
+  complain(message);
+  USEROBJECTFLAGS station{};
+  if (GetFileType(GetStdHandle(STD_ERROR_HANDLE)) == FILE_TYPE_UNKNOWN &&
+      GetUserObjectInformationW(GetProcessWindowStation(), UOI_FLAGS, &station, sizeof station, nullptr) &&
+      (station.dwFlags & WSF_VISIBLE) != 0) {
+    MessageBoxW(nullptr, to_wide(message).c_str(), L"SecHeap", MB_ICONERROR);
+  }
+}
+
+}  // namespace
+}  // namespace secheap
+
+int main() {
+  try {
+    return secheap::stand_in();
+  } catch (const secheap::Failure& failure) {
+    secheap::tell(failure.what());
+    return failure.exit_code();
+  } catch (const std::exception& error) {
+    secheap::tell(error.what());
+    return secheap::kExitOwnFailure;
+  }
+}

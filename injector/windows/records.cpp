@@ -1,0 +1,93 @@
+#include "common/records.h"
+
+#include <windows.h>
+// These need windows.h first.
+#include <aclapi.h>
+#include <tlhelp32.h>
+
+#include "os/windows/shared_memory.h"
+#include "windows/win32.h"
+
+namespace secheap {
+namespace {
+
+struct FreeLocal {
+  void operator()(void* memory) const { LocalFree(memory); }
+};
+
+// `which` is TokenUser or TokenOwner. Both answers start with the account.
+bool has_account(HANDLE process, TOKEN_INFORMATION_CLASS which, PSID account) {
+  Handle token;
+  alignas(TOKEN_USER) char answer[sizeof(TOKEN_USER) + SECURITY_MAX_SID_SIZE];
+  DWORD size = 0;
+  return OpenProcessToken(process, TOKEN_QUERY, token.put()) &&
+         GetTokenInformation(token.get(), which, answer, sizeof answer, &size) &&
+         EqualSid(*reinterpret_cast<PSID*>(answer), account);
+}
+
+// Anyone can make a section of any name. Only those count who could as well change the process itself.
+bool has_rightful_owner(HANDLE section, HANDLE process) {
+  PSID owner = nullptr;
+  Owned<PSECURITY_DESCRIPTOR, FreeLocal> security;
+  if (GetSecurityInfo(section, SE_KERNEL_OBJECT, OWNER_SECURITY_INFORMATION, &owner, nullptr, nullptr,
+                      nullptr, security.put()) != ERROR_SUCCESS) {
+    return false;
+  }
+  return owner != nullptr &&
+         (IsWellKnownSid(owner, WinBuiltinAdministratorsSid) || IsWellKnownSid(owner, WinLocalSystemSid) ||
+          has_account(process, TokenUser, owner) || has_account(process, TokenOwner, owner));
+}
+
+Handle open_section(const os::ProcessKey& key, bool by_parent) {
+  DWORD session = 0;
+  ProcessIdToSessionId(key.pid, &session);
+  Text<80> name;
+  os::write_section_name(name, key, by_parent);
+  const std::wstring spaces[] = {L"Local\\", L"Global\\", L"Session\\" + std::to_wstring(session) + L'\\'};
+  for (const std::wstring& space : spaces) {
+    Handle section(
+        OpenFileMappingW(FILE_MAP_READ | READ_CONTROL, FALSE, (space + to_wide(name.view())).c_str()));
+    if (section) return section;
+  }
+  return {};
+}
+
+// Empty if the section is too short, or its pages were never committed.
+std::string copy_of(HANDLE section, size_t size) {
+  const View<const char> view(static_cast<const char*>(MapViewOfFile(section, FILE_MAP_READ, 0, 0, size)));
+  std::string bytes(size, '\0');
+  return view && ReadProcessMemory(GetCurrentProcess(), view.get(), bytes.data(), size, nullptr) ? bytes : "";
+}
+
+std::string image_of(HANDLE process, const PROCESSENTRY32W& entry) {
+  std::wstring path(UNICODE_STRING_MAX_CHARS, L'\0');
+  auto length = static_cast<DWORD>(path.size());
+  return to_utf8(QueryFullProcessImageNameW(process, 0, path.data(), &length) ? path.c_str()
+                                                                              : entry.szExeFile);
+}
+
+}  // namespace
+
+std::vector<FoundRecord> find_records() {
+  const Handle snapshot(CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0));
+  if (!snapshot) throw_last_error("cannot list the processes");
+  std::vector<FoundRecord> records;
+  PROCESSENTRY32W entry{.dwSize = sizeof entry};
+  for (BOOL more = Process32FirstW(snapshot.get(), &entry); more;
+       more = Process32NextW(snapshot.get(), &entry)) {
+    // While this handle is open, the pid stays that of one process.
+    const Handle process(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, FALSE, entry.th32ProcessID));
+    const os::ProcessKey key = os::key_of(entry.th32ProcessID);
+    if (!process || key.start == 0) continue;
+    for (const bool by_parent : {false, true}) {
+      const Handle section = open_section(key, by_parent);
+      if (!section || !has_rightful_owner(section.get(), process.get())) continue;
+      records.push_back({{key, entry.th32ParentProcessID, image_of(process.get(), entry)},
+                         copy_of(section.get(), by_parent ? sizeof(RecordHeader) : sizeof(Record)),
+                         by_parent});
+    }
+  }
+  return records;
+}
+
+}  // namespace secheap
