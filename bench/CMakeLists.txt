@@ -3,6 +3,7 @@ if(WIN32)
 endif()
 
 add_custom_target(bench)
+add_dependencies(bench misuse)
 
 # -fno-builtin keeps the heap calls that an optimiser would pair up and remove.
 function(secheap_add_bench_program name)

@@ -15,7 +15,7 @@ from typing import Any
 
 from scripts.browser import desktop
 
-from . import allocators, measure, paths, rounds, summary, table
+from . import allocators, chart, measure, misuses, paths, rounds, summary, table
 from .allocators import BASELINE, NOISE, Allocator
 from .workloads import GROUPS, Group, View
 
@@ -131,6 +131,30 @@ def as_json(results: rounds.Results) -> dict[str, Any]:
     }
 
 
+def weigh_against_misuses(
+    real: rounds.Results, chosen: list[Allocator], folder: Path
+) -> tuple[str, dict[str, Any]]:
+    """Draws the chart, and gives its figures as a table and for the JSON."""
+    total = len(misuses.cases())
+    rows = [["", "time", "peak memory", f"stopped, of {total}"]]
+    stopped, points = {}, []
+    for allocator in [BASELINE, *chosen]:
+        time, memory = (
+            summary.row(real, allocator.name, metric)[summary.MEAN] for metric in ("time", "memory")
+        )
+        count = stopped[allocator.name] = misuses.count_stopped(allocator)
+        if time is None or memory is None or count is None:
+            rows.append([allocator.name, *["failed"] * 3])
+            continue
+        rows.append([allocator.name, f"{time:.2f}", f"{memory:.2f}", str(count)])
+        points.append(chart.Point(allocator.name, time, count, ours=allocator.library == paths.LIBRARY))
+    (folder / "chart.svg").write_text(chart.render(points, total))
+    return f"Real programs against misuses stopped\n\n{table.markdown(rows)}\n", {
+        "cases": total,
+        "stopped": stopped,
+    }
+
+
 def compare(args: argparse.Namespace) -> bool:
     if not args.no_build:
         build(with_windows=any(group.name == "wine" for group in args.groups))
@@ -148,6 +172,9 @@ def compare(args: argparse.Namespace) -> bool:
         passed = passed and not table.failures(results)
         document["groups"][group.name] = as_json(results)
         sections.append(table.render(results, args.metrics))
+        if group.name == "real":
+            text, document["misuses"] = weigh_against_misuses(results, chosen, args.output)
+            sections[-1] += f"\n{text}"
         print(sections[-1], flush=True)
         # Written after each group, so that an interrupted run keeps what it has.
         (args.output / "results.json").write_text(json.dumps(document, indent=1))

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from support import paths
 
-from bench.harness import allocators, chart, entropy, measure, rounds, summary
+from bench.harness import allocators, chart, entropy, measure, misuses, rounds, summary
 from bench.harness.allocators import BASELINE
 from bench.harness.workloads import Group, View, Workload
 
@@ -79,6 +79,11 @@ def test_the_command_writes_its_results(tmp_path):
     assert "| scudo" in subprocess.check_output(command, text=True)
     runs = json.loads((tmp_path / "results.json").read_text())["groups"]["startup"]["runs"]
     assert list(runs) == ["system", "system again", "scudo"]
+
+
+def test_misuses_are_counted_under_the_given_allocator():
+    assert 0 < misuses.count_stopped(BASELINE) < len(misuses.cases())
+    assert misuses.count_stopped(allocators.parse("balanced")) == len(misuses.cases())
 
 
 def test_names_stay_text_in_the_chart():
