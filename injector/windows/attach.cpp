@@ -4,10 +4,12 @@
 #include <charconv>
 
 #include "common/platform.h"
+#include "common/records.h"
 #include "common/settings.h"
 #include "common/terminal.h"
 #include "config/table.h"
 #include "windows/delivery.h"
+#include "windows/event_relay.h"
 
 // It must follow windows.h.
 #include <tlhelp32.h>
@@ -60,6 +62,22 @@ struct Result {
   Refusal refusal = {};
 };
 
+// A DLL that came as an import stays loaded even if it could not hook.
+Result describe_earlier_arrival(DWORD pid) {
+  std::optional<Reason> refused;
+  for (const FoundRecord& record : find_records()) {
+    const std::optional<ProcessStatus> status = record.process.key.pid == pid ? decode(record) : std::nullopt;
+    if (!status) continue;
+    if (status->profile) {
+      return {"already protected, with the profile " + std::string(name_of(*status->profile)) +
+              "; nothing changed"};
+    }
+    refused = status->reason;
+  }
+  if (refused) return {.refusal = {*refused, "it already has SecHeap's DLL, which could not hook it"}};
+  return {"already protected; nothing changed"};
+}
+
 Result attach_to(const Target& target, const Options& options) {
   const Handle process(OpenProcess(inject::kAttachAccess, FALSE, target.pid));
   if (!process) {
@@ -73,7 +91,7 @@ Result attach_to(const Target& target, const Options& options) {
 
   Delivery delivery;
   const Obstacle obstacle = delivery.send(process.get(), nullptr, options);
-  if (obstacle == Obstacle::kAlreadyLoaded) return {"already protected; nothing changed"};
+  if (obstacle == Obstacle::kAlreadyLoaded) return describe_earlier_arrival(target.pid);
   if (obstacle != Obstacle::kNone) return {.refusal = refusal_for(obstacle, process.get())};
   const std::optional<Profile> profile = delivery.confirmed();
   if (!profile) return {.refusal = delivery.refusal()};
@@ -89,6 +107,7 @@ int attach(const Arguments& arguments) {
   std::erase_if(targets, [&](const Target& process) { return !matches(process, wanted); });
   if (targets.empty()) throw Failure(kExitFailure, "no such process: '" + wanted + "'");
 
+  const EventRelay relay;
   size_t attached = 0;
   for (const Target& target : targets) {
     const std::string label = std::to_string(target.pid) + ' ' + to_utf8(target.name) + ": ";
