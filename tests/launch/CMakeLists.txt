@@ -1,0 +1,23 @@
+if(WIN32)
+  secheap_add_test_program(launch_probe SOURCES probe_windows.cpp probe_spawn.cpp probe_target.cpp
+    LIBRARIES secheap_inject)
+  if(MINGW)
+    target_link_options(launch_probe PRIVATE -municode)
+  endif()
+  secheap_add_test_program(launch_policy MODULE SOURCES fake_policy.cpp LIBRARIES Detours::detours)
+else()
+  secheap_add_test_program(launch_probe SOURCES probe_linux.cpp)
+  secheap_add_test_program(launch_probe_static SOURCES probe_linux.cpp)
+  target_link_options(launch_probe_static PRIVATE -static)
+  secheap_add_gtest(launch_test SOURCES terminal_test.cpp LIBRARIES secheap_injector ONE_PROCESS)
+  secheap_add_pytest(launch.command test_command.py)
+  secheap_add_pytest(launch.run test_run_linux.py)
+endif()
+
+# These drive the programs of both bitnesses.
+if(SECHEAP_TARGET STREQUAL "win64")
+  secheap_add_gtest(launch_test SOURCES windows_test.cpp LIBRARIES secheap_injector DEPENDS launch_probe ONE_PROCESS)
+  secheap_add_pytest(launch.run test_run_windows.py)
+  secheap_add_pytest(launch.children test_children.py)
+  secheap_add_pytest(launch.attach test_attach.py)
+endif()
