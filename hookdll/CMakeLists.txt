@@ -4,16 +4,17 @@ add_library(secheap_hook SHARED ${sources} secheap.def)
 set_target_properties(secheap_hook PROPERTIES OUTPUT_NAME secheap${SECHEAP_BITS} DEFINE_SYMBOL "")
 target_include_directories(secheap_hook PRIVATE . INTERFACE "${PROJECT_SOURCE_DIR}/core/api/include")
 
-set(text_exports "${CMAKE_CURRENT_SOURCE_DIR}/runtime/ntdll_text.def")
-set(text_library "${CMAKE_CURRENT_BINARY_DIR}/ntdll_text.lib")
+set(crt_exports "${CMAKE_CURRENT_SOURCE_DIR}/runtime/ntdll_crt.def")
+set(crt_library "${CMAKE_CURRENT_BINARY_DIR}/ntdll_crt.lib")
 if(MSVC)
-  set(make_library "${CMAKE_AR}" /nologo /def:${text_exports} /out:${text_library}
+  set(make_library "${CMAKE_AR}" /nologo /def:${crt_exports} /out:${crt_library}
     /machine:$<IF:$<EQUAL:${SECHEAP_BITS},64>,x64,x86>)
+  string(REPLACE /EHsc "" CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS}")
   # libcmt gives only the compiler's helpers and the tables of Control Flow Guard.
   target_link_options(secheap_hook PRIVATE /NODEFAULTLIB /ENTRY:secheap_entry /DEBUG /OPT:REF)
   set(system_libraries "kernel32.lib libcmt.lib")
 else()
-  set(make_library "${CMAKE_DLLTOOL}" --input-def "${text_exports}" --output-lib "${text_library}")
+  set(make_library "${CMAKE_DLLTOOL}" --input-def "${crt_exports}" --output-lib "${crt_library}")
   # Without this, the compiler turns the loops in memmove and memset into calls of memmove and memset.
   set_property(SOURCE runtime/memory.cpp PROPERTY COMPILE_OPTIONS -ffreestanding)
   set(entry secheap_entry)
@@ -23,10 +24,10 @@ else()
   target_link_options(secheap_hook PRIVATE -nostdlib LINKER:--entry=${entry},--gc-sections,--build-id)
   set(system_libraries "-lkernel32 -lgcc")
 endif()
-add_custom_command(OUTPUT "${text_library}" COMMAND ${make_library} DEPENDS "${text_exports}" VERBATIM)
-target_sources(secheap_hook PRIVATE "${text_library}")
+add_custom_command(OUTPUT "${crt_library}" COMMAND ${make_library} DEPENDS "${crt_exports}" VERBATIM)
+target_sources(secheap_hook PRIVATE "${crt_library}")
 target_link_libraries(secheap_hook PRIVATE secheap_core_flags secheap_core secheap_inject)
-set(CMAKE_CXX_STANDARD_LIBRARIES "\"${text_library}\" ${system_libraries}")
+set(CMAKE_CXX_STANDARD_LIBRARIES "\"${crt_library}\" ${system_libraries}")
 
 secheap_stage(secheap_hook DESCRIPTION "SecHeap's heap hook")
 # For programs that call the C interface.

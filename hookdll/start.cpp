@@ -34,9 +34,11 @@ void on_module(const Module& module, Threads threads) {
   bound_copies(module, threads);
 }
 
-// A C runtime's heap is known to be ordinary, unlike other heaps that are older than the hook.
+// A C runtime's heap is known to be ordinary, unlike other heaps that are older than the hook. A runtime that
+// has not started gives null, but for a debug one, which would assert.
 void serve_runtime_heap(const Module& module) {
-  void* found = is_c_runtime(module) ? module.find_export("_get_heap_handle") : nullptr;
+  const bool is_debug = module.is_named("*d.dll");
+  void* found = is_c_runtime(module) && !is_debug ? module.find_export("_get_heap_handle") : nullptr;
   HANDLE heap = found != nullptr ? reinterpret_cast<HANDLE(__cdecl*)()>(found)() : nullptr;
   if (heap != nullptr && find_heap_quickly(heap) == nullptr) add_heap(heap, {});
 }
@@ -75,7 +77,7 @@ bool start_protection(const Options& requested, bool late, TextWriter& cause) {
   if (sees_all) recent_blocks.enable();
   choose_to_serve(options.heap == HeapChoice::kSecure);
   add_heap(GetProcessHeap(), {});
-  if (late) for_each_module(serve_runtime_heap);
+  for_each_module(serve_runtime_heap);
   open_registry();
 
   for_each_module([](const Module& module) { on_module(module, Threads::kSuspend); });

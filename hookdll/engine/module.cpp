@@ -1,5 +1,6 @@
 #include "engine/module.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace secheap::hook {
@@ -36,13 +37,17 @@ Module::Module(const void* base, const UNICODE_STRING& path)
 }
 
 bool Module::is_named(std::string_view pattern) const {
-  for (size_t i = 0; i < pattern.size(); ++i) {
-    if (pattern[i] == '*') return true;
-    if (i == name_.size()) return false;
-    const bool upper = name_[i] >= L'A' && name_[i] <= L'Z';
-    if (name_[i] + (upper ? 'a' - 'A' : 0) != pattern[i]) return false;
+  std::wstring_view name = name_;
+  if (pattern.back() == '*') {
+    pattern.remove_suffix(1);
+    name.remove_suffix(name.size() - smaller(name.size(), pattern.size()));
+  } else if (pattern.front() == '*') {
+    pattern.remove_prefix(1);
+    name.remove_prefix(name.size() - smaller(name.size(), pattern.size()));
   }
-  return pattern.size() == name_.size();
+  return std::ranges::equal(name, pattern, [](wchar_t found, char wanted) {
+    return found + (found >= L'A' && found <= L'Z' ? 'a' - 'A' : 0) == wanted;
+  });
 }
 
 // A .NET assembly for any processor keeps its 32-bit headers in a 64-bit process.

@@ -13,7 +13,7 @@ class Module {
  public:
   Module(const void* base, const UNICODE_STRING& path);
 
-  // Matches the file name to a lower-case pattern, which may end in "*".
+  // Matches the file name to a lower-case pattern, which may start or end with "*".
   [[nodiscard]] bool is_named(std::string_view pattern) const;
   [[nodiscard]] std::wstring_view name() const { return name_; }
   [[nodiscard]] uintptr_t base() const { return base_; }

@@ -53,7 +53,7 @@ SECHEAP_NOINLINE BOOL deallocate_slowly(HANDLE handle, ULONG flags, void* block)
   }
   Heap* heap = block != nullptr ? heap_to_guard(handle, flags) : nullptr;
   if (heap != nullptr) return free_native(*heap, flags, block) ? TRUE : FALSE;
-  if (place.get() == kProbing) place.set(kInSystemHeap);
+  if (place.get() == kProbing) place.set(kInSystem);
   recent_blocks.forget(block);
   return native.free(handle, flags, block);
 }
@@ -102,10 +102,12 @@ bool is_secure_block(HANDLE handle, const void* block) {
 
 void* NTAPI allocate(HANDLE handle, ULONG flags, SIZE_T size) {
   const Heap* heap = find_heap_quickly(handle);
-  if ((flags & ~kPlainFlags) != 0 || !enter_quickly(heap)) return allocate_slowly(handle, flags, size);
+  if ((flags & ~(HEAP_NO_SERIALIZE | HEAP_ZERO_MEMORY)) != 0 || !enter_quickly(heap)) {
+    return allocate_slowly(handle, flags, size);
+  }
   void* block = allocate_secure(*heap, flags, size);
   leave_quickly();
-  return block != nullptr ? block : fail_for_memory(flags);
+  return block != nullptr ? block : fail_for_memory(0);
 }
 
 BOOL NTAPI deallocate(HANDLE handle, ULONG flags, void* block) {
@@ -130,7 +132,7 @@ void* NTAPI reallocate(HANDLE handle, ULONG flags, void* block, SIZE_T size) {
   // Whatever the system's heap allocates to move the block must be its own.
   const Heap* known = find_heap_quickly(handle);
   const bool may_raise = (flags & HEAP_GENERATE_EXCEPTIONS) != 0 || known == nullptr || known->raises;
-  const Visit visit(may_raise || is_nested() ? place.get() : kInSystemHeap);
+  const Visit visit(may_raise || is_nested() ? place.get() : kInSystem);
   return native.reallocate(handle, flags, block, size);
 }
 

@@ -58,7 +58,7 @@ HANDLE NTAPI create_heap(ULONG flags, void* base, SIZE_T reserve, SIZE_T commit,
     commit = smaller<SIZE_T>(commit, kMiB);
   HANDLE handle = nullptr;
   {
-    const Visit visit((flags & HEAP_GENERATE_EXCEPTIONS) != 0 ? kInProgram : kInSystemHeap);
+    const Visit visit((flags & HEAP_GENERATE_EXCEPTIONS) != 0 ? kInProgram : kInSystem);
     handle = native.create(flags, base, reserve, commit, lock, parameters);
   }
   if (handle != nullptr) add_heap(handle, request);
@@ -69,7 +69,7 @@ HANDLE NTAPI create_heap(ULONG flags, void* base, SIZE_T reserve, SIZE_T commit,
 HANDLE NTAPI destroy_heap(HANDLE handle) {
   if (is_nested() || handle == GetProcessHeap() || find_heap(handle) == nullptr)
     return native.destroy(handle);
-  const Visit visit(kInSystemHeap);
+  const Visit visit(kInSystem);
   remove_heap(handle);
   return native.destroy(handle);
 }

@@ -1,6 +1,7 @@
 // The system's heap: its functions as they were before the hooks, and its flags.
 #pragma once
 
+#include "base/compiler.h"
 #include "os/windows/ntdll.h"
 
 namespace secheap::hook {
@@ -66,7 +67,7 @@ inline constexpr auto kNoMoreEntries = static_cast<NTSTATUS>(0x8000001A);
 inline constexpr SIZE_T kNoSize = ~SIZE_T{0};
 
 // Fails as the system's heap does. The exception unwinds no destructor, so no scope guard may be alive.
-inline void* fail_for_memory(ULONG flags) {
+SECHEAP_COLD inline void* fail_for_memory(ULONG flags) {
   RtlSetLastWin32ErrorAndNtStatusFromNtStatus(kNoMemory);
   if ((flags & HEAP_GENERATE_EXCEPTIONS) != 0) RtlRaiseStatus(kNoMemory);
   return nullptr;

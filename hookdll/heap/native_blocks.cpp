@@ -10,10 +10,10 @@ namespace secheap::hook {
 namespace {
 
 // A heap that raises exceptions would unwind past the visit, and leave the thread nested for ever.
-SECHEAP_INLINE uintptr_t place_for(const Heap& heap) { return heap.raises ? kInProgram : kInSystemHeap; }
+SECHEAP_INLINE uintptr_t place_for(const Heap& heap) { return heap.raises ? kInProgram : kInSystem; }
 
 void release(void* handle, void* block) {
-  const Visit visit(kInSystemHeap);
+  const Visit visit(kInSystem);
   native.free(handle, 0, block);
 }
 
@@ -54,7 +54,7 @@ SECHEAP_COLD void report_invalid(const void* block, Noticed noticed) {
 
 // Reports a block that its heap does not know, and then returns kNoSize.
 SECHEAP_NOINLINE SIZE_T validated_size(const Heap& heap, ULONG flags, const void* block, Noticed noticed) {
-  const Visit visit(kInSystemHeap);
+  const Visit visit(kInSystem);
   HANDLE handle = heap.native_handle();
   flags &= HEAP_NO_SERIALIZE;
   const SIZE_T size =
@@ -86,7 +86,7 @@ struct UserInfo {
 };
 
 UserInfo user_info_of(const Heap& heap, ULONG flags, void* block) {
-  const Visit visit(kInSystemHeap);
+  const Visit visit(kInSystem);
   UserInfo info;
   native.get_user_info(heap.native_handle(), flags & HEAP_NO_SERIALIZE, block, &info.value, &info.flags);
   if (info.value != nullptr) info.flags |= kUserValueFlag;

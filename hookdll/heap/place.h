@@ -1,10 +1,10 @@
-// Where each thread is: in the program, in a call on one heap, or in the system's heap on the hook's behalf.
+// Where each thread is: in the program, in a call on one heap, or in the system on the hook's behalf.
 #pragma once
 
 #include <atomic>
 
 #include "heap/registry.h"
-#include "os/windows/thread_slot.h"
+#include "os/platform.h"
 
 namespace secheap::hook {
 
@@ -12,11 +12,11 @@ namespace secheap::hook {
 inline constinit os::ThreadSlot place;
 
 inline constexpr uintptr_t kInProgram = 0;
-inline constexpr uintptr_t kInSystemHeap = 1;
+inline constexpr uintptr_t kInSystem = 1;
 // The thread is ending the process. The others are killed wherever they are, so it keeps out of SecHeap's
 // heap.
 inline constexpr uintptr_t kExiting = 2;
-// The thread waits for a free to reach the hook, which then moves it to kInSystemHeap.
+// The thread waits for a free to reach the hook, which then moves it to kInSystem.
 inline constexpr uintptr_t kProbing = 3;
 
 // A nested call goes to the system's heap as it is: that heap may be in the middle of its own work.
@@ -40,17 +40,22 @@ SECHEAP_INLINE uint32_t announce(const Heap& heap) {
   return heap.gate.load(std::memory_order_relaxed);
 }
 
-// The fast path's way in. If it returns true, leave_quickly() must follow.
+// The fast path's way in. It is only for a process whose thread slots lie in the TEB, and saying so here lets
+// the compiler drop the other case from the core's inline code. If it returns true, leave_quickly() must
+// follow.
 SECHEAP_INLINE bool enter_quickly(const Heap* heap) {
-  if (heap == nullptr || is_nested()) return false;
-  if (announce(*heap) == 0) [[likely]] {
+  if (heap == nullptr || place.offset() == 0 || is_nested()) [[unlikely]] {
+    return false;
+  }
+  const size_t offset = place.offset();
+  if (announce(*heap) == 0 && os::thread_state_slot.offset() != 0) [[likely]] {
     return true;
   }
-  place.set(kInProgram);
+  os::write_teb(offset, kInProgram);
   return false;
 }
 
-SECHEAP_INLINE void leave_quickly() { place.set(kInProgram); }
+SECHEAP_INLINE void leave_quickly() { os::write_teb(place.offset(), kInProgram); }
 
 // Work on a heap that the system's heap does not see. It waits, as that heap would, while another thread
 // holds HeapLock. It does nothing in a nested call, or if `heap` is null.
@@ -58,7 +63,7 @@ class [[nodiscard]] Turn {
  public:
   SECHEAP_INLINE Turn(const Heap* heap, ULONG flags) : entered_(heap != nullptr && !is_nested()) {
     if (entered_ && (announce(*heap) & ~Heap::kNotServed) != 0 && (flags & HEAP_NO_SERIALIZE) == 0) {
-      const Visit waiting(kInSystemHeap);
+      const Visit waiting(kInSystem);
       if (native.lock(heap->native_handle()) != 0) locked_ = heap->native_handle();
     }
   }

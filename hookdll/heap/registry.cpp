@@ -1,6 +1,7 @@
 #include "heap/registry.h"
 
 #include "heap/heap.h"
+#include "heap/place.h"
 #include "os/lock.h"
 #include "os/pages.h"
 
@@ -85,8 +86,27 @@ bool is_own_reservation(HANDLE handle) {
          region.AllocationBase == handle;
 }
 
-template <class Visit>
-void visit_all(Visit visit) {
+struct OlderHeap {
+  ULONG flags = HEAP_NO_SERIALIZE | HEAP_GENERATE_EXCEPTIONS;  // What is safe to assume.
+  Treatment treatment = Treatment::kUntouched;
+};
+
+// An older heap is never served, because no documented call tells how it was made. Its header only decides
+// whether its frees can be delayed.
+bool examine(HANDLE handle, OlderHeap& older) {
+  HeapHeader header;
+  if (!os::read_safely(handle, header)) return false;
+  if (header.signature == HeapHeader::kSegmentHeap) {
+    older.treatment = Treatment::kQuarantined;
+  } else if (header.signature == HeapHeader::kNtHeap && (header.flags & HEAP_GROWABLE) != 0 &&
+             is_own_reservation(handle)) {
+    older = {header.flags, Treatment::kQuarantined};
+  }
+  return true;
+}
+
+template <class Visitor>
+void visit_all(Visitor visit) {
   const os::Lock lock(mutex);
   for (const std::atomic<Heap*>& bucket : heap_buckets) {
     for (Heap* heap = bucket.load(); heap != nullptr; heap = heap->next.load()) visit(*heap);
@@ -95,20 +115,17 @@ void visit_all(Visit visit) {
 
 }  // namespace
 
-// An older heap is never served, because no documented call tells how it was made. Its header only decides
-// whether its frees can be delayed.
+// Other products hook the system calls that are made here, and may use a heap in them. So those are made as
+// nested calls, which adopt nothing.
 Heap* find_or_adopt_heap(HANDLE handle) {
   if (!is_registry_open()) return nullptr;
+  const bool may_adopt = !is_nested();
+  const Visit visit(kInSystem);
+  OlderHeap older;
+  const bool readable = may_adopt && examine(handle, older);
   const os::Lock lock(mutex);
-  if (Heap* heap = find_heap_quickly(handle)) return heap;
-  HeapHeader header;
-  if (!os::read_safely(handle, header)) return nullptr;
-  if (header.signature == HeapHeader::kSegmentHeap) {
-    return insert(handle, HEAP_NO_SERIALIZE | HEAP_GENERATE_EXCEPTIONS, Treatment::kQuarantined);
-  }
-  const bool growable = header.signature == HeapHeader::kNtHeap && (header.flags & HEAP_GROWABLE) != 0;
-  return growable && is_own_reservation(handle) ? insert(handle, header.flags, Treatment::kQuarantined)
-                                                : insert(handle, HEAP_NO_SERIALIZE, Treatment::kUntouched);
+  Heap* heap = find_heap_quickly(handle);
+  return heap == nullptr && readable ? insert(handle, older.flags, older.treatment) : heap;
 }
 
 void choose_to_serve(bool serve) { serving = serve; }
@@ -123,6 +140,7 @@ Treatment treatment_for(const HeapRequest& request) {
 }
 
 void add_heap(HANDLE handle, const HeapRequest& request) {
+  const Visit visit(kInSystem);
   // The handle may have a stale record: a heap in its caller's memory need never be destroyed.
   remove_heap(handle);
   const os::Lock lock(mutex);

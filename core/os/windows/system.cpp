@@ -43,8 +43,8 @@ size_t capture_stack(uintptr_t* frames, size_t capacity) {
   const size_t found = RtlCaptureStackBackTrace(0, wanted, raw, nullptr);
   size_t count = 0;
   for (size_t i = 0; i < found && count < capacity; ++i) {
-    // Wine walks on past a thread's first frame, and finds this there.
-    if (address_of(raw[i]) == UINTPTR_MAX) break;
+    // Wine walks on past a thread's first frame, which ends in a null.
+    if (raw[i] == nullptr) break;
     if (!is_in_own_library(raw[i])) frames[count++] = address_of(raw[i]);
   }
   return count;
