@@ -1,0 +1,101 @@
+// What the hook stops, by each route into the heap.
+#include "hook/protected.h"
+
+namespace secheap::test {
+namespace {
+
+const Words kCompat = {"profile=compat"};
+const Words kImports = {"profile=compat", "engine=iat"};
+
+TEST(HookMisuse, AFreeToTheWrongHeapIsReported) {
+  for (const Words& heaps : {Words{"process", "private"},
+                             {"private", "private"},
+                             {"private", "fixed"},
+                             {"process", "none"},
+                             {"executable", "process"}}) {
+    EXPECT_THAT(run_loaded({}, {"free_to", heaps[0], heaps[1]}), IsStoppedAs("wrong-heap"))
+        << heaps[0] << heaps[1];
+  }
+  EXPECT_THAT(run_loaded({}, {"reallocate_in", "private", "process"}), IsStoppedAs("wrong-heap"));
+  EXPECT_THAT(run_loaded(kCompat, {"free_to", "private", "process"}), IsStoppedAs("wrong-heap"));
+  EXPECT_THAT(run_loaded({}, {"free_to", "process", "process"}), EndsQuietly());
+}
+
+TEST(HookMisuse, AForeignPointerIsAnInvalidFree) {
+  EXPECT_THAT(run_loaded({}, {"free_foreign", "static"}), IsStoppedAs("invalid-free"));
+  EXPECT_THAT(run_loaded(kCompat, {"free_foreign", "unmapped"}), IsStoppedAs("invalid-free"));
+}
+
+TEST(HookMisuse, InlineHooksSeeEveryDoubleFree) {
+  for (const char* route : {"heap", "malloc", "executable"}) {
+    EXPECT_THAT(run_scenario({}, {"free_twice", route}), IsStoppedAs("double-free")) << route;
+  }
+  EXPECT_THAT(run_loaded(kCompat, {"free_twice", "moved"}), IsStoppedAs("double-free"));
+}
+
+TEST(HookMisuse, ImportTablesSeeEveryDoubleFree) {
+  for (const char* route : {"heap", "moved", "malloc", "realloc", "library", "delayed"}) {
+    EXPECT_THAT(run_loaded(kImports, {"free_twice", route}), IsStoppedAs("double-free")) << route;
+  }
+}
+
+TEST(HookMisuse, ImportTablesCannotGiveAStrongerProfileAndSaySo) {
+  const Outcome outcome = run_loaded({"engine=iat"}, {"free_to", "process", "process"});
+  EXPECT_EQ(outcome.exit_code, 0U);
+  EXPECT_THAT(outcome.err, testing::HasSubstr("compat"));
+}
+
+TEST(HookMisuse, AWriteToAFreedBlockIsFoundAtTheFaultOrAtExit) {
+  EXPECT_THAT(run_loaded({}, {"write_after_free", "8000000"}), IsStoppedAs("use-after-free"));
+  EXPECT_THAT(run_loaded(kCompat, {"write_after_free", "40"}), IsStoppedAs("use-after-free"));
+}
+
+TEST(HookMisuse, AuditModeResumesAfterAFault) {
+  const Outcome outcome = run_loaded({"on_violation=log"}, {"write_after_free", "8000000"});
+  EXPECT_EQ(outcome.exit_code, 0U);
+  EXPECT_THAT(outcome.err, testing::StartsWith("secheap: use-after-free"));
+}
+
+TEST(HookMisuse, HeapValidateSeesABrokenCanary) {
+  EXPECT_THAT(run_loaded({}, {"validate_damage"}), EndsQuietly());
+}
+
+const Words kCopiers = {"memcpy",    "memmove",   "memset",     "strcpy",   "strncpy",   "strcat",
+                        "strncat",   "wcscpy",    "wcsncpy",    "wcscat",   "wcsncat",   "memcpy_s",
+                        "memmove_s", "wmemcpy_s", "wmemmove_s", "strcpy_s", "strncpy_s", "strcat_s",
+                        "strncat_s", "wcscpy_s",  "wcsncpy_s",  "wcscat_s", "wcsncat_s"};
+
+Outcome run_copies(const Words& settings, const char* runtime, const char* kind, const Words& functions) {
+  Words arguments = {"copies", runtime, kind};
+  arguments.insert(arguments.end(), functions.begin(), functions.end());
+  return run_loaded(settings, arguments);
+}
+
+TEST(HookBounds, ExactCopiesPass) {
+  for (const char* runtime : {"msvcrt.dll", "ucrtbase.dll"}) {
+    EXPECT_THAT(run_copies({}, runtime, "exact", kCopiers), EndsQuietly());
+  }
+}
+
+// The scenario's nth function copies 22 + n characters, into or out of a block that has one fewer.
+TEST(HookBounds, EachFunctionIsStoppedOneCharacterPastTheBlock) {
+  for (const std::string kind : {"write", "read"}) {
+    const Outcome outcome =
+        run_copies({"on_violation=log", "canaries=off"}, "ucrtbase.dll", kind.c_str(), kCopiers);
+    for (size_t n = 0; n < kCopiers.size(); ++n) {
+      if (kind == "read" && kCopiers[n] == "memset") continue;
+      const size_t size = (21 + n) * (kCopiers[n][0] == 'w' ? 2 : 1);
+      const testing::Message place = testing::Message() << "block size " << size << ", offset " << size;
+      EXPECT_THAT(outcome.err, testing::HasSubstr(place.GetString())) << kind << kCopiers[n];
+    }
+  }
+}
+
+TEST(HookBounds, CoverTheRuntimeThatWasThereFirst) {
+  EXPECT_THAT(run_copies({}, "msvcrt.dll", "write", {"strcpy"}), IsStoppedAs("overflow"));
+  EXPECT_THAT(run_copies({}, "msvcrt.dll", "read", {"memcpy"}), IsStoppedAs("over-read"));
+  EXPECT_THAT(run_copies({"bound_reads=off"}, "msvcrt.dll", "read", {"memcpy"}), EndsQuietly());
+}
+
+}  // namespace
+}  // namespace secheap::test

@@ -1,0 +1,141 @@
+// What the hook finds when it arrives, and which blocks it then serves.
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <thread>
+
+#include "hook/scenarios/scenario.h"
+
+// It must follow windows.h.
+#include <detours.h>
+
+namespace secheap::test {
+namespace {
+
+bool serves(HANDLE heap) {
+  void* block = HeapAlloc(heap, 0, 100);
+  const bool secure = is_secure(block);
+  REQUIRE(HeapFree(heap, 0, block));
+  return secure;
+}
+
+bool delays_reuse(HANDLE heap) {
+  void* first = HeapAlloc(heap, 0, 20000);
+  HeapFree(heap, 0, first);
+  return HeapAlloc(heap, 0, 20000) != first;
+}
+
+SCENARIO(serves_ordinary_heaps) {
+  REQUIRE(find_function<int()>(kHookName, "secheap_is_active")() == 1);
+  REQUIRE(is_secure(std::malloc(10)));  // NOLINT(clang-analyzer-unix.Malloc)
+  REQUIRE(serves(GetProcessHeap()));
+  REQUIRE(serves(make_heap().get()));
+  REQUIRE(serves(make_heap(HEAP_NO_SERIALIZE).get()));
+  for (const DWORD flag : {HEAP_CREATE_ENABLE_EXECUTE, HEAP_GENERATE_EXCEPTIONS}) {
+    REQUIRE(!serves(make_heap(flag).get()) && delays_reuse(make_heap(flag).get()));
+  }
+  REQUIRE(!serves(make_heap(0, kMiB).get()) && !delays_reuse(make_heap(0, kMiB).get()));
+}
+
+SCENARIO(older_blocks) {
+  const PrivateHeap older = make_heap();
+  const PrivateHeap fixed = make_heap(0, kMiB);
+  std::vector<std::pair<HANDLE, void*>> blocks;
+  for (HANDLE heap : {GetProcessHeap(), older.get(), fixed.get()}) {
+    for (int i = 0; i < 2; ++i) blocks.emplace_back(heap, std::memset(HeapAlloc(heap, 0, 300), 9, 300));
+  }
+  void* from_runtime = std::memset(std::malloc(300), 9, 300);
+  load_hook();
+
+  bool grow = false;
+  for (auto [heap, block] : blocks) {
+    REQUIRE(HeapSize(heap, 0, block) == 300 && HeapValidate(heap, 0, block));
+    grow = !grow;
+    if (grow) block = HeapReAlloc(heap, HEAP_ZERO_MEMORY, block, 90000);
+    REQUIRE(is_filled(block, 0, 300, 9) && (!grow || is_filled(block, 300, 90000, 0)));
+    REQUIRE(is_secure(block) == (grow && heap == GetProcessHeap()));
+    REQUIRE(HeapFree(heap, 0, block));
+  }
+  void* moved = std::realloc(from_runtime, 5000);  // NOLINT(bugprone-suspicious-realloc-usage)
+  REQUIRE(is_secure(moved) && is_filled(moved, 0, 300, 9));
+  std::free(moved);
+  REQUIRE(!serves(older.get()) && delays_reuse(older.get()));
+  REQUIRE(!serves(fixed.get()) && !delays_reuse(fixed.get()));
+}
+
+SCENARIO(arrive_amid_locks) {
+  std::atomic<bool> stop = false;
+  const auto cycle = [&] {
+    for (HANDLE heap = GetProcessHeap(); !stop;) {
+      HeapLock(heap);
+      void* block = HeapAlloc(heap, 0, 64);
+      HeapUnlock(heap);
+      REQUIRE(HeapFree(heap, 0, block));
+      std::thread([] { std::free(std::malloc(10)); }).join();
+    }
+  };
+  const std::jthread threads[] = {std::jthread(cycle), std::jthread(cycle), std::jthread(cycle)};
+  load_hook();
+  REQUIRE(serves(GetProcessHeap()));
+  stop = true;
+}
+
+using Free = BOOLEAN NTAPI(HANDLE, ULONG, void*);
+Free* next_free = nullptr;
+std::atomic<int> frees_seen;
+
+BOOL NTAPI count_free(HANDLE heap, ULONG flags, void* block) {
+  ++frees_seen;
+  return next_free(heap, flags, block);
+}
+
+// Another product's hook. If it came first, it sees the calls that reach the system's heap.
+SCENARIO(another_hook) {
+  const bool first = arguments.at(0) == "first";
+  if (!first) load_hook();
+  next_free = find_function<Free>(L"ntdll.dll", "RtlFreeHeap");
+  DetourTransactionBegin();
+  DetourAttach(reinterpret_cast<void**>(&next_free), reinterpret_cast<void*>(count_free));
+  REQUIRE(DetourTransactionCommit() == NO_ERROR);
+  if (first) load_hook();
+
+  REQUIRE(serves(GetProcessHeap()));
+  const PrivateHeap fixed = make_heap(0, kMiB);
+  HANDLE heap = first ? fixed.get() : GetProcessHeap();
+  const int before = frees_seen;
+  REQUIRE(HeapFree(heap, 0, HeapAlloc(heap, 0, 10)));
+  REQUIRE(frees_seen > before);
+}
+
+// One function is made too short for a patch. No other may then be patched.
+SCENARIO(unpatchable_function) {
+  constexpr unsigned char kReturnAtOnce[] = {0xC3, 0x50, 0x50, 0x50, 0x50};
+  void* victim = find_function<void>(L"ntdll.dll", "RtlCompactHeap");
+  DWORD protection = 0;
+  REQUIRE(VirtualProtect(victim, sizeof kReturnAtOnce, PAGE_EXECUTE_READWRITE, &protection));
+  std::memcpy(victim, kReturnAtOnce, sizeof kReturnAtOnce);
+  const auto* other = find_function<const char>(L"ntdll.dll", "RtlAllocateHeap");
+  const std::string code(other, 16);
+  load_hook();
+  REQUIRE(code == std::string(other, 16));
+  REQUIRE(!serves(GetProcessHeap()) && delays_reuse(make_heap().get()));
+}
+
+// Loads the libraries, prints its id, and runs a command while this process lives.
+SCENARIO(run_after_loading) {
+  for (size_t i = 1; i < arguments.size(); ++i) REQUIRE(LoadLibraryA(arguments[i].c_str()));
+  std::printf("%lu ", GetCurrentProcessId());
+  std::fflush(stdout);
+  std::string line = arguments.at(0);
+  STARTUPINFOA startup{sizeof startup};
+  startup.dwFlags = STARTF_USESTDHANDLES;
+  startup.hStdOutput = GetStdHandle(STD_OUTPUT_HANDLE);
+  PROCESS_INFORMATION child;
+  REQUIRE(
+      CreateProcessA(nullptr, line.data(), nullptr, nullptr, TRUE, 0, nullptr, nullptr, &startup, &child));
+  WaitForSingleObject(child.hProcess, INFINITE);
+}
+
+}  // namespace
+}  // namespace secheap::test

@@ -1,0 +1,159 @@
+// Threads, heaps and libraries that come and go.
+#include <atomic>
+#include <cstdlib>
+#include <random>
+#include <thread>
+
+#include "hook/scenarios/scenario.h"
+#include "support/paths.h"
+
+namespace secheap::test {
+namespace {
+
+// MinGW's std::latch can miss a wake-up.
+class Latch {
+ public:
+  explicit Latch(int count) : count_(count) {}
+  void count_down() { --count_; }
+  void wait() const {
+    while (count_ != 0) Sleep(10);
+  }
+
+ private:
+  std::atomic<int> count_;
+};
+
+struct Usage {
+  size_t committed = 0;
+  size_t reserved = 0;
+};
+
+Usage measure() {
+  Usage usage;
+  MEMORY_BASIC_INFORMATION region;
+  for (const char* at = nullptr; VirtualQuery(at, &region, sizeof region) != 0; at += region.RegionSize) {
+    if (region.State == MEM_COMMIT) usage.committed += region.RegionSize;
+    if (region.State != MEM_FREE) usage.reserved += region.RegionSize;
+  }
+  return usage;
+}
+
+// The first rounds fill the quarantine and the buffers. A leak would then go on growing.
+template <class Work>
+void require_flat(int rounds, Work work) {
+  for (int round = 0; round < rounds / 4; ++round) work();
+  const Usage before = measure();
+  for (int round = 0; round < rounds; ++round) work();
+  const Usage after = measure();
+  REQUIRE(after.committed < before.committed + 8 * kMiB);
+  REQUIRE(after.reserved < before.reserved + 128 * kMiB);
+}
+
+void churn(HANDLE heap, unsigned seed, int steps) {
+  std::minstd_rand random(seed);
+  void* blocks[32] = {};
+  for (int step = 0; step != steps; ++step) {
+    void*& block = blocks[random() % std::size(blocks)];
+    HeapFree(heap, 0, block);
+    block = HeapAlloc(heap, 0, random() % (size_t{1} << random() % 17));
+  }
+  for (void* block : blocks) HeapFree(heap, 0, block);
+}
+
+SCENARIO(many_heaps) {
+  require_flat(2000, [] {
+    const PrivateHeap heap = make_heap();
+    for (size_t size = 16; size <= 64 * kKiB; size *= 4) {
+      REQUIRE(HeapAlloc(heap.get(), 0, size) != nullptr);
+      HeapFree(heap.get(), 0, HeapAlloc(heap.get(), 0, size));
+    }
+  });
+}
+
+SCENARIO(many_threads) {
+  require_flat(std::stoi(arguments.at(0)), [] { std::thread(churn, GetProcessHeap(), 1, 20).join(); });
+}
+
+SCENARIO(many_threads_without_tls_slots) {
+  while (TlsAlloc() < TLS_MINIMUM_AVAILABLE) {
+  }
+  load_hook();
+  require_flat(200, [] {
+    std::thread([] {
+      void* block = HeapAlloc(GetProcessHeap(), 0, 10);
+      REQUIRE(is_secure(block) && HeapFree(GetProcessHeap(), 0, block));
+      churn(GetProcessHeap(), 1, 20);
+    }).join();
+  });
+}
+
+SCENARIO(crowded_address_space) {
+  constexpr int kThreads = 64;
+  Latch warm(kThreads);
+  Latch done(1);
+  std::vector<std::jthread> threads;
+  threads.reserve(kThreads);
+  for (int i = 0; i < kThreads; ++i) {
+    threads.emplace_back([&, i] {
+      churn(GetProcessHeap(), i + 1, 500);
+      warm.count_down();
+      done.wait();
+    });
+  }
+  warm.wait();
+  for (const size_t size : {4 * kKiB, 50 * kKiB, kMiB, 20 * kMiB}) {
+    for (size_t total = 0; total < 200 * kMiB; total += size) REQUIRE(HeapAlloc(GetProcessHeap(), 0, size));
+  }
+  done.count_down();
+}
+
+// Its entry point allocates and frees, also when threads and the process end.
+HMODULE load_library() {
+  HMODULE library = LoadLibraryW((bin_dir() / "hook_library.dll").c_str());
+  REQUIRE(library != nullptr);
+  return library;
+}
+
+SCENARIO(exit_amid_threads) {
+  load_library();
+  Latch started(6);
+  for (unsigned i = 1; i <= 6; ++i) {
+    std::thread([&started, i] {
+      started.count_down();
+      churn(GetProcessHeap(), i, -1);
+    }).detach();
+  }
+  started.wait();
+  churn(GetProcessHeap(), 9, 500);
+  ExitProcess(42);
+}
+
+SCENARIO(libraries_come_and_go) {
+  std::atomic<bool> stop = false;
+  const std::jthread allocating([&] {
+    while (!stop) std::thread(churn, GetProcessHeap(), 1, 50).join();
+  });
+  const auto cycle = [] {
+    for (int round = 0; round < 25; ++round) {
+      REQUIRE(FreeLibrary(load_library()));
+      // A C runtime, where the system has it, whose copies are bounded anew at each load.
+      if (HMODULE runtime = LoadLibraryW(L"msvcr100.dll")) FreeLibrary(runtime);
+    }
+  };
+  std::thread other(cycle);
+  cycle();
+  other.join();
+  stop = true;
+}
+
+SCENARIO(free_library_on_the_hook) {
+  HMODULE hook = load_hook();
+  void* block = std::malloc(100);
+  for (int round = 0; round < 3; ++round) FreeLibrary(hook);
+  REQUIRE(GetModuleHandleW(kHookName) == hook);
+  std::thread(churn, GetProcessHeap(), 1, 100).join();
+  std::free(block);
+}
+
+}  // namespace
+}  // namespace secheap::test

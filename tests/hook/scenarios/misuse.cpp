@@ -1,0 +1,109 @@
+// Misuse that only Windows has, or that must be caught by each route into the heap.
+#include <array>
+#include <cstdlib>
+#include <cstring>
+
+#include "hook/scenarios/scenario.h"
+#include "support/paths.h"
+
+namespace secheap::test {
+namespace {
+
+// Heaps are told apart by words, so that a case reads as its command line.
+HANDLE heap_named(const std::string& name) {
+  if (name == "process") return GetProcessHeap();
+  if (name == "none") return nullptr;
+  return HeapCreate(name == "executable" ? HEAP_CREATE_ENABLE_EXECUTE : 0, 0, name == "fixed" ? kMiB : 0);
+}
+
+SCENARIO(free_to) { HeapFree(heap_named(arguments.at(1)), 0, HeapAlloc(heap_named(arguments.at(0)), 0, 40)); }
+
+SCENARIO(reallocate_in) {
+  HeapReAlloc(heap_named(arguments.at(1)), 0, HeapAlloc(heap_named(arguments.at(0)), 0, 40), 400);
+}
+
+SCENARIO(free_foreign) {
+  alignas(16) static char foreign[64];
+  HeapFree(GetProcessHeap(), 0, arguments.at(0) == "static" ? foreign + 32 : reinterpret_cast<char*>(0x1000));
+}
+
+SCENARIO(free_twice) {
+  const std::string& route = arguments.at(0);
+  HANDLE heap = heap_named(route == "executable" ? route : "process");
+  if (route == "malloc" || route == "realloc") {
+    void* volatile block = std::malloc(40);
+    std::free(route == "malloc" ? block : std::realloc(block, 3 * kMiB));
+    std::free(block);  // NOLINT(clang-analyzer-unix.Malloc)
+    return;
+  }
+  void* block = HeapAlloc(heap, 0, 40);
+  if (route == "moved") {
+    HeapReAlloc(heap, 0, block, 3 * kMiB);
+  } else if (route == "library" || route == "delayed") {
+    const std::filesystem::path library = bin_dir() / "hook_library.dll";
+    find_function<void(void*)>(library.c_str(),
+                               route == "library" ? "free_block" : "free_block_delayed")(block);
+  } else {
+    HeapFree(heap, 0, block);
+  }
+  HeapFree(heap, 0, block);
+}
+
+SCENARIO(write_after_free) {
+  auto* block = static_cast<volatile char*>(HeapAlloc(GetProcessHeap(), 0, std::stoul(arguments.at(0))));
+  HeapFree(GetProcessHeap(), 0, const_cast<char*>(block));
+  block[3] = 1;
+}
+
+SCENARIO(validate_damage) {
+  auto* block = static_cast<char*>(HeapAlloc(GetProcessHeap(), 0, 40));
+  block[40] ^= 1;
+  REQUIRE(!HeapValidate(GetProcessHeap(), 0, block) && !HeapValidate(GetProcessHeap(), 0, nullptr));
+  block[40] ^= 1;
+  REQUIRE(HeapValidate(GetProcessHeap(), 0, nullptr));
+}
+
+// Calls a copying function so that it touches `count` characters of each block, the string's end included.
+template <class Char, size_t kCallSite>
+void copy(const wchar_t* runtime, const std::string& name, size_t count, size_t to_size, size_t from_size) {
+  auto* to = static_cast<Char*>(HeapAlloc(GetProcessHeap(), HEAP_ZERO_MEMORY, to_size * sizeof(Char)));
+  auto* from = static_cast<Char*>(HeapAlloc(GetProcessHeap(), HEAP_ZERO_MEMORY, from_size * sizeof(Char)));
+  std::fill_n(from, count - 1, Char{'x'});
+  void* function = find_function<void>(runtime, name.c_str());
+  if (function == nullptr) return;
+  const auto call = [&](auto... values) {
+    reinterpret_cast<void (*)(decltype(values)...)>(function)(values...);
+  };
+  const bool counted = name.find("mem") != std::string::npos || name[3] == 'n';
+  const size_t room = count + 10;
+  if (name == "memset") {
+    call(to, int{'x'}, count);
+  } else if (name.ends_with("_s")) {
+    counted ? call(to, room, from, count) : call(to, room, from);
+  } else {
+    counted ? call(to, from, count) : call(to, from);
+  }
+  REQUIRE(to[0] == 'x' || from_size < count);
+}
+
+// Audit mode reports once for each call site.
+template <size_t... kSites>
+auto copier(bool wide, size_t site, std::index_sequence<kSites...> /*all*/) {
+  return (wide ? std::array{copy<wchar_t, kSites>...} : std::array{copy<char, kSites>...}).at(site);
+}
+
+// RUNTIME exact|write|read FUNCTION... Each function copies another length, which names it in the report.
+SCENARIO(copies) {
+  const std::wstring runtime(arguments.at(0).begin(), arguments.at(0).end());
+  REQUIRE(LoadLibraryW(runtime.c_str()));
+  for (size_t i = 2; i < arguments.size(); ++i) {
+    const size_t count = 20 + i;
+    const size_t to_size = count - (arguments[1] == "write" ? 1 : 0);
+    const size_t from_size = count - (arguments[1] == "read" ? 1 : 0);
+    copier(arguments[i][0] == 'w', i, std::make_index_sequence<25>())(runtime.c_str(), arguments[i], count,
+                                                                      to_size, from_size);
+  }
+}
+
+}  // namespace
+}  // namespace secheap::test
