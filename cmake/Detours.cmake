@@ -4,7 +4,7 @@ set(DETOURS_ROOT "$ENV{DETOURS_ROOT}" CACHE PATH "A source tree of Microsoft Det
 
 # The hook DLL has no C++ runtime.
 if(MSVC)
-  set(detours_flags /GR- /GS- /w)
+  set(detours_flags /GR- /Zl /w)
 else()
   set(detours_flags -O2 -fno-exceptions -fno-rtti -ffunction-sections -w)
 endif()

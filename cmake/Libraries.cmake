@@ -1,7 +1,7 @@
 # The command's libraries: CLI11::CLI11, nlohmann_json::nlohmann_json and fmt::fmt-header-only.
 find_package(Threads REQUIRED)
 
-if(NOT CMAKE_CROSSCOMPILING)
+if(NOT CMAKE_CROSSCOMPILING AND NOT SECHEAP_HEADER_LIBRARIES)
   find_package(CLI11 2.1 REQUIRED)
   find_package(nlohmann_json 3.11 REQUIRED)
   find_package(fmt 9 REQUIRED)
@@ -9,13 +9,17 @@ if(NOT CMAKE_CROSSCOMPILING)
 endif()
 
 # All three are header-only, so a cross build can use the host's copies. It sees them through a folder
-# of links, because /usr/include itself would hide the target's C library.
+# of links, because /usr/include itself would hide the target's C library. SECHEAP_HEADER_LIBRARIES
+# names such a folder that is already there.
 function(secheap_borrow_headers target folder header)
-  find_path(SECHEAP_HOST_${folder} ${folder}/${header}
-    PATHS /usr/local/include /usr/include NO_CMAKE_FIND_ROOT_PATH REQUIRED)
-  set(links "${PROJECT_BINARY_DIR}/host-include")
-  file(MAKE_DIRECTORY "${links}")
-  file(CREATE_LINK "${SECHEAP_HOST_${folder}}/${folder}" "${links}/${folder}" SYMBOLIC)
+  set(links "${SECHEAP_HEADER_LIBRARIES}")
+  if(NOT links)
+    find_path(SECHEAP_HOST_${folder} ${folder}/${header}
+      PATHS /usr/local/include /usr/include NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+    set(links "${PROJECT_BINARY_DIR}/host-include")
+    file(MAKE_DIRECTORY "${links}")
+    file(CREATE_LINK "${SECHEAP_HOST_${folder}}/${folder}" "${links}/${folder}" SYMBOLIC)
+  endif()
   add_library(${target} INTERFACE IMPORTED)
   target_include_directories(${target} INTERFACE "${links}")
 endfunction()

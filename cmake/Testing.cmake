@@ -15,7 +15,7 @@ function(secheap_skip_optimisation target)
   endif()
 endfunction()
 
-if(CMAKE_CROSSCOMPILING)
+if(CMAKE_CROSSCOMPILING OR SECHEAP_GTEST_SOURCE)
   set(SECHEAP_GTEST_SOURCE /usr/src/googletest CACHE PATH "Google Test's sources, for cross builds")
   set(gtest "${SECHEAP_GTEST_SOURCE}/googletest")
   set(gmock "${SECHEAP_GTEST_SOURCE}/googlemock")

@@ -2,7 +2,8 @@
 # malloc and memcpy that instrumented or fortified code would call.
 add_library(secheap_core_flags INTERFACE)
 if(MSVC)
-  target_compile_options(secheap_core_flags INTERFACE /O2 /GS- /GR- /EHs-c- /Zl /wd4324)
+  target_compile_options(secheap_core_flags INTERFACE /O2 /GS- /GR- /Zl)
+  string(REPLACE /EHsc "" CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS}")
 else()
   target_compile_options(secheap_core_flags INTERFACE -O2 -g -fno-exceptions -fno-rtti -fno-threadsafe-statics
     -fvisibility=hidden -ffunction-sections -fdata-sections -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS)

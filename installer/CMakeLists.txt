@@ -6,6 +6,12 @@ if(WIN32)
         "${SECHEAP_DIST_DIR}/SecHeap-x64.msi"
       VERBATIM)
     add_dependencies(msi products)
+  elseif(CMAKE_HOST_WIN32)
+    add_custom_target(msi
+      COMMAND "${CMAKE_COMMAND}" -DVERSION=${PROJECT_VERSION} "-DDIST=${SECHEAP_DIST_DIR}"
+        -P "${CMAKE_CURRENT_SOURCE_DIR}/windows/wix.cmake"
+      VERBATIM)
+    add_dependencies(msi products)
   endif()
   return()
 endif()

@@ -38,3 +38,21 @@ run_harness() {
   exec /usr/bin/python3 -c "import sys; sys.path[0] = sys.argv.pop(1); from bench.harness.$1 import main; main()" \
     "$root" "${@:2}"
 }
+
+# cached NAME RECIPE MAKER: links build/NAME to a folder of the cache, which MAKER fills once for each
+# version of the file RECIPE.
+cached() {
+  local folder
+  folder=$cache/$1-$(sha256sum <"$2" | cut -c1-12)
+  mkdir -p "$cache" "$root/build"
+  {
+    flock 9
+    if [[ ! -e $folder/.complete ]]; then
+      say "Installing $1 in $folder"
+      rm -rf "$folder"
+      "$3" "$2" "$folder" >&2
+      touch "$folder/.complete"
+    fi
+  } 9>"$folder.lock"
+  [[ $root/build/$1 -ef $folder ]] || ln -sfn "$folder" "$root/build/$1"
+}
