@@ -4,6 +4,7 @@
 // the harness can tell that every allocator did the same work.
 #include <array>
 #include <atomic>
+#include <cinttypes>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -125,7 +126,7 @@ constexpr Loop kLoops[] = {{"pairs", pairs},           {"small", small_blocks},
 int main(int argc, char** argv) {
   for (const Loop& loop : kLoops) {
     if (argc != 3 || loop.name != argv[1]) continue;
-    std::printf("%lu\n", loop.run(std::strtoul(argv[2], nullptr, 10)));
+    std::printf("%" PRIu64 "\n", loop.run(std::strtoul(argv[2], nullptr, 10)));
     return 0;
   }
   std::fputs("usage: bench_loops pairs|small|middle|handoff|live-small|live-middle COUNT\n", stderr);
