@@ -1,4 +1,6 @@
 // What only Linux has, and what takes too many processes for Wine.
+#include <set>
+
 #include "boundaries.h"
 #include "protected.h"
 
@@ -39,6 +41,12 @@ TEST(GuardPages, StopALongOverflowWithEitherMechanism) {
 
 TEST(Compat, ReportsAFreeOfABlockThatGlibcHasUnmapped) {
   expect_stopped(run_scenario("profile=compat", {"free-long-gone"}), "invalid-free");
+}
+
+TEST(Fork, GivesEachChildItsOwnPlacement) {
+  std::istringstream lines(run_scenario("", {"fork-children"}).out);
+  const std::set<std::string> addresses{std::istream_iterator<std::string>(lines), {}};
+  EXPECT_GT(addresses.size(), 20U);
 }
 
 TEST(SizedDelete, IsCheckedOnlyOnRequest) {

@@ -5,6 +5,8 @@
 #include <windows.h>
 #else
 #include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
 #endif
 
 #include <algorithm>
@@ -147,6 +149,21 @@ void pair_up(const Words& words) {
   }
 }
 
+#ifndef _WIN32
+// Any mode. Each child prints the address of its first block.
+void fork_children(const Words& /*none*/) {
+  std::free(filled(100));
+  for (int child = 0; child < 40; ++child) {
+    if (fork() == 0) {
+      const uintptr_t block = address_of(std::malloc(100));
+      dprintf(STDOUT_FILENO, "%zx\n", block);
+      std::_Exit(0);
+    }
+    wait(nullptr);
+  }
+}
+#endif
+
 }  // namespace
 
 void require(bool condition, const std::string& message) {
@@ -188,6 +205,9 @@ int main(int argc, char** argv) {
       {"free-long-gone", free_long_gone},
       {"catch-abort", catch_abort},
       {"pair-up", pair_up},
+#ifndef _WIN32
+      {"fork-children", fork_children},
+#endif
       {"copies", [](const Words& words) { try_copies(words.empty() ? "" : words[0]); }},
   };
   require(argc > 1 && scenarios.contains(argv[1]), "no such scenario");

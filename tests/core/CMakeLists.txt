@@ -1,0 +1,51 @@
+# These link the core itself. It starts once in a process, with the options in SECHEAP_OPTIONS.
+secheap_glob(sources .)
+set(libraries secheap_core)
+if(WIN32)
+  list(FILTER sources EXCLUDE REGEX "property_test\\.cpp$")
+else()
+  find_package(rapidcheck CONFIG REQUIRED)
+  list(APPEND libraries rapidcheck)
+endif()
+secheap_add_gtest_program(core_test SOURCES ${sources} LIBRARIES ${libraries})
+if(SECHEAP_BITS EQUAL 32)
+  # The core's headers need SSE2, and the shared header was compiled without it.
+  set_target_properties(core_test PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
+endif()
+secheap_add_test_program(core_stress SOURCES stress/stress.cpp LIBRARIES secheap_core)
+target_compile_options(core_stress PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-O2>)
+
+function(secheap_add_core_test name options)
+  add_test(NAME ${SECHEAP_TARGET}.${name} COMMAND ${ARGN})
+  set_tests_properties(${SECHEAP_TARGET}.${name} PROPERTIES
+    ENVIRONMENT "SECHEAP_OPTIONS=${options}" TIMEOUT ${SECHEAP_TEST_TIMEOUT})
+endfunction()
+
+secheap_add_core_test(Core/balanced "" core_test --gtest_brief=1)
+secheap_add_core_test(Core/fast profile=fast core_test --gtest_brief=1 --gtest_filter=Heap*)
+secheap_add_core_test(Stress/balanced "" core_stress 400000 4)
+if(WIN32)
+  return()
+endif()
+
+# Each test of placement expects the opposite where its defence is off.
+secheap_add_core_test(Core/defences-off
+  entropy_bits=0:over_provision=0:reuse_delay=0:quarantine=off:guard_pages=off:wipe_on_free=off
+  core_test --gtest_brief=1 --gtest_filter=Heap*)
+secheap_add_core_test(Core/mprotect guard_method=mprotect core_test --gtest_brief=1 --gtest_filter=HeapLayout*)
+secheap_add_core_test(Core/sampled sample_rate=3:stack_depth=4 core_test --gtest_brief=1 --gtest_filter=HeapModel*)
+secheap_add_core_test(Stress/fast profile=fast core_stress 400000 4)
+secheap_add_core_test(Stress/audit on_violation=log core_stress 100000 4)
+secheap_add_core_test(Stress/many-threads quarantine_max=16K:sample_rate=500 core_stress 400000 140)
+secheap_add_core_test(OptionsFuzz "" "${CMAKE_CURRENT_SOURCE_DIR}/fuzz/run" -runs=5000 -seed=1)
+
+# The core once more, instrumented.
+get_target_property(sources secheap_core SOURCES)
+add_executable(core_stress_tsan stress/stress.cpp ${sources})
+target_link_libraries(core_stress_tsan PRIVATE secheap_config Threads::Threads)
+target_compile_definitions(core_stress_tsan PRIVATE SECHEAP_THREAD_SANITIZER)
+target_compile_options(core_stress_tsan PRIVATE -O1 -g1 -fsanitize=thread -Wno-tsan)
+target_link_options(core_stress_tsan PRIVATE -fsanitize=thread)
+set_target_properties(core_stress_tsan PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${SECHEAP_TEST_BIN_DIR}")
+secheap_add_core_test(Stress/thread-sanitizer quarantine_max=64K:sample_rate=500
+  "${CMAKE_CURRENT_SOURCE_DIR}/stress/without-aslr" $<TARGET_FILE:core_stress_tsan> 40000 4)

@@ -1,0 +1,145 @@
+// What a stray access can reach from a block.
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <unistd.h>
+#endif
+
+#include <algorithm>
+#include <set>
+
+#include "core_test.h"
+#include "heap/canary.h"
+#include "heap/region.h"
+#include "os/metadata.h"
+
+namespace secheap::test {
+namespace {
+
+using os::kPageSize;
+
+bool is_writable(const void* byte) {
+#ifdef _WIN32
+  MEMORY_BASIC_INFORMATION page{};
+  return VirtualQuery(byte, &page, sizeof page) != 0 && page.State == MEM_COMMIT &&
+         page.Protect == PAGE_READWRITE;
+#else
+  // The kernel copies the byte out and in again, and fails where the program would fault.
+  int ends[2];
+  if (pipe(ends) != 0) throw std::runtime_error("pipe");
+  const bool copied = write(ends[1], byte, 1) == 1 && read(ends[0], const_cast<void*>(byte), 1) == 1;
+  close(ends[0]);
+  close(ends[1]);
+  return copied;
+#endif
+}
+
+// The writable pages around an address. It stops looking where they are more than `limit` bytes.
+struct WritableRun {
+  const char* start;
+  const char* end;
+
+  WritableRun(const void* inside, size_t limit)
+      : start(align_down(static_cast<const char*>(inside), kPageSize)), end(start) {
+    while (size() <= limit && is_writable(start - 1)) start -= kPageSize;
+    while (size() <= limit && is_writable(end)) end += kPageSize;
+  }
+  [[nodiscard]] size_t size() const { return static_cast<size_t>(end - start); }
+  [[nodiscard]] bool contains(const void* address) const {
+    return address_of(address) - address_of(start) < size();
+  }
+};
+
+class HeapLayout : public CoreTest {
+ protected:
+  void TearDown() override { std::ranges::for_each(blocks_, release); }
+
+  void fill(size_t size, size_t total) {
+    for (size_t done = 0; done < total; done += size) blocks_.push_back(allocate(size));
+    std::ranges::sort(blocks_);
+  }
+
+  std::vector<char*> blocks_;
+};
+
+TEST_F(HeapLayout, OptionsAndKeysAreReadOnly) {
+  Options copy = active_options();
+  EXPECT_TRUE(is_writable(&copy));
+  EXPECT_FALSE(is_writable(&active_options().profile));
+  EXPECT_FALSE(is_writable(&active_options().log_path[kTextOptionCapacity - 1]));
+  EXPECT_FALSE(is_writable(&heap::canary_keys.value));
+}
+
+TEST_F(HeapLayout, NoWritableRunOfSlotsOrSpansPassesTwoMiB) {
+  for (const size_t size : {500, 30'000, 200'000}) fill(size, 8 * kMiB);
+  size_t longest = 0;
+  const char* covered = nullptr;
+  for (const char* block : blocks_) {
+    if (block < covered || longest > 2 * kMiB) continue;
+    const WritableRun run(block, 2 * kMiB);
+    longest = larger(longest, run.size());
+    covered = run.end;
+  }
+  EXPECT_EQ(longest <= 2 * kMiB, active_options().guard_pages != 0) << longest;
+}
+
+TEST_F(HeapLayout, FurtherGuardsLieAmongSmallBlocks) {
+  fill(1000, 32 * kMiB);
+  size_t guards = 0;
+  for (size_t i = 1; i < blocks_.size(); ++i) {
+    const char* page = align_up(blocks_[i - 1] + 1000, kPageSize);
+    const bool within_a_bag = heap::page_map.find(page) == heap::page_map.find(blocks_[i]);
+    if (within_a_bag && page + kPageSize <= blocks_[i] && !is_writable(page)) ++guards;
+  }
+  // One percent of the pages would be 82, and a chunk's own guards are 32 at the most.
+  EXPECT_EQ(guards > 40, active_options().guard_pages != 0) << guards;
+}
+
+TEST_F(HeapLayout, AHugeBlockLiesCloseBetweenTwoGuards) {
+  fill(3 * kMiB + 1, 1);
+  const size_t most = 3 * kMiB + 2 * kPageSize;
+  EXPECT_EQ(WritableRun(blocks_[0], most).size() <= most, active_options().guard_pages != 0);
+}
+
+TEST_F(HeapLayout, RecordsAreOutOfReachOfEveryBlock) {
+  for (const size_t size : {16, 30'000, 200'000, 3'000'000}) fill(size, 1);
+  for (const char* block : blocks_) {
+    const WritableRun around_records(heap::page_map.find(block), 16 * kMiB);
+    ASSERT_GT(around_records.size(), 0U);
+    ASSERT_LE(around_records.size(), 16 * kMiB);
+    for (const char* page = around_records.start; page < around_records.end; page += kPageSize)
+      ASSERT_FALSE(heap::owns(page));
+    EXPECT_FALSE(around_records.contains(&blocks_) || around_records.contains(blocks_.data()));
+  }
+}
+
+TEST_F(HeapLayout, CanariesVaryAndAreNeitherZeroNorAscii) {
+  for (const size_t size : {14, 4000, 70'000}) {
+    std::set<char> before;
+    std::set<char> after;
+    for (int i = 0; i < 400; ++i) {
+      char* block = allocate(size);
+      before.insert(block[-1]);
+      after.insert(block[size]);
+      release(block);
+    }
+    for (const std::set<char>& seen : {before, after}) {
+      EXPECT_GT(seen.size(), 64U) << size;
+      for (const char byte : seen) ASSERT_NE(byte & 0x80, 0);
+    }
+  }
+}
+
+TEST_F(HeapLayout, AFreedBlockHoldsNothingOfTheProgramsOrTheHeaps) {
+  for (const size_t size : {1, 16, 127, 3000, 60'000, 500'000}) {
+    char* block = static_cast<char*>(std::memset(allocate(size), 'a', size));
+    const bool has_own_pages = heap::find(block).stacks.allocated != 0;
+    release(block);
+    if (has_own_pages) continue;
+    const char expected = active_options().wipe_on_free != 0 ? 0 : 'a';
+    EXPECT_EQ(static_cast<size_t>(std::count(block, block + size, expected)), size);
+  }
+}
+
+}  // namespace
+}  // namespace secheap::test
