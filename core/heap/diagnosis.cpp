@@ -5,6 +5,7 @@
 #include "heap/chunk.h"
 #include "heap/heap.h"
 #include "heap/neighbours.h"
+#include "report/departures.h"
 #include "report/report.h"
 
 namespace secheap::heap {
@@ -69,7 +70,9 @@ void report_double_free(const Block& block, Noticed noticed) {
 
 bool check_pointer(const Block& block, const void* pointer, Noticed noticed) {
   if (is_live(block) && block.start == pointer) return true;
-  report(about(block, block.start == pointer ? Kind::kDoubleFree : Kind::kInvalidFree, noticed, pointer));
+  const Violation violation =
+      about(block, block.start == pointer ? Kind::kDoubleFree : Kind::kInvalidFree, noticed, pointer);
+  report(is_live(block) ? violation : in_hindsight(violation));
   return false;
 }
 

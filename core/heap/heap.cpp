@@ -7,6 +7,7 @@
 #include "heap/lone_block.h"
 #include "heap/slots.h"
 #include "heap/spans.h"
+#include "report/departures.h"
 #include "report/report.h"
 #include "report/stacks.h"
 
@@ -85,6 +86,7 @@ void retire(const Admitted& admitted) {
       admitted.suspect && leaked_bytes.load(std::memory_order_relaxed) + block.room <= kMostLeakedBytes;
   if (leak) leaked_bytes.fetch_add(block.room, std::memory_order_relaxed);
   const StackId freed_at = stack_if(block.stacks.allocated != 0 && active_options().stack_depth == 0);
+  if (block.size > kLargestSlotRequest) note_departure(block.start, block.size);
   const CacheLease cache(CacheLease::kToFree);
   admitted.region->retire(*cache, block, {freed_at, leak});
   cache->counters->frees.bump();

@@ -8,6 +8,7 @@
 #include "preload/deep_binding.h"
 #include "preload/glibc_chunk.h"
 #include "preload/startup.h"
+#include "report/departures.h"
 #include "report/report.h"
 
 extern "C" {
@@ -72,11 +73,11 @@ SECHEAP_INLINE Origin origin_of(void* block) {
 }
 
 SECHEAP_COLD void report_stranger(void* pointer, Noticed noticed) {
-  report(
+  report(in_hindsight(
       {.kind = Kind::kInvalidFree,
        .noticed = noticed,
        .address = pointer,
-       .note = "no heap knows it; it may be from another allocator in this process, as with RTLD_DEEPBIND"});
+       .note = "no heap knows it; it may be from another allocator in this process, as with RTLD_DEEPBIND"}));
 }
 
 SECHEAP_INLINE void hold(void* block) {

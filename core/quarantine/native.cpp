@@ -3,6 +3,7 @@
 #include "os/keys.h"
 #include "quarantine/held_set.h"
 #include "quarantine/scrub.h"
+#include "report/departures.h"
 #include "report/report.h"
 #include "report/stacks.h"
 
@@ -156,6 +157,7 @@ bool NativeQuarantine::drain() {
 
 void NativeQuarantine::hand_back(const HeldBlock& block) {
   check(block, Noticed::kAtReuse);
+  if (block.size > kLargestMiddle) note_departure(block.start, block.size);
   held_set::erase(block.start);
   release_(heap_, block.start);
 }

@@ -3,6 +3,7 @@
 #include "heap/blocks.h"
 #include "heap/place.h"
 #include "heap/recent.h"
+#include "report/departures.h"
 #include "report/report.h"
 #include "report/status.h"
 
@@ -48,7 +49,7 @@ SECHEAP_COLD void report_invalid(const void* block, Noticed noticed) {
     violation = {Kind::kWrongHeap, noticed, block, block, native.size(others[i], 0, block)};
     break;
   }
-  report(violation);
+  report(in_hindsight(violation));
   fail_for_parameter();
 }
 

@@ -39,8 +39,10 @@ TEST(GuardPages, StopALongOverflowWithEitherMechanism) {
   }
 }
 
-TEST(Compat, ReportsAFreeOfABlockThatGlibcHasUnmapped) {
-  expect_stopped(run_scenario("profile=compat", {"free-long-gone"}), "invalid-free");
+TEST(DoubleFree, KeepsItsNameAfterTheMemoryHasBeenCutUpOrUnmapped) {
+  for (const char* size : {"100", "70000", "300000", "2000000"})
+    expect_stopped(run_scenario("", {"free-long-gone", size, "2000"}), "double-free", size);
+  expect_stopped(run_scenario("profile=compat", {"free-long-gone", "40000000", "40"}), "double-free");
 }
 
 TEST(Fork, GivesEachChildItsOwnPlacement) {

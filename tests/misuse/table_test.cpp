@@ -78,6 +78,10 @@ TEST(Misuses, GetTheirKindAtEveryBoundary) {
   }
 }
 
+TEST(Misuses, KeepTheirKindAfterManyHugeBlocks) {
+  expect_stopped(run_scenario("", {"free-long-gone", "4194304", "100"}), "double-free");
+}
+
 TEST(Misuses, EndTheProcessWhateverItsHandlers) {
   expect_stopped(run_scenario("", {"catch-abort"}), "double-free");
 }

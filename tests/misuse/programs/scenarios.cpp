@@ -118,11 +118,12 @@ void write_then_reuse(const Words& words) {
 }
 
 // Any mode.
-void free_long_gone(const Words& /*none*/) {
-  std::vector<char*> blocks(40);
-  for (char*& block : blocks) block = static_cast<char*>(std::malloc(40 * kMiB));
-  for (char* block : blocks) std::free(block);
-  std::free(blocks[0]);
+void free_long_gone(const Words& words) {
+  const size_t size = std::stoul(words.at(0));
+  void* block = std::malloc(size);
+  std::free(block);
+  for (size_t rounds = std::stoul(words.at(1)); rounds > 0; --rounds) std::free(std::malloc(size));
+  std::free(block);
 }
 
 // Any mode.

@@ -1,0 +1,40 @@
+#include "report/departures.h"
+
+#include <atomic>
+
+#include "base/bits.h"
+
+namespace secheap {
+namespace {
+
+constexpr size_t kRemembered = 8192;
+
+struct Departure {
+  std::atomic<const void*> block;
+  std::atomic<size_t> size;
+};
+
+constinit Departure departures[kRemembered]{};
+constinit std::atomic<size_t> departure_count{0};
+
+}  // namespace
+
+void note_departure(const void* block, size_t size) {
+  Departure& entry = departures[departure_count.fetch_add(1, std::memory_order_relaxed) % kRemembered];
+  entry.size.store(size, std::memory_order_relaxed);
+  entry.block.store(block, std::memory_order_relaxed);
+}
+
+Violation in_hindsight(const Violation& violation) {
+  if (violation.kind != Kind::kInvalidFree) return violation;
+  const size_t count = departure_count.load(std::memory_order_relaxed);
+  for (size_t age = 1; age <= smaller(count, kRemembered); ++age) {
+    const Departure& entry = departures[(count - age) % kRemembered];
+    if (entry.block.load(std::memory_order_relaxed) != violation.address) continue;
+    return {Kind::kDoubleFree, violation.noticed, violation.address, violation.address,
+            entry.size.load(std::memory_order_relaxed)};
+  }
+  return violation;
+}
+
+}  // namespace secheap
