@@ -25,7 +25,7 @@ void start(const Options& options, Profile requested, void (*on_new_thread)()) {
   sealed_options.seal();
   os::start_placement();
   start_status(requested);
-  held_set::start();
+  held_set.fence();
   if (!heap::start(on_new_thread)) {
     warn("there is no memory to start with");
     os::terminate();

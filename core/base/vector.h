@@ -29,14 +29,14 @@ SECHEAP_INLINE void prefetch(const void* address) {
   _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0);
 }
 
-// For a multiple of 16 bytes up to kShortRun, with one branch and no call.
+// For 16 to kShortRun bytes, with one branch and no call.
 inline constexpr size_t kShortRun = 128;
 
 template <class Visit>
 SECHEAP_INLINE void cover_short_run(size_t size, Visit visit) {
   const size_t last = size - 16;
   if (size <= 64) {
-    const size_t inner = (last >> 1) & 16;
+    const size_t inner = smaller<size_t>(last, 16);
     visit(0), visit(inner), visit(last - inner), visit(last);
   } else {
     visit(0), visit(16), visit(32), visit(48);
@@ -56,6 +56,19 @@ SECHEAP_INLINE void wipe_short(char* bytes, size_t size) {
   cover_short_run(size, [bytes](size_t offset) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(bytes + offset), _mm_setzero_si128());
   });
+}
+
+// For any size, where most are short.
+SECHEAP_INLINE bool is_zero_any(const char* bytes, size_t size) {
+  return size - 16 <= kShortRun - 16 ? is_zero_short(bytes, size) : is_zero(bytes, size);
+}
+
+SECHEAP_INLINE void wipe_any(char* bytes, size_t size) {
+  if (size - 16 <= kShortRun - 16) {
+    wipe_short(bytes, size);
+  } else {
+    wipe(bytes, size);
+  }
 }
 
 }  // namespace secheap

@@ -5,6 +5,7 @@
 #include "heap/bag_store.h"
 #include "heap/class_map.h"
 #include "heap/diagnosis.h"
+#include "heap/spans.h"
 #include "os/lock.h"
 #include "os/system.h"
 
@@ -13,6 +14,7 @@ namespace {
 
 // While the free slots between live ones hold less than this, they are left as they are.
 constexpr size_t kIdleBytesBeforePurging = 32 * kMiB;
+constexpr uint32_t kGrowthUntilStale = 8;
 constexpr size_t kIdleCountingStep = 256 * kKiB;
 
 struct Stock {
@@ -24,6 +26,8 @@ struct alignas(kCacheLine) Arena {
   os::Mutex mutex;
   size_t idle_bytes = 0;  // In its bags, while `counted_idle` is its share of the total.
   size_t counted_idle = 0;
+  uint32_t growth = 0;               // Counts the bags that it has added.
+  List<Bag, &Bag::age_link> aging;  // Listed bags that were not purged since the last take, oldest first.
   Stock stocks[kClassCount];
 };
 
@@ -38,13 +42,23 @@ void publish_idle(Arena& arena) {
   arena.counted_idle = arena.idle_bytes;
 }
 
-void set_listed(Stock& stock, Bag& bag, bool listed) {
+void stop_aging(Arena& arena, Bag& bag) {
+  if (bag.aging) arena.aging.remove(&bag);
+  bag.aging = false;
+}
+
+// Also starts the bag's aging anew.
+void set_listed(Arena& arena, Bag& bag, bool listed) {
+  stop_aging(arena, bag);
+  if (listed) arena.aging.push_back(&bag);
+  bag.aging = listed;
+  bag.aging_since = arena.growth;
   if (bag.listed == listed) return;
   bag.listed = listed;
   if (listed) {
-    stock.used.push_back(&bag);
+    arena.stocks[bag.size_class].used.push_back(&bag);
   } else {
-    stock.used.remove(&bag);
+    arena.stocks[bag.size_class].used.remove(&bag);
   }
 }
 
@@ -57,7 +71,7 @@ void purge(Arena& arena, Bag& bag) {
 // For a bag that has just got its first slot back, or is draining.
 SECHEAP_NOINLINE void reconsider(Arena& arena, Bag& bag) {
   Stock& stock = arena.stocks[bag.size_class];
-  set_listed(stock, bag, bag.in_use != 0);
+  set_listed(arena, bag, bag.in_use != 0);
   if (bag.in_use == 0) {
     if (stock.fresh == &bag) stock.fresh = nullptr;
     arena.idle_bytes -= bag.idle_bytes();
@@ -69,15 +83,32 @@ SECHEAP_NOINLINE void reconsider(Arena& arena, Bag& bag) {
   }
 }
 
-bool add_bag(size_t arena, size_t size_class, Random& random) {
-  Bag* bag = obtain_bag(size_class, random);
+// When the heap grows, free slots that nobody has wanted for a while give back as much. That bounds the page faults
+// which purging can cause by those of the growth itself.
+void make_way(Arena& arena, size_t bytes) {
+  const size_t target = arena.idle_bytes - smaller(arena.idle_bytes, bytes);
+  for (Bag* bag = arena.aging.first(); bag != nullptr && arena.idle_bytes > target; bag = arena.aging.first()) {
+    if (arena.growth - bag->aging_since < kGrowthUntilStale) break;
+    stop_aging(arena, *bag);
+    if (bag->idle_bytes() >= bag->size() / 8) purge(arena, *bag);
+  }
+}
+
+bool add_bag(size_t arena_index, size_t size_class, Random& random) {
+  Arena& arena = arenas[arena_index];
+  bool is_new_memory = false;
+  Bag* bag = obtain_bag(size_class, random, is_new_memory);
   if (bag == nullptr) return false;
+  if (is_new_memory) {
+    ++arena.growth;
+    make_way(arena, bag_size_for(0));
+    purge_stale_spans(bag_size_for(0));
+  }
   count_bag_gained(size_class);
-  Stock& stock = arenas[arena].stocks[size_class];
-  bag->arena = static_cast<uint8_t>(arena);
-  stock.fresh = bag;
-  arenas[arena].idle_bytes += bag->idle_bytes();
-  set_listed(stock, *bag, bag->free_count != 0);
+  bag->arena = static_cast<uint8_t>(arena_index);
+  arena.stocks[size_class].fresh = bag;
+  arena.idle_bytes += bag->idle_bytes();
+  set_listed(arena, *bag, bag->free_count != 0);
   return true;
 }
 
@@ -95,7 +126,7 @@ size_t take_slots(size_t arena_index, size_t size_class, SlotRef* out, size_t co
       arena.idle_bytes -= bag->idle_bytes();
       taken += bag->take_used(out + taken, count - taken);
       arena.idle_bytes += bag->idle_bytes();
-      set_listed(stock, *bag, bag->free_count != 0);
+      set_listed(arena, *bag, bag->free_count != 0);
     } else if (stock.fresh != nullptr) {
       taken += stock.fresh->take_fresh(out + taken, count - taken, random);
       if (taken < count) stock.fresh = nullptr;

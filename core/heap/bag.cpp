@@ -2,7 +2,6 @@
 #include "heap/bag.h"
 
 #include "heap/canary.h"
-#include "heap/class_map.h"
 #include "heap/diagnosis.h"
 #include "heap/neighbours.h"
 #include "heap/thread_cache.h"
@@ -109,16 +108,21 @@ void Bag::retire(ThreadCache& cache, const Block& block, Retirement retirement) 
 }
 
 bool Bag::resize(const Block& block, size_t size, bool insist) {
-  if (size > stride - kSlotOverhead) return false;
-  if (!insist && size < block.size && stride > 64 && size < stride / 2 && serving_class(size) != size_class) return false;
-  Record& entry = record(index_at(static_cast<size_t>(block.start - first)));
-  // This store takes the pin from a neighbour that is looking, and keeps others from starting.
-  entry.word.store(kLiveBit | kChangingBit | static_cast<uint32_t>(block.size), std::memory_order_relaxed);
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  if (size < block.size && wipes_freed_blocks()) wipe(block.start + size, block.size - size);
-  move_canary(block, size, block.room);
-  entry.set_live(size, block.canary, block.owner);
+  if (insist ? size > stride - kSlotOverhead : !suits(size, block.size)) return false;
+  resize_slot(record(index_at(static_cast<size_t>(block.start - first))), block.start, stride, size, block.owner);
   return true;
+}
+
+void resize_slot(Record& record, char* slot, size_t stride, size_t size, Owner owner) {
+  const uint32_t word = record.word.load(std::memory_order_relaxed);
+  const size_t old_size = size_in(word);
+  // This store takes the pin from a neighbour that is looking, and keeps others from starting.
+  record.word.store((word & ~kPinnedBit) | kChangingBit, std::memory_order_relaxed);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  if (size < old_size && stride > kShortRun && wipes_freed_blocks()) wipe(slot + size, old_size - size);
+  Canary(slot, old_size, stride - 1, canary_in(word)).erase();
+  Canary(slot, size, stride - 1, canary_in(word)).place_keeping_contents();
+  record.set_live(size, canary_in(word), owner);
 }
 
 void Bag::mark_reported(const Block& block) {

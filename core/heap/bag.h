@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/random.h"
+#include "heap/class_map.h"
 #include "heap/record.h"
 #include "heap/region.h"
 #include "heap/size_classes.h"
@@ -67,6 +68,10 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] SlotNotes* notes(size_t index) const { return notes_ == nullptr ? nullptr : notes_ + index; }
   [[nodiscard]] SECHEAP_INLINE SlotRef ref(size_t index) const { return {this, index}; }
   [[nodiscard]] size_t size() const { return bag_size_for(size_class); }
+  // Whether a block that is resized had best stay in its slot.
+  [[nodiscard]] SECHEAP_INLINE bool suits(size_t size, size_t old_size) const {
+    return size <= stride - kSlotOverhead && (size >= smaller<size_t>(old_size, stride / 2) || stride <= 64 || serving_class(size) == size_class);
+  }
   [[nodiscard]] Block block_at(size_t index) const;
 
   SECHEAP_INLINE void note_owner(Owner owner) {
@@ -115,6 +120,7 @@ class alignas(kCacheLine) Bag final : public Region {
   uint32_t in_use = 0;    // Slots that are live, quarantined or in a thread's pool.
   uint32_t purge_at = 0;  // The value of in_use at which a purge is next worth a try.
   bool listed = false;
+  bool aging = false;
   Link<Bag> link;  // In its arena's list, or in the store's list for its class.
 
  private:
@@ -133,6 +139,7 @@ class alignas(kCacheLine) Bag final : public Region {
     return (bitmaps_[index / 64].free >> (index % 64) & 1) != 0;
   }
   [[nodiscard]] bool any_in_use(size_t from, size_t to) const;
+  void count_purged_bytes();
   void check_unit(size_t unit, Noticed noticed);
 
   Bitmaps* bitmaps_ = nullptr;
@@ -144,11 +151,15 @@ class alignas(kCacheLine) Bag final : public Region {
   SlotNotes* notes_ = nullptr;
 
  public:
-  Link<Bag> age_link;  // In the store's list of all idle bags.
+  Link<Bag> age_link;  // In the store's list of all idle bags, or its arena's list of those not yet purged.
+  uint32_t aging_since = 0;  // While it is in that list, its arena's growth at the last take.
   BagPlace place{};
 };
 
 SECHEAP_INLINE size_t SlotRef::charge() const { return bag().stride + sizeof bits_; }
+
+// For a live block whose canaries have been checked.
+void resize_slot(Record& record, char* slot, size_t stride, size_t size, Owner owner);
 
 // For a slot that the caller holds.
 inline Bag& bag_of(const void* slot) { return *static_cast<Bag*>(page_map.find(slot)); }

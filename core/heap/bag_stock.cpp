@@ -20,7 +20,13 @@ size_t Bag::take_used(SlotRef* out, size_t most) {
   free_count -= static_cast<uint32_t>(wanted);
   in_use += static_cast<uint32_t>(wanted);
   purge_at = in_use / 4;
-  purged_ = purged_bytes_ = 0;
+  if (purged_ != 0) {
+    for (size_t at = 0; at < wanted; ++at) {
+      const auto offset = static_cast<size_t>(slot(out[at].index()) - 1 - place.base);
+      purged_ &= ~bit_range(offset / unit_size(), (offset + stride - 1) / unit_size());
+    }
+  }
+  count_purged_bytes();
   return wanted;
 }
 
@@ -39,6 +45,11 @@ size_t Bag::take_fresh(SlotRef* out, size_t most, Random& random) {
   in_use += static_cast<uint32_t>(taken);
   purge_at = in_use / 4;
   return taken;
+}
+
+void Bag::count_purged_bytes() {
+  const size_t bytes = purged_ == 0 ? 0 : static_cast<size_t>(std::popcount(purged_)) * unit_size();
+  purged_bytes_ = static_cast<uint32_t>(smaller(bytes, size_t{free_count} * stride));
 }
 
 bool Bag::any_in_use(size_t from, size_t to) const {
@@ -72,13 +83,15 @@ void Bag::purge() {
     size_t from = 0;
     size_t to = 0;
     slots_in_unit(unit, from, to);
-    if (((purged_ | place.guarded) >> unit & 1) != 0 || any_in_use(from, to)) continue;
+    // Slots that are still to be carved must not be counted as purged.
+    const bool carved = to <= carved_.load(std::memory_order_relaxed);
+    if (!carved || ((purged_ | place.guarded) >> unit & 1) != 0 || any_in_use(from, to)) continue;
     check_unit(unit, Noticed::kAtReuse);
     for (; notes_ != nullptr && from < to; ++from) notes_[from].checksum = kNoChecksum;
     idle |= uint64_t{1} << unit;
   }
   purged_ |= idle;
-  purged_bytes_ = static_cast<uint32_t>(smaller(static_cast<size_t>(std::popcount(purged_)) * unit_size(), size_t{free_count} * stride));
+  count_purged_bytes();
   while (idle != 0) {
     const auto from = static_cast<size_t>(std::countr_zero(idle));
     const auto length = static_cast<size_t>(std::countr_one(idle >> from));

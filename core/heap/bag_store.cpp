@@ -162,7 +162,7 @@ Bag* create_in_vacant_place(size_t size_class, Random& random) {
 
 }  // namespace
 
-Bag* obtain_bag(size_t size_class, Random& random) {
+Bag* obtain_bag(size_t size_class, Random& random, bool& is_new_memory) {
   const os::Lock lock(store_mutex);
   if (Bag* bag = idle_by_class[size_class].first()) {
     unshelve(*bag);
@@ -172,6 +172,7 @@ Bag* obtain_bag(size_t size_class, Random& random) {
   if (Bag* old = shelf_for(size).idle.last()) return convert(*old, size_class, random);
   // The heap grows, so idle bags of the other size make way.
   for (Shelf& shelf : shelves) purge_oldest(shelf, size);
+  is_new_memory = true;
   return create_in_vacant_place(size_class, random);
 }
 

@@ -7,7 +7,7 @@
 namespace secheap::heap {
 
 // A bag with no slot in use. Null when memory has run out.
-Bag* obtain_bag(size_t size_class, Random& random);
+Bag* obtain_bag(size_t size_class, Random& random, bool& is_new_memory);
 void shelve_bag(Bag& bag);
 
 // Gives back the memory of about this many bytes of idle bags, oldest first.

@@ -47,40 +47,45 @@ SECHEAP_INLINE char* take_slot(ThreadCache& cache, size_t size, Owner owner) {
   return pick.slot;
 }
 
+// A block that is plainly live, in a slot, with whole canaries.
+struct SoundSlot {
+  const Bag* bag;
+  char* slot;
+  size_t index;
+  size_t stride;
+  Record* record;
+  uint32_t word;
+
+  SECHEAP_INLINE bool find(void* block, Owner owner) {
+    const Region* region = page_map.find(block);
+    if (region == nullptr || !region->is_bag()) [[unlikely]] return false;
+    bag = static_cast<const Bag*>(region);
+    const size_t offset = address_of(block) - address_of(bag->first);
+    index = bag->index_at(offset);
+    stride = bag->stride;
+    if (offset >= bag->extent || index * stride != offset) [[unlikely]] return false;
+    slot = static_cast<char*>(block);
+    record = &bag->record(index);
+    word = record->word.load(std::memory_order_acquire);
+    return record->is_plainly_live(word, owner) && Canary(slot, size_in(word), stride - 1, canary_in(word)).is_whole();
+  }
+};
+
 // False if the slow path has to serve the call.
 template <Path kPath>
-SECHEAP_INLINE bool give_slot(ThreadCache& cache, void* block, Owner owner) {
-  Region* region = page_map.find(block);
-  if (region == nullptr || !region->is_bag()) [[unlikely]]
-    return false;
-  const Bag& bag = *static_cast<Bag*>(region);
-  const size_t offset = address_of(block) - address_of(bag.first);
-  const size_t index = bag.index_at(offset);
-  const size_t stride = bag.stride;
-  if (offset >= bag.extent || index * stride != offset) [[unlikely]]
-    return false;
-
-  auto* slot = static_cast<char*>(block);
-  Record& record = bag.record(index);
-  const uint32_t word = record.word.load(std::memory_order_acquire);
-  if (!record.is_plainly_live(word, owner)) [[unlikely]]
-    return false;
-  if (!Canary(slot, size_in(word), stride - 1, canary_in(word)).is_whole()) [[unlikely]]
-    return false;
-
+SECHEAP_INLINE bool give_slot(ThreadCache& cache, const SoundSlot& found) {
+  const auto [bag, slot, index, stride, record, word] = found;
   if constexpr (kPath == Path::kLean) {
-    Pool& pool = cache.pools[bag.size_class];
-    if (!pool.has_room()) [[unlikely]]
-      return false;
-    set_freed(record, size_in(word));
-    pool.enqueue(bag.ref(index));
+    Pool& pool = cache.pools[bag->size_class];
+    if (!pool.has_room()) [[unlikely]] return false;
+    set_freed(*record, size_in(word));
+    pool.enqueue(bag->ref(index));
     cache.counters->frees.bump();
   } else {
-    Quarantine<SlotRef>& quarantine = cache.quarantine_for(bag.size_class);
-    if (!quarantine.accepts_more() || !neighbours_look_whole(record, slot, stride)) [[unlikely]]
-      return false;
-    set_freed(record, size_in(word));
-    quarantine.add(bag.ref(index), stride + sizeof(SlotRef));
+    Quarantine<SlotRef>& quarantine = cache.quarantine_for(bag->size_class);
+    if (!quarantine.accepts_more() || !neighbours_look_whole(*record, slot, stride)) [[unlikely]] return false;
+    set_freed(*record, size_in(word));
+    quarantine.add(bag->ref(index), stride + sizeof(SlotRef));
     cache.counters->frees.bump();
     if (stride <= kShortRun) {
       wipe_short(slot - 1, stride);
@@ -100,7 +105,8 @@ SECHEAP_NOINLINE void* allocate_on(size_t size, Owner owner, ThreadCache& cache)
 
 template <Path kPath, void (*kSlow)(void*, Owner)>
 SECHEAP_NOINLINE void deallocate_on(void* block, Owner owner, ThreadCache& cache) {
-  if (!give_slot<kPath>(cache, block, owner)) kSlow(block, owner);
+  SoundSlot found;
+  if (!found.find(block, owner) || !give_slot<kPath>(cache, found)) [[unlikely]] kSlow(block, owner);
 }
 
 template <void* (*kSlow)(size_t, Owner)>

@@ -19,6 +19,8 @@ constexpr size_t kMostLeakedBytes = 16 * kMiB;
 
 constinit std::atomic<size_t> leaked_bytes{0};
 
+Path path_of(const ThreadCache* cache) { return cache == nullptr ? Path::kSlowOnly : cache->path; }
+
 StackId stack_if(bool sampled) {
   const size_t depth = larger<size_t>(active_options().stack_depth, sampled ? kSampleStackDepth : 0);
   return depth == 0 ? 0 : record_stack(depth);
@@ -99,6 +101,46 @@ void recover_contents(const Block& freed, char* to, size_t size) {
   std::memmove(to, freed.start, smaller(size, freed.size));
 }
 
+// Null if the slow path has to serve the call.
+template <Path kPath>
+void* reallocate_slot(ThreadCache& cache, void* block, size_t size, Owner owner) {
+  SoundSlot found;
+  if (!found.find(block, owner)) return nullptr;
+  const size_t old_size = size_in(found.word);
+  if (found.bag->suits(size, old_size)) {
+    resize_slot(*found.record, found.slot, found.stride, size, owner);
+    return block;
+  }
+  char* moved = take_slot<kPath>(cache, size, owner);
+  if (moved == nullptr) return nullptr;
+  std::memcpy(moved, block, smaller(size, old_size));
+  if (!give_slot<kPath>(cache, found)) deallocate_slowly(block, owner);
+  return moved;
+}
+
+SECHEAP_NOINLINE void* reallocate_slowly(void* block, size_t size, Owner owner) {
+  const Admitted old = admit(block, owner, Noticed::kAtRealloc);
+  if (old.block.start == nullptr) return nullptr;
+  if (old && !old.suspect && old.region->resize(old.block, size, false)) return block;
+
+  const bool huge_growth = size > kLargestSpanRequest && size > old.block.size;
+  Request request{.size = size, .owner = owner, .growing = huge_growth};
+  if (huge_growth && old.block.size > kLargestSpanRequest)
+    request.page_offset = (address_of(block) - 1) % os::kPageSize + 1;
+  auto* moved = static_cast<char*>(huge_growth ? serve(request) : allocate(size, owner));
+  if (moved == nullptr)
+    return old && size <= old.block.size && old.region->resize(old.block, size, true) ? block : nullptr;
+
+  if (!old) {
+    // Audit mode: the block was freed, and the program expects its bytes.
+    if (find(block).start == block) recover_contents(old.block, moved, size);
+  } else {
+    old.region->move_contents(old.block, moved, size);
+    retire(old);
+  }
+  return moved;
+}
+
 }  // namespace
 
 void* allocate_slowly(size_t size, Owner owner) { return serve({.size = size, .owner = owner}); }
@@ -107,12 +149,12 @@ void* allocate(size_t size, Owner owner) { return allocate_or<allocate_slowly>(s
 
 void* allocate_zeroed(size_t size, Owner owner) {
   ThreadCache* cache = own_cache();
-  const Path path = cache == nullptr ? Path::kSlowOnly : cache->path;
+  const Path path = path_of(cache);
   if (path == Path::kChecked) {
     if (char* slot = take_slot<Path::kChecked>(*cache, size, owner)) return slot;
   } else if (path == Path::kLean) {
     if (char* slot = take_slot<Path::kLean>(*cache, size, owner)) {
-      wipe(slot, size);
+      std::memset(slot, 0, size);
       return slot;
     }
   }
@@ -131,29 +173,11 @@ void deallocate_slowly(void* block, Owner owner) {
 void deallocate(void* block, Owner owner) { deallocate_or<deallocate_slowly>(block, owner); }
 
 void* reallocate(void* block, size_t size, Owner owner) {
-  const Admitted old = admit(block, owner, Noticed::kAtRealloc);
-  if (old.block.start == nullptr) return nullptr;
-  if (old && !old.suspect && old.region->resize(old.block, size, false)) return block;
-
-  const bool huge_growth = size > kLargestSpanRequest && size > old.block.size;
-  Request request{.size = size, .owner = owner, .growing = huge_growth};
-  if (huge_growth && old.block.size > kLargestSpanRequest)
-    request.page_offset = (address_of(block) - 1) % os::kPageSize + 1;
-  auto* moved = static_cast<char*>(huge_growth ? serve(request) : allocate(size, owner));
-  if (moved == nullptr)
-    return old && size <= old.block.size && old.region->resize(old.block, size, true) ? block : nullptr;
-
-  if (!old) {
-    // Audit mode: the block was freed, and the program expects its bytes.
-    if (find(block).start == block) recover_contents(old.block, moved, size);
-  } else if (old.region->is_bag() && !old.suspect && old.block.owner == owner) {
-    std::memcpy(moved, block, smaller(size, old.block.size));
-    deallocate(block, owner);
-  } else {
-    old.region->move_contents(old.block, moved, size);
-    retire(old);
-  }
-  return moved;
+  ThreadCache* cache = own_cache();
+  void* result = nullptr;
+  if (path_of(cache) == Path::kChecked) result = reallocate_slot<Path::kChecked>(*cache, block, size, owner);
+  if (path_of(cache) == Path::kLean) result = reallocate_slot<Path::kLean>(*cache, block, size, owner);
+  return result != nullptr ? result : reallocate_slowly(block, size, owner);
 }
 
 bool resize_in_place(void* block, size_t size, Owner owner) {

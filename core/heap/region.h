@@ -1,7 +1,7 @@
 // A region is a stretch of address space with one way of keeping blocks: a bag, a chunk of spans, a lone
 // block. The page map leads from any address to its region.
 //
-// Lock order in the heap: a shared thread cache; an arena; the bag store, the spans or the lone blocks; the
+// Lock order in the heap: a shared thread cache; an arena; the spans, the lone blocks or the bag store; the
 // list of regions; os/metadata.h; os/placement.h.
 #pragma once
 

@@ -20,6 +20,7 @@ constexpr size_t kFewestOffsets = 4;
 
 constinit os::Mutex span_mutex;
 constinit FreeSpans free_spans;
+constinit size_t growth_since_last_span = 0;
 constinit MergingQuarantine span_quarantine;
 
 size_t pages_for(size_t bytes) { return align_up(bytes, os::kPageSize) / os::kPageSize; }
@@ -43,6 +44,7 @@ void let_go(const HeldBlock& held) {
 
 Span* take_span(size_t pages, Random& random) {
   const os::Lock lock(span_mutex);
+  growth_since_last_span = 0;
   Span* span = free_spans.take(pages, random);
   return span == nullptr && free_spans.add_chunk(pages, random) ? free_spans.take(pages, random) : span;
 }
@@ -130,6 +132,15 @@ void retire_span(ThreadCache& cache, Span& span, Retirement retirement) {
 void purge_free_spans(size_t bytes) {
   const os::Lock lock(span_mutex);
   free_spans.purge(free_spans.dirty_bytes() - smaller(bytes, free_spans.dirty_bytes()));
+}
+
+void purge_stale_spans(size_t bytes) {
+  {
+    const os::Lock lock(span_mutex);
+    growth_since_last_span = smaller(growth_since_last_span + bytes, kChunkSize);
+    if (growth_since_last_span < kChunkSize) return;
+  }
+  purge_free_spans(bytes);
 }
 
 void drain_span_quarantine() {

@@ -27,9 +27,10 @@ class MergingQuarantine {
   // The wait is bounded, in releases, and so the memory is too.
   static constexpr uint32_t kLongestWait = 2;
 
+  [[nodiscard]] SECHEAP_INLINE bool accepts_more() const { return held_.accepts_more(); }
   [[nodiscard]] bool is_due() const { return held_.is_due(); }
   [[nodiscard]] bool make_room() { return held_.make_room(); }
-  void add(const HeldBlock& block) { held_.add(block, block.charge()); }
+  SECHEAP_INLINE void add(const HeldBlock& block) { held_.add(block, block.charge()); }
 
   // The rule applies if the heap `merges` these blocks. `can_go_alone` says that a block has a free
   // neighbour, or is of a kind that never merges.

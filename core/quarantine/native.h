@@ -39,10 +39,26 @@ class NativeQuarantine {
  private:
   class Exclusive;
 
+  // Blocks that were picked to leave, oldest first.
+  class Departures {
+   public:
+    [[nodiscard]] size_t size() const { return blocks_.size() - gone_; }
+    HeldBlock* begin() { return blocks_.begin() + gone_; }
+    HeldBlock* end() { return blocks_.end(); }
+    void add(const HeldBlock& block);
+    // There must be one. It fetches the memory of those that follow.
+    HeldBlock take();
+    void dispose();
+
+   private:
+    os::Array<HeldBlock> blocks_;
+    size_t gone_ = 0;
+  };
+
+  bool hold_quickly(char* block, size_t size);
+  void hold_slowly(char* block, size_t size);
   bool admit(const HeldBlock& block);
-  void start_release(size_t lane);
-  void queue_to_leave(const HeldBlock& block);
-  bool let_go(size_t most);
+  bool let_go(Departures& departures, size_t most);
   void hand_back(const HeldBlock& block);
   void report_double_free(void* block, size_t size);
 
@@ -56,10 +72,12 @@ class NativeQuarantine {
   CanGoAlone can_go_alone_ = nullptr;
   void* heap_ = nullptr;
   bool shared_ = false;
+  bool usual_options_ = false;  // The quarantine, wiping and the check are on, and no stacks are recorded.
   os::Mutex mutex_;
   MergingQuarantine lanes_[kLanes];
-  // Picked to leave. Small blocks go one for each new free, which suits the native heap's caches.
-  os::Array<HeldBlock> leaving_;
+  // Small blocks go one for each new free, which suits the native heap's caches. The others go at once.
+  Departures gradual_;
+  Departures prompt_;
   Random random_;
 };
 

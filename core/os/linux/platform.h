@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/single_threaded.h>
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -21,6 +23,8 @@ inline bool set_thread_state(void* state) {
   thread_state_slot = state;
   return true;
 }
+
+SECHEAP_INLINE bool is_only_thread() { return __libc_single_threaded != 0; }
 
 // glibc frees a few blocks after a thread's last destructor has run. So a thread that has only ever freed,
 // and only a little, may be past the point where it would give a cache back.
