@@ -6,6 +6,7 @@
 #include "heap/class_map.h"
 #include "heap/diagnosis.h"
 #include "heap/spans.h"
+#include "heap/warm_pages.h"
 #include "os/lock.h"
 #include "os/system.h"
 
@@ -103,6 +104,7 @@ bool add_bag(size_t arena_index, size_t size_class, Random& random) {
     ++arena.growth;
     make_way(arena, bag_size_for(0));
     purge_stale_spans(bag_size_for(0));
+    drop_warm_pages(bag_size_for(0));
   }
   count_bag_gained(size_class);
   bag->arena = static_cast<uint8_t>(arena_index);

@@ -8,6 +8,7 @@
 #include "heap/slots.h"
 #include "heap/spans.h"
 #include "report/departures.h"
+#include "heap/warm_pages.h"
 #include "report/report.h"
 #include "report/stacks.h"
 
@@ -39,6 +40,7 @@ char* place(ThreadCache& cache, Request request) {
     // The process grows, so idle memory of the other kinds makes way.
     purge_idle_bags(request.size);
     purge_free_spans(request.size);
+    if (request.growing) drop_warm_pages(request.size);
   }
   return block;
 }

@@ -10,6 +10,7 @@
 #include "heap/arena.h"
 #include "heap/spans.h"
 #include "heap/threads.h"
+#include "heap/warm_pages.h"
 #include "os/system.h"
 
 namespace secheap::heap {
@@ -41,6 +42,7 @@ void at_fork(os::ForkStep step) {
   spans_at_fork(step);
   lone_blocks_at_fork(step);
   bag_store_at_fork(step);
+  warm_pages_at_fork(step);
   neighbours_at_fork(step);
   regions_at_fork(step);
 }
@@ -64,6 +66,7 @@ void trim() {
   purge_arenas();
   purge_idle_bags(SIZE_MAX);
   purge_free_spans(SIZE_MAX);
+  drop_warm_pages(SIZE_MAX);
 }
 
 void check_at_exit() {

@@ -7,6 +7,7 @@
 #include "heap/guards.h"
 #include "heap/spans.h"
 #include "heap/thread_cache.h"
+#include "heap/warm_pages.h"
 #include "os/lock.h"
 #include "os/placement.h"
 #include "os/system.h"
@@ -64,6 +65,7 @@ class LoneBlock final : public Region {
   std::atomic<bool> live_{false};
   std::atomic<bool> reported_{false};
   bool sampled_ = false;
+  bool warm_ = false;
   Fence fence_ = Fence::kNone;
   uint8_t canary_ = 0;
   Owner owner_ = 0;
@@ -129,6 +131,7 @@ bool LoneBlock::map(const Request& request, size_t headroom) {
     unmap();
     return false;
   }
+  warm_ = !request.growing && take_warm(body(), body_size());
   Canary(find(start_)).place();
   live_.store(true, std::memory_order_release);
   return true;
@@ -157,6 +160,8 @@ void LoneBlock::retire(ThreadCache& cache, const Block& block, Retirement retire
   }
   stacks_.freed = retirement.freed_at;
   if (sampled_) live_samples.fetch_sub(1, std::memory_order_relaxed);
+  if (warm_) return_guards(1);
+  if (!is_auditing()) keep_warm(body(), body_size());
   if (is_auditing()) {
     os::protect(body(), body_size(), os::Access::kNone);
   } else {

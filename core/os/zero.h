@@ -27,4 +27,19 @@ void for_each_resident_run(char* start, size_t size, Visit visit) {
   }
 }
 
+// Zeroes whole pages, and brings in none that the program never touched.
+inline void wipe_resident(char* start, size_t size) {
+  char* done = start;
+  // What is not resident may be swapped out.
+  const auto discard_up_to = [&done](char* end) {
+    if (end > done) discard(done, static_cast<size_t>(end - done));
+  };
+  for_each_resident_run(start, size, [&](char* run, size_t run_size) {
+    discard_up_to(run);
+    wipe(run, run_size);
+    done = run + run_size;
+  });
+  discard_up_to(start + size);
+}
+
 }  // namespace secheap::os

@@ -13,6 +13,7 @@ class GlibcChunk {
   [[nodiscard]] size_t size() const { return word_ & ~kFlags; }
   [[nodiscard]] bool is_mapped() const { return (word_ & kMapped) != 0; }
   [[nodiscard]] bool is_in_main_arena() const { return (word_ & (kMapped | kOtherArena)) == 0; }
+  [[nodiscard]] bool is_in_other_arena() const { return (word_ & (kMapped | kOtherArena)) == kOtherArena; }
   [[nodiscard]] size_t usable_size() const { return size() - (is_mapped() ? 16 : 8); }
   [[nodiscard]] const char* next_block() const { return block_ + size(); }
 
@@ -24,6 +25,8 @@ class GlibcChunk {
                0;
   }
 
+  // Whether it is in one of glibc's bins, where the next header says so. That header must be readable.
+  [[nodiscard]] bool is_binned() const { return !is_mapped() && !GlibcChunk(next_block()).follows_block_in_use(); }
   [[nodiscard]] bool follows_block_in_use() const { return (word_ & kPreviousInUse) != 0; }
 
  private:
@@ -39,10 +42,12 @@ class GlibcChunk {
 // Called before glibc's heap is first used.
 void note_first_break();
 
-// Whether a pointer that could be anything at all is a block in use in glibc's heap. Slow, and never faults.
-bool is_glibc_block(const void* pointer);
+// Whether the pointer has a sound header and lies within one of glibc's heaps. It trusts the header to be there,
+// but for a block that glibc maps alone, whose header goes when it is released.
+bool looks_like_glibc_block(const void* pointer);
 
-// Costs a system call.
-bool is_readable(const void* word);
+// The same for a pointer that could be anything at all: slow, and never faults. When the break cannot move, the
+// main arena goes on in mappings that cannot be told from others; `anywhere` accepts those.
+bool is_glibc_block(const void* pointer, bool anywhere);
 
 }  // namespace secheap::preload

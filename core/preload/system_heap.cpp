@@ -5,8 +5,8 @@
 #include <cerrno>
 
 #include "heap/threads.h"
-#include "preload/deep_binding.h"
 #include "preload/glibc_chunk.h"
+#include "preload/libc_symbols.h"
 #include "preload/startup.h"
 #include "report/departures.h"
 #include "report/report.h"
@@ -34,7 +34,31 @@ struct LinkedAllocator {
 
 constinit os::Sealed<LinkedAllocator> linked{};
 
-void release(void* /*heap*/, void* block) { __libc_free(block); }
+struct Glibc {
+  decltype(&__libc_malloc) malloc = __libc_malloc;
+  decltype(&__libc_calloc) calloc = __libc_calloc;
+  decltype(&__libc_memalign) memalign = __libc_memalign;
+  decltype(&__libc_realloc) realloc = __libc_realloc;
+  decltype(&__libc_free) free = __libc_free;
+  uint64_t cache_mark = 1;  // What glibc writes into the second word of a block in a thread's cache.
+};
+
+constinit os::Sealed<Glibc> glibc{};
+
+template <class Function>
+void bind(Function*& function, void* address) {
+  if (address != nullptr) function = reinterpret_cast<Function*>(address);
+}
+
+void learn_cache_mark() {
+  auto* block = static_cast<char*>(glibc.value.calloc(1, 16));
+  if (block == nullptr) return;
+  glibc.value.free(block);
+  const uint64_t mark = load_word(block + 8);
+  if (mark != 0) glibc.value.cache_mark = mark;
+}
+
+void release(void* /*heap*/, void* block) { glibc.value.free(block); }
 
 bool can_go_alone(const void* block) {
   const GlibcChunk chunk(block);
@@ -54,22 +78,22 @@ SECHEAP_INLINE void* counted(size_t size, Allocate allocate) {
   return block;
 }
 
-enum class Origin : uint8_t { kGlibc, kLinked, kNowhere };
-
-// A block that glibc maps alone starts two words into a page, and its header goes when it is released.
-SECHEAP_INLINE bool was_unmapped(const void* block) {
-  return address_of(block) % os::kPageSize == 16 && !is_readable(block);
-}
+enum class Origin : uint8_t { kGlibc, kFreedByGlibc, kForGlibcToJudge, kLinked, kNowhere };
 
 SECHEAP_INLINE Origin origin_of(void* block) {
-  // Where glibc serves everything, it is the likely source, and its own checks follow ours.
-  if (mode() == Mode::kSystem && linked.value.free == nullptr && address_of(block) % 16 == 0 &&
-      address_of(block) > os::kGranule && !was_unmapped(block) && GlibcChunk(block).is_plausible())
-      [[likely]] {
-    return Origin::kGlibc;
+  // Where glibc serves everything, it is the likely source, and so gets the benefit of the doubt.
+  const bool likely_glibc = mode() == Mode::kSystem && linked.value.free == nullptr;
+  if (!(likely_glibc && looks_like_glibc_block(block)) && !is_glibc_block(block, likely_glibc)) [[unlikely]] {
+    return linked.value.free != nullptr ? Origin::kLinked : Origin::kNowhere;
   }
-  if (is_glibc_block(block)) return Origin::kGlibc;
-  return linked.value.free != nullptr ? Origin::kLinked : Origin::kNowhere;
+  // Wiping a block that has left the quarantine would hide its second free from glibc's own checks.
+  if (GlibcChunk(block).is_binned()) return active_options().quarantine != 0 ? Origin::kFreedByGlibc : Origin::kForGlibcToJudge;
+  // A live block may hold a stale copy of the mark. Only glibc can tell, by searching its cache.
+  return load_word(static_cast<char*>(block) + 8) == glibc.value.cache_mark ? Origin::kForGlibcToJudge : Origin::kGlibc;
+}
+
+SECHEAP_COLD void report_late_free(void* block, Noticed noticed) {
+  report({Kind::kDoubleFree, noticed, block, block, GlibcChunk(block).usable_size()});
 }
 
 SECHEAP_COLD void report_stranger(void* pointer, Noticed noticed) {
@@ -77,7 +101,7 @@ SECHEAP_COLD void report_stranger(void* pointer, Noticed noticed) {
       {.kind = Kind::kInvalidFree,
        .noticed = noticed,
        .address = pointer,
-       .note = "no heap knows it; it may be from another allocator in this process, as with RTLD_DEEPBIND"}));
+       .note = "no heap knows it; it may be from a second allocator in this process"}));
 }
 
 SECHEAP_INLINE void hold(void* block) {
@@ -86,7 +110,7 @@ SECHEAP_INLINE void hold(void* block) {
     cache->native = NativeQuarantine::create(release, nullptr, false, can_go_alone);
   cache->counters->frees.bump();
   if (cache->native == nullptr) [[unlikely]] {
-    __libc_free(block);
+    glibc.value.free(block);
   } else {
     cache->native->hold(block, GlibcChunk(block).usable_size());
   }
@@ -95,9 +119,9 @@ SECHEAP_INLINE void hold(void* block) {
 void* move(void* block, size_t size) {
   const size_t usable = GlibcChunk(block).usable_size();
   const bool freed = NativeQuarantine::holds(block);
-  if (freed) report({Kind::kDoubleFree, Noticed::kAtRealloc, block, block, usable});
+  if (freed) report_late_free(block, Noticed::kAtRealloc);
   // glibc shrinks in place.
-  if (!freed && size <= usable) return size >= usable / 2 ? block : __libc_realloc(block, size);
+  if (!freed && size <= usable) return size >= usable / 2 ? block : glibc.value.realloc(block, size);
   // glibc would often grow in place too, but cannot be asked for that alone. Some slack keeps a run of small
   // growths from copying the block each time.
   const size_t roomy = usable >= kKiB && size > usable ? larger(size, usable + usable / 2) : size;
@@ -112,34 +136,48 @@ void* move(void* block, size_t size) {
 }  // namespace
 
 void resolve_system_heap() {
-  void* next_free = dlsym(RTLD_NEXT, "free");
-  if (next_free != nullptr && next_free != reinterpret_cast<void*>(__libc_free)) {
-    linked.value = {reinterpret_cast<void (*)(void*)>(next_free),
-                    reinterpret_cast<void* (*)(void*, size_t)>(dlsym(RTLD_NEXT, "realloc")),
-                    reinterpret_cast<size_t (*)(void*)>(dlsym(RTLD_NEXT, "malloc_usable_size"))};
+  // Some allocators define glibc's internal names too.
+  if (!is_in_libc(reinterpret_cast<void*>(__libc_free))) {
+    bind(glibc.value.malloc, find_in_libc("__libc_malloc"));
+    bind(glibc.value.calloc, find_in_libc("__libc_calloc"));
+    bind(glibc.value.memalign, find_in_libc("__libc_memalign"));
+    bind(glibc.value.realloc, find_in_libc("__libc_realloc"));
+    bind(glibc.value.free, find_in_libc("__libc_free"));
   }
-  if (linked.value.free == nullptr && mode() != Mode::kExcluded && is_ours("free"))
+  if (mode() == Mode::kSystem) learn_cache_mark();
+  glibc.seal();
+
+  if (void* next_free = dlsym(RTLD_NEXT, "free"); next_free != nullptr && !is_in_libc(next_free)) {
+    bind(linked.value.free, next_free);
+    bind(linked.value.realloc, dlsym(RTLD_NEXT, "realloc"));
+    bind(linked.value.usable_size, dlsym(RTLD_NEXT, "malloc_usable_size"));
+  } else if (mode() != Mode::kExcluded && is_ours("free")) {
     serve_deep_bound_plugins();
+  }
   linked.seal();
 }
 
 void* system_allocate(size_t size) {
-  return counted(size, [size] { return __libc_malloc(size); });
+  return counted(size, [size] { return glibc.value.malloc(size); });
 }
 
 void* system_allocate_zeroed(size_t size) {
-  return counted(size, [size] { return __libc_calloc(1, size); });
+  return counted(size, [size] { return glibc.value.calloc(1, size); });
 }
 
 void* system_allocate_aligned(size_t size, size_t alignment) {
-  return counted(size, [=] { return __libc_memalign(alignment, size); });
+  return counted(size, [=] { return glibc.value.memalign(alignment, size); });
 }
 
 void* system_reallocate(void* block, size_t size) {
-  if (mode() == Mode::kExcluded) return __libc_realloc(block, size);
+  if (mode() == Mode::kExcluded) return glibc.value.realloc(block, size);
   switch (origin_of(block)) {
     case Origin::kGlibc:
+    case Origin::kForGlibcToJudge:
       return move(block, size);
+    case Origin::kFreedByGlibc:
+      report_late_free(block, Noticed::kAtRealloc);
+      return system_allocate(size);
     case Origin::kLinked:
       return linked.value.realloc(block, size);
     case Origin::kNowhere:
@@ -151,12 +189,18 @@ void* system_reallocate(void* block, size_t size) {
 
 void system_free(void* block) {
   if (mode() == Mode::kExcluded) {
-    __libc_free(block);
+    glibc.value.free(block);
     return;
   }
   switch (origin_of(block)) {
     case Origin::kGlibc:
       hold(block);
+      break;
+    case Origin::kFreedByGlibc:
+      report_late_free(block, Noticed::kAtFree);
+      break;
+    case Origin::kForGlibcToJudge:
+      if (!is_auditing()) glibc.value.free(block);
       break;
     case Origin::kLinked:
       linked.value.free(block);
@@ -169,9 +213,11 @@ void system_free(void* block) {
 size_t system_usable_size(void* block) {
   switch (origin_of(block)) {
     case Origin::kGlibc:
+    case Origin::kForGlibcToJudge:
       return NativeQuarantine::holds(block) ? 0 : GlibcChunk(block).usable_size();
     case Origin::kLinked:
       return linked.value.usable_size(block);
+    case Origin::kFreedByGlibc:
     case Origin::kNowhere:
       break;
   }

@@ -1,0 +1,77 @@
+#include "preload/libc_symbols.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <cstring>
+#include <initializer_list>
+
+#include "base/bits.h"
+#include "os/pages.h"
+
+namespace secheap::preload {
+namespace {
+
+const link_map* library_of(const void* address) {
+  dl_find_object found{};
+  return _dl_find_object(pointer_to(address_of(address)), &found) == 0 ? found.dlfo_link_map : nullptr;
+}
+
+// No other library has a reason to define this function.
+const link_map* libc() { return library_of(dlsym(RTLD_NEXT, "gnu_get_libc_version")); }
+
+uintptr_t dynamic_address(const link_map& library, Elf64_Sxword tag) {
+  for (const Elf64_Dyn* entry = library.l_ld; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag == tag) return entry->d_un.d_ptr;
+  }
+  return 0;
+}
+
+// Visits each version of the name. The table of names follows that of the symbols.
+template <class Visit>
+void for_each_symbol(const link_map* library, const char* name, Visit visit) {
+  if (library == nullptr) return;
+  const uintptr_t symbols = dynamic_address(*library, DT_SYMTAB);
+  const uintptr_t names = dynamic_address(*library, DT_STRTAB);
+  if (symbols <= library->l_addr) return;
+  for (auto* symbol = pointer_to<Elf64_Sym>(symbols); address_of(symbol + 1) <= names; ++symbol) {
+    const char* candidate = pointer_to(names + symbol->st_name);
+    if (candidate[0] == name[0] && std::strcmp(candidate, name) == 0) visit(*symbol);
+  }
+}
+
+// Some linkers put the symbols in one segment with code, which must never be writable.
+bool is_read_only_data(const link_map& library, const void* address) {
+  const auto* header = pointer_to<const Elf64_Ehdr>(library.l_addr);
+  const auto* segments = pointer_to<const Elf64_Phdr>(library.l_addr + header->e_phoff);
+  for (size_t i = 0; i < header->e_phnum; ++i) {
+    if (segments[i].p_type != PT_LOAD) continue;
+    return segments[i].p_flags == PF_R && address_of(address) - library.l_addr < segments[i].p_memsz;
+  }
+  return false;
+}
+
+}  // namespace
+
+void* find_in_libc(const char* name) {
+  const link_map* library = libc();
+  void* found = nullptr;
+  for_each_symbol(library, name, [&](const Elf64_Sym& symbol) { found = pointer_to(library->l_addr + symbol.st_value); });
+  return found;
+}
+
+bool is_in_libc(const void* address) { return library_of(address) == libc(); }
+
+void serve_deep_bound_plugins() {
+  const link_map* library = libc();
+  for (const char* name : {"free", "realloc", "malloc_usable_size"}) {
+    for_each_symbol(library, name, [&](Elf64_Sym& symbol) {
+      char* page = pointer_to(align_down(address_of(&symbol.st_value), os::kPageSize));
+      if (!is_read_only_data(*library, &symbol.st_value) || !os::protect(page, os::kPageSize, os::Access::kReadWrite)) return;
+      symbol.st_value = address_of(dlsym(RTLD_DEFAULT, name)) - library->l_addr;
+      os::protect(page, os::kPageSize, os::Access::kRead);
+    });
+  }
+}
+
+}  // namespace secheap::preload

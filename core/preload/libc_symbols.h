@@ -1,0 +1,17 @@
+// glibc's own table of symbols, for the two things that dlsym cannot do.
+#pragma once
+
+namespace secheap::preload {
+
+// glibc's definition, whatever other libraries define. Null if it has none.
+void* find_in_libc(const char* name);
+
+// Whether the address lies in glibc.
+bool is_in_libc(const void* address);
+
+// A plugin loaded with RTLD_DEEPBIND finds glibc's free before ours, and would give it SecHeap's blocks, such as
+// strdup's. This points glibc's symbols for the functions that take a block at ours. What such a plugin
+// allocates is still glibc's, which they accept.
+void serve_deep_bound_plugins();
+
+}  // namespace secheap::preload
