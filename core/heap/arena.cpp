@@ -27,7 +27,7 @@ struct alignas(kCacheLine) Arena {
   os::Mutex mutex;
   size_t idle_bytes = 0;  // In its bags, while `counted_idle` is its share of the total.
   size_t counted_idle = 0;
-  uint32_t growth = 0;               // Counts the bags that it has added.
+  uint32_t growth = 0;              // Counts the bags that it has added.
   List<Bag, &Bag::age_link> aging;  // Listed bags that were not purged since the last take, oldest first.
   Stock stocks[kClassCount];
 };
@@ -84,11 +84,12 @@ SECHEAP_NOINLINE void reconsider(Arena& arena, Bag& bag) {
   }
 }
 
-// When the heap grows, free slots that nobody has wanted for a while give back as much. That bounds the page faults
-// which purging can cause by those of the growth itself.
+// When the heap grows, free slots that nobody has wanted for a while give back as much. That bounds the page
+// faults which purging can cause by those of the growth itself.
 void make_way(Arena& arena, size_t bytes) {
   const size_t target = arena.idle_bytes - smaller(arena.idle_bytes, bytes);
-  for (Bag* bag = arena.aging.first(); bag != nullptr && arena.idle_bytes > target; bag = arena.aging.first()) {
+  for (Bag* bag = arena.aging.first(); bag != nullptr && arena.idle_bytes > target;
+       bag = arena.aging.first()) {
     if (arena.growth - bag->aging_since < kGrowthUntilStale) break;
     stop_aging(arena, *bag);
     if (bag->idle_bytes() >= bag->size() / 8) purge(arena, *bag);
@@ -153,7 +154,8 @@ void SlotReturn::flush() {
         slots_[others++] = slot;
       } else if (bag.put_back(slot.index())) [[likely]] {
         arena.idle_bytes += bag.stride;
-        if (!bag.listed || bag.in_use <= bag.purge_at) [[unlikely]] reconsider(arena, bag);
+        if (!bag.listed || bag.in_use <= bag.purge_at) [[unlikely]]
+          reconsider(arena, bag);
       } else {
         report_double_free(bag.block_at(slot.index()), Noticed::kAtReuse);
       }

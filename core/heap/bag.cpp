@@ -102,14 +102,16 @@ void Bag::retire(ThreadCache& cache, const Block& block, Retirement retirement) 
     check_neighbours(*this, index);
   }
   set_freed(record(index), block.size);
-  const uint32_t checksum = retirement.leak ? kNoChecksum : scrub(block.start - 1, footprint(block.size, stride));
+  const uint32_t checksum =
+      retirement.leak ? kNoChecksum : scrub(block.start - 1, footprint(block.size, stride));
   if (notes_ != nullptr) notes_[index] = {{block.stacks.allocated, retirement.freed_at}, checksum};
   if (!retirement.leak) cache.dispose_of(ref(index));
 }
 
 bool Bag::resize(const Block& block, size_t size, bool insist) {
   if (insist ? size > stride - kSlotOverhead : !suits(size, block.size)) return false;
-  resize_slot(record(index_at(static_cast<size_t>(block.start - first))), block.start, stride, size, block.owner);
+  resize_slot(record(index_at(static_cast<size_t>(block.start - first))), block.start, stride, size,
+              block.owner);
   return true;
 }
 
@@ -134,8 +136,8 @@ void Bag::mark_reported(const Block& block) {
 void Bag::check_free_slot(size_t index, Noticed noticed) {
   const Block block = block_at(index);
   if (block.state != BlockState::kFreed) return;
-  const char* written =
-      find_write(block.start - 1, footprint(block.size, stride), notes_ == nullptr ? kNoChecksum : notes_[index].checksum);
+  const char* written = find_write(block.start - 1, footprint(block.size, stride),
+                                   notes_ == nullptr ? kNoChecksum : notes_[index].checksum);
   if (written == nullptr) return;
   if (sums_freed_blocks()) {
     written = block.start;

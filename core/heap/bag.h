@@ -32,7 +32,9 @@ class SlotRef {
   SlotRef() = default;
   SECHEAP_INLINE SlotRef(const Bag* bag, size_t index) : bits_(uint64_t{address_of(bag)} << 16 | index) {}
 
-  [[nodiscard]] SECHEAP_INLINE Bag& bag() const { return *pointer_to<Bag>(static_cast<uintptr_t>(bits_ >> 16)); }
+  [[nodiscard]] SECHEAP_INLINE Bag& bag() const {
+    return *pointer_to<Bag>(static_cast<uintptr_t>(bits_ >> 16));
+  }
   [[nodiscard]] SECHEAP_INLINE size_t index() const { return static_cast<uint16_t>(bits_); }
   [[nodiscard]] size_t charge() const;
 
@@ -70,7 +72,8 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] size_t size() const { return bag_size_for(size_class); }
   // Whether a block that is resized had best stay in its slot.
   [[nodiscard]] SECHEAP_INLINE bool suits(size_t size, size_t old_size) const {
-    return size <= stride - kSlotOverhead && (size >= smaller<size_t>(old_size, stride / 2) || stride <= 64 || serving_class(size) == size_class);
+    return size <= stride - kSlotOverhead && (size >= smaller<size_t>(old_size, stride / 2) || stride <= 64 ||
+                                              serving_class(size) == size_class);
   }
   [[nodiscard]] Block block_at(size_t index) const;
 
@@ -164,8 +167,10 @@ void resize_slot(Record& record, char* slot, size_t stride, size_t size, Owner o
 // For a slot that the caller holds.
 inline Bag& bag_of(const void* slot) { return *static_cast<Bag*>(page_map.find(slot)); }
 
-// The bytes of a slot, from the one before it, that a block of this size and its canaries may have changed. The rest
-// of the slot is as clean as the block found it, so only these are wiped and checked.
-SECHEAP_INLINE size_t footprint(size_t size, size_t stride) { return stride <= kShortRun ? stride : smaller(size + 9, stride); }
+// The bytes of a slot, from the one before it, that a block of this size and its canaries may have changed.
+// The rest of the slot is as clean as the block found it, so only these are wiped and checked.
+SECHEAP_INLINE size_t footprint(size_t size, size_t stride) {
+  return stride <= kShortRun ? stride : smaller(size + 9, stride);
+}
 
 }  // namespace secheap::heap

@@ -25,8 +25,8 @@ SECHEAP_INLINE char* take_slot(ThreadCache& cache, size_t size, Owner owner) {
     return nullptr;
   // A slot that was never used is not read, which would fault its page in twice.
   if (kPath == Path::kChecked && word != 0) {
-    const bool clean =
-        stride <= kShortRun ? is_zero_short(pick.slot - 1, stride) : is_zero(pick.slot - 1, footprint(size_in(word), stride));
+    const bool clean = stride <= kShortRun ? is_zero_short(pick.slot - 1, stride)
+                                           : is_zero(pick.slot - 1, footprint(size_in(word), stride));
     if (!clean) [[unlikely]]
       return nullptr;
   }
@@ -58,16 +58,19 @@ struct SoundSlot {
 
   SECHEAP_INLINE bool find(void* block, Owner owner) {
     const Region* region = page_map.find(block);
-    if (region == nullptr || !region->is_bag()) [[unlikely]] return false;
+    if (region == nullptr || !region->is_bag()) [[unlikely]]
+      return false;
     bag = static_cast<const Bag*>(region);
     const size_t offset = address_of(block) - address_of(bag->first);
     index = bag->index_at(offset);
     stride = bag->stride;
-    if (offset >= bag->extent || index * stride != offset) [[unlikely]] return false;
+    if (offset >= bag->extent || index * stride != offset) [[unlikely]]
+      return false;
     slot = static_cast<char*>(block);
     record = &bag->record(index);
     word = record->word.load(std::memory_order_acquire);
-    return record->is_plainly_live(word, owner) && Canary(slot, size_in(word), stride - 1, canary_in(word)).is_whole();
+    return record->is_plainly_live(word, owner) &&
+           Canary(slot, size_in(word), stride - 1, canary_in(word)).is_whole();
   }
 };
 
@@ -77,13 +80,15 @@ SECHEAP_INLINE bool give_slot(ThreadCache& cache, const SoundSlot& found) {
   const auto [bag, slot, index, stride, record, word] = found;
   if constexpr (kPath == Path::kLean) {
     Pool& pool = cache.pools[bag->size_class];
-    if (!pool.has_room()) [[unlikely]] return false;
+    if (!pool.has_room()) [[unlikely]]
+      return false;
     set_freed(*record, size_in(word));
     pool.enqueue(bag->ref(index));
     cache.counters->frees.bump();
   } else {
     Quarantine<SlotRef>& quarantine = cache.quarantine_for(bag->size_class);
-    if (!quarantine.accepts_more() || !neighbours_look_whole(*record, slot, stride)) [[unlikely]] return false;
+    if (!quarantine.accepts_more() || !neighbours_look_whole(*record, slot, stride)) [[unlikely]]
+      return false;
     set_freed(*record, size_in(word));
     quarantine.add(bag->ref(index), stride + sizeof(SlotRef));
     cache.counters->frees.bump();
@@ -106,7 +111,8 @@ SECHEAP_NOINLINE void* allocate_on(size_t size, Owner owner, ThreadCache& cache)
 template <Path kPath, void (*kSlow)(void*, Owner)>
 SECHEAP_NOINLINE void deallocate_on(void* block, Owner owner, ThreadCache& cache) {
   SoundSlot found;
-  if (!found.find(block, owner) || !give_slot<kPath>(cache, found)) [[unlikely]] kSlow(block, owner);
+  if (!found.find(block, owner) || !give_slot<kPath>(cache, found)) [[unlikely]]
+    kSlow(block, owner);
 }
 
 template <void* (*kSlow)(size_t, Owner)>

@@ -7,8 +7,8 @@
 #include "heap/lone_block.h"
 #include "heap/slots.h"
 #include "heap/spans.h"
-#include "report/departures.h"
 #include "heap/warm_pages.h"
+#include "report/departures.h"
 #include "report/report.h"
 #include "report/stacks.h"
 

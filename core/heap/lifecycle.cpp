@@ -1,5 +1,6 @@
 #include "heap/lifecycle.h"
 
+#include "heap/arena.h"
 #include "heap/bag_store.h"
 #include "heap/canary.h"
 #include "heap/class_map.h"
@@ -7,7 +8,6 @@
 #include "heap/heap.h"
 #include "heap/lone_block.h"
 #include "heap/neighbours.h"
-#include "heap/arena.h"
 #include "heap/spans.h"
 #include "heap/threads.h"
 #include "heap/warm_pages.h"

@@ -31,7 +31,8 @@ constinit os::Mutex lot_mutex;
 constinit Lot lots[4];
 constinit size_t next_lot = 0;
 constinit std::atomic<size_t> warm_bytes{0};
-// Pages are kept only once a block of the size has been freed before, so that a single large free gives all back.
+// Pages are kept only once a block of the size has been freed before, so that a single large free gives all
+// back.
 constinit std::atomic<size_t> largest_freed{0};
 
 Lot exchange(Lot& place, Lot lot) {
@@ -44,7 +45,8 @@ size_t distance(size_t a, size_t b) { return larger(a, b) - smaller(a, b); }
 }  // namespace
 
 void keep_warm(char* body, size_t size) {
-  if (os::kIsWindows || size < kSmallestWarm || size > kMostWarmBytes / 2 || os::address_space_is_scarce()) return;
+  if (os::kIsWindows || size < kSmallestWarm || size > kMostWarmBytes / 2 || os::address_space_is_scarce())
+    return;
   if (size > largest_freed.load(std::memory_order_relaxed)) {
     largest_freed.store(size + size / 16, std::memory_order_relaxed);
     return;
@@ -60,19 +62,24 @@ void keep_warm(char* body, size_t size) {
   os::wipe_resident(lot.start, size);
   drop_warm_pages(larger(warm_bytes.load(std::memory_order_relaxed) + size, kMostWarmBytes) - kMostWarmBytes);
   const os::Lock lock(lot_mutex);
-  for (size_t tried = 0; tried < std::size(lots) && lots[next_lot].start != nullptr; ++tried) next_lot = (next_lot + 1) % std::size(lots);
+  for (size_t tried = 0; tried < std::size(lots) && lots[next_lot].start != nullptr; ++tried)
+    next_lot = (next_lot + 1) % std::size(lots);
   exchange(lots[next_lot], lot).release();
   next_lot = (next_lot + 1) % std::size(lots);
 }
 
 bool take_warm(char* body, size_t size) {
-  if (size < kSmallestWarm || warm_bytes.load(std::memory_order_relaxed) == 0 || !take_guard(GuardNeed::kRandom)) return false;
+  if (size < kSmallestWarm || warm_bytes.load(std::memory_order_relaxed) == 0 ||
+      !take_guard(GuardNeed::kRandom))
+    return false;
   Lot lot;
   {
     const os::Lock lock(lot_mutex);
     Lot* best = lots;
     for (Lot& other : lots) {
-      if (best->start == nullptr || (other.start != nullptr && distance(other.size, size) < distance(best->size, size))) best = &other;
+      if (best->start == nullptr ||
+          (other.start != nullptr && distance(other.size, size) < distance(best->size, size)))
+        best = &other;
     }
     lot = exchange(*best, {});
   }

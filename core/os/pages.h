@@ -34,8 +34,8 @@ void populate(void* start, size_t size);
 // Sets one byte of `resident` for each page.
 void find_resident(const void* start, size_t size, bool* resident);
 
-// Moves the pages of `from` to the start of the range `to`, which becomes committed, without copying. `from` stays reserved.
-// False, with nothing changed, where the system cannot.
+// Moves the pages of `from` to the start of the range `to`, which becomes committed, without copying. `from`
+// stays reserved. False, with nothing changed, where the system cannot.
 [[nodiscard]] bool move_pages(void* from, size_t size, void* to, size_t to_size);
 
 // Whether guard() can work without splitting a mapping. Asks the system on each call.

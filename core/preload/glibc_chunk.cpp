@@ -44,7 +44,8 @@ bool looks_like_glibc_block(const void* pointer) {
   }
   if (address_of(block) < kArenaHeapSize || address_of(block) % 4096 == 16) return false;
   const GlibcChunk chunk(block);
-  return chunk.is_in_other_arena() && chunk.is_plausible() && align_down(chunk.next_block() - 1, kArenaHeapSize) == align_down(block, kArenaHeapSize);
+  return chunk.is_in_other_arena() && chunk.is_plausible() &&
+         align_down(chunk.next_block() - 1, kArenaHeapSize) == align_down(block, kArenaHeapSize);
 }
 
 bool is_glibc_block(const void* pointer, bool anywhere) {

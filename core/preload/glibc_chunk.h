@@ -26,7 +26,9 @@ class GlibcChunk {
   }
 
   // Whether it is in one of glibc's bins, where the next header says so. That header must be readable.
-  [[nodiscard]] bool is_binned() const { return !is_mapped() && !GlibcChunk(next_block()).follows_block_in_use(); }
+  [[nodiscard]] bool is_binned() const {
+    return !is_mapped() && !GlibcChunk(next_block()).follows_block_in_use();
+  }
   [[nodiscard]] bool follows_block_in_use() const { return (word_ & kPreviousInUse) != 0; }
 
  private:
@@ -42,12 +44,12 @@ class GlibcChunk {
 // Called before glibc's heap is first used.
 void note_first_break();
 
-// Whether the pointer has a sound header and lies within one of glibc's heaps. It trusts the header to be there,
-// but for a block that glibc maps alone, whose header goes when it is released.
+// Whether the pointer has a sound header and lies within one of glibc's heaps. It trusts the header to be
+// there, but for a block that glibc maps alone, whose header goes when it is released.
 bool looks_like_glibc_block(const void* pointer);
 
-// The same for a pointer that could be anything at all: slow, and never faults. When the break cannot move, the
-// main arena goes on in mappings that cannot be told from others; `anywhere` accepts those.
+// The same for a pointer that could be anything at all: slow, and never faults. When the break cannot move,
+// the main arena goes on in mappings that cannot be told from others; `anywhere` accepts those.
 bool is_glibc_block(const void* pointer, bool anywhere);
 
 }  // namespace secheap::preload

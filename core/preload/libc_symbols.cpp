@@ -33,7 +33,7 @@ void for_each_symbol(const link_map* library, const char* name, Visit visit) {
   if (library == nullptr) return;
   const uintptr_t symbols = dynamic_address(*library, DT_SYMTAB);
   const uintptr_t names = dynamic_address(*library, DT_STRTAB);
-  if (symbols <= library->l_addr) return;
+  if (symbols == 0 || symbols <= library->l_addr) return;
   for (auto* symbol = pointer_to<Elf64_Sym>(symbols); address_of(symbol + 1) <= names; ++symbol) {
     const char* candidate = pointer_to(names + symbol->st_name);
     if (candidate[0] == name[0] && std::strcmp(candidate, name) == 0) visit(*symbol);
@@ -56,7 +56,8 @@ bool is_read_only_data(const link_map& library, const void* address) {
 void* find_in_libc(const char* name) {
   const link_map* library = libc();
   void* found = nullptr;
-  for_each_symbol(library, name, [&](const Elf64_Sym& symbol) { found = pointer_to(library->l_addr + symbol.st_value); });
+  for_each_symbol(library, name,
+                  [&](const Elf64_Sym& symbol) { found = pointer_to(library->l_addr + symbol.st_value); });
   return found;
 }
 
@@ -67,7 +68,9 @@ void serve_deep_bound_plugins() {
   for (const char* name : {"free", "realloc", "malloc_usable_size"}) {
     for_each_symbol(library, name, [&](Elf64_Sym& symbol) {
       char* page = pointer_to(align_down(address_of(&symbol.st_value), os::kPageSize));
-      if (!is_read_only_data(*library, &symbol.st_value) || !os::protect(page, os::kPageSize, os::Access::kReadWrite)) return;
+      if (!is_read_only_data(*library, &symbol.st_value) ||
+          !os::protect(page, os::kPageSize, os::Access::kReadWrite))
+        return;
       symbol.st_value = address_of(dlsym(RTLD_DEFAULT, name)) - library->l_addr;
       os::protect(page, os::kPageSize, os::Access::kRead);
     });

@@ -9,8 +9,8 @@ void* find_in_libc(const char* name);
 // Whether the address lies in glibc.
 bool is_in_libc(const void* address);
 
-// A plugin loaded with RTLD_DEEPBIND finds glibc's free before ours, and would give it SecHeap's blocks, such as
-// strdup's. This points glibc's symbols for the functions that take a block at ours. What such a plugin
+// A plugin loaded with RTLD_DEEPBIND finds glibc's free before ours, and would give it SecHeap's blocks, such
+// as strdup's. This points glibc's symbols for the functions that take a block at ours. What such a plugin
 // allocates is still glibc's, which they accept.
 void serve_deep_bound_plugins();
 

@@ -87,9 +87,11 @@ SECHEAP_INLINE Origin origin_of(void* block) {
     return linked.value.free != nullptr ? Origin::kLinked : Origin::kNowhere;
   }
   // Wiping a block that has left the quarantine would hide its second free from glibc's own checks.
-  if (GlibcChunk(block).is_binned()) return active_options().quarantine != 0 ? Origin::kFreedByGlibc : Origin::kForGlibcToJudge;
+  if (GlibcChunk(block).is_binned())
+    return active_options().quarantine != 0 ? Origin::kFreedByGlibc : Origin::kForGlibcToJudge;
   // A live block may hold a stale copy of the mark. Only glibc can tell, by searching its cache.
-  return load_word(static_cast<char*>(block) + 8) == glibc.value.cache_mark ? Origin::kForGlibcToJudge : Origin::kGlibc;
+  return load_word(static_cast<char*>(block) + 8) == glibc.value.cache_mark ? Origin::kForGlibcToJudge
+                                                                            : Origin::kGlibc;
 }
 
 SECHEAP_COLD void report_late_free(void* block, Noticed noticed) {
@@ -97,11 +99,10 @@ SECHEAP_COLD void report_late_free(void* block, Noticed noticed) {
 }
 
 SECHEAP_COLD void report_stranger(void* pointer, Noticed noticed) {
-  report(in_hindsight(
-      {.kind = Kind::kInvalidFree,
-       .noticed = noticed,
-       .address = pointer,
-       .note = "no heap knows it; it may be from a second allocator in this process"}));
+  report(in_hindsight({.kind = Kind::kInvalidFree,
+                       .noticed = noticed,
+                       .address = pointer,
+                       .note = "no heap knows it; it may be from a second allocator in this process"}));
 }
 
 SECHEAP_INLINE void hold(void* block) {

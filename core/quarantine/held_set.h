@@ -14,11 +14,13 @@ class HeldSet {
 
   SECHEAP_INLINE Insertion insert(const void* block) {
     Bits* bits = bitmaps_.find(block);
-    if (bits == nullptr) [[unlikely]] bits = create_bits(block);
+    if (bits == nullptr) [[unlikely]]
+      bits = create_bits(block);
     if (bits == nullptr) return kNoMemory;
     Word& word = bits->word(block);
     const uint32_t bit = bit_of(block);
-    if (!os::is_only_thread()) return (word.fetch_or(bit, std::memory_order_relaxed) & bit) != 0 ? kAlreadyThere : kAdded;
+    if (!os::is_only_thread())
+      return (word.fetch_or(bit, std::memory_order_relaxed) & bit) != 0 ? kAlreadyThere : kAdded;
     // A locked instruction would wait for every cache miss before it.
     const uint32_t before = word.load(std::memory_order_relaxed);
     word.store(before | bit, std::memory_order_relaxed);

@@ -89,7 +89,8 @@ NativeQuarantine* NativeQuarantine::create(Release release, void* heap, bool sha
   quarantine->can_go_alone_ = can_go_alone;
   quarantine->heap_ = heap;
   quarantine->shared_ = shared;
-  quarantine->usual_options_ = active_options().quarantine != 0 && freed_bytes_must_be_zero() && active_options().stack_depth == 0;
+  quarantine->usual_options_ =
+      active_options().quarantine != 0 && freed_bytes_must_be_zero() && active_options().stack_depth == 0;
   os::rekey(quarantine->random_);
   quarantine_count.fetch_add(1, std::memory_order_relaxed);
   return quarantine;
@@ -117,7 +118,8 @@ SECHEAP_INLINE bool NativeQuarantine::hold_quickly(char* block, size_t size) {
     if (gradual_.size() == 0) return true;
     leaver = gradual_.take();
   }
-  if (!is_zero_any(leaver.start, leaver.size)) [[unlikely]] check(leaver, Noticed::kAtReuse);
+  if (!is_zero_any(leaver.start, leaver.size)) [[unlikely]]
+    check(leaver, Noticed::kAtReuse);
   held_set.erase(leaver.start);
   release_(heap_, leaver.start);
   return true;
@@ -156,7 +158,8 @@ bool NativeQuarantine::admit(const HeldBlock& block) {
       // Whatever the last release has left goes now, so that the memory held stays bounded.
       to_let_go = lane == 0 ? departures.size() : SIZE_MAX;
       lanes_[lane].release(
-          random_, configured_range(quarantine_count.load(std::memory_order_relaxed)), lane != 0 && can_go_alone_ != nullptr,
+          random_, configured_range(quarantine_count.load(std::memory_order_relaxed)),
+          lane != 0 && can_go_alone_ != nullptr,
           [this](const HeldBlock& held) { return can_go_alone_(held.start); },
           [&departures](const HeldBlock& held) { departures.add(held); });
     }
