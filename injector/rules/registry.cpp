@@ -50,7 +50,7 @@ Key read_tree(const std::wstring& path, int depth) {
     key.values.emplace(name.substr(0, length), std::move(value));
   }
   for (DWORD index = 0; RegEnumKeyW(open.get(), index, name.data(), MAX_PATH) == ERROR_SUCCESS; ++index) {
-    const std::wstring child(name.data());
+    const std::wstring child = name.substr(0, name.find(L'\0'));
     key.children.emplace(child, read_tree((path + L'\\').append(child), depth + 1));
   }
   return key;

@@ -86,7 +86,7 @@ std::string expand_variables(const std::string& text) {
   if (wide.find(L'\0') != std::wstring::npos) throw UsageError(shown(text) + " holds a NUL");
   std::wstring expanded(ExpandEnvironmentStringsW(wide.c_str(), nullptr, 0), L'\0');
   ExpandEnvironmentStringsW(wide.c_str(), expanded.data(), static_cast<DWORD>(expanded.size()));
-  return to_utf8(expanded.c_str());
+  return to_utf8(expanded.substr(0, expanded.find(L'\0')));
 }
 
 std::filesystem::path read_path(const Json& value) {

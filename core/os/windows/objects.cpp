@@ -9,7 +9,7 @@ void write_utf8(TextWriter& out, std::wstring_view text) {
     const int units = IS_HIGH_SURROGATE(text[0]) && text.size() > 1 ? 2 : 1;
     char bytes[6];
     const int size =
-        WideCharToMultiByte(CP_UTF8, 0, text.data(), units, bytes, sizeof bytes, nullptr, nullptr);
+        WideCharToMultiByte(CP_UTF8, 0, &text.front(), units, bytes, sizeof bytes, nullptr, nullptr);
     out << std::string_view(bytes, static_cast<size_t>(size));
     text.remove_prefix(static_cast<size_t>(units));
   }

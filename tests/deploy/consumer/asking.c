@@ -1,0 +1,3 @@
+#include <secheap/secheap.h>
+
+int main(void) { return secheap_is_active() ? 0 : 1; }

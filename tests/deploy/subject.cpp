@@ -1,0 +1,144 @@
+// The program whose reports, events and status the tests read. Its first argument names what it does.
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#ifdef _WIN32
+#include <windows.h>
+// This needs windows.h first.
+#include <sddl.h>
+#else
+#include <unistd.h>
+#endif
+
+namespace {
+
+void* make_block() { return std::malloc(40); }  // allocated here
+
+void free_twice() {
+  void* volatile block = make_block();
+  std::free(block);  // freed here
+  std::free(block);  // NOLINT(clang-analyzer-unix.Malloc): noticed here
+}
+
+template <int kSite>
+void one_of_many() {
+  free_twice();
+}
+
+template <int... kSites>
+void distinct_bugs(std::integer_sequence<int, kSites...> /*sites*/) {
+  (one_of_many<kSites>(), ...);
+}
+
+void repeat_in_threads() {
+  std::vector<std::thread> threads(4);
+  for (std::thread& thread : threads) {
+    thread = std::thread([] {
+      for (int i = 0; i < 25; ++i) free_twice();
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+}
+
+#ifdef _WIN32
+unsigned long own_pid() { return GetCurrentProcessId(); }
+
+// Runs the rest of the command line with the token of an administrator who has not elevated.
+int run_unelevated() {
+  HANDLE own = nullptr;
+  TOKEN_LINKED_TOKEN linked{};
+  DWORD size = 0;
+  OpenProcessToken(GetCurrentProcess(), TOKEN_ALL_ACCESS, &own);
+  if (!GetTokenInformation(own, TokenLinkedToken, &linked, sizeof linked, &size)) return 100;
+  std::wstring line = GetCommandLineW();
+  line.erase(0, line.find(L" unelevated ") + std::wstring_view(L" unelevated ").size());
+  STARTUPINFOW startup{.cb = sizeof startup};
+  GetStartupInfoW(&startup);
+  PROCESS_INFORMATION child{};
+  if (!CreateProcessAsUserW(linked.LinkedToken, nullptr, line.data(), nullptr, nullptr, TRUE, 0, nullptr,
+                            nullptr, &startup, &child)) {
+    return 101;
+  }
+  WaitForSingleObject(child.hProcess, INFINITE);
+  DWORD code = 0;
+  GetExitCodeProcess(child.hProcess, &code);
+  return static_cast<int>(code);
+}
+
+// Makes a key under HKLM that can be read and deleted, but not written.
+int make_locked_key(const char* path) {
+  SECURITY_ATTRIBUTES security{sizeof security};
+  ConvertStringSecurityDescriptorToSecurityDescriptorW(L"D:(A;;KRSD;;;WD)", SDDL_REVISION_1,
+                                                       &security.lpSecurityDescriptor, nullptr);
+  HKEY key = nullptr;
+  return RegCreateKeyExA(HKEY_LOCAL_MACHINE, path, 0, nullptr, 0, KEY_READ, &security, &key, nullptr);
+}
+
+// Puts a section of rubbish, or of pages that cannot be read, under this process's name.
+void forge_record(DWORD flags) {
+  const DWORD size = 16384;
+  FILETIME times[4] = {};
+  GetProcessTimes(GetCurrentProcess(), &times[0], &times[1], &times[2], &times[3]);
+  const auto start = static_cast<unsigned long long>(times[0].dwHighDateTime) << 32 | times[0].dwLowDateTime;
+  const std::wstring name =
+      L"Local\\SecHeap.Status." + std::to_wstring(own_pid()) + L'.' + std::to_wstring(start);
+  SECURITY_DESCRIPTOR usual{.Revision = SECURITY_DESCRIPTOR_REVISION};  // Without one, Wine records no owner.
+  SECURITY_ATTRIBUTES security{sizeof security, &usual, FALSE};
+  HANDLE section =
+      CreateFileMappingW(INVALID_HANDLE_VALUE, &security, PAGE_READWRITE | flags, 0, size, name.c_str());
+  void* view = MapViewOfFile(section, FILE_MAP_WRITE, 0, 0, 0);
+  if (view == nullptr) std::exit(102);
+  if (flags == 0) std::memset(view, 0xFF, size);
+}
+#else
+unsigned long own_pid() { return static_cast<unsigned long>(getpid()); }
+#endif
+
+// Answers each line of input with its pid, after doing what the line says.
+void obey() {
+  for (char line[64] = "start"; line[0] != '\0';) {
+    const std::string_view order = line;
+    for (int i = 0; order.starts_with("allocate") && i < 1000; ++i) std::free(make_block());
+    if (order.starts_with("misuse")) free_twice();
+#ifdef _WIN32
+    if (order.starts_with("spoil")) forge_record(0);
+    if (order.starts_with("reserve")) forge_record(SEC_RESERVE);
+#else
+    if (order.starts_with("fork") && fork() != 0) pause();
+    if (order.starts_with("exec"))
+      execl("/usr/bin/env", "env", "-i", "sh", "-c", "echo $$; read line", nullptr);
+#endif
+    std::printf("%lu\n", own_pid());
+    std::fflush(stdout);
+    if (std::fgets(line, sizeof line, stdin) == nullptr) return;
+  }
+}
+
+int echo(int count, char** words) {
+  for (int i = 0; i < count; ++i) std::printf("[%s]", words[i]);
+  for (int character = 0; (character = std::getchar()) != EOF;) std::fputc(character, stderr);
+  return 42;
+}
+
+}  // namespace
+
+int main(int count, char** words) {
+  const std::string_view mode = count > 1 ? words[1] : "";
+  if (mode == "echo") return echo(count, words);
+#ifdef _WIN32
+  if (mode == "lock") return make_locked_key(words[2]);
+  if (mode == "unelevated") return run_unelevated();
+#endif
+  if (mode == "obey") obey();
+  if (mode == "bug") free_twice();
+  if (mode == "repeat") repeat_in_threads();
+  if (mode == "distinct") distinct_bugs(std::make_integer_sequence<int, 10>());
+  std::puts("done");
+  return 0;
+}

@@ -1,0 +1,37 @@
+"""Where events go on Windows. Wine has no Application log, but traces each call to it."""
+
+import os
+import re
+
+from support import paths
+
+from deploy.machine import DRIVE, WINDOWS, add_program, on_c
+from deploy.systems import read_events, run, succeed
+
+UNELEVATED = [paths.WINE, WINDOWS.subject, "unelevated", WINDOWS.path(paths.WINDOWS_COMMAND)]
+
+
+def events_in(file, program):
+    return [event for event in read_events(file.read_text()) if event["image"] == on_c(program)]
+
+
+def test_an_elevated_windowed_program_reaches_the_machine_log_and_the_application_log(tmp_path):
+    program = add_program(f"events{os.getpid()}.exe", windowed=True)
+    tmp_path.chmod(0o777)
+    words = [*WINDOWS.command, "run", "--set", f"log_path={WINDOWS.path(tmp_path / 'open.jsonl')}"]
+    trace = run(*words, "--", on_c(program), "bug", env={"WINEDEBUG": "-all,+advapi,+eventlog"}).stderr
+    assert list(tmp_path.iterdir()) == []
+
+    [event] = events_in(DRIVE / "windows/logs/SecHeap/events.jsonl", program)
+    assert event in read_events(succeed(*WINDOWS.command, "events", "--json"))
+    assert re.search(r'RegisterEventSourceW.*L"SecHeap"', trace)
+    assert re.search(rf"ReportEventW \(\w+,0x0001,0x0000,0x00000001,.*\n.*\b{event['pid']}\b", trace)
+    assert list((DRIVE / "windows/logs/SecHeap/outbox").iterdir()) == []
+
+
+def test_an_ordinary_process_logs_in_its_own_profile():
+    program = add_program(f"ordinary{os.getpid()}.exe")
+    run(*UNELEVATED, "run", "--", on_c(program), "bug")
+    [file] = DRIVE.glob("users/*/AppData/Local/SecHeap/events.jsonl")
+    [event] = events_in(file, program)
+    assert event in read_events(succeed(*UNELEVATED, "events", "--json"))

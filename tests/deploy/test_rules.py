@@ -1,0 +1,179 @@
+"""`secheap auto` and the stubs. Wine ignores the Debugger value, so the tests put it first themselves."""
+
+import json
+import shutil
+
+import pytest
+from support import paths
+
+from deploy import machine
+from deploy.machine import APPS, IFEO, INSTALLED, LEDGER, POLICY, WINDOWS, add_program, auto, on_c, secheap
+from deploy.systems import read_events, run, succeed
+
+MITIGATED = rf"""
+[{IFEO}\a.exe]
+"MitigationOptions"=hex:00,01
+[{IFEO}\b.exe]
+"UseFilter"=dword:00000001
+[{IFEO}\b.exe\{{theirs}}]
+"FilterFullPath"="C:\\Test Apps\\b.exe"
+"MitigationOptions"=hex:02
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def installed():
+    machine.reset()
+    shutil.copytree(paths.DIST / "windows", INSTALLED, dirs_exist_ok=True)
+    yield
+    shutil.rmtree(INSTALLED)
+
+
+@pytest.fixture(autouse=True)
+def clean():
+    yield
+    machine.reset()
+
+
+@pytest.fixture
+def rule_file(tmp_path):
+    def write(content, encoding="utf-8"):
+        text = content if isinstance(content, str) else json.dumps({"version": 1, "rules": content})
+        (tmp_path / "rules.json").write_bytes(text.encode(encoding))
+        return WINDOWS.path(tmp_path / "rules.json")
+
+    return write
+
+
+def add_logged(program, log):
+    auto("add", on_c(program), "--set", "system_log=off", "--set", f"log_path={WINDOWS.path(log)}")
+    return [paths.WINE, *machine.debugger_of(program)]
+
+
+@pytest.mark.parametrize(("target", "windowed"), [("win64", False), ("win32", True)])
+def test_a_rule_protects_its_program_and_changes_nothing_else(log, target, windowed):
+    program = add_program("日本 100%/a.exe", target, windowed)
+    start = add_logged(program, log)
+    assert start[1].endswith("secheap-stubw.exe" if windowed else "secheap-stub.exe")
+
+    result = run(*start, "a", "echo", "", "x y\\", 'q"', input="typed")
+    assert (result.returncode, result.stdout, result.stderr) == (42, '[a][echo][][x y\\][q"]', "typed")
+    assert "secheap: double-free" in run(*start, "a", "bug").stderr
+    [event] = read_events(secheap("events", "--json", WINDOWS.path(log)).stdout)
+    assert (event["kind"], event["image"]) == ("double-free", on_c(program))
+
+
+def test_the_program_starts_plainly_when_the_policy_says_so_or_the_dll_is_gone(log):
+    start = add_logged(add_program("a.exe"), log)
+    (INSTALLED / "secheap64.dll").rename(INSTALLED / "gone")
+    try:
+        without_dll = run(*start, "a", "echo")
+    finally:
+        (INSTALLED / "gone").rename(INSTALLED / "secheap64.dll")
+    machine.edit_registry(f'[{POLICY}]\n"Disabled"=dword:00000001\n')
+    for result in (without_dll, run(*start, "a", "echo")):
+        assert (result.returncode, result.stdout, result.stderr) == (42, "[a][echo]", "")
+    first, second = read_events(log.read_text())
+    assert first["action"] == second["action"] == "refused"
+    assert "secheap64.dll" in first["note"]
+    assert "policy" in second["note"]
+    assert machine.rules()[0]["health"] == "disabled"
+
+
+def test_other_products_values_stay_in_force_and_in_place(rule_file):
+    machine.edit_registry(MITIGATED)
+    before = machine.export(IFEO)
+    programs = [on_c(add_program(name)) for name in ("a.exe", "other/a.exe", "b.exe", "c.exe")]
+    auto("import", rule_file([{"path": path} for path in programs]))
+    filters = [values for values in machine.export(IFEO).values() if "Debugger" in values]
+    assert [values.get("MitigationOptions") for values in filters] == ["hex:00,01"] * 2 + ["hex:02", None]
+
+    auto("remove", programs[0].upper())
+    assert [rule["health"] for rule in machine.rules()] == ["ok"] * 3
+    auto("remove", "--all")
+    assert (machine.export(IFEO), machine.export(LEDGER)) == (before, {})
+
+
+def test_each_refusal_gives_its_reason_and_changes_nothing():
+    first, second = on_c(add_program("a.exe")), on_c(add_program("b.exe"))
+    machine.edit_registry(rf"[{IFEO}\b.exe]" + '\n"Debugger"="windbg.exe"\n')
+    before = machine.export(IFEO)
+    command = on_c(INSTALLED / "secheap.exe")
+    refusals = {
+        "another debugger, windbg.exe": secheap("auto", "add", second),
+        "Windows' own": secheap("auto", "add", r"C:\Test Apps\..\WINDOWS\system32\notepad.exe"),
+        "SecHeap's own": secheap("auto", "add", command),
+        "no such program": secheap("auto", "add", on_c(APPS / "c.exe")),
+        "Program Files": run(*WINDOWS.command, "auto", "add", first),
+        "administrator": run(paths.WINE, WINDOWS.subject, "unelevated", command, "auto", "add", first),
+    }
+    INSTALLED.chmod(0o777)
+    refusals["can be changed by other users"] = secheap("auto", "add", first)
+    INSTALLED.chmod(0o755)
+    for reason, result in refusals.items():
+        assert (result.returncode, reason in result.stderr) == (1, True), result
+    assert (machine.export(IFEO), machine.export(LEDGER)) == (before, {})
+
+
+def test_check_finds_drift_and_import_mends_it(rule_file):
+    first, second = on_c(add_program("a.exe")), on_c(add_program("b.exe"))
+    auto("add", first, "--profile", "fast", "--audit", "--set", "stack_depth=8")
+    listed = auto("list", "--json")
+    options = {"on_violation": "log", "stack_depth": 8}
+    assert json.loads(listed)["rules"] == [
+        {"path": first, "profile": "fast", "options": options, "health": "ok"}
+    ]
+    file = rule_file(listed)
+    auto("add", second)
+    auto("import", file, "--check")
+
+    machine.edit_registry(rf"[-{IFEO}\a.exe]" + "\n")
+    result = secheap("auto", "import", file, "--check", "--replace")
+    assert (result.returncode, result.stdout) == (1, f"differs: {first}\nextra: {second}\n")
+    assert [rule["health"] for rule in machine.rules()] == ["removed", "ok"]
+    auto("import", file, "--replace")
+    assert auto("list", "--json") == listed
+
+
+def test_an_import_that_fails_halfway_is_undone(rule_file):
+    first, second = on_c(add_program("a.exe")), on_c(add_program("b.exe"))
+    auto("add", first, "--profile", "fast")
+    succeed(paths.WINE, WINDOWS.subject, "lock", IFEO.removeprefix("HKLM\\") + r"\b.exe")
+    before = (machine.export(IFEO), machine.export(LEDGER))
+    wanted = [first, on_c(APPS / "other/a.exe"), second]
+    result = secheap("auto", "import", rule_file([{"path": path} for path in wanted]))
+    assert (result.returncode, "cannot write HKLM" in result.stderr) == (1, True)
+    assert (machine.export(IFEO), machine.export(LEDGER)) == before
+
+
+def test_files_from_notepad_and_powershell_import_like_clean_ones(rule_file):
+    program = on_c(add_program("é/a.exe"))
+    auto("add", program, "--profile", "fast", "--set", "canaries=off")
+    rule = {"Path": r"%SystemDrive%/test apps/É/a.exe", "Profile": "Fast", "Options": {"Canaries": False}}
+    text = json.dumps({"Version": 1, "Rules": [rule]}, indent=4, ensure_ascii=False).replace("\n", "\r\n")
+    for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
+        auto("import", rule_file("\ufeff" + text, encoding), "--check", "--replace")
+
+
+def test_a_bad_file_changes_nothing_and_its_message_names_the_place(rule_file):
+    good = {"path": on_c(add_program("a.exe"))}
+    other = {"path": on_c(APPS / "b.exe")}
+    for content, message in [
+        ('{"version": 1,\n"rules": [,]}', "line 2, column 11"),
+        ('{"version": 2, "rules": [], "more": 1}', "needs a newer SecHeap"),
+        ('{"rules": [{"path": "a", "Path": "b"}]}', 'rule 1: "Path" is given twice'),
+        ([good, other | {"options": {"canary": 1}}], 'rule 2: unknown option "canary"'),
+        (
+            [good, other | {"options": {"stack_depth": "8:profile=fast"}}],
+            "rule 2: option 'stack_depth' takes",
+        ),
+        ([good, other | {"profle": "fast"}], 'rule 2: unknown field "profle"'),
+        ([good, {"path": r"%Nowhere%\b.exe"}], "not set: %Nowhere%"),
+        ([good, good], "rule 2: has the same path as rule 1"),
+        ([good, {"path": r"%WINDIR%\notepad.exe"}], "Windows' own"),
+        ("[" * 100000, "limit of 8"),
+        (" " * (1 << 20) + "{}", "limit of 1 MiB"),
+    ]:
+        result = secheap("auto", "import", rule_file(content))
+        assert (result.returncode != 0, message in result.stderr) == (True, True), result
+    assert machine.rules() == []

@@ -1,0 +1,119 @@
+import ctypes
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from deploy.systems import obeying, run, succeed
+
+TARGET = os.environ.get("SECHEAP_TARGET", "linux")
+linux_only = pytest.mark.skipif(TARGET != "linux", reason="fork, exec and System V memory")
+
+
+def segments_of(pid):
+    rows = [line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines()[1:]]
+    return [int(row[1]) for row in rows if int(row[4]) == pid]
+
+
+def test_a_process_is_listed_with_live_counters_until_it_ends(system, log):
+    with obeying(system.protected(log, "--profile", "fast", "--audit")) as subject:
+        before = system.status_of(subject.pid)
+        subject.order("allocate")
+        subject.order("misuse")
+        subject.order("misuse")
+        after = system.status_of(subject.pid)
+        table = succeed(*system.command, "status")
+    assert system.status_of(subject.pid) is None
+    assert after.pop("allocations") - before["allocations"] >= 1000
+    assert after.pop("frees") - before["frees"] >= 1000
+    assert after.pop("parent_pid") > 0
+    assert after.pop("version").count(".") == 2
+    assert after == {
+        "pid": subject.pid,
+        "image": system.path(system.subject),
+        "state": "protected",
+        "reason": None,
+        "profile": "fast",
+        "requested_profile": "fast",
+        "on_violation": "log",
+        "engine": "preload" if system.is_linux else "detours",
+        "violations": 2,
+    }
+    row = next(line.split() for line in table.splitlines() if line.split()[:1] == [str(subject.pid)])
+    assert row[2:5] == ["protected", "fast", "(audit)"]
+
+
+@pytest.mark.skipif(TARGET == "linux", reason="the import-table engine always falls back")
+def test_a_fallback_shows_as_a_line_an_event_and_a_state(system, log):
+    result = run(*system.protected(log, "--set", "engine=iat"))
+    assert result.stderr.startswith("secheap: warning: fallback to the compat profile: ")
+    assert result.stderr.count("\n") == log.read_text().count('"action":"fallback"') == 1
+    with obeying(system.protected(log, "--set", "engine=iat")) as subject:
+        status = system.status_of(subject.pid)
+    assert [status[name] for name in ("state", "reason", "profile", "requested_profile")] == [
+        "partial", "fallback", "compat", "balanced",
+    ]  # fmt: skip
+
+
+@pytest.mark.skipif(TARGET != "win64", reason="named sections")
+@pytest.mark.parametrize("forgery", ["spoil", "reserve"])
+def test_a_section_of_rubbish_or_of_unreadable_pages_is_passed_over(system, forgery):
+    with obeying([*system.launcher, system.subject]) as plain:
+        plain.order(forgery)
+        assert system.status_of(plain.pid) is None
+
+
+@linux_only
+def test_a_spoilt_record_harms_neither_the_reader_nor_the_program(system, log):
+    libc = ctypes.CDLL(None)
+    libc.shmat.restype = ctypes.c_void_p
+    with obeying(system.protected(log)) as subject:
+        view = libc.shmat(*segments_of(subject.pid), None, 0)
+        ctypes.memset(view + 8, 0xFF, 8000)
+        libc.shmdt(ctypes.c_void_p(view))
+        assert system.status_of(subject.pid) is None
+        assert subject.order("allocate") == subject.pid
+
+
+@linux_only
+def test_a_forked_child_has_its_own_record_and_a_kill_leaves_none(system, log):
+    with obeying(system.protected(log)) as subject:
+        subject.order("allocate")
+        child = subject.order("fork")
+        assert system.status_of(child)["parent_pid"] == subject.pid
+        assert system.status_of(child)["allocations"] < 1000 <= system.status_of(subject.pid)["allocations"]
+        subject.process.send_signal(signal.SIGKILL)
+        subject.process.wait()
+        assert segments_of(subject.pid) == []
+        assert system.status_of(child)["state"] == "protected"
+
+
+@linux_only
+def test_no_descriptor_is_kept_and_an_exec_leaves_no_record(system, log):
+    with obeying(system.protected(log)) as subject:
+        assert sorted(path.name for path in Path(f"/proc/{subject.pid}/fd").iterdir()) == ["0", "1", "2"]
+        assert subject.order("exec") == subject.pid
+        assert segments_of(subject.pid) == []
+
+
+@linux_only
+def test_publishing_can_be_turned_off(system, log):
+    with obeying(system.protected(log, "--set", "publish_status=off")) as subject:
+        subject.order("allocate")
+        assert segments_of(subject.pid) == []
+
+
+@linux_only
+def test_an_image_name_stays_text(system, log, tmp_path):
+    name = 'a"b\\c) 1 \x1b[2J\nsecheap: overflow \udcff日本'
+    program = Path(shutil.copy(system.subject, tmp_path / name))
+    with obeying(system.protected(log, "--audit", program=program)) as subject:
+        assert system.status_of(subject.pid)["image"] == str(program).replace("\udcff", "\ufffd")
+        shown = [succeed(*system.command, "status")]
+    shown.append(run(*system.protected(log, program=program), "bug").stderr)
+    shown.append(succeed(*system.command, "events", log))
+    for text in shown:
+        assert "\\x1b[2J\\x0asecheap: overflow " in text
+        assert "\x1b" not in text
