@@ -84,3 +84,20 @@ def test_a_full_log_is_renamed_and_still_read(system, log):
     assert len(read_events(older.read_text().strip())) == 1
     options = {"SECHEAP_OPTIONS": f"log_path='{system.path(log)}'"}
     assert len(read_events(succeed(*system.command, "events", "--json", env=options))) == 10
+
+
+def test_the_null_device_takes_events_without_a_warning(system):
+    nowhere = "log_path=" + ("/dev/null" if system.is_linux else "NUL")
+    words = [
+        *system.command,
+        "run",
+        "--set",
+        "system_log=off",
+        "--set",
+        nowhere,
+        "--",
+        system.path(system.subject),
+    ]
+    errors = run(*words, "bug").stderr
+    assert errors.startswith("secheap: double-free")
+    assert "warning" not in errors

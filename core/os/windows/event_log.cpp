@@ -75,6 +75,7 @@ bool append_to_log(Log log, std::string_view line) {
   const KeepLastError keep;
   if (log != Log::kChosen && log != usual_log()) return false;
   const std::string_view path = path_of(log);
+  if (equal_ignoring_case(path, R"(\\.\NUL)")) return true;
   Handle folder;
   if (!open_log_folder(folder_of(path), folder)) return false;
   const std::string_view name = slice(path, folder_of(path).size() + 1, path.size());
