@@ -73,11 +73,12 @@ int run_unelevated() {
 
 // Makes a key under HKLM that can be read and deleted, but not written.
 int make_locked_key(const char* path) {
-  SECURITY_ATTRIBUTES security{sizeof security};
-  ConvertStringSecurityDescriptorToSecurityDescriptorW(L"D:(A;;KRSD;;;WD)", SDDL_REVISION_1,
-                                                       &security.lpSecurityDescriptor, nullptr);
+  PSECURITY_DESCRIPTOR security = nullptr;
+  ConvertStringSecurityDescriptorToSecurityDescriptorW(L"D:(A;;KRSD;;;WD)", SDDL_REVISION_1, &security,
+                                                       nullptr);
   HKEY key = nullptr;
-  return RegCreateKeyExA(HKEY_LOCAL_MACHINE, path, 0, nullptr, 0, KEY_READ, &security, &key, nullptr);
+  RegCreateKeyExA(HKEY_LOCAL_MACHINE, path, 0, nullptr, 0, KEY_ALL_ACCESS, nullptr, &key, nullptr);
+  return RegSetKeySecurity(key, DACL_SECURITY_INFORMATION, security);
 }
 
 // Puts a section of rubbish, or of pages that cannot be read, under this process's name.
