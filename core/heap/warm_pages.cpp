@@ -2,12 +2,12 @@
 
 #include <utility>
 
-#include "config/active.h"
+#include "base/vector.h"
 #include "heap/guards.h"
 #include "os/lock.h"
+#include "os/pages.h"
 #include "os/placement.h"
 #include "os/system.h"
-#include "os/zero.h"
 
 namespace secheap::heap {
 namespace {
@@ -42,6 +42,20 @@ Lot exchange(Lot& place, Lot lot) {
 
 size_t distance(size_t a, size_t b) { return larger(a, b) - smaller(a, b); }
 
+// Wiping pages that the program never touched would cost more faults than keeping them saves. This asks the
+// bytes and not mincore, which systemd's usual filter of system calls punishes with death.
+bool seems_used(const char* body, size_t size) {
+  constexpr size_t kProbes = 4;
+  size_t used = 0;
+  for (size_t probe = 0; probe < kProbes; ++probe) {
+    used +=
+        is_zero(body + align_down(size / kProbes * probe + size / kProbes / 2, os::kPageSize), os::kPageSize)
+            ? 0
+            : 1;
+  }
+  return 2 * used >= kProbes;
+}
+
 }  // namespace
 
 void keep_warm(char* body, size_t size) {
@@ -51,6 +65,7 @@ void keep_warm(char* body, size_t size) {
     largest_freed.store(size + size / 16, std::memory_order_relaxed);
     return;
   }
+  if (!seems_used(body, size)) return;
   Lot lot{nullptr, size};
   char* reservation = os::reserve_in(os::Zone::kLoneBlocks, lot.reserved());
   if (reservation == nullptr) return;
@@ -59,7 +74,7 @@ void keep_warm(char* body, size_t size) {
     lot.release();
     return;
   }
-  os::wipe_resident(lot.start, size);
+  wipe(lot.start, size);
   drop_warm_pages(larger(warm_bytes.load(std::memory_order_relaxed) + size, kMostWarmBytes) - kMostWarmBytes);
   const os::Lock lock(lot_mutex);
   for (size_t tried = 0; tried < std::size(lots) && lots[next_lot].start != nullptr; ++tried)

@@ -62,18 +62,6 @@ void* carve(size_t size) {
   return cursor - size;
 }
 
-void clear(char* memory, size_t size, bool give_back) {
-  char* first = align_up(memory, kPageSize);
-  char* last = align_down(memory + size, kPageSize);
-  if (give_back && first < last) {
-    zero_and_discard(first, static_cast<size_t>(last - first));
-    wipe(memory, static_cast<size_t>(first - memory));
-    wipe(last, static_cast<size_t>(memory + size - last));
-  } else {
-    wipe(memory, size);
-  }
-}
-
 }  // namespace
 
 void* allocate_metadata(size_t size) {
@@ -92,7 +80,7 @@ void free_metadata(void* memory, size_t size, bool give_back) {
     release(static_cast<char*>(memory) - kPageSize, fenced_size(size));
     return;
   }
-  clear(static_cast<char*>(memory), size, give_back);
+  (give_back ? zero_and_discard : wipe)(static_cast<char*>(memory), size);
   FreePiece*& list = free_pieces[class_for(size).index];
   const Lock lock(mutex);
   list = new (memory) FreePiece{list};

@@ -30,9 +30,6 @@ void discard(void* start, size_t size);
 bool protect(void* start, size_t size, Access access);
 // A hint that these pages are about to be written.
 void populate(void* start, size_t size);
-// False only if the page is known to hold nothing, so that reading it would only cost a fault.
-// Sets one byte of `resident` for each page.
-void find_resident(const void* start, size_t size, bool* resident);
 
 // Moves the pages of `from` to the start of the range `to`, which becomes committed, without copying. `from`
 // stays reserved. False, with nothing changed, where the system cannot.

@@ -77,12 +77,6 @@ bool protect(void* start, size_t size, Access access) {
 
 void populate(void* start, size_t size) { advise(start, size, kPopulateWrite); }
 
-void find_resident(const void* start, size_t size, bool* resident) {
-  auto* bytes = reinterpret_cast<unsigned char*>(resident);
-  const bool known = system_call(SYS_mincore, start, size, bytes) == 0;
-  for (size_t page = 0; page < size / kPageSize; ++page) bytes[page] = known ? bytes[page] & 1 : 1;
-}
-
 bool move_pages(void* from, size_t size, void* to, size_t to_size) {
 #ifdef SECHEAP_THREAD_SANITIZER
   if (size != 0) return false;

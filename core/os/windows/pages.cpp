@@ -54,11 +54,6 @@ bool protect(void* start, size_t size, Access access) {
 // Windows can prefetch only pages that are on disk.
 void populate(void* /*start*/, size_t /*size*/) {}
 
-// A page outside the working set may still hold data, so nothing can be known.
-void find_resident(const void* /*start*/, size_t size, bool* resident) {
-  std::memset(resident, 1, size / kPageSize);
-}
-
 bool move_pages(void* /*from*/, size_t /*size*/, void* /*to*/, size_t /*to_size*/) { return false; }
 
 bool has_light_guards() { return false; }
