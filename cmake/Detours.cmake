@@ -27,6 +27,11 @@ endfunction()
 
 function(secheap_build_detours_crate)
   find_program(SECHEAP_CARGO cargo HINTS "$ENV{HOME}/.cargo/bin" REQUIRED)
+  execute_process(COMMAND "${SECHEAP_CARGO}" --version OUTPUT_VARIABLE version COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCH "[0-9]+\\.[0-9]+" version "${version}")
+  if(version VERSION_LESS 1.78)
+    message(FATAL_ERROR "cargo ${version} is too old to fetch Detours: install Debian's cargo-web, or set DETOURS_ROOT.")
+  endif()
   list(JOIN detours_flags " " flags)
   # Cargo builds for the host, but its C++ compiler is ours, so no Rust target for Windows is needed.
   execute_process(
