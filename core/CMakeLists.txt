@@ -59,5 +59,5 @@ set_property(SOURCE preload/malloc.cpp preload/copies.cpp PROPERTY COMPILE_OPTIO
 target_link_libraries(secheap PRIVATE $<BUILD_INTERFACE:secheap_core> c gcc gcc_eh)
 target_link_options(secheap PRIVATE -nodefaultlibs -fno-sanitize=all
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map
-  LINKER:--wrap=memcpy,--wrap=memmove,--wrap=memset,--undefined=secheap_is_active,--exclude-libs=libgcc_eh.a
+  LINKER:--wrap=memcpy,--wrap=memmove,--wrap=memset,--undefined=secheap_is_active,--undefined=secheap_pool_create,--exclude-libs=libgcc_eh.a
   LINKER:-z,initfirst,-z,nodelete,-z,defs,--gc-sections,--build-id)

@@ -1,6 +1,7 @@
 #include "api/runtime.h"
 
 #include "config/active.h"
+#include "heap/alias/space.h"
 #include "heap/diagnosis.h"
 #include "heap/heap.h"
 #include "heap/lifecycle.h"
@@ -22,10 +23,14 @@ constinit std::atomic<bool> bypassed{false};
 void start(const Options& options, Profile requested, void (*on_new_thread)()) {
   use_vector_level(detect_vector_level());
   sealed_options.value = options;
+  const bool lacks_addresses = options.aliases != 0 && !kIs64Bit;
+  if (lacks_addresses) fall_back(sealed_options.value, Profile::kBalanced);
   sealed_options.seal();
   os::start_placement();
   start_status(requested);
   held_set.fence();
+  if (lacks_addresses)
+    announce_fallback(active_options().profile, "a 32-bit process has too few addresses for aliases");
   if (!heap::start(on_new_thread)) {
     warn("there is no memory to start with");
     os::terminate();
@@ -65,7 +70,9 @@ bool handle_fault(const void* address, bool is_write, uintptr_t instruction) {
   Violation violation = heap::diagnose_fault(address, is_write);
   violation.instruction = instruction;
   report(violation);
-  return os::unguard(align_down(static_cast<const char*>(address), os::kPageSize), os::kPageSize);
+  char* page = align_down(static_cast<const char*>(address), os::kPageSize);
+  heap::alias::note_opened(page);
+  return os::unguard(page, os::kPageSize);
 }
 
 }  // namespace secheap::runtime

@@ -18,7 +18,7 @@ enum class BlockState : uint8_t {
   kForeign,  // The address is not in SecHeap's memory.
   kVacant,   // It is, but no block is known there.
   kLive,
-  kFreed,
+  kFreed,  // If `room` is zero, its record is gone and no more is known.
 };
 
 struct Block {

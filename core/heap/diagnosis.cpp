@@ -1,6 +1,7 @@
 #include "heap/diagnosis.h"
 
 #include "config/active.h"
+#include "heap/alias/blame.h"
 #include "heap/canary.h"
 #include "heap/chunk.h"
 #include "heap/heap.h"
@@ -12,7 +13,8 @@ namespace secheap::heap {
 namespace {
 
 Violation about(const Block& block, Kind kind, Noticed noticed, const void* address) {
-  const bool known = block.state == BlockState::kLive || block.state == BlockState::kFreed;
+  const bool known =
+      block.state == BlockState::kLive || (block.state == BlockState::kFreed && block.room != 0);
   return known ? Violation{kind, noticed, address, block.start, block.size, block.stacks}
                : Violation{kind, noticed, address};
 }
@@ -49,6 +51,7 @@ Block origin_of_overflow(Block block) {
 
 // The live block whose overflow runs up to the byte before `block`, if there is one.
 Block overflowing_into(const Block& block) {
+  if (const Block sharer = alias::overflowing_into(block); is_live(sharer)) return sharer;
   if (block.start == nullptr || !page_map.find(block.start)->is_bag() || peek(block.start - 1) == 0)
     return {};
   const Block next_to_it = find(block.start - 2);
@@ -101,7 +104,8 @@ Violation write_to_freed(const Block& block, const char* written, Noticed notice
 
 Violation diagnose_fault(const void* address, bool is_write) {
   const auto* byte = static_cast<const char*>(address);
-  Block block = find(address);
+  Block block = alias::running_into(byte, is_write);
+  if (!is_live(block)) block = find(address);
   if (block.state == BlockState::kFreed)
     return about(block, Kind::kUseAfterFree, Noticed::kAtAccess, address);
   if (!is_live(block)) {

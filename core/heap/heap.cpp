@@ -1,5 +1,6 @@
 #include "heap/heap.h"
 
+#include "heap/alias/aliases.h"
 #include "heap/bag_store.h"
 #include "heap/diagnosis.h"
 #include "heap/fast_path.h"
@@ -28,6 +29,9 @@ StackId stack_if(bool sampled) {
 }
 
 char* place(ThreadCache& cache, Request request) {
+  if (alias::in_use() && fits_span(request)) {
+    if (char* block = alias::allocate(cache, request)) return block;
+  }
   if (request.sampled) {
     if (char* block = allocate_lone_block(request)) return block;
     request.sampled = false;

@@ -1,5 +1,7 @@
 #include "heap/lifecycle.h"
 
+#include "heap/alias/aliases.h"
+#include "heap/alias/space.h"
 #include "heap/arena.h"
 #include "heap/bag_store.h"
 #include "heap/canary.h"
@@ -31,6 +33,7 @@ bool start(void (*on_new_thread)()) {
   canary_keys.seal();
   page_map.fence();
   start_guards();
+  alias::start();
   start_class_map();
   return start_threads(on_new_thread);
 }
@@ -39,8 +42,10 @@ void at_fork(os::ForkStep step) {
   // In the order of the locks.
   threads_at_fork(step);
   arenas_at_fork(step);
+  alias::at_fork(step);
   spans_at_fork(step);
   lone_blocks_at_fork(step);
+  alias::space_at_fork(step);
   bag_store_at_fork(step);
   warm_pages_at_fork(step);
   neighbours_at_fork(step);

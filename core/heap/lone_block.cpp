@@ -2,6 +2,8 @@
 
 #include <initializer_list>
 
+#include "heap/alias/aliases.h"
+#include "heap/alias/space.h"
 #include "heap/canary.h"
 #include "heap/diagnosis.h"
 #include "heap/guards.h"
@@ -54,6 +56,7 @@ class LoneBlock final : public Region {
 
   [[nodiscard]] char* body() const { return align_down(start_ - 1, kPageSize); }
   [[nodiscard]] size_t body_size() const { return static_cast<size_t>(body_end_ - body()); }
+  bool reserve();
   bool open_body();
   void close(char* from, char* to) const;
 
@@ -66,6 +69,7 @@ class LoneBlock final : public Region {
   std::atomic<bool> reported_{false};
   bool sampled_ = false;
   bool warm_ = false;
+  bool in_alias_space_ = false;
   Fence fence_ = Fence::kNone;
   uint8_t canary_ = 0;
   Owner owner_ = 0;
@@ -109,11 +113,21 @@ bool LoneBlock::open_body() {
   return fence_ == Fence::kUncommitted ? os::commit(body(), body_size()) : os::commit(base_, reserved_);
 }
 
+bool LoneBlock::reserve() {
+  if (alias::in_use()) {
+    const size_t sheets = align_up(reserved_, alias::kSheetSize);
+    base_ = alias::take_addresses(sheets);
+    in_alias_space_ = base_ != nullptr;
+    if (in_alias_space_) reserved_ = sheets;
+  }
+  if (!in_alias_space_ && !alias::in_use()) base_ = os::reserve_in(os::Zone::kLoneBlocks, reserved_);
+  return base_ != nullptr;
+}
+
 bool LoneBlock::map(const Request& request, size_t headroom) {
   const size_t most = align_up(request.size + 8, request.alignment) + request.alignment;
   reserved_ = align_up(align_up(most, kPageSize) + 3 * kPageSize + headroom, os::kGranule);
-  base_ = os::reserve_in(os::Zone::kLoneBlocks, reserved_);
-  if (base_ == nullptr) return false;
+  if (!reserve()) return false;
   count_mapped(static_cast<ptrdiff_t>(reserved_));
 
   const size_t spare_pages = (reserved_ - headroom - align_up(most, kPageSize)) / kPageSize - 2;
@@ -127,7 +141,8 @@ bool LoneBlock::map(const Request& request, size_t headroom) {
   canary_ = first_canary_byte(request.draw);
   owner_ = request.owner;
   stacks_.allocated = request.allocated_at;
-  if (!open_body() || !page_map.set(base_, reserved_, this)) {
+  if (in_alias_space_) alias::claim(base_, reserved_, this);
+  if (!open_body() || (!in_alias_space_ && !page_map.set(base_, reserved_, this))) {
     unmap();
     return false;
   }
@@ -139,7 +154,12 @@ bool LoneBlock::map(const Request& request, size_t headroom) {
 
 void LoneBlock::unmap() {
   if (page_map.find(base_) == this) page_map.set(base_, reserved_, nullptr);
-  os::release(base_, reserved_);
+  if (in_alias_space_) {
+    alias::disclaim(base_, reserved_);
+    alias::retire_addresses(base_, reserved_);
+  } else {
+    os::release(base_, reserved_);
+  }
   if (fence_ == Fence::kUncommitted) return_guards(1);
   count_mapped(-static_cast<ptrdiff_t>(reserved_));
 }

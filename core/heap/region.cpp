@@ -67,6 +67,7 @@ size_t size_of(const void* block) {
 Block next_block(Owner owner, const void* after) {
   const os::Lock lock(region_mutex);
   const Region* region = after == nullptr ? regions.first() : page_map.find(after);
+  if (after != nullptr && region != nullptr) region = region->part_at(after);
   for (; region != nullptr; region = RegionList::next(region), after = nullptr) {
     const Block block = region->next_block(owner, after);
     if (block.state == BlockState::kLive) return block;

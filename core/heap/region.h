@@ -36,12 +36,16 @@ class Region {
   // Gives the block's contents to the larger block `to`, which was just allocated.
   virtual void move_contents(const Block& block, char* to, size_t size);
 
+  // The enlisted region that answers for an address which the page map leads here, or null.
+  [[nodiscard]] virtual const Region* part_at(const void* /*address*/) const { return this; }
+
+  [[nodiscard]] virtual bool is_sheet() const { return false; }
   [[nodiscard]] bool is_bag() const { return is_bag_; }
 
   Link<Region> region_link;
 
  protected:
-  explicit Region(bool is_bag = false) : is_bag_(is_bag) {}
+  constexpr explicit Region(bool is_bag = false) : is_bag_(is_bag) {}
   ~Region() = default;
 
  private:

@@ -56,6 +56,18 @@ class alignas(kPageSize) AddressMap {
     return true;
   }
 
+  // Sets all that one leaf covers, for good. `value` is the same in each call, so these leaves are one.
+  bool set_leaf(const char* start, T* value) {
+    if (uniform_leaf_ == nullptr) {
+      uniform_leaf_ = static_cast<Entry*>(allocate_metadata(kLeafSize * sizeof(Entry)));
+      if (uniform_leaf_ == nullptr) return false;
+      for (size_t index = 0; index < kLeafSize; ++index)
+        uniform_leaf_[index].store(value, std::memory_order_relaxed);
+    }
+    root_[static_cast<size_t>(root_index(start))].store(uniform_leaf_, std::memory_order_release);
+    return true;
+  }
+
  private:
   static constexpr size_t kLeafSize = size_t{1} << 16;
   static constexpr size_t kRootSize = kIs64Bit ? size_t{1} << 15 : 1;
@@ -64,6 +76,8 @@ class alignas(kPageSize) AddressMap {
     return uint64_t{address_of(address)} / kGranule / kLeafSize;
   }
   static size_t leaf_index(const void* address) { return address_of(address) / kGranule % kLeafSize; }
+
+  static inline constinit Entry* uniform_leaf_ = nullptr;
 
   char before_[kPageSize]{};
   std::atomic<Entry*> root_[larger(kRootSize, kPageSize / sizeof(void*))]{};

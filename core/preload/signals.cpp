@@ -11,6 +11,7 @@
 #include "os/identity.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
+#include "preload/fork.h"
 #include "preload/startup.h"
 
 extern "C" int __sigaction(int, const struct sigaction*, struct sigaction*);
@@ -51,6 +52,7 @@ void take_default_action(const siginfo_t& info) {
 void on_fault(int number, siginfo_t* info, void* context) {
   const auto& machine = *static_cast<const ucontext_t*>(context);
   if (info->si_code > 0) {
+    if (mend_early_fault()) return;
     os::abandon_stack_walk(&machine.uc_sigmask);
     const bool is_write = (machine.uc_mcontext.gregs[REG_ERR] & 2) != 0;
     if (runtime::handle_fault(info->si_addr, is_write,

@@ -13,9 +13,9 @@
 #include "config/children.h"
 #include "config/parser.h"
 #include "os/identity.h"
-#include "os/linux/system.h"
 #include "os/system.h"
 #include "preload/copies.h"
+#include "preload/fork.h"
 #include "preload/glibc_chunk.h"
 #include "preload/operators.h"
 #include "preload/signals.h"
@@ -25,9 +25,6 @@
 extern "C" {
 extern void* __libc_stack_end;
 [[gnu::visibility("hidden")]] extern const char __ehdr_start[], __etext[];
-void _IO_list_lock();
-void _IO_list_unlock();
-void _IO_list_resetlock();
 }
 
 namespace secheap::preload {
@@ -84,25 +81,6 @@ void watch_thread() {
   if (has_thread_key) pthread_setspecific(thread_key, &thread_key);
 }
 
-// A thread may allocate while it holds the lock on the list of streams, which fork takes after these
-// handlers. So that lock has to come first, as it does for glibc's own malloc.
-void before_fork() {
-  _IO_list_lock();
-  runtime::at_fork(os::ForkStep::kBefore);
-}
-
-void in_parent() {
-  runtime::at_fork(os::ForkStep::kInParent);
-  _IO_list_unlock();
-}
-
-void in_child() {
-  os::rekey_process();
-  runtime::at_fork(os::ForkStep::kInChild);
-  _IO_list_resetlock();
-  adopt_signal_handler();
-}
-
 // The library asks to be initialised first. Its fork handlers are then the innermost, and others' may
 // allocate.
 [[gnu::constructor]] void finish_start() {
@@ -112,7 +90,7 @@ void in_child() {
   resolve_system_heap();
   resolve_operators();
   has_thread_key = pthread_key_create(&thread_key, [](void* /*value*/) { runtime::end_thread(); }) == 0;
-  pthread_atfork(before_fork, in_parent, in_child);
+  start_fork_handlers();
   start_signals(current == Mode::kSecure);
   if (current == Mode::kExcluded || !is_ours("malloc")) runtime::mark_bypassed();
   errno = saved_errno;

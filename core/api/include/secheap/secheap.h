@@ -40,6 +40,24 @@ void secheap_free(void* block);
 /* The size that was asked for, or 0 if `block` is no live block. */
 size_t secheap_usable_size(const void* block);
 
+/* Protection for a program's own pool allocator. The pool keeps its memory and its lists, and hands out a
+ * block of the secure heap in place of each slot. Calls on one pool must not overlap: make them under its
+ * lock. */
+struct secheap_pool;
+
+/* NULL when memory has run out. */
+struct secheap_pool* secheap_pool_create(void);
+/* A block that stands in for `slot`, and starts with a copy of its `size` bytes. `slot` may be NULL, and
+ * `alignment` 0 for that of malloc. NULL when memory has run out, or when `alignment` is no power of two. */
+void* secheap_pool_wrap(struct secheap_pool* pool, void* slot, size_t size, size_t alignment);
+/* Copies the block back into its slot, frees it, and returns the slot. NULL for NULL, and in audit mode for
+ * what is no live block of this pool. */
+void* secheap_pool_unwrap(struct secheap_pool* pool, void* block);
+/* Frees all of the pool's blocks, and leaves their slots untouched. */
+void secheap_pool_reset(struct secheap_pool* pool);
+/* As secheap_pool_reset, and frees the pool. It accepts NULL. */
+void secheap_pool_destroy(struct secheap_pool* pool);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,0 +1,74 @@
+// An arena serves the threads of one arena of the heap, and takes its blocks back from any thread.
+#pragma once
+
+#include <span>
+
+#include "base/random.h"
+#include "heap/alias/sheet.h"
+#include "os/metadata.h"
+
+namespace secheap::heap::alias {
+
+class Arena {
+ public:
+  // Null if something has run out.
+  char* allocate(const Request& request, Random& random);
+  void retire(Sheet& sheet, const Block& block, Retirement retirement);
+
+  template <class Visit>
+  void for_each_view(Visit visit) const {
+    for (View* view = views_.first(); view != nullptr; view = view->link.next) visit(*view);
+  }
+  template <class Visit>
+  void for_each_segment(Visit visit) const {
+    for (const Band& band : bands_) {
+      for (Segment* segment = band.segments.first(); segment != nullptr; segment = segment->link.next)
+        visit(*segment);
+    }
+  }
+
+  os::Mutex mutex;
+
+ private:
+  // Blocks that fit a page are kept apart by size, so that small ones do not fragment the room for others.
+  // These are the most grains of a slot in each band. The last band has private pages.
+  static constexpr size_t kBandGrains[] = {8, 31, 127, kGrainsPerPage - 1};
+  static constexpr size_t kBands = std::size(kBandGrains);
+
+  struct Page {
+    Sheet* sheet;
+    size_t index;
+  };
+
+  struct Band {
+    Page next{};  // The first page that has not been passed.
+    os::Array<Page> candidates;
+    List<Segment, &Segment::link> segments;
+  };
+
+  char* allocate_in_page(size_t band, SlotShape shape, const Request& request, Random& random);
+  char* allocate_pages(const Request& request, Random& random);
+  bool add_candidates(size_t band, Random& random);
+
+  // arena_stock.cpp
+  bool advance(Page& next, Band* shared);
+  View* add_view(Band* shared);
+  void leave(Sheet& sheet);
+  void remove(View& view);
+
+  void hold(Page page);
+  void release(Page page, bool reuse_slot);
+
+  Band bands_[kBands];
+  Page next_large_{};
+  List<View, &View::link> views_;
+  List<Sheet, &Sheet::link> spent_;  // Kept for a while, so that reports can describe their blocks.
+  size_t spent_count_ = 0;
+  os::Array<Page> held_;  // Audit mode: freed blocks that still have their contents, oldest first.
+  size_t held_pages_ = 0;
+};
+
+// Only once the alias heap has started.
+std::span<Arena> arenas();
+
+}  // namespace secheap::heap::alias

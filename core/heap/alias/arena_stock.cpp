@@ -1,0 +1,81 @@
+// How an arena's sheets, views and segments come and go.
+#include "heap/alias/arena.h"
+#include "heap/arena.h"
+
+namespace secheap::heap::alias {
+namespace {
+
+// For all arenas together: the records of about 100,000 blocks.
+constexpr size_t kMostSpentSheets = 256;
+
+}  // namespace
+
+// The oldest segment with room is used first, so that the newer ones can empty and go.
+View* Arena::add_view(Band* shared) {
+  const size_t size = View::next_size();
+  Segment* segment = shared == nullptr ? nullptr : shared->segments.first();
+  while (segment != nullptr && (segment->size() < size || !segment->has_room())) segment = segment->link.next;
+  if (segment != nullptr) {
+    segment->was_swept = true;
+  } else if (shared != nullptr) {
+    if (!take_mappings(1, Need::kToAllocate)) return nullptr;
+    segment = Segment::create(size);
+    if (segment == nullptr) return nullptr;
+    shared->segments.push_back(segment);
+  }
+  View* view = View::create(*this, segment, segment == nullptr ? size : segment->size());
+  if (view == nullptr) return nullptr;
+  if (segment != nullptr) ++segment->views;
+  views_.push_back(view);
+  return view;
+}
+
+void Arena::remove(View& view) {
+  Segment* segment = view.segment;
+  views_.remove(&view);
+  view.destroy();
+  if (segment == nullptr || --segment->views != 0) return;
+  for (Band& band : bands_) {
+    for (const Segment* own = band.segments.first(); own != nullptr; own = own->link.next) {
+      if (own != segment) continue;
+      // Two segments may take turns, and the one that rests should not have to be made again.
+      if (own == band.segments.first() || own->link.previous == band.segments.first()) {
+        if (segment->size() == View::next_size()) return;
+      }
+      band.segments.remove(segment);
+      segment->destroy();
+      return_mappings(1);
+      return;
+    }
+  }
+}
+
+bool Arena::advance(Page& next, Band* shared) {
+  Sheet* last = next.sheet;
+  char* base = last == nullptr ? nullptr : last->page_start(kSheetPages);
+  View* view = last == nullptr ? nullptr : &last->view();
+  if (view == nullptr || base == view->base + view->size) {
+    view = add_view(shared);
+    if (view == nullptr) return false;
+    base = view->base;
+  }
+  Sheet* sheet = Sheet::create(*view, base);
+  if (sheet == nullptr) return false;
+  next = {sheet, 1};
+  if (last != nullptr) leave(*last);
+  return true;
+}
+
+void Arena::leave(Sheet& sheet) {
+  if (--sheet.users != 0) return;
+  delist(sheet);
+  if (View& view = sheet.view(); --view.sheets_left == 0) remove(view);
+  spent_.push_back(&sheet);
+  if (spent_count_ < kMostSpentSheets / arena_count()) {
+    ++spent_count_;
+  } else {
+    spent_.pop_front()->destroy();
+  }
+}
+
+}  // namespace secheap::heap::alias

@@ -1,0 +1,133 @@
+#include "heap/alias/blame.h"
+
+#include <initializer_list>
+
+#include "config/active.h"
+#include "heap/alias/arena.h"
+#include "heap/canary.h"
+#include "heap/neighbours.h"
+#include "os/lock.h"
+#include "report/report.h"
+
+namespace secheap::heap::alias {
+namespace {
+
+using os::kPageSize;
+
+constexpr size_t kNeighbourReach = 16;  // Pages.
+// A wide load or store may begin this far from the bytes that it is meant for.
+constexpr size_t kWidestAccess = 64;
+
+bool is_live(const Block& block) { return block.state == BlockState::kLive; }
+size_t offset_in_page(const char* address) { return address_of(address) % kPageSize; }
+
+// Only the block where an overflow began has its front canary whole.
+bool began_overflow(const Block& block) {
+  return active_options().canaries != 0 && Canary(block).front_is_whole() && !Canary(block).is_whole();
+}
+
+// The nearest live block on the physical page of `address`, before or behind it, that passes the test.
+template <class Test>
+Block nearest_sharer(const Sheet& sheet, const char* address, bool before, Test test) {
+  const View& own = sheet.view();
+  const size_t offset = offset_in_page(address);
+  Block nearest;
+  size_t least = kPageSize;
+  own.arena->for_each_view([&](const View& view) {
+    const char* same_place = view.base + (address - own.base);
+    const Sheet* other = view.segment == own.segment ? Sheet::at(same_place) : nullptr;
+    const Block block = other == nullptr ? Block{} : other->find(same_place);
+    if (!is_live(block)) return;
+    const size_t distance =
+        before ? offset - offset_in_page(block.start) : offset_in_page(block.start) - offset;
+    if (distance < least && test(block)) {
+      nearest = block;
+      least = distance;
+    }
+  });
+  return nearest;
+}
+
+void report_outside(const Block& block, Kind kind, Noticed noticed) {
+  Sheet::at(block.start)->mark_reported(block);
+  report({kind, noticed, kind == Kind::kOverflow ? block.start + block.size : block.start - 1, block.start,
+          block.size, block.stacks});
+}
+
+}  // namespace
+
+void check_neighbours(Sheet& sheet, size_t page) {
+  for (const size_t direction : {size_t{1}, ~size_t{0}}) {
+    size_t other = page + direction;
+    for (size_t seen = 0, steps = 0; seen < kNeighbours && steps < kNeighbourReach && other < kSheetPages;
+         ++steps, other += direction) {
+      const PageRecord record = sheet.record(other);
+      // A program may have protected the pages of a block that has several.
+      if (record.state != kLive || sheet.pages_of(record) != 1) continue;
+      ++seen;
+      const Block block = sheet.block_at(other);
+      if (!block.reported && peek(block.start + block.size) != block.canary) {
+        const Block origin =
+            sheet.is_shared() ? nearest_sharer(sheet, block.start, true, began_overflow) : block;
+        report_outside(is_live(origin) ? origin : block, Kind::kOverflow, Noticed::kAtNeighbourFree);
+      }
+    }
+  }
+}
+
+void check_free_slot(const Sheet& sheet, const char* slot, size_t size) {
+  if (is_zero(slot, size)) return;
+  while (*slot == 0 && --size != 0) ++slot;
+  if (const Block before = nearest_sharer(sheet, slot, true, began_overflow); is_live(before))
+    report_outside(before, Kind::kOverflow, Noticed::kAtReuse);
+  const Block behind = nearest_sharer(sheet, slot, false, [](const Block& block) {
+    return active_options().canaries != 0 && !Canary(block).front_is_whole();
+  });
+  if (is_live(behind)) report_outside(behind, Kind::kUnderflow, Noticed::kAtReuse);
+  report({Kind::kOverflow, Noticed::kAtReuse, slot, nullptr, 0, {}, "a write between blocks"});
+}
+
+Block overflowing_into(const Block& block) {
+  const Sheet* sheet = Sheet::at(block.start);
+  if (sheet == nullptr) return {};
+  const os::Lock lock(sheet->arena().mutex);
+  if (!is_live(sheet->find(block.start))) return {};
+  const Block sharer =
+      sheet->is_shared() ? nearest_sharer(*sheet, block.start, true, began_overflow) : Block{};
+  if (is_live(sharer)) return sharer;
+  // An overflow from an earlier page has left its mark on the first byte of this one.
+  char* page = sheet->page_start(sheet->first_page_of(block));
+  return peek(page) == 0 ? Block{} : running_into(page, true);
+}
+
+Block running_into(const char* address, bool is_write) {
+  const Sheet* sheet = Sheet::at(address);
+  const size_t offset = offset_in_page(address);
+  const bool rising = offset < kWidestAccess;
+  if (sheet == nullptr || (!rising && offset < kPageSize - kWidestAccess)) return {};
+  const Block here = sheet->find(address);
+  const bool is_freed = here.state == BlockState::kFreed;
+  if (is_freed && address >= here.start && address <= here.start + here.size) return {};
+
+  // It takes no lock, so a neighbour that is being freed may fault in turn. The process is ending anyway,
+  // unless it is audited, and then no canary is read.
+  const bool reads_canaries = is_write && !is_auditing() && active_options().canaries != 0;
+  const size_t direction = rising ? ~size_t{0} : 1;
+  Block nearest;
+  for (size_t page = sheet->page_of(address) + direction; page < kSheetPages && sheet->is_open(page);
+       page += direction) {
+    const Block block = sheet->block_at(page);
+    if (!is_live(block)) continue;
+    if (!is_live(nearest)) nearest = block;
+    if (!reads_canaries) break;
+    const Canary canary(block);
+    if (rising ? began_overflow(block) : !canary.front_is_whole() && canary.first_damage_behind() == nullptr)
+      return block;
+  }
+  // With no broken canary to go by, an access beside a freed block is taken to be meant for that.
+  const bool beside_freed =
+      is_freed && address + kWidestAccess > here.start && address < here.start + here.size + kWidestAccess;
+  return reads_canaries || (beside_freed && offset != 0) ? Block{} : nearest;
+}
+
+}  // namespace secheap::heap::alias

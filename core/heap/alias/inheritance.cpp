@@ -1,0 +1,68 @@
+#include "heap/alias/inheritance.h"
+
+#include "heap/alias/arena.h"
+#include "os/system.h"
+#include "report/report.h"
+
+namespace secheap::heap::alias {
+namespace {
+
+constinit bool is_prepared = false;
+constinit bool is_complete = false;
+
+template <class Visit>
+void for_each_segment(Visit visit) {
+  for (const Arena& arena : arenas()) arena.for_each_segment(visit);
+}
+
+template <class Visit>
+void for_each_shared_view(Visit visit) {
+  for (const Arena& arena : arenas()) {
+    arena.for_each_view([&visit](const View& view) {
+      if (view.segment != nullptr) visit(view);
+    });
+  }
+}
+
+bool map_again(const View& view) {
+  if (!view.map()) return false;
+  for (const char* at = view.base; at < view.base + view.size; at += kSheetSize) {
+    const Sheet* sheet = Sheet::at(at);
+    if (sheet != nullptr && sheet->users != 0 && !sheet->open_again()) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool has_segments() {
+  bool any = false;
+  for_each_segment([&any](const Segment& /*segment*/) { any = true; });
+  return any;
+}
+
+void prepare_inheritance() {
+  is_prepared = is_complete = true;
+  for_each_segment([](Segment& segment) { is_complete = is_complete && segment.make_copy(); });
+  for_each_shared_view([](const View& view) { os::set_inherited(view.base, view.size, false); });
+}
+
+// Views are inherited at other times, for the sake of a bare clone whose child only calls exec.
+void drop_inheritance() {
+  if (!is_prepared) return;
+  is_prepared = false;
+  for_each_segment([](Segment& segment) { segment.drop_copy(); });
+  for_each_shared_view([](const View& view) { os::set_inherited(view.base, view.size, true); });
+}
+
+bool take_inheritance() {
+  if (!is_prepared) return false;
+  is_prepared = false;
+  if (is_complete) for_each_segment([](Segment& segment) { segment.switch_to_copy(); });
+  for_each_shared_view([](const View& view) { is_complete = is_complete && map_again(view); });
+  if (is_complete) return true;
+  warn("there is no memory for the heap of this forked child");
+  os::terminate();
+}
+
+}  // namespace secheap::heap::alias

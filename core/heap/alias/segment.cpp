@@ -1,0 +1,125 @@
+#include "heap/alias/segment.h"
+
+#include <initializer_list>
+
+#include "heap/region.h"
+
+namespace secheap::heap::alias {
+namespace {
+
+// Calls visit(word, mask) for each word that the grains lie in.
+template <class Visit>
+void for_each_word(size_t first, size_t grains, Visit visit) {
+  const size_t last = first + grains - 1;
+  for (size_t word = first / 64; word <= last / 64; ++word)
+    visit(word, bit_range(larger(first, word * 64) % 64, smaller(last, word * 64 + 63) % 64));
+}
+
+size_t place_count(SlotShape shape, size_t step) {
+  return (kGrainsPerPage - shape.alignment - shape.grains) / step + 1;
+}
+
+}  // namespace
+
+size_t any_slot(SlotShape shape, uint32_t draw) {
+  return shape.alignment * (1 + (draw & 0xFFFF) % place_count(shape, shape.alignment));
+}
+
+bool Segment::PageUse::is_free(size_t first, size_t grains) const {
+  uint64_t taken = 0;
+  for_each_word(first, grains, [&](size_t word, uint64_t mask) { taken |= words[word] & mask; });
+  return taken == 0;
+}
+
+void Segment::PageUse::flip(size_t first, size_t grains) {
+  for_each_word(first, grains, [this](size_t word, uint64_t mask) { words[word] ^= mask; });
+}
+
+Segment* Segment::create(size_t size) {
+  auto* segment = os::create<Segment>();
+  if (segment == nullptr) return nullptr;
+  segment->size_ = size;
+  segment->fill_limit_ = size / kGrain / 4 * 3;
+  segment->use_ = static_cast<PageUse*>(os::allocate_metadata(segment->pages() * sizeof(PageUse)));
+  segment->backing_ = os::create_backing(size);
+  count_mapped(static_cast<ptrdiff_t>(size));
+  if (segment->use_ != nullptr && segment->backing_ != nullptr) return segment;
+  segment->destroy();
+  return nullptr;
+}
+
+void Segment::destroy() {
+  count_mapped(-static_cast<ptrdiff_t>(size_));
+  if (backing_ != nullptr) os::destroy_backing(backing_, size_);
+  if (use_ != nullptr) os::free_metadata(use_, pages() * sizeof(PageUse));
+  os::destroy(this);
+}
+
+size_t Segment::take_slot(size_t page, SlotShape shape, uint32_t draw) {
+  PageUse& use = use_[page];
+  // Places a whole slot apart leave no gaps between blocks of one size. Any other place is the second choice.
+  for (const size_t step : {shape.step(), shape.alignment}) {
+    const size_t places = place_count(shape, step);
+    for (size_t tried = 0, place = (draw & 0xFFFF) % places; tried < places; ++tried) {
+      const size_t first = shape.alignment + place * step;
+      if (use.is_free(first, shape.grains)) {
+        use.flip(first, shape.grains);
+        used_ += shape.grains;
+        count_try(false);
+        return first;
+      }
+      if (++place == places) place = 0;
+    }
+  }
+  count_try(true);
+  return 0;
+}
+
+void Segment::free_slot(size_t page, size_t first, size_t grains) {
+  use_[page].flip(first, grains);
+  used_ -= grains;
+}
+
+// How full a segment can get depends on the mix of sizes, so the limit follows the share of misses.
+void Segment::count_try(bool missed) {
+  misses_ += missed ? 1 : 0;
+  if (++tries_ < pages() / 2) return;
+  const size_t sixteenth = size_ / kGrain / 16;
+  if (misses_ > tries_ / 4) {
+    fill_limit_ = larger(smaller(fill_limit_, used_), 4 * sixteenth) - sixteenth;
+  } else if (misses_ < tries_ / 32) {
+    fill_limit_ = smaller(fill_limit_ + sixteenth / 4, 12 * sixteenth);
+  }
+  tries_ = misses_ = 0;
+}
+
+// Where there is a fork, a backing is also a mapping.
+bool Segment::make_copy() {
+  copy_ = os::create_backing(size_);
+  if (copy_ == nullptr) return false;
+  const auto is_used = [this](size_t page) {
+    return page < pages() && !use_[page].is_free(0, kGrainsPerPage);
+  };
+  for (size_t from = 0, to = 0; from < pages(); from = ++to) {
+    while (is_used(to)) ++to;
+    const size_t offset = from * os::kPageSize;
+    const size_t size = (to - from) * os::kPageSize;
+    if (to - from > 2) os::populate(static_cast<char*>(copy_) + offset, size);
+    std::memcpy(static_cast<char*>(copy_) + offset, static_cast<char*>(backing_) + offset, size);
+  }
+  return true;
+}
+
+void Segment::drop_copy() {
+  if (copy_ != nullptr) os::destroy_backing(copy_, size_);
+  copy_ = nullptr;
+}
+
+void Segment::switch_to_copy() {
+  os::destroy_backing(backing_, size_);
+  backing_ = copy_;
+  copy_ = nullptr;
+  was_swept = false;
+}
+
+}  // namespace secheap::heap::alias

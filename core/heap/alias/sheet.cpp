@@ -1,0 +1,168 @@
+#include "heap/alias/sheet.h"
+
+#include "heap/alias/arena.h"
+#include "heap/canary.h"
+#include "heap/spans.h"
+#include "os/lock.h"
+
+namespace secheap::heap::alias {
+namespace {
+
+using os::kPageSize;
+
+static_assert(sizeof(PageRecord) == 8 && kLargestSpanRequest < size_t{1} << 20);
+constexpr size_t kLargestRecordedSize = (size_t{1} << 20) - 1;
+
+uint64_t bit_of(Owner owner) { return uint64_t{1} << (owner % 64); }
+
+}  // namespace
+
+Sheet* Sheet::create(View& view, char* base) {
+  auto* sheet = os::create<Sheet>();
+  if (sheet == nullptr) return nullptr;
+  sheet->base_ = base;
+  sheet->view_ = &view;
+  sheet->arena_ = view.arena;
+  sheet->is_shared_ = view.segment != nullptr;
+  claim(base, kSheetSize, sheet);
+  enlist(*sheet);
+  return sheet;
+}
+
+void Sheet::destroy() {
+  disclaim(base_, kSheetSize);
+  if (Stacks* stacks = stacks_.load()) os::free_metadata(stacks, kSheetPages * sizeof(Stacks), false);
+  os::free_metadata(this, sizeof *this, false);
+}
+
+Sheet* Sheet::at(const void* address) {
+  Region* region = in_space(address) ? claimant_of(address) : nullptr;
+  return region != nullptr && region->is_sheet() ? static_cast<Sheet*>(region) : nullptr;
+}
+
+Block Sheet::block_at(size_t page) const {
+  PageRecord found = record(page);
+  if (found.state == kTail) found = record(page -= static_cast<size_t>(found.size));
+  if (found.state < kLive) return {BlockState::kVacant};
+  const size_t offset = (static_cast<size_t>(found.grain) + 1) * kGrain;
+  const auto extent = static_cast<size_t>(found.extent);
+  const Stacks* stacks = stacks_.load(std::memory_order_acquire);
+  return {found.state == kLive ? BlockState::kLive : BlockState::kFreed,
+          static_cast<Owner>(found.owner),
+          page_start(page) + offset,
+          static_cast<size_t>(found.size),
+          stacks == nullptr ? Stacks{} : stacks[page],
+          is_shared_ ? extent * kGrain - 1 : extent * kPageSize - offset,
+          static_cast<uint8_t>(found.canary | 0x80),
+          found.reported != 0};
+}
+
+Block Sheet::find(const void* address) const { return block_at(page_of(address)); }
+
+Block Sheet::next_block(Owner owner, const void* after) const {
+  if ((owners_.load(std::memory_order_relaxed) & bit_of(owner)) == 0) return {};
+  for (size_t page = after == nullptr ? 0 : page_of(after) + 1; page < kSheetPages; ++page) {
+    const PageRecord found = record(page);
+    if (found.state == kLive && found.owner == owner) return block_at(page);
+  }
+  return {};
+}
+
+void Sheet::retire(ThreadCache& /*cache*/, const Block& block, Retirement retirement) {
+  arena_->retire(*this, block, retirement);
+}
+
+bool Sheet::resize(const Block& block, size_t size, bool insist) {
+  if (size >= block.room || size > kLargestRecordedSize) return false;
+  // A block that moves leaves less slack for an overflow to hide in.
+  const size_t most_slack = is_shared_ ? larger(block.room / 2, 2 * kGrain) : kPageSize;
+  if (!insist && size < block.size && block.room - size > most_slack) return false;
+  const os::Lock lock(arena_->mutex);
+  PageRecord changed = record(first_page_of(block));
+  if (changed.state != kLive) return false;
+  move_canary(block, size, block.room);
+  changed.size = size & kLargestRecordedSize;
+  store(first_page_of(block), changed);
+  return true;
+}
+
+void Sheet::mark_reported(const Block& block) {
+  PageRecord flag{};
+  flag.reported = 1;
+  records_[first_page_of(block)].fetch_or(std::bit_cast<uint64_t>(flag), std::memory_order_relaxed);
+}
+
+void Sheet::set_state(size_t page, PageState state) {
+  PageRecord changed = record(page);
+  changed.state = state & 7U;
+  store(page, changed);
+}
+
+bool Sheet::is_open(size_t page) const {
+  PageRecord found = record(page);
+  if (found.state == kTail) found = record(page - static_cast<size_t>(found.size));
+  return found.state != kUnused && found.state != kFreed;
+}
+
+ptrdiff_t Sheet::splits_to_open(size_t page, size_t count) const {
+  if (closes_lightly()) return 0;
+  return (is_open(page - 1) ? -1 : 1) + (is_open(page + count) ? -1 : 1);
+}
+
+bool Sheet::open(size_t page, size_t count) {
+  const ptrdiff_t splits = splits_to_open(page, count);
+  if (splits != 0 && !take_mappings(splits, Need::kToAllocate)) return false;
+  view_->splits += splits;
+  return view_->open(page_start(page), count * kPageSize);
+}
+
+bool Sheet::close(size_t page, size_t count, bool keep_contents) {
+  const ptrdiff_t splits = -splits_to_open(page, count);
+  if (splits != 0 && !take_mappings(splits, Need::kToFree)) return false;
+  view_->splits += splits;
+  char* start = page_start(page);
+  if (keep_contents && !is_shared_ ? os::protect(start, count * kPageSize, os::Access::kNone)
+                                   : view_->close(start, count * kPageSize))
+    return true;
+  fall_back("the system refused to close a freed block's page");
+  return false;
+}
+
+bool Sheet::open_again() const {
+  for (size_t from = 0, to = 0; from < kSheetPages; from = ++to) {
+    while (is_open(to)) ++to;
+    if (to > from && !view_->open(page_start(from), (to - from) * kPageSize)) return false;
+  }
+  return true;
+}
+
+Stacks* Sheet::stacks_of(size_t page) {
+  if (stacks_.load(std::memory_order_relaxed) == nullptr)
+    stacks_ = static_cast<Stacks*>(os::allocate_metadata(kSheetPages * sizeof(Stacks)));
+  Stacks* stacks = stacks_.load(std::memory_order_relaxed);
+  return stacks == nullptr ? nullptr : &stacks[page];
+}
+
+char* Sheet::place(size_t page, size_t offset, size_t extent, const Request& request) {
+  char* start = page_start(page) + offset;
+  const uint8_t canary = first_canary_byte(request.draw);
+  Canary(start, request.size, is_shared_ ? extent * kGrain - 1 : extent * kPageSize - offset, canary).place();
+  if (Stacks* stacks = request.allocated_at == 0 ? nullptr : stacks_of(page))
+    stacks->allocated = request.allocated_at;
+  owners_.store(owners_.load(std::memory_order_relaxed) | bit_of(request.owner), std::memory_order_relaxed);
+
+  const PageRecord first{kLive,          0,
+                         canary & 0x7FU, (offset / kGrain - 1) & 0xFF,
+                         extent & 0x1FF, request.size & kLargestRecordedSize,
+                         request.owner};
+  for (size_t back = 1; back < pages_of(first); ++back)
+    store(page + back, {kTail, 0, 0, 0, 0, back & 0x1FF, 0});
+  store(page, first);
+  return start;
+}
+
+void Sheet::note_freed_at(size_t page, StackId stack) {
+  if (Stacks* stacks = stack == 0 ? nullptr : stacks_of(page)) stacks->freed = stack;
+}
+
+}  // namespace secheap::heap::alias
