@@ -1,7 +1,7 @@
 """Where events go on Windows. Wine has no Application log, but traces each call to it."""
 
-import os
 import re
+import uuid
 
 from support import paths
 
@@ -16,7 +16,7 @@ def events_in(file, program):
 
 
 def test_an_elevated_windowed_program_reaches_the_machine_log_and_the_application_log(tmp_path):
-    program = add_program(f"events{os.getpid()}.exe", windowed=True)
+    program = add_program(f"events{uuid.uuid4().hex}.exe", windowed=True)
     tmp_path.chmod(0o777)
     words = [*WINDOWS.command, "run", "--set", f"log_path={WINDOWS.path(tmp_path / 'open.jsonl')}"]
     trace = run(*words, "--", on_c(program), "bug", env={"WINEDEBUG": "-all,+advapi,+eventlog"}).stderr
@@ -30,7 +30,7 @@ def test_an_elevated_windowed_program_reaches_the_machine_log_and_the_applicatio
 
 
 def test_an_ordinary_process_logs_in_its_own_profile():
-    program = add_program(f"ordinary{os.getpid()}.exe")
+    program = add_program(f"ordinary{uuid.uuid4().hex}.exe")
     run(*UNELEVATED, "run", "--", on_c(program), "bug")
     [file] = DRIVE.glob("users/*/AppData/Local/SecHeap/events.jsonl")
     [event] = events_in(file, program)
