@@ -11,7 +11,7 @@ if(MSVC)
     /machine:$<IF:$<EQUAL:${SECHEAP_BITS},64>,x64,x86>)
   string(REPLACE /EHsc "" CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS}")
   # libcmt gives only the compiler's helpers and the tables of Control Flow Guard.
-  target_link_options(secheap_hook PRIVATE /NODEFAULTLIB /ENTRY:secheap_entry /DEBUG /OPT:REF)
+  target_link_options(secheap_hook PRIVATE /NODEFAULTLIB /ENTRY:secheap_entry /DEBUG /OPT:REF /INCREMENTAL:NO)
   set(system_libraries "kernel32.lib libcmt.lib")
 else()
   set(make_library "${CMAKE_DLLTOOL}" --input-def "${crt_exports}" --output-lib "${crt_library}")

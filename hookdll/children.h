@@ -4,15 +4,11 @@
 #include <span>
 
 #include "config/options.h"
+#include "engine/hook.h"
 
 namespace secheap::children {
 
-struct Hook {
-  const wchar_t* module;  // Loaded in every process.
-  const char* name;
-  void** original;  // The engine stores the function, or its trampoline, here before `replacement` can run.
-  void* replacement;
-};
+using hook::Hook;
 
 // The inline engine needs one hook, where all ways to create a process meet. The import-table engine needs
 // one for each function that programs import.

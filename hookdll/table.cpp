@@ -42,9 +42,7 @@ Hooks hook_table(Engine engine) {
   };
   size_t count = 0;
   for (const Hook& hook : heap_hooks) rows[count++] = hook;
-  for (const auto& hook : children::hooks(engine)) {
-    rows[count++] = {hook.module, hook.name, hook.original, hook.replacement};
-  }
+  for (const Hook& hook : children::hooks(engine)) rows[count++] = hook;
   return {rows, count};
 }
 

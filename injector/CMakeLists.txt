@@ -30,7 +30,12 @@ if(CMAKE_SIZEOF_VOID_P EQUAL 8)
   set_target_properties(secheap_command PROPERTIES OUTPUT_NAME secheap)
   secheap_stage(secheap_command DESCRIPTION "The SecHeap command")
   if(WIN32)
-    target_sources(secheap_command PRIVATE windows/messages.rc)
+    find_program(SECHEAP_MESSAGE_COMPILER NAMES x86_64-w64-mingw32-windmc mc.exe REQUIRED)
+    add_custom_command(OUTPUT messages.rc DEPENDS windows/messages.mc VERBATIM
+      COMMAND "${CMAKE_COMMAND}" -E copy "${CMAKE_CURRENT_SOURCE_DIR}/windows/messages.mc" .
+      COMMAND "${SECHEAP_MESSAGE_COMPILER}" -U messages.mc)
+    target_sources(secheap_command PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/messages.rc")
+    set_property(SOURCE "${CMAKE_CURRENT_BINARY_DIR}/messages.rc" PROPERTY INCLUDE_DIRECTORIES "${CMAKE_CURRENT_BINARY_DIR}")
     add_subdirectory(stub)
   endif()
 endif()

@@ -1,5 +1,7 @@
 #include "heap/warm_pages.h"
 
+#include <iterator>
+
 #include <utility>
 
 #include "base/vector.h"
