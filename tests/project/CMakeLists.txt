@@ -1,4 +1,6 @@
 if(NOT WIN32)
   secheap_add_pytest(layers test_layers.py)
   secheap_add_pytest(bench test_bench.py)
+elseif(SECHEAP_BITS EQUAL 64)
+  secheap_add_pytest(solution test_solution.py)
 endif()
