@@ -82,7 +82,7 @@ TEST_P(Vectors, OneStrayByteIsSeenAndWipedWhereverItLies) {
   for (const size_t length : lengths()) {
     char* start = bytes_ + kOffsets[length % std::size(kOffsets)];
     start[-1] = start[length] = 1;
-    const bool is_short = length != 0 && length <= kShortRun && length % 16 == 0;
+    const bool is_short = length >= 16 && length <= kShortRun;
     for (size_t at = 0; at < length; ++at) {
       start[at] = '\x80';
       ASSERT_FALSE(is_zero(start, length) || (is_short && is_zero_short(start, length)))

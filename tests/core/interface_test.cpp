@@ -80,6 +80,16 @@ TEST_F(HeapInterface, KeepsEveryAlignment) {
   }
 }
 
+// A huge block may take over the pages of an earlier one.
+TEST_F(HeapInterface, ZeroesHugeBlocksThatFollowDirtyOnes) {
+  for (size_t round = 0; round < 12; ++round) {
+    const size_t size = 2 * kMiB + round % 3 * 300'001;
+    auto* block = static_cast<char*>(secheap_calloc(1, size));
+    ASSERT_TRUE(is_zero(block, size)) << round;
+    secheap_free(std::memset(block, 'a', size));
+  }
+}
+
 TEST_F(HeapInterface, SeesABrokenCanaryWithoutReportingIt) {
   for (const size_t size : kOneOfEachKind) {
     char* block = allocate(size);

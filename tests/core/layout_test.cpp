@@ -130,10 +130,19 @@ TEST_F(HeapLayout, CanariesVaryAndAreNeitherZeroNorAscii) {
   }
 }
 
+TEST_F(HeapLayout, ACommonSizeComesToGetSlotsThatFitIt) {
+  constexpr size_t kSize = 1500;
+  fill(kSize, 16 * kMiB);
+  const auto fits = [](const char* block) { return heap::find(block).room < kSize + kSize / 8; };
+  EXPECT_GT(static_cast<size_t>(std::ranges::count_if(blocks_, fits)), blocks_.size() * 3 / 4);
+}
+
 TEST_F(HeapLayout, AFreedBlockHoldsNothingOfTheProgramsOrTheHeaps) {
   for (const size_t size : {1, 16, 127, 3000, 60'000, 500'000}) {
     char* block = static_cast<char*>(std::memset(allocate(size), 'a', size));
     const bool has_own_pages = heap::find(block).stacks.allocated != 0;
+    // What it held before it shrank has to go too.
+    ASSERT_TRUE(active_options().wipe_on_free == 0 || heap::resize_in_place(block, size / 3, 0));
     release(block);
     if (has_own_pages) continue;
     const char expected = active_options().wipe_on_free != 0 ? 0 : 'a';

@@ -45,6 +45,10 @@ TEST(DoubleFree, KeepsItsNameAfterTheMemoryHasBeenCutUpOrUnmapped) {
   expect_stopped(run_scenario("profile=compat", {"free-long-gone", "40000000", "40"}), "double-free");
 }
 
+TEST(Compat, FreesALiveBlockThatLooksLikeACachedOne) {
+  expect_silence(run_scenario("profile=compat", {"keep-glibcs-mark"}));
+}
+
 TEST(Fork, GivesEachChildItsOwnPlacement) {
   std::istringstream lines(run_scenario("", {"fork-children"}).out);
   const std::set<std::string> addresses{std::istream_iterator<std::string>(lines), {}};

@@ -151,6 +151,23 @@ void pair_up(const Words& words) {
 }
 
 #ifndef _WIN32
+// Any mode, and no misuse. glibc marks a block in its cache, and the mark may linger in memory that is used
+// again.
+void keep_glibcs_mark(const Words& /*none*/) {
+  auto* cached =
+      static_cast<char*>(reinterpret_cast<void* (*)(size_t)>(find_function("", "__libc_malloc"))(40));
+  reinterpret_cast<void (*)(void*)>(find_function("", "__libc_free"))(cached);
+  const uint64_t mark = load_word(cached + 8);
+  require(mark != 0, "glibc left no mark");
+  for (const size_t size : {40, 100, 5000}) {
+    char* block = filled(size);
+    store_word(block + 8, mark);
+    block = static_cast<char*>(std::realloc(block, 2 * size));
+    require(load_word(block + 8) == mark, "realloc lost the contents");
+    std::free(block);
+  }
+}
+
 // Any mode. Each child prints the address of its first block.
 void fork_children(const Words& /*none*/) {
   std::free(filled(100));
@@ -207,6 +224,7 @@ int main(int argc, char** argv) {
       {"catch-abort", catch_abort},
       {"pair-up", pair_up},
 #ifndef _WIN32
+      {"keep-glibcs-mark", keep_glibcs_mark},
       {"fork-children", fork_children},
 #endif
       {"copies", [](const Words& words) { try_copies(words.empty() ? "" : words[0]); }},
