@@ -21,6 +21,9 @@ TEST(EveryBoundary, Overflow) { expect_stopped_at_every_boundary("overflow-by-nu
 TEST(EveryBoundary, OverflowUnderFast) {
   expect_stopped_at_every_boundary("overflow-by-one", "profile=fast");
 }
+TEST(EveryBoundary, OverflowUnderStrict) {
+  expect_stopped_at_every_boundary("overflow-by-one", "profile=strict");
+}
 TEST(EveryBoundary, Underflow) { expect_stopped_at_every_boundary("underflow-by-one"); }
 TEST(EveryBoundary, WriteAfterFree) { expect_stopped_at_every_boundary("write-after-free"); }
 
@@ -30,8 +33,16 @@ TEST(EveryBoundary, TwinsPass) {
   expect_silence(run_protected("", "misuse", words));
 }
 
+TEST(NeighbourChecks, ReachTheLargestSlot) {
+  for (const char* options : {"profile=balanced", "profile=strict"}) {
+    expect_stopped(run_misuse(options, "overflow-never-freed", heap::kLargestSlotRequest), "overflow",
+                   "noticed at a neighbour's free");
+  }
+}
+
 TEST(GuardPages, StopALongOverflowWithEitherMechanism) {
-  for (const char* options : {"guard_method=auto", "guard_method=mprotect", "guard_percent=0"}) {
+  for (const char* options : {"guard_method=auto", "guard_method=mprotect", "guard_percent=0",
+                              "profile=strict:guard_method=mprotect"}) {
     for (const size_t size : selftest::kSizes) {
       SCOPED_TRACE(testing::Message() << options << ' ' << size);
       expect_stopped(run_misuse(options, "long-overflow", size), "overflow", "noticed at access");

@@ -29,10 +29,9 @@ TEST(Selftest, ShowsWhatAProfileStopsWhateverTheEnvironmentSays) {
 
 #ifndef _WIN32
 TEST(Selftest, PassesForEveryProfile) {
-  const Outcome outcome =
-      run({command(), "selftest", "--profile", "compat", "--profile", "fast", "--profile", "balanced"});
+  const Outcome outcome = run({command(), "selftest"});
   expect_silence(outcome);
-  EXPECT_THAT(outcome.out, testing::ContainsRegex("compat +fast +balanced"));
+  EXPECT_THAT(outcome.out, testing::ContainsRegex("compat +fast +balanced +strict"));
 }
 
 TEST(Selftest, FailsWhereTheLibraryIsMissingOrDoesNothing) {

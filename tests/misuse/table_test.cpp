@@ -43,6 +43,15 @@ TEST(Misuses, AreStoppedByCompat) { expect_promises_kept(Profile::kCompat, 2); }
 TEST(Misuses, AreStoppedByFast) { expect_promises_kept(Profile::kFast, 5); }
 TEST(Misuses, AreStoppedByBalanced) { expect_promises_kept(Profile::kBalanced, 1); }
 
+// A 32-bit process falls back to balanced.
+#if !defined(_WIN32) || defined(_WIN64)
+TEST(Misuses, AreStoppedByStrict) { expect_promises_kept(Profile::kStrict, 2); }
+
+TEST(Misuses, HaveTwinsThatPassUnderStrict) {
+  expect_silence(run_protected("profile=strict", "misuse", {"--twins", "6", "16384", "262144"}));
+}
+#endif
+
 TEST(Misuses, GoUnreportedWithTheirDefenceOff) {
   for (const Misuse& misuse : all_misuses()) {
     if (misuse.defence_off.empty() || (!tries_everything() && misuse.kind != "underflow")) continue;

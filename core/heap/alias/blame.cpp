@@ -57,15 +57,17 @@ void report_outside(const Block& block, Kind kind, Noticed noticed) {
 }  // namespace
 
 void check_neighbours(Sheet& sheet, size_t page) {
+  const size_t reach = kNeighbourReach + (sheet.is_shared() ? 0 : kLargestStride / kPageSize);
   for (const size_t direction : {size_t{1}, ~size_t{0}}) {
     size_t other = page + direction;
-    for (size_t seen = 0, steps = 0; seen < kNeighbours && steps < kNeighbourReach && other < kSheetPages;
+    for (size_t seen = 0, steps = 0; seen < kNeighbours && steps < reach && other < kSheetPages;
          ++steps, other += direction) {
       const PageRecord record = sheet.record(other);
-      // A program may have protected the pages of a block that has several.
-      if (record.state != kLive || sheet.pages_of(record) != 1) continue;
-      ++seen;
+      if (record.state != kLive) continue;
       const Block block = sheet.block_at(other);
+      // A program may have protected the pages of a block that it aligned to one, the canary's too.
+      if (block.size > kLargestSlotRequest || offset_in_page(block.start) == 0) continue;
+      ++seen;
       if (!block.reported && peek(block.start + block.size) != block.canary) {
         const Block origin =
             sheet.is_shared() ? nearest_sharer(sheet, block.start, true, began_overflow) : block;
