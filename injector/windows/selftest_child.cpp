@@ -37,6 +37,11 @@ Started start(std::wstring command_line) {
   return {Handle(created.hProcess), std::move(reader)};
 }
 
+LONG WINAPI end_at_once(EXCEPTION_POINTERS* exception) {
+  TerminateProcess(GetCurrentProcess(), exception->ExceptionRecord->ExceptionCode);
+  return EXCEPTION_EXECUTE_HANDLER;
+}
+
 }  // namespace
 
 void forget_inherited_options() { SetEnvironmentVariableW(L"SECHEAP_OPTIONS", nullptr); }
@@ -59,6 +64,9 @@ Ending run_self(const std::vector<std::string>& arguments) {
   return {exit_code, errors};
 }
 
-void expect_to_crash() { SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX); }
+void expect_to_crash() {
+  SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
+  SetUnhandledExceptionFilter(end_at_once);
+}
 
 }  // namespace secheap::selftest

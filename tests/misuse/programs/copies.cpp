@@ -116,7 +116,10 @@ void try_copies(const std::string& library) {
       const bool reads = mistake == Mistake::kOverRead || mistake == Mistake::kFromFreed;
       if (form.shape == Shape::kFill && reads) continue;
       // The block that is one byte short is then the one at the boundary.
-      for (const size_t size : form.name == "memcpy" ? boundary_sizes() : few)
+      // A copy on a freed huge block faults on each page, so those get few sizes.
+      const bool sweeps =
+          form.name == "memcpy" && mistake != Mistake::kFromFreed && mistake != Mistake::kToFreed;
+      for (const size_t size : sweeps ? boundary_sizes() : few)
         try_copy(form, size / form.width + 1, mistake);
     }
   }
