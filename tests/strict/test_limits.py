@@ -34,6 +34,26 @@ def test_an_absurd_request_is_no_reason_to_fall_back():
     assert outcome.is_stopped("use-after-free", "access")
 
 
+def test_a_locked_block_is_no_reason_to_fall_back():
+    script = """if True:
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        block = ctypes.c_void_p(libc.malloc(32))
+        assert libc.mlock(block, 32) == 0
+        libc.free(block)
+        ctypes.c_char.from_address(block.value).value
+    """
+    outcome = run("/usr/bin/python3", "-S", "-c", script)
+    assert FALLBACK not in outcome.err
+    assert outcome.is_stopped("use-after-free", "access")
+
+
+def test_blocks_that_stay_lie_together_where_runs_of_pages_cost_mappings():
+    script = "import os; held = [str(n) * 2 for n in range(60_000)]; os.write(1, b"held"); os._exit(0)"
+    assert run("/usr/bin/python3", "-c", script, options="guard_method=mprotect").is_quiet("held")
+
+
 @needs_light_guards
 def test_python_holds_a_million_blocks():
     script = "import os; held = [object() for _ in [0] * 10**6]; print(len(held), flush=True); os._exit(0)"

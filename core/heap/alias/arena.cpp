@@ -35,13 +35,20 @@ char* Arena::allocate(const Request& request, Random& random) {
     return allocate_pages(request, random);
   size_t band = 0;
   while (band + 1 < kBands && kBandGrains[band] < shape.step()) ++band;
-  return allocate_in_page(band, shape, request, random);
+  if (closes_lightly()) return allocate_in_page(band, bands_[band].lasting, shape, request, random);
+
+  const auto [context, is_passing] = lifetimes_.on_allocation(request.size);
+  char* block = allocate_in_page(band, is_passing ? bands_[band].passing : bands_[band].lasting, shape,
+                                 request, random);
+  if (Sheet* sheet = Sheet::at(block)) {
+    if (Lifetimes::Context* noted = sheet->context_of(sheet->page_of(block))) *noted = context;
+  }
+  return block;
 }
 
-bool Arena::add_candidates(size_t band_index, Random& random) {
-  Band& band = bands_[band_index];
-  Band* shared = band_index + 1 < kBands ? &band : nullptr;
-  Page& next = band.next;
+bool Arena::add_candidates(size_t band, Stream& stream, Random& random) {
+  Band* shared = band + 1 < kBands ? &bands_[band] : nullptr;
+  Page& next = stream.next;
   if ((next.sheet == nullptr || next.index >= kSheetPages - 1) && !advance(next, shared)) return false;
 
   Sheet& sheet = *next.sheet;
@@ -55,25 +62,26 @@ bool Arena::add_candidates(size_t band_index, Random& random) {
     os::populate_view(sheet.page_start(next.index), count * kPageSize);
   if (segment == nullptr && !spent_.empty()) os::populate(sheet.page_start(next.index), count * kPageSize);
   for (const size_t end = next.index + count; next.index < end; ++next.index) {
-    if (!band.candidates.make_room()) return false;
-    band.candidates.push(next);
+    if (!stream.candidates.make_room()) return false;
+    stream.candidates.push(next);
     sheet.set_state(next.index, kCandidate);
     ++sheet.users;
-    if (segment != nullptr) segment->promised += kBandGrains[band_index];
+    if (segment != nullptr) segment->promised += kBandGrains[band];
   }
   if (guarded) ++next.index;
   return true;
 }
 
-char* Arena::allocate_in_page(size_t band, SlotShape shape, const Request& request, Random& random) {
-  os::Array<Page>& candidates = bands_[band].candidates;
+char* Arena::allocate_in_page(size_t band, Stream& stream, SlotShape shape, const Request& request,
+                              Random& random) {
+  os::Array<Page>& candidates = stream.candidates;
   const uint32_t draw = uses_entropy() ? request.draw : 0;
+  const size_t window = candidates_for(kBandGrains[band]);
   for (;;) {
-    while (candidates.size() < candidates_for(kBandGrains[band])) {
-      if (!add_candidates(band, random)) return nullptr;
+    while (candidates.size() < window) {
+      if (!add_candidates(band, stream, random)) return nullptr;
     }
     // The newest wait their turn, so that the choice is no wider than it has to be.
-    const size_t window = candidates_for(kBandGrains[band]);
     Page& pick = candidates[random.below(window)];
     const auto [sheet, page] = pick;
     pick = candidates[smaller(window, candidates.size() - 1)];
@@ -126,6 +134,9 @@ void Arena::retire(Sheet& sheet, const Block& block, Retirement retirement) {
     return;
   }
   if (active_options().neighbour_checks != 0 && active_options().canaries != 0) check_neighbours(sheet, page);
+  if (!closes_lightly() && sheet.pages_of(record) == 1) {
+    if (const Lifetimes::Context* context = sheet.context_of(page)) lifetimes_.on_free(block.size, *context);
+  }
   sheet.note_freed_at(page, retirement.freed_at);
   // The record comes first, for a thread that faults on the page at once.
   sheet.set_state(page, kFreed);

@@ -40,15 +40,21 @@ class Arena {
     size_t index;
   };
 
-  struct Band {
+  struct Stream {
     Page next{};  // The first page that has not been passed.
     os::Array<Page> candidates;
+  };
+
+  struct Band {
+    Stream lasting;
+    Stream passing;  // Only without light guards. See lifetimes.h.
     List<Segment, &Segment::link> segments;
   };
 
-  char* allocate_in_page(size_t band, SlotShape shape, const Request& request, Random& random);
+  char* allocate_in_page(size_t band, Stream& stream, SlotShape shape, const Request& request,
+                         Random& random);
   char* allocate_pages(const Request& request, Random& random);
-  bool add_candidates(size_t band, Random& random);
+  bool add_candidates(size_t band, Stream& stream, Random& random);
 
   // arena_stock.cpp
   bool advance(Page& next, Band* shared);
@@ -66,6 +72,7 @@ class Arena {
   size_t spent_count_ = 0;
   os::Array<Page> held_;  // Audit mode: freed blocks that still have their contents, oldest first.
   size_t held_pages_ = 0;
+  Lifetimes lifetimes_;
 };
 
 // Only once the alias heap has started.

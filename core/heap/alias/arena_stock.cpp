@@ -21,6 +21,7 @@ View* Arena::add_view(Band* shared) {
     if (!take_mappings(1, Need::kToAllocate)) return nullptr;
     segment = Segment::create(size);
     if (segment == nullptr) return nullptr;
+    segment->band = static_cast<size_t>(shared - bands_);
     shared->segments.push_back(segment);
   }
   View* view = View::create(*this, segment, segment == nullptr ? size : segment->size());
@@ -35,19 +36,12 @@ void Arena::remove(View& view) {
   views_.remove(&view);
   view.destroy();
   if (segment == nullptr || --segment->views != 0) return;
-  for (Band& band : bands_) {
-    for (const Segment* own = band.segments.first(); own != nullptr; own = own->link.next) {
-      if (own != segment) continue;
-      // Two segments may take turns, and the one that rests should not have to be made again.
-      if (own == band.segments.first() || own->link.previous == band.segments.first()) {
-        if (segment->size() == View::next_size()) return;
-      }
-      band.segments.remove(segment);
-      segment->destroy();
-      return_mappings(1);
-      return;
-    }
-  }
+  // A band's first two may take turns, and the one that rests should not have to be made again.
+  const Segment* before = segment->link.previous;
+  if ((before == nullptr || before->link.previous == nullptr) && segment->size() == View::next_size()) return;
+  bands_[segment->band].segments.remove(segment);
+  segment->destroy();
+  return_mappings(1);
 }
 
 bool Arena::advance(Page& next, Band* shared) {

@@ -47,6 +47,7 @@ class Segment {
   void switch_to_copy();
 
   Link<Segment> link;
+  size_t band = 0;
   size_t views = 0;
   size_t promised = 0;  // The grains that its open, unused pages may yet take.
   bool was_swept = false;

@@ -32,6 +32,7 @@ Sheet* Sheet::create(View& view, char* base) {
 void Sheet::destroy() {
   disclaim(base_, kSheetSize);
   if (Stacks* stacks = stacks_.load()) os::free_metadata(stacks, kSheetPages * sizeof(Stacks), false);
+  if (contexts_ != nullptr) os::free_metadata(contexts_, kSheetPages * sizeof *contexts_, false);
   os::free_metadata(this, sizeof *this, false);
 }
 
@@ -124,6 +125,11 @@ bool Sheet::close(size_t page, size_t count, bool keep_contents) {
   if (keep_contents && !is_shared_ ? os::protect(start, count * kPageSize, os::Access::kNone)
                                    : view_->close(start, count * kPageSize))
     return true;
+  // A page that the program has locked takes no light guard.
+  if (closes_lightly() && take_mappings(2, Need::kToFree)) {
+    view_->splits += 2;
+    if (os::protect(start, count * kPageSize, os::Access::kNone)) return true;
+  }
   fall_back("the system refused to close a freed block's page");
   return false;
 }
@@ -141,6 +147,12 @@ Stacks* Sheet::stacks_of(size_t page) {
     stacks_ = static_cast<Stacks*>(os::allocate_metadata(kSheetPages * sizeof(Stacks)));
   Stacks* stacks = stacks_.load(std::memory_order_relaxed);
   return stacks == nullptr ? nullptr : &stacks[page];
+}
+
+Lifetimes::Context* Sheet::context_of(size_t page) {
+  if (contexts_ == nullptr)
+    contexts_ = static_cast<Lifetimes::Context*>(os::allocate_metadata(kSheetPages * sizeof *contexts_));
+  return contexts_ == nullptr ? nullptr : &contexts_[page];
 }
 
 char* Sheet::place(size_t page, size_t offset, size_t extent, const Request& request) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "heap/alias/budget.h"
+#include "heap/alias/lifetimes.h"
 #include "heap/alias/space.h"
 #include "heap/alias/view.h"
 
@@ -78,6 +79,8 @@ class Sheet final : public Region {
   // Makes open pages a live block, `offset` bytes into the first.
   char* place(size_t page, size_t offset, size_t extent, const Request& request);
   void note_freed_at(size_t page, StackId stack);
+  // Null when memory has run out.
+  Lifetimes::Context* context_of(size_t page);
 
   size_t users = 1;  // Its candidates and its blocks, and whoever still takes pages from it.
   Link<Sheet> link;
@@ -95,6 +98,7 @@ class Sheet final : public Region {
   bool is_shared_ = false;
   std::atomic<uint64_t> owners_{0};  // A bit for each owner it ever had, modulo 64.
   std::atomic<Stacks*> stacks_{nullptr};
+  Lifetimes::Context* contexts_ = nullptr;
   std::atomic<uint64_t> records_[kSheetPages]{};
 };
 
