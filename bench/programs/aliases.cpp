@@ -4,10 +4,10 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <fstream>
 #include <iterator>
 #include <random>
@@ -55,12 +55,12 @@ class Oscar {
   }
 };
 
+// Processor time, the kernel's included, which other processes disturb less than they do the clock.
 template <class Pair>
 double microseconds_each(size_t count, Pair pair) {
-  const auto start = std::chrono::steady_clock::now();
+  const std::clock_t start = std::clock();
   for (size_t i = 0; i < count; ++i) pair();
-  const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
-  return time.count() / static_cast<double>(count);
+  return static_cast<double>(std::clock() - start) * 1e6 / CLOCKS_PER_SEC / static_cast<double>(count);
 }
 
 double median(std::vector<double> values) {
@@ -69,7 +69,7 @@ double median(std::vector<double> values) {
 }
 
 void pairs(size_t count) {
-  constexpr size_t kRounds = 9;
+  constexpr size_t kRounds = 10;
   Oscar oscar;
   std::puts("| Size | malloc and free, µs | mremap and munmap, µs | Ratio |\n|---|---|---|---|");
   for (const size_t size : {16, 64, 256, 1024, 2000, 4000, 16000}) {
@@ -102,6 +102,7 @@ void print_footprint(size_t allocations) {
   std::printf("| %zu | %.1f | %.1f | %td | %.0f |\n", allocations,
               mebibytes("/proc/self/smaps_rollup", "Pss:"), mebibytes("/proc/self/status", "VmPTE:"),
               mappings, mebibytes("/proc/self/status", "VmSize:") / 1024);
+  std::fflush(stdout);
 }
 
 // Replaces blocks of a live set at random. With `kept_one_in`, some are never freed.

@@ -32,8 +32,8 @@ void retire_range(char* start, size_t size);
 // Whether light guards work in views. Some kernels have them for private memory alone.
 bool views_take_light_guards();
 [[nodiscard]] bool remove_light_guards(char* start, size_t size);
-// A hint that these pages of a view are about to be used.
-void populate_view(char* start, size_t size);
+// A hint for a view that has no guards yet: its memory will be mapped and closed again very often.
+void consolidate_view(char* start, size_t size);
 
 // Whether the child of a fork inherits the range.
 void set_inherited(char* start, size_t size, bool inherited);

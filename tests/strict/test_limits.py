@@ -50,7 +50,7 @@ def test_a_locked_block_is_no_reason_to_fall_back():
 
 
 def test_blocks_that_stay_lie_together_where_runs_of_pages_cost_mappings():
-    script = "import os; held = [str(n) * 2 for n in range(60_000)]; os.write(1, b"held"); os._exit(0)"
+    script = "import os; held = [str(n) * 2 for n in range(60_000)]; os.write(1, b'held'); os._exit(0)"
     assert run("/usr/bin/python3", "-c", script, options="guard_method=mprotect").is_quiet("held")
 
 

@@ -12,8 +12,10 @@ namespace {
 
 using os::kPageSize;
 
-constexpr size_t kLongestRun = 31;  // Open pages between two guards, where guards are light.
-constexpr size_t kLongestGap = 4;   // Closed pages before a block of several pages.
+// Pages are opened this many at a time, less a guard where guards are light. Linux maps shared pages in
+// aligned groups of 16 for each fault, so aligned runs need the fewest.
+constexpr size_t kRunPages = 32;
+constexpr size_t kLongestGap = 4;  // Closed pages before a block of several pages.
 constexpr size_t kMostHeldPages = 4096;
 
 bool uses_entropy() { return active_options().entropy_bits != 0; }
@@ -46,7 +48,7 @@ char* Arena::allocate(const Request& request, Random& random) {
   return block;
 }
 
-bool Arena::add_candidates(size_t band, Stream& stream, Random& random) {
+bool Arena::add_candidates(size_t band, Stream& stream) {
   Band* shared = band + 1 < kBands ? &bands_[band] : nullptr;
   Page& next = stream.next;
   if ((next.sheet == nullptr || next.index >= kSheetPages - 1) && !advance(next, shared)) return false;
@@ -54,12 +56,9 @@ bool Arena::add_candidates(size_t band, Stream& stream, Random& random) {
   Sheet& sheet = *next.sheet;
   Segment* segment = sheet.view().segment;
   const bool guarded = closes_lightly() && active_options().guard_pages != 0;
-  const size_t count = smaller<size_t>(guarded ? kLongestRun - random.below(kLongestRun / 2) : kLongestRun,
-                                       kSheetPages - 1 - next.index);
+  const size_t count = smaller(kRunPages - next.index % kRunPages, kSheetPages - 1 - next.index);
   if (!sheet.open(next.index, count)) return false;
-  // Pages that have no memory yet get it as they are used, which spares a short-lived process the most.
-  if (segment != nullptr && segment->was_swept)
-    os::populate_view(sheet.page_start(next.index), count * kPageSize);
+  // Until a sheet is spent, pages get their memory as they are used, which spares a short-lived process.
   if (segment == nullptr && !spent_.empty()) os::populate(sheet.page_start(next.index), count * kPageSize);
   for (const size_t end = next.index + count; next.index < end; ++next.index) {
     if (!stream.candidates.make_room()) return false;
@@ -79,7 +78,7 @@ char* Arena::allocate_in_page(size_t band, Stream& stream, SlotShape shape, cons
   const size_t window = candidates_for(kBandGrains[band]);
   for (;;) {
     while (candidates.size() < window) {
-      if (!add_candidates(band, stream, random)) return nullptr;
+      if (!add_candidates(band, stream)) return nullptr;
     }
     // The newest wait their turn, so that the choice is no wider than it has to be.
     Page& pick = candidates[random.below(window)];

@@ -54,7 +54,7 @@ class Arena {
   char* allocate_in_page(size_t band, Stream& stream, SlotShape shape, const Request& request,
                          Random& random);
   char* allocate_pages(const Request& request, Random& random);
-  bool add_candidates(size_t band, Stream& stream, Random& random);
+  bool add_candidates(size_t band, Stream& stream);
 
   // arena_stock.cpp
   bool advance(Page& next, Band* shared);

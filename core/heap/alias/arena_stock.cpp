@@ -15,9 +15,7 @@ View* Arena::add_view(Band* shared) {
   const size_t size = View::next_size();
   Segment* segment = shared == nullptr ? nullptr : shared->segments.first();
   while (segment != nullptr && (segment->size() < size || !segment->has_room())) segment = segment->link.next;
-  if (segment != nullptr) {
-    segment->was_swept = true;
-  } else if (shared != nullptr) {
+  if (segment == nullptr && shared != nullptr) {
     if (!take_mappings(1, Need::kToAllocate)) return nullptr;
     segment = Segment::create(size);
     if (segment == nullptr) return nullptr;

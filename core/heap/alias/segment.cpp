@@ -118,8 +118,8 @@ void Segment::drop_copy() {
 void Segment::switch_to_copy() {
   os::destroy_backing(backing_, size_);
   backing_ = copy_;
+  views_ever = SIZE_MAX / 2;  // Mapping the views again is no sign of use, and a child is often short-lived.
   copy_ = nullptr;
-  was_swept = false;
 }
 
 }  // namespace secheap::heap::alias

@@ -49,8 +49,8 @@ class Segment {
   Link<Segment> link;
   size_t band = 0;
   size_t views = 0;
+  size_t views_ever = 0;
   size_t promised = 0;  // The grains that its open, unused pages may yet take.
-  bool was_swept = false;
 
  private:
   struct PageUse {

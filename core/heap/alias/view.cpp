@@ -6,6 +6,9 @@
 namespace secheap::heap::alias {
 namespace {
 
+// By then consolidating, which copies the segment, has paid off if the use goes on as long again.
+constexpr size_t kViewsOfBusySegment = 8;
+
 constinit std::atomic<size_t> view_count{0};
 
 }  // namespace
@@ -44,8 +47,11 @@ size_t View::next_size() {
 }
 
 bool View::map() const {
-  if (segment != nullptr) return os::map_view(segment->backing(), base, size) && close(base, size);
-  return !closes_lightly() || (os::map_private_view(base, size) && close(base, size));
+  if (segment == nullptr) return !closes_lightly() || (os::map_private_view(base, size) && close(base, size));
+  if (!os::map_view(segment->backing(), base, size)) return false;
+  if (++segment->views_ever == kViewsOfBusySegment && size == kSheetSize && closes_lightly())
+    os::consolidate_view(base, size);
+  return close(base, size);
 }
 
 bool View::open(char* start, size_t bytes) const {

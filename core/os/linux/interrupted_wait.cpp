@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <ctime>
 #include <initializer_list>
+#include <utility>
 
 #include "base/bits.h"
 #include "os/linux/syscall.h"
@@ -21,6 +22,9 @@ constexpr long kUnknownCall = -2;
 // A relative timeout starts anew with the call. So that frequent forks cannot put it off for ever, the thread
 // remembers when it is due.
 struct Resumed {
+  greg_t instruction;
+  greg_t stack;
+  long timeout;
   long sleeps;
   long deadline;
 };
@@ -96,14 +100,19 @@ bool has_signal_due(const ucontext_t& context) {
 
 }  // namespace
 
-// A thread that has slept at most once since it was resumed is still in the same call.
+// A thread that is at the same place, and has slept at most once since it was resumed, is in the same call.
 InterruptedWait::InterruptedWait(ucontext_t& context)
-    : context_(context), is_same_call_(resumed.deadline != 0 && sleep_count() <= resumed.sleeps + 1) {}
+    : context_(context),
+      is_same_call_(resumed.stack == context.uc_mcontext.gregs[REG_RSP] &&
+                    sleep_count() <= resumed.sleeps + 1) {}
 
 void InterruptedWait::resume() const {
   greg_t* registers = context_.uc_mcontext.gregs;
-  const long earlier_deadline = is_same_call_ ? resumed.deadline : 0;
-  resumed = {};
+  if (is_same_call_ && registers[REG_RIP] == resumed.instruction) {
+    resumed.sleeps = sleep_count();  // It has not yet got as far as making the call again.
+    return;
+  }
+  const Resumed earlier = std::exchange(resumed, {});
   // The instruction leaves its return address in RCX.
   if (registers[REG_RAX] != -EINTR || registers[REG_RCX] != registers[REG_RIP]) return;
   const long number = number_of_call(pointer_to(static_cast<uintptr_t>(registers[REG_RIP])));
@@ -113,11 +122,14 @@ void InterruptedWait::resume() const {
     timespec time{};
     system_call(SYS_clock_gettime, CLOCK_MONOTONIC, &time);
     const long now = time.tv_sec * kSecond + time.tv_nsec;
-    if (earlier_deadline != 0 && now >= earlier_deadline) {
+    const bool goes_on =
+        is_same_call_ && earlier.instruction + 2 == registers[REG_RIP] && earlier.timeout == timeout;
+    if (goes_on && now >= earlier.deadline) {
       registers[REG_RAX] = number == SYS_rt_sigtimedwait ? -EAGAIN : 0;
       return;
     }
-    resumed = {sleep_count(), earlier_deadline != 0 ? earlier_deadline : now + timeout};
+    resumed = {registers[REG_RIP] - 2, registers[REG_RSP], timeout, sleep_count(),
+               goes_on ? earlier.deadline : now + timeout};
   }
   registers[REG_RAX] = number;
   registers[REG_RIP] -= 2;

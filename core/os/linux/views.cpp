@@ -13,7 +13,7 @@ namespace secheap::os {
 namespace {
 
 // Newer than some of the headers that this builds with.
-constexpr int kPopulateRead = 22;
+constexpr int kCollapse = 25;
 constexpr int kGuardRemove = 103;
 
 char* map_anonymous(char* at, size_t size, int access, int flags) {
@@ -61,8 +61,8 @@ bool remove_light_guards(char* start, size_t size) {
   return system_call(SYS_madvise, start, size, kGuardRemove) == 0;
 }
 
-// A read maps many pages at a time, and in shared memory it maps them writable.
-void populate_view(char* start, size_t size) { system_call(SYS_madvise, start, size, kPopulateRead); }
+// The pages of one huge page share their bookkeeping. Other views keep their guards.
+void consolidate_view(char* start, size_t size) { system_call(SYS_madvise, start, size, kCollapse); }
 
 void set_inherited(char* start, size_t size, bool inherited) {
   system_call(SYS_madvise, start, size, inherited ? MADV_DOFORK : MADV_DONTFORK);
