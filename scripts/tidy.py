@@ -48,16 +48,21 @@ def clang_flags(command: str, target: str) -> Flags:
     return (*target_flags(target), *(flag for flag in kept if not flag.endswith("_EXPORTS")))
 
 
+def sources_in(file: Path) -> list[Path]:
+    """The project's sources behind an entry of a compilation database, which may be a unity file."""
+    if file.parent.name == "Unity":
+        return [Path(name) for name in re.findall(r'#include "(.+)"', file.read_text())]
+    return [file] if file.suffix == ".cpp" else []
+
+
 def read_builds() -> dict[Path, dict[str, Flags]]:
     """The flags of each source, in each configured build that compiles it."""
     builds: dict[Path, dict[str, Flags]] = defaultdict(dict)
     for target in TRIPLES:
         database = ROOT / "build" / target / "compile_commands.json"
         for entry in json.loads(database.read_text()) if database.exists() else []:
-            if entry["file"].endswith(".cpp"):
-                builds[Path(entry["file"]).resolve()].setdefault(
-                    target, clang_flags(entry["command"], target)
-                )
+            for source in sources_in(Path(entry["file"])):
+                builds[source.resolve()].setdefault(target, clang_flags(entry["command"], target))
     return builds
 
 

@@ -9,7 +9,7 @@
 namespace secheap::rules {
 namespace {
 
-constexpr int kMaxDepth = 8;
+constexpr int kMaxKeyDepth = 8;
 
 struct CloseKey {
   void operator()(HKEY key) const { RegCloseKey(key); }
@@ -29,7 +29,7 @@ void check(LSTATUS status, const char* action, const std::wstring& path) {
 Key read_tree(const std::wstring& path, int depth) {
   OpenKey open;
   const LSTATUS status = RegOpenKeyExW(HKEY_LOCAL_MACHINE, path.c_str(), 0, KEY_READ, open.put());
-  if (depth > kMaxDepth || (depth > 0 && status == ERROR_ACCESS_DENIED)) return {.is_hidden = true};
+  if (depth > kMaxKeyDepth || (depth > 0 && status == ERROR_ACCESS_DENIED)) return {.is_hidden = true};
   check(status, "cannot read", path);
   Key key;
   if (!open) return key;

@@ -19,7 +19,7 @@ namespace {
 
 constexpr int kVersion = 1;
 constexpr size_t kMaxMib = 1;
-constexpr int kMaxDepth = 8;
+constexpr int kMaxRuleFileDepth = 8;
 constexpr size_t kMaxMembers = 100;
 constexpr size_t kMaxRules = 1000;
 
@@ -40,7 +40,8 @@ Json parse(const std::string& text) {
   std::vector<std::set<std::string>> names;
   size_t objects = 0;
   const auto check = [&](int depth, Json::parse_event_t event, Json& value) {
-    if (depth > kMaxDepth) throw UsageError("nested deeper than the limit of " + std::to_string(kMaxDepth));
+    if (depth > kMaxRuleFileDepth)
+      throw UsageError("nested deeper than the limit of " + std::to_string(kMaxRuleFileDepth));
     if (event == Json::parse_event_t::object_start) {
       names.emplace_back();
       if (depth == 2 && ++objects > kMaxRules)
