@@ -23,7 +23,7 @@ def test_spent_addresses_give_one_visible_fallback(tmp_path):
 
 @pytest.mark.skipif(int(Path("/proc/sys/vm/max_map_count").read_text()) > 65530, reason="the limit is raised")
 def test_spent_mappings_give_one_visible_fallback():
-    outcome = run(BLOCKS, "outlast", 130_000, 1, options="guard_method=mprotect")
+    outcome = run(BLOCKS, "outlast", 70_000, 1, options="guard_method=mprotect")
     assert outcome.err.count(FALLBACK) == 1 and "mappings" in outcome.err
     assert outcome.is_stopped("use-after-free", "access")
 

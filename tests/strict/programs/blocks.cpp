@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "scenario.h"
@@ -125,21 +126,26 @@ void guess_distance(size_t size, size_t count) {
   for (size_t i = count / 400; i < count; ++i) require(distances[i] != distances[i - count / 400]);
 }
 
-// Frees a block, goes on until something has run out, and reads the block. With `keep`, every other new block
-// stays.
+// Frees a block, goes on until something has run out, and reads the block. With `keep`, the new blocks
+// stay at first, and then every other page is freed.
 void outlast(size_t count, size_t keep) {
   const char* early = freed_long_ago(64, 0);
   std::vector<char*> blocks(keep != 0 ? count : 0);
   for (size_t i = 0; i < count; ++i) {
     char* block = filled(64, 1);
     require(page_of(block) != page_of(early));
-    if (keep == 0 || i % 2 == 0) {
+    if (keep == 0) {
       std::free(block);
     } else {
       blocks[i] = block;
     }
   }
-  for (char* block : blocks) std::free(block);
+  for (const size_t parity : {0, 1}) {
+    for (char*& block : blocks) {
+      if (page_of(block) % 2 == parity) std::free(std::exchange(block, nullptr));
+    }
+    for (size_t i = 0; i < 1000; ++i) require(page_of(filled(1000, 1)) != page_of(early));
+  }
   std::free(filled(size_t{64} << 20, 1));
   load(early);
 }
