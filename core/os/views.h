@@ -33,7 +33,7 @@ void retire_range(char* start, size_t size);
 bool views_take_light_guards();
 [[nodiscard]] bool remove_light_guards(char* start, size_t size);
 // A hint for a view that has no guards yet: its memory will be mapped and closed again very often.
-void consolidate_view(char* start, size_t size);
+void consolidate_view(Backing backing, char* start, size_t size);
 
 // Whether the child of a fork inherits the range.
 void set_inherited(char* start, size_t size, bool inherited);

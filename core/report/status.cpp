@@ -96,6 +96,7 @@ void publish_partial(Reason reason) {
 }
 
 void announce_fallback(Profile now, std::string_view cause) {
+  now = smaller(now, own.profile.load());  // An earlier fallback may have gone further.
   own.profile = now;
   record->header.profile = now;
   publish_partial(Reason::kFallback);

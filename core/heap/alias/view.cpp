@@ -50,7 +50,7 @@ bool View::map() const {
   if (segment == nullptr) return !closes_lightly() || (os::map_private_view(base, size) && close(base, size));
   if (!os::map_view(segment->backing(), base, size)) return false;
   if (++segment->views_ever == kViewsOfBusySegment && size == kSheetSize && closes_lightly())
-    os::consolidate_view(base, size);
+    os::consolidate_view(segment->backing(), base, size);
   return close(base, size);
 }
 

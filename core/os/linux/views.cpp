@@ -61,8 +61,12 @@ bool remove_light_guards(char* start, size_t size) {
   return system_call(SYS_madvise, start, size, kGuardRemove) == 0;
 }
 
-// The pages of one huge page share their bookkeeping. Other views keep their guards.
-void consolidate_view(char* start, size_t size) { system_call(SYS_madvise, start, size, kCollapse); }
+// The pages of one huge page share their bookkeeping, and those that stay mapped somewhere need less of it.
+// Other views keep their guards.
+void consolidate_view(Backing backing, char* start, size_t size) {
+  system_call(SYS_madvise, start, size, kCollapse);
+  populate(backing, size);
+}
 
 void set_inherited(char* start, size_t size, bool inherited) {
   system_call(SYS_madvise, start, size, inherited ? MADV_DOFORK : MADV_DONTFORK);

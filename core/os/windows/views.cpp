@@ -82,7 +82,7 @@ bool views_take_light_guards() { return false; }
 
 bool remove_light_guards(char* /*start*/, size_t /*size*/) { return false; }
 
-void consolidate_view(char* /*start*/, size_t /*size*/) {}
+void consolidate_view(Backing /*backing*/, char* /*start*/, size_t /*size*/) {}
 
 void set_inherited(char* /*start*/, size_t /*size*/, bool /*inherited*/) {}
 
