@@ -50,10 +50,14 @@ inline void PrintTo(const Outcome& outcome, std::ostream* out) {
   *out << "exit code " << outcome.exit_code << "\n" << outcome.out << outcome.err;
 }
 
-MATCHER(EndsQuietly, "") { return arg.exit_code == 0 && arg.err.empty(); }
+MATCHER(EndsQuietly, "") {
+  *result_listener << "with " << arg.err.size() << " bytes of errors";
+  return arg.exit_code == 0 && arg.err.empty();
+}
 
 MATCHER_P(IsStoppedAs, kind, "") {
   constexpr uint32_t kFailFast = 0xC0000409;
+  *result_listener << (arg.exit_code == kFailFast ? "which is" : "which is not") << " a fail-fast";
   return arg.exit_code == kFailFast && arg.err.starts_with(std::string("secheap: ") + kind + " ");
 }
 
