@@ -39,7 +39,7 @@ def test_32_bits_fall_back_to_balanced(run):
         ("write", 3000, 1000, "use-after-free"),
         ("read", 500_000, 2000, "use-after-free"),
         ("write", 5_000_000, 2500, "use-after-free"),
-        ("run-up", 24, 1, "overflow"),
+        ("run-up", 3000, 1, "overflow"),  # Private pages, so that it spares the runtime's small blocks.
     ],
 )
 def test_a_misuse_faults(run, use, size, later, kind):
