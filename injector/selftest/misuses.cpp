@@ -6,6 +6,10 @@
 #include <string>
 #include <vector>
 
+#ifdef _MSC_VER
+#include <windows.h>
+#endif
+
 namespace secheap::selftest {
 namespace {
 
@@ -13,7 +17,15 @@ namespace {
 void* (*const volatile c_malloc)(size_t) = std::malloc;
 void* (*const volatile c_realloc)(void*, size_t) = std::realloc;
 void (*const volatile c_free)(void*) = std::free;
+#ifdef _MSC_VER
+// This build links its C runtime statically, and only the copies of a runtime DLL are bounded.
+void* c_memcpy(void* to, const void* from, size_t size) {
+  const FARPROC found = GetProcAddress(LoadLibraryW(L"msvcrt.dll"), "memcpy");
+  return reinterpret_cast<decltype(&c_memcpy)>(found)(to, from, size);
+}
+#else
 void* (*const volatile c_memcpy)(void*, const void*, size_t) = std::memcpy;
+#endif
 
 constexpr char kFiller = 'a';
 constexpr size_t kOneMiB = size_t{1} << 20;

@@ -1,5 +1,6 @@
 secheap_add_test_program(misuse SOURCES programs/misuse.cpp LIBRARIES secheap_misuses)
 secheap_add_test_program(misuse_echo SOURCES programs/echo.cpp)
+set_property(TARGET misuse_echo PROPERTY MSVC_RUNTIME_LIBRARY MultiThreadedDLL)
 secheap_add_test_program(misuse_scenarios SOURCES programs/scenarios.cpp programs/copies.cpp
   LIBRARIES secheap_misuses ${CMAKE_DL_LIBS})
 if(NOT MSVC)
