@@ -1,5 +1,5 @@
-// An arena is a set of bags behind one lock. Threads are spread over the arenas, so that those which run at the
-// same time seldom share a bag or its records' cache lines.
+// An arena is a set of bags behind one lock. Threads are spread over the arenas, so that those which run at
+// the same time seldom share a bag or its records' cache lines.
 #pragma once
 
 #include "heap/bag.h"

@@ -44,7 +44,8 @@ void take_census(size_t broad) {
   }
   for (size_t own = 0; own < broad; ++own) {
     const size_t waste = live[own] * (kStrides[broad] - kStrides[own]);
-    if (2 * waste < Pool::reserved_bytes(own) || serving_class(kStrides[own] - kSlotOverhead) != broad) continue;
+    if (2 * waste < Pool::reserved_bytes(own) || serving_class(kStrides[own] - kSlotOverhead) != broad)
+      continue;
     if (!class_map.unseal()) return;
     route(own, own);
     class_map.seal();
@@ -54,7 +55,8 @@ void take_census(size_t broad) {
 }  // namespace
 
 void start_class_map() {
-  for (size_t size_class = 0; size_class < kClassCount; ++size_class) route(size_class, broad_class_for(size_class));
+  for (size_t size_class = 0; size_class < kClassCount; ++size_class)
+    route(size_class, broad_class_for(size_class));
   class_map.seal();
 }
 
@@ -63,9 +65,12 @@ void count_bag_gained(size_t size_class) {
   const uint32_t bags = population.bags.fetch_add(1, std::memory_order_relaxed) + 1;
   if (bags < population.next_census.load(std::memory_order_relaxed)) return;
   population.next_census.store(bags + 1 + bags / 8, std::memory_order_relaxed);
-  if (bags > 1 && kStrides[size_class] > kLargestAlwaysOwn && broad_class_for(size_class) == size_class) take_census(size_class);
+  if (bags > 1 && kStrides[size_class] > kLargestAlwaysOwn && broad_class_for(size_class) == size_class)
+    take_census(size_class);
 }
 
-void count_bag_lost(size_t size_class) { populations[size_class].bags.fetch_sub(1, std::memory_order_relaxed); }
+void count_bag_lost(size_t size_class) {
+  populations[size_class].bags.fetch_sub(1, std::memory_order_relaxed);
+}
 
 }  // namespace secheap::heap

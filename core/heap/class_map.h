@@ -1,6 +1,6 @@
-// Which class serves a size. Each class in use keeps 2^E slots as candidates, which for all of them together is
-// many megabytes. So above 128 bytes a few broad classes serve at first, and a size gets its own close-fitting
-// class once its live blocks waste more than that would cost.
+// Which class serves a size. Each class in use keeps 2^E slots as candidates, which for all of them together
+// is many megabytes. So above 128 bytes a few broad classes serve at first, and a size gets its own
+// close-fitting class once its live blocks waste more than that would cost.
 #pragma once
 
 #include <atomic>
@@ -16,7 +16,9 @@ using ClassMap = std::atomic<uint8_t>[kClassByGrain.size()];
 inline constinit os::Sealed<ClassMap> class_map{};
 
 // `size` is at most kLargestSlotRequest.
-SECHEAP_INLINE size_t serving_class(size_t size) { return class_map.value[grain_of(size)].load(std::memory_order_relaxed); }
+SECHEAP_INLINE size_t serving_class(size_t size) {
+  return class_map.value[grain_of(size)].load(std::memory_order_relaxed);
+}
 
 void start_class_map();
 

@@ -26,7 +26,8 @@ void check_neighbours(Bag& bag, size_t index) {
   const size_t end = smaller<size_t>(index + kNeighbours + 1, bag.slot_count);
   for (size_t other = index - smaller(index, kNeighbours); other < end; ++other) {
     const uint32_t word = bag.record(other).word.load(std::memory_order_acquire);
-    if (other == index || (word & (kLiveBit | kChangingBit | kReportedBit | kPinnedBit)) != kLiveBit) continue;
+    if (other == index || (word & (kLiveBit | kChangingBit | kReportedBit | kPinnedBit)) != kLiveBit)
+      continue;
     const char* canary = bag.slot(other) + size_in(word);
     if (peek(canary) == canary_in(word) || !confirm_damage(bag.record(other), word, canary)) continue;
     report({Kind::kOverflow, Noticed::kAtNeighbourFree, canary, bag.slot(other), size_in(word),

@@ -72,7 +72,8 @@ bool Pool::make_room(size_t size_class) {
   return true;
 }
 
-// Takes the candidates and the picks, and as many slots as the delay, which go before any that were freed here.
+// Takes the candidates and the picks, and as many slots as the delay, which go before any that were freed
+// here.
 bool Pool::draw_candidates(size_t arena, size_t size_class, Random& random) {
   const Shape shape = shape_of(size_class);
   const size_t wanted = shape.candidates + kPicksAhead;

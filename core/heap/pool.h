@@ -1,6 +1,6 @@
 // One thread's free slots of one class (Guarder's allocation buffer). A slot first waits in a queue, which is
-// always long enough to delay it, and then among 2^E candidates, of which each allocation picks one at random.
-// Picks are made a few allocations early, so that their memory can be fetched meanwhile.
+// always long enough to delay it, and then among 2^E candidates, of which each allocation picks one at
+// random. Picks are made a few allocations early, so that their memory can be fetched meanwhile.
 #pragma once
 
 #include "heap/bag.h"
@@ -36,7 +36,8 @@ class alignas(kCacheLine) Pool {
     prefetch(picked.record);
     prefetch(picked.slot - 1);
     prefetch(picked.slot + size);
-    for (size_t offset = kCacheLine - 1; offset < smaller(size, kMostFetched); offset += kCacheLine) prefetch(picked.slot + offset);
+    for (size_t offset = kCacheLine - 1; offset < smaller(size, kMostFetched); offset += kCacheLine)
+      prefetch(picked.slot + offset);
   }
 
   // A freed slot may join the queue directly, where there is no quarantine.

@@ -10,7 +10,8 @@
 
 namespace secheap::heap {
 
-// Bits 0-15 are the requested size. Bits 16-23 are the canary's first byte. A word of zero is a slot that was never used.
+// Bits 0-15 are the requested size. Bits 16-23 are the canary's first byte. A word of zero is a slot that was
+// never used.
 inline constexpr uint32_t kLiveBit = 1U << 24;
 inline constexpr uint32_t kFreedBit = 1U << 25;
 inline constexpr uint32_t kAbsentBit = 1U << 26;    // There is no slot: a guard page, or the end of the bag.

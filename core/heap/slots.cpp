@@ -37,7 +37,8 @@ char* allocate_from_pool(ThreadCache& cache, size_t size_class, const Request& r
 
 size_t class_for(const Request& request) {
   if (request.size > kLargestSlotRequest) return kClassCount;
-  size_t size_class = request.alignment > kMinAlignment ? class_of(request.size) : serving_class(request.size);
+  size_t size_class =
+      request.alignment > kMinAlignment ? class_of(request.size) : serving_class(request.size);
   while (size_class < kClassCount && alignment_of(size_class) < request.alignment) ++size_class;
   return size_class;
 }

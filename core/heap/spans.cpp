@@ -13,8 +13,6 @@ namespace secheap::heap {
 namespace {
 
 constexpr size_t kMostDirtyBytes = kIs64Bit ? 32 * kMiB : 8 * kMiB;
-// Spans are large, so their quarantine is this many times the configured one.
-constexpr size_t kQuarantineScale = 2;
 // A block starts at one of at least this many offsets in its first page.
 constexpr size_t kFewestOffsets = 4;
 
