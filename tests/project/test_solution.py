@@ -1,6 +1,7 @@
 """SecHeap.sln lists what CMake builds."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -24,6 +25,8 @@ def test_the_solution_has_every_file_that_cmake_compiles_and_no_other_product_so
     }
     commands = json.loads((paths.BUILD / "win64/compile_commands.json").read_text())
     files = {Path(command["file"]).resolve() for command in commands}
+    for unity in [file for file in files if file.parent.name == "Unity"]:
+        files |= {Path(name).resolve() for name in re.findall(r'#include "(.*)"', unity.read_text())}
     compiled = {
         f
         for f in files
