@@ -114,13 +114,9 @@ void retire_span(ThreadCache& cache, Span& span, Retirement retirement) {
   if ((quarantined || active_options().reuse_delay != 0) && span_quarantine.make_room()) {
     span_quarantine.add(held);
     if (!span_quarantine.is_due()) return;
-    const ThresholdRange range = configured_range();
-    const auto scaled = [](size_t bytes) {
-      return smaller(bytes, SIZE_MAX / 2 / kQuarantineScale) * kQuarantineScale;
-    };
     span_quarantine.release(
-        cache.random, quarantined ? ThresholdRange{scaled(range.low), scaled(range.high)} : ThresholdRange{},
-        true, [](const HeldBlock& block) { return FreeSpans::has_free_neighbour(span_of(block)); }, let_go);
+        cache.random, quarantined ? configured_range() : ThresholdRange{}, true,
+        [](const HeldBlock& block) { return FreeSpans::has_free_neighbour(span_of(block)); }, let_go);
   } else {
     free_spans.put(span);
   }

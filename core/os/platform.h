@@ -6,8 +6,9 @@
 //   set_thread_state()  false if the thread cannot have one
 //   freeing_thread_may_be_ending()   asked at each free by a thread that has no state yet
 //   is_only_thread()    true only if no other thread exists, or can come without this one starting it
-//   Mutex               constant-initialised and not recursive, with lock(), try_lock() and unlock()
 #pragma once
+
+#include "os/mutex.h"
 
 #ifdef _WIN32
 #include "os/windows/platform.h"

@@ -31,10 +31,10 @@ uintptr_t dynamic_address(const link_map& library, Elf64_Sxword tag) {
 template <class Visit>
 void for_each_symbol(const link_map* library, const char* name, Visit visit) {
   if (library == nullptr) return;
-  const uintptr_t symbols = dynamic_address(*library, DT_SYMTAB);
+  auto* symbol = pointer_to<Elf64_Sym>(dynamic_address(*library, DT_SYMTAB));
   const uintptr_t names = dynamic_address(*library, DT_STRTAB);
-  if (symbols == 0 || symbols <= library->l_addr) return;
-  for (auto* symbol = pointer_to<Elf64_Sym>(symbols); address_of(symbol + 1) <= names; ++symbol) {
+  if (symbol == nullptr || address_of(symbol) <= library->l_addr) return;
+  for (; address_of(symbol + 1) <= names; ++symbol) {
     const char* candidate = pointer_to(names + symbol->st_name);
     if (candidate[0] == name[0] && std::strcmp(candidate, name) == 0) visit(*symbol);
   }

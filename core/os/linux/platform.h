@@ -2,7 +2,6 @@
 
 #include <sys/single_threaded.h>
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -32,31 +31,5 @@ inline bool freeing_thread_may_be_ending() {
   [[gnu::tls_model("initial-exec")]] static constinit thread_local uint32_t frees = 0;
   return ++frees < 256;
 }
-
-class Mutex {
- public:
-  bool try_lock() {
-    uint32_t expected = kOpen;
-    return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
-  }
-
-  void lock() {
-    if (!try_lock()) wait();
-  }
-
-  void unlock() {
-    if (state_.exchange(kOpen, std::memory_order_release) == kAwaited) wake();
-  }
-
- private:
-  static constexpr uint32_t kOpen = 0;
-  static constexpr uint32_t kHeld = 1;
-  static constexpr uint32_t kAwaited = 2;
-
-  void wait();
-  void wake();
-
-  std::atomic<uint32_t> state_{kOpen};
-};
 
 }  // namespace secheap::os

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace secheap::os {
+
+// Constant-initialised, and not recursive. Each platform's mutex.cpp has the waiting. On Windows, once the
+// process is ending, lock() takes over a held lock: its holder has been killed.
+class Mutex {
+ public:
+  bool try_lock() {
+    uint32_t expected = kOpen;
+    return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
+  }
+
+  void lock() {
+    if (!try_lock()) wait();
+  }
+
+  void unlock() {
+    if (state_.exchange(kOpen, std::memory_order_release) == kAwaited) wake();
+  }
+
+ private:
+  static constexpr uint32_t kOpen = 0;
+  static constexpr uint32_t kHeld = 1;
+  static constexpr uint32_t kAwaited = 2;
+
+  void wait();
+  void wake();
+
+  std::atomic<uint32_t> state_{kOpen};
+};
+
+}  // namespace secheap::os
