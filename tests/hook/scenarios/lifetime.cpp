@@ -1,5 +1,6 @@
 // Threads, heaps and libraries that come and go.
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <random>
 #include <thread>
@@ -45,6 +46,7 @@ void require_flat(int rounds, Work work) {
   const Usage before = measure();
   for (int round = 0; round < rounds; ++round) work();
   const Usage after = measure();
+  std::printf("committed %zu KiB, then %zu KiB\n", before.committed / kKiB, after.committed / kKiB);
   REQUIRE(after.committed < before.committed + 8 * kMiB);
   REQUIRE(after.reserved < before.reserved + 128 * kMiB);
 }
