@@ -2,6 +2,7 @@
 
 #include "api/runtime.h"
 #include "base/bits.h"
+#include "heap/place.h"
 #include "os/windows/ntdll.h"
 
 // It must follow windows.h.
@@ -15,6 +16,8 @@ constexpr const char* kProbeNames[] = {"IsBadReadPtr", "IsBadWritePtr", "IsBadSt
 constexpr uintptr_t kProbeSize = 320;
 
 constinit uintptr_t probes[ARRAYSIZE(kProbeNames)] = {};
+
+constinit std::atomic<void*> registration{nullptr};
 
 bool is_in_probe(uintptr_t instruction) {
   for (const uintptr_t probe : probes) {
@@ -39,7 +42,20 @@ LONG CALLBACK on_exception(EXCEPTION_POINTERS* exception) {
              : EXCEPTION_CONTINUE_SEARCH;
 }
 
+void go_first() {
+  void* added = native.add_exception_handler(TRUE, on_exception);
+  void* older = added != nullptr ? registration.exchange(added) : nullptr;
+  if (older != nullptr) RemoveVectoredExceptionHandler(older);
+}
+
 }  // namespace
+
+void* NTAPI add_exception_handler(ULONG first, PVECTORED_EXCEPTION_HANDLER handler) {
+  const Visit visit(kInSystem);
+  void* added = native.add_exception_handler(first, handler);
+  if (added != nullptr && first != 0 && registration.load() != nullptr) go_first();
+  return added;
+}
 
 void watch_faults() {
   HMODULE kernel32 = GetModuleHandleW(L"kernel32.dll");
@@ -47,7 +63,7 @@ void watch_faults() {
     void* exported = reinterpret_cast<void*>(GetProcAddress(kernel32, kProbeNames[i]));
     probes[i] = address_of(DetourCodeFromPointer(exported, nullptr));
   }
-  AddVectoredExceptionHandler(TRUE, on_exception);
+  go_first();
 }
 
 }  // namespace secheap::hook

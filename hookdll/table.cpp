@@ -1,6 +1,7 @@
 #include "table.h"
 
 #include "children.h"
+#include "faults.h"
 #include "heap/blocks.h"
 #include "heap/exit.h"
 #include "heap/heaps.h"
@@ -8,7 +9,7 @@
 namespace secheap::hook {
 namespace {
 
-constinit Hook rows[24] = {};
+constinit Hook rows[32] = {};
 
 // The replacement must take what the original takes.
 template <class Result, class Answer, class... Arguments>
@@ -39,6 +40,7 @@ Hooks hook_table(Engine engine) {
       in_ntdll("RtlMultipleAllocateHeap", native.allocate_many, allocate_many, true),
       in_ntdll("RtlMultipleFreeHeap", native.free_many, deallocate_many, true),
       in_ntdll("RtlExitUserProcess", native.exit_process, exit_process),
+      in_ntdll("RtlAddVectoredExceptionHandler", native.add_exception_handler, add_exception_handler),
   };
   size_t count = 0;
   for (const Hook& hook : heap_hooks) rows[count++] = hook;

@@ -15,7 +15,7 @@ Block Span::block() const {
           start() + offset,
           size.load(std::memory_order_relaxed),
           stacks,
-          live ? bytes() - offset : 0,
+          live ? bytes() - offset : size.load(std::memory_order_relaxed) + size_t{1},
           canary,
           reported.load(std::memory_order_relaxed)};
 }

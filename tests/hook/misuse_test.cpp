@@ -26,6 +26,10 @@ TEST(HookMisuse, AForeignPointerIsAnInvalidFree) {
   EXPECT_THAT(run_loaded(kCompat, {"free_foreign", "unmapped"}), IsStoppedAs("invalid-free"));
 }
 
+TEST(HookMisuse, AFaultIsReportedBeforeALaterHandlerSeesIt) {
+  EXPECT_THAT(run_loaded({}, {"fault_with_own_handler"}), IsStoppedAs("use-after-free"));
+}
+
 TEST(HookMisuse, InlineHooksSeeEveryDoubleFree) {
   for (const char* route : {"heap", "malloc", "executable"}) {
     EXPECT_THAT(run_scenario({}, {"free_twice", route}), IsStoppedAs("double-free")) << route;

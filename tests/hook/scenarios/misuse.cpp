@@ -16,6 +16,8 @@ HANDLE heap_named(const std::string& name) {
   return HeapCreate(name == "executable" ? HEAP_CREATE_ENABLE_EXECUTE : 0, 0, name == "fixed" ? kMiB : 0);
 }
 
+LONG CALLBACK end_quietly(EXCEPTION_POINTERS* /*exception*/) { ExitProcess(0); }
+
 SCENARIO(free_to) { HeapFree(heap_named(arguments.at(1)), 0, HeapAlloc(heap_named(arguments.at(0)), 0, 40)); }
 
 SCENARIO(reallocate_in) {
@@ -25,6 +27,17 @@ SCENARIO(reallocate_in) {
 SCENARIO(free_foreign) {
   alignas(16) static char foreign[64];
   HeapFree(GetProcessHeap(), 0, arguments.at(0) == "static" ? foreign + 32 : reinterpret_cast<char*>(0x1000));
+}
+
+// The program's handler would end it quietly. Its record must not lie among the program's blocks.
+SCENARIO(fault_with_own_handler) {
+  const auto size_in_secure_heap = find_function<size_t(const void*)>(
+      sizeof(void*) == 8 ? L"secheap64.dll" : L"secheap32.dll", "secheap_usable_size");
+  const void* handler = AddVectoredExceptionHandler(TRUE, end_quietly);
+  REQUIRE(handler != nullptr && size_in_secure_heap(handler) == 0);
+  auto* block = static_cast<char*>(HeapAlloc(GetProcessHeap(), 0, 4 * kMiB));
+  HeapFree(GetProcessHeap(), 0, block);
+  *static_cast<volatile char*>(block) = 1;
 }
 
 SCENARIO(free_twice) {
