@@ -27,9 +27,9 @@ class Canary {
       : block_(block), offset_(smaller(size, room - 8)), shift_(static_cast<unsigned>(size - offset_) * 8) {
     const CanaryKeys& keys = canary_keys.value;
     const uint64_t product = ((uint64_t{address_of(block)} << 8 | first_byte) ^ keys.mask) * keys.multiplier;
-    bytes_ = (product ^ (product >> 32)) | 0x8080808080808080;
-    front_ = static_cast<char>(bytes_);
-    bytes_ = (bytes_ & ~uint64_t{0xFF}) | first_byte;
+    const uint64_t mixed = (product ^ (product >> 32)) | 0x8080808080808080;
+    front_ = static_cast<char>(mixed >> 56);
+    bytes_ = mixed << 8 | first_byte;
   }
 
   explicit Canary(const Block& block) : Canary(block.start, block.size, block.room, block.canary) {}

@@ -36,8 +36,9 @@ class alignas(kCacheLine) Pool {
     prefetch(picked.record);
     prefetch(picked.slot - 1);
     prefetch(picked.slot + size);
-    for (size_t offset = kCacheLine - 1; offset < smaller(size, kMostFetched); offset += kCacheLine)
-      prefetch(picked.slot + offset);
+    prefetch(picked.slot + size / 2);
+    if (size < kShortRun) return;
+    for (size_t offset = kCacheLine - 1; offset < smaller(size, kMostFetched); offset += kCacheLine) prefetch(picked.slot + offset);
   }
 
   // A freed slot may join the queue directly, where there is no quarantine.
