@@ -2,6 +2,8 @@
 // Whatever is unusual, any misuse included, leaves with nothing changed, and the slow path looks again.
 #pragma once
 
+#include <utility>
+
 #include "heap/canary.h"
 #include "heap/class_map.h"
 #include "heap/neighbours.h"
@@ -74,6 +76,15 @@ struct SoundSlot {
   }
 };
 
+// Blocks that were allocated together lie shuffled within a short stretch, and tend to be freed together. The
+// processor cannot foresee that order, so the wait for one neighbour is used to fetch the rest.
+inline constexpr size_t kSurroundings = kKiB;
+
+template <size_t... kLines>
+SECHEAP_INLINE void fetch_surroundings(const char* slot, std::index_sequence<kLines...> /*lines*/) {
+  (prefetch(align_down(slot, kSurroundings) + kLines * kCacheLine), ...);
+}
+
 // False if the slow path has to serve the call.
 template <Path kPath>
 SECHEAP_INLINE bool give_slot(ThreadCache& cache, const SoundSlot& found) {
@@ -87,8 +98,15 @@ SECHEAP_INLINE bool give_slot(ThreadCache& cache, const SoundSlot& found) {
     cache.counters->frees.bump();
   } else {
     Quarantine<SlotRef>& quarantine = cache.quarantine_for(bag->size_class);
-    if (!quarantine.accepts_more() || !neighbours_look_whole(*record, slot, stride)) [[unlikely]]
+    if (!quarantine.accepts_more()) [[unlikely]]
       return false;
+    if (has_live_neighbour(*record)) {
+      if (stride <= kShortRun) {
+        fetch_surroundings(slot, std::make_index_sequence<kSurroundings / kCacheLine>());
+      }
+      if (!neighbours_look_whole(*record, slot, stride)) [[unlikely]]
+        return false;
+    }
     set_freed(*record, size_in(word));
     quarantine.add(bag->ref(index), stride + sizeof(SlotRef));
     cache.counters->frees.bump();

@@ -13,18 +13,23 @@ SECHEAP_UNCHECKED_RACE inline uint8_t peek(const char* byte) {
 // Not zero if the canary of the block at `start` seems broken.
 SECHEAP_INLINE unsigned canary_difference(const Record& record, const char* start) {
   const uint32_t word = record.word.load(std::memory_order_relaxed);
-  // A slot that is not live may be cold, or a guard page. For it, the record's own byte is compared with itself.
+  // A slot that is not live may be cold, or a guard page. For it, the record's own byte is compared with
+  // itself.
   const char* own_byte = reinterpret_cast<const char*>(&record.word) + 2;
   return peek(choose(word & kLiveBit, start + size_in(word), own_byte)) ^ canary_in(word);
 }
 
-// A first look. False means only that check_neighbours has to look properly: a neighbour may be changing hands.
+// Blocks that live briefly seldom have one.
+SECHEAP_INLINE bool has_live_neighbour(const Record& record) {
+  const auto word_of = [own = &record](ptrdiff_t at) { return own[at].word.load(std::memory_order_relaxed); };
+  return ((word_of(-2) | word_of(-1) | word_of(1) | word_of(2)) & kLiveBit) != 0;
+}
+
+// A first look. False means only that check_neighbours has to look properly: a neighbour may be changing
+// hands.
 SECHEAP_INLINE bool neighbours_look_whole(const Record& record, const char* slot, size_t stride) {
   static_assert(kNeighbours == 2);
   const Record* own = &record;
-  const auto word_of = [own](ptrdiff_t at) { return own[at].word.load(std::memory_order_relaxed); };
-  // Blocks that live briefly seldom have a live neighbour.
-  if (((word_of(-2) | word_of(-1) | word_of(1) | word_of(2)) & kLiveBit) == 0) return true;
   return (canary_difference(own[-2], slot - 2 * stride) | canary_difference(own[-1], slot - stride) |
           canary_difference(own[1], slot + stride) | canary_difference(own[2], slot + 2 * stride)) == 0;
 }

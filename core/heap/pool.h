@@ -38,7 +38,8 @@ class alignas(kCacheLine) Pool {
     prefetch(picked.slot + size);
     prefetch(picked.slot + size / 2);
     if (size < kShortRun) return;
-    for (size_t offset = kCacheLine - 1; offset < smaller(size, kMostFetched); offset += kCacheLine) prefetch(picked.slot + offset);
+    for (size_t offset = kCacheLine - 1; offset < smaller(size, kMostFetched); offset += kCacheLine)
+      prefetch(picked.slot + offset);
   }
 
   // A freed slot may join the queue directly, where there is no quarantine.
