@@ -26,8 +26,10 @@ class Canary {
   SECHEAP_INLINE Canary(char* block, size_t size, size_t room, uint8_t first_byte)
       : block_(block), offset_(smaller(size, room - 8)), shift_(static_cast<unsigned>(size - offset_) * 8) {
     const CanaryKeys& keys = canary_keys.value;
-    const uint64_t product = ((uint64_t{address_of(block)} << 8 | first_byte) ^ keys.mask) * keys.multiplier;
-    const uint64_t mixed = (product ^ (product >> 32)) | 0x8080808080808080;
+    const uint64_t product = (uint64_t{address_of(block)} ^ keys.mask) * keys.multiplier;
+    // The drawn byte enters each of the others whole, so they are as uniform as it is, whatever the keys.
+    const uint64_t mixed =
+        (product ^ (product >> 32) ^ (first_byte * 0x0101010101010101U)) | 0x8080808080808080;
     front_ = static_cast<char>(mixed >> 56);
     bytes_ = mixed << 8 | first_byte;
   }
