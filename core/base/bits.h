@@ -45,14 +45,14 @@ inline char* align_up(const char* pointer, size_t alignment) {
   return pointer_to(align_up(address_of(pointer), alignment));
 }
 
-// `condition ? yes : no`, for a condition that no branch predictor could guess.
-template <class T>
-SECHEAP_INLINE T* choose(uint32_t condition, T* yes, T* no) {
+// `word & kBit ? yes : no`, for a bit that no branch predictor could guess.
+template <uint32_t kBit, class T>
+SECHEAP_INLINE T* choose_by_bit(uint32_t word, T* yes, T* no) {
 #ifdef __GNUC__
-  asm("test %1, %1; cmovnz %2, %0" : "+r"(no) : "r"(condition), "r"(yes) : "cc");
-  return no;
+  asm("test %3, %1; cmovz %2, %0" : "+r"(yes) : "r"(word), "r"(no), "i"(kBit) : "cc");
+  return yes;
 #else
-  return condition != 0 ? yes : no;
+  return (word & kBit) != 0 ? yes : no;
 #endif
 }
 

@@ -20,13 +20,17 @@ class Random {
 
   void fill(uint32_t (&out)[kChaChaWords]) { chacha_batch(key_.words, batch_++, out); }
 
-  uint32_t next() {
-    if (left_ == 0) {
+  // `count` words, at most kChaChaWords, which last until the next call.
+  const uint32_t* take(size_t count) {
+    if (left_ < count) {
       fill(words_);
       left_ = kChaChaWords;
     }
-    return words_[--left_];
+    left_ -= static_cast<uint32_t>(count);
+    return words_ + left_;
   }
+
+  uint32_t next() { return *take(1); }
 
   uint64_t next64() {
     const uint64_t high = next();

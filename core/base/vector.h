@@ -58,6 +58,33 @@ SECHEAP_INLINE void wipe_short(char* bytes, size_t size) {
   });
 }
 
+// Most copies are this short, and take less time than a call.
+inline constexpr size_t kTinyRun = 32;
+
+// For one to two pieces' worth of bytes.
+template <class Piece>
+SECHEAP_INLINE void move_both_ends(char* to, const char* from, size_t size) {
+  Piece first;
+  Piece last;
+  std::memcpy(&first, from, sizeof first);
+  std::memcpy(&last, from + size - sizeof last, sizeof last);
+  std::memcpy(to, &first, sizeof first);
+  std::memcpy(to + size - sizeof last, &last, sizeof last);
+}
+
+// The ranges may overlap.
+SECHEAP_INLINE void move_tiny(char* to, const char* from, size_t size) {
+  if (size >= 8) {
+    size > 16 ? move_both_ends<__m128i>(to, from, size) : move_both_ends<uint64_t>(to, from, size);
+  } else if (size >= 4) {
+    move_both_ends<uint32_t>(to, from, size);
+  } else if (size != 0) {
+    const char middle = from[size / 2];
+    move_both_ends<char>(to, from, size);
+    to[size / 2] = middle;
+  }
+}
+
 // For any size, where most are short.
 SECHEAP_INLINE bool is_zero_any(const char* bytes, size_t size) {
   return size - 16 <= kShortRun - 16 ? is_zero_short(bytes, size) : is_zero(bytes, size);

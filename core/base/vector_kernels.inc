@@ -9,28 +9,41 @@ SECHEAP_INLINE Vector load_step(const char* at) {
 }
 
 SECHEAP_INLINE void clear_step(char* at) {
-  for (size_t i = 0; i < kStep; i += kWidth) store(at + i, splat(0));
+  store(at, splat(0)), store(at + kWidth, splat(0));
+  store(at + 2 * kWidth, splat(0)), store(at + 3 * kWidth, splat(0));
 }
+
+// Sizes vary at random, so each branch on one is costly. Vectors that overlap save the branches for the ends.
 
 // `size` is at least kWidth. Only the two ends are unaligned.
 bool is_zero(const char* bytes, size_t size) {
-  const char* end = bytes + size;
-  Vector seen = either(load(bytes), load(end - kWidth));
-  const char* at = align_up(bytes, kWidth);
-  for (; at + kStep <= end; at += kStep) seen = either(seen, load_step(at));
-  for (; at + kWidth <= end; at += kWidth) seen = either(seen, load(at));
+  if (size <= kStep) {
+    const size_t last = size - kWidth;
+    const size_t inner = smaller(last, kWidth);
+    return is_clear(either(either(load(bytes), load(bytes + inner)),
+                           either(load(bytes + last - inner), load(bytes + last))));
+  }
+  const char* last = bytes + size - kStep;
+  Vector seen = either(load(bytes), load_step(last));
+  for (const char* at = align_up(bytes, kWidth); at < last; at += kStep) seen = either(seen, load_step(at));
   return is_clear(seen);
 }
 
 // `size` is at least kWidth.
 void wipe(char* bytes, size_t size) {
+  if (size <= kStep) {
+    const size_t last = size - kWidth;
+    const size_t inner = smaller(last, kWidth);
+    store(bytes, splat(0)), store(bytes + inner, splat(0));
+    store(bytes + last - inner, splat(0)), store(bytes + last, splat(0));
+    return;
+  }
   char* end = bytes + size;
   char* at = align_up(bytes, kWidth);
   if (size <= kAlwaysWritten) {
-    for (; at + kStep <= end; at += kStep) clear_step(at);
-    for (; at + kWidth <= end; at += kWidth) store(at, splat(0));
     store(bytes, splat(0));
-    store(end - kWidth, splat(0));
+    for (; at < end - kStep; at += kStep) clear_step(at);
+    clear_step(end - kStep);
     return;
   }
   for (; at + kStep <= end; at += kStep) {

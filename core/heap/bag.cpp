@@ -27,8 +27,8 @@ Bag* Bag::create(const BagPlace& place, size_t size_class, Random& random) {
   bag->size_class = static_cast<uint8_t>(size_class);
   bag->slot_count = static_cast<uint16_t>(count);
   bag->stride = static_cast<uint32_t>(stride);
-  bag->extent = static_cast<uint32_t>(count * stride);
   bag->first = place.base + alignment * (1 + random.below(usable % stride / alignment + 1));
+  bag->origin = static_cast<uint32_t>(address_of(bag->first) - kNeighbours * stride);
   bag->reciprocal = (uint64_t{1} << 40) / stride + 1;
   bag->place = place;
   bag->bitmaps_ = reinterpret_cast<Bitmaps*>(memory + bitmaps_at);
@@ -81,7 +81,7 @@ Block Bag::block_at(size_t index) const {
 
 Block Bag::find(const void* address) const {
   const size_t offset = address_of(address) + 1 - address_of(first);
-  return offset < extent ? block_at(index_at(offset)) : Block{BlockState::kVacant};
+  return offset < size_t{slot_count} * stride ? block_at(index_at(offset)) : Block{BlockState::kVacant};
 }
 
 Block Bag::next_block(Owner owner, const void* after) const {

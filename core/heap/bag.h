@@ -53,7 +53,7 @@ class alignas(kCacheLine) Bag final : public Region {
   uint8_t arena = 0;  // Changes only while the bag is idle.
   uint16_t slot_count = 0;
   uint32_t stride = 0;
-  uint32_t extent = 0;  // slot_count * stride
+  uint32_t origin = 0;  // The low half of the address at which the first absent slot would lie.
   char* first = nullptr;
   uint64_t reciprocal = 0;
   std::atomic<uint64_t> owners{0};  // Bit (owner % 64) of each owner that has had a block here.
@@ -62,10 +62,20 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] SECHEAP_INLINE size_t index_at(size_t offset) const {
     return static_cast<size_t>((offset * reciprocal) >> 40);
   }
+  // For any address in the bag's memory. Outside the slots, the index is that of an absent record.
+  struct Position {
+    size_t index;
+    size_t offset;  // From the slot's address.
+  };
+  [[nodiscard]] SECHEAP_INLINE Position position_of(const void* address) const {
+    const size_t offset = static_cast<uint32_t>(address_of(address)) - origin;
+    const size_t index = index_at(offset);
+    return {index - kNeighbours, offset - index * stride};
+  }
   [[nodiscard]] SECHEAP_INLINE char* slot(size_t index) const { return first + index * stride; }
   // There are kNeighbours absent records before the first and after the last.
   [[nodiscard]] SECHEAP_INLINE Record& record(size_t index) const {
-    return pointer_to<Record>(address_of(this) + sizeof(Bag))[kNeighbours + index];
+    return *pointer_to<Record>(address_of(this) + sizeof(Bag) + (kNeighbours + index) * sizeof(Record));
   }
   [[nodiscard]] SlotNotes* notes(size_t index) const { return notes_ == nullptr ? nullptr : notes_ + index; }
   [[nodiscard]] SECHEAP_INLINE SlotRef ref(size_t index) const { return {this, index}; }

@@ -9,18 +9,19 @@
 
 namespace secheap::heap {
 
-// True for foreign memory and for a range within a live slot's block. All else needs a closer look.
+// True for a range within a live slot's block, or a short one in foreign memory. All else needs a closer
+// look.
 SECHEAP_INLINE bool is_plainly_in_bounds(const void* start, size_t size) {
+  if (size > kLargestStride) [[unlikely]]
+    return false;
   const Region* region = page_map.find(start);
   if (region == nullptr) return true;
-  if (!region->is_bag()) return false;
+  if (!region->is_bag()) [[unlikely]]
+    return false;
   const Bag& bag = *static_cast<const Bag*>(region);
-  const size_t offset = address_of(start) - address_of(bag.first);
-  if (offset >= bag.extent) return false;
-  const size_t index = bag.index_at(offset);
+  const auto [index, offset] = bag.position_of(start);
   const uint32_t word = bag.record(index).word.load(std::memory_order_relaxed);
-  const size_t reach = offset - index * bag.stride + smaller(size, kLargestStride);
-  return (word & kLiveBit) != 0 && reach <= size_in(word);
+  return (word & kLiveBit) != 0 && offset + size <= size_in(word);
 }
 
 // Each does nothing if its option is off or `size` is zero.

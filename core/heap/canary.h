@@ -16,7 +16,11 @@ struct CanaryKeys {
 
 inline constinit os::Sealed<CanaryKeys> canary_keys{};
 
-SECHEAP_INLINE uint8_t first_canary_byte(uint32_t draw) { return static_cast<uint8_t>(draw >> 24 | 0x80); }
+inline constexpr uint8_t kCanaryMark = 0x80;
+
+SECHEAP_INLINE uint8_t first_canary_byte(uint32_t draw) {
+  return static_cast<uint8_t>(draw >> 24 | kCanaryMark);
+}
 
 // The canary after the block is handled as one word that ends within the room. Where fewer than eight bytes
 // are spare, that word begins inside the block.
@@ -29,9 +33,9 @@ class Canary {
     const uint64_t product = (uint64_t{address_of(block)} ^ keys.mask) * keys.multiplier;
     // The drawn byte enters each of the others whole, so they are as uniform as it is, whatever the keys.
     const uint64_t mixed =
-        (product ^ (product >> 32) ^ (first_byte * 0x0101010101010101U)) | 0x8080808080808080;
-    front_ = static_cast<char>(mixed >> 56);
-    bytes_ = mixed << 8 | first_byte;
+        ((product ^ (product >> 32)) & 0x7F7F7F7F7F7F7F7F) ^ (first_byte * 0x0101010101010101U);
+    front_ = static_cast<char>(mixed);
+    bytes_ = (mixed & ~uint64_t{0xFF}) | first_byte;
   }
 
   explicit Canary(const Block& block) : Canary(block.start, block.size, block.room, block.canary) {}

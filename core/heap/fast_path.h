@@ -2,57 +2,74 @@
 // Whatever is unusual, any misuse included, leaves with nothing changed, and the slow path looks again.
 #pragma once
 
-#include <utility>
-
 #include "heap/canary.h"
 #include "heap/class_map.h"
+#include "heap/fetch.h"
 #include "heap/neighbours.h"
 #include "heap/threads.h"
 
 namespace secheap::heap {
 
-// Null if the slow path has to serve the call.
-template <Path kPath>
-SECHEAP_INLINE char* take_slot(ThreadCache& cache, size_t size, Owner owner) {
-  if (size > kLargestSlotRequest) [[unlikely]]
-    return nullptr;
-  Pool& pool = cache.pools[serving_class(size)];
-  if (cache.draws_left == 0 || !pool.is_ready()) [[unlikely]]
-    return nullptr;
+// Short slots are wiped and checked whole, and without a call.
+enum class Width : uint8_t { kShort, kWide };
 
-  const Pool::Pick pick = pool.pick();
+inline constexpr size_t kLargestShortRequest = kShortRun - kSlotOverhead;
+
+using SlowAllocate = void* (*)(size_t size, Owner owner);
+using SlowDeallocate = void (*)(void* block, Owner owner);
+
+// Each case is a function of its own, reached by a jump, so that none pays for another's registers.
+template <Path kPath, Width kWidth, SlowAllocate kSlow, bool kZeroed>
+SECHEAP_NOINLINE void* take_slot(size_t size, Owner owner, ThreadCache& cache) {
+  if (kWidth == Width::kWide && size > kLargestSlotRequest) [[unlikely]]
+    return kSlow(size, owner);
+  Pool& pool = cache.pools[kWidth == Width::kShort ? grain_of(size) : serving_class(size)];
+  if (cache.canaries_left == 0 || !pool.is_ready()) [[unlikely]]
+    return kSlow(size, owner);
+
+  const auto [slot, record] = pool.pick();
   const size_t stride = pool.stride();
-  const uint32_t word = pick.record->word.load(std::memory_order_relaxed);
-  if ((word & kLiveBit) != 0) [[unlikely]]
-    return nullptr;
   // A slot that was never used is not read, which would fault its page in twice.
-  if (kPath == Path::kChecked && word != 0) {
-    const bool clean = stride <= kShortRun ? is_zero_short(pick.slot - 1, stride)
-                                           : is_zero(pick.slot - 1, footprint(size_in(word), stride));
-    if (!clean) [[unlikely]]
-      return nullptr;
+  if (const uint32_t word = record->word.load(std::memory_order_relaxed); word != 0) {
+    if ((word & kLiveBit) != 0) [[unlikely]]
+      return kSlow(size, owner);
+    if (kPath == Path::kChecked &&
+        !(kWidth == Width::kShort ? is_zero_short(slot - 1, stride)
+                                  : is_zero(slot - 1, footprint(size_in(word), stride)))) [[unlikely]]
+      return kSlow(size, owner);
   }
 
-  const uint32_t draw = cache.draws[--cache.draws_left];
-  const Pool::Pick& later = pool.advance(draw);
+  const Pool::Pick later = pool.later_pick();
+  pool.advance();
+  fetch_ends(later, size);
   if constexpr (kPath == Path::kChecked) {
-    pool.fetch_ahead(later, size);
-  } else {
-    prefetch(later.slot - 1);
-    prefetch(later.slot + size);
-    prefetch(later.record);
+    kWidth == Width::kShort ? prefetch(later.slot + size / 2) : fetch_body(later.slot, size);
   }
   cache.counters->allocations.bump();
-  if constexpr (os::kIsWindows) bag_of(pick.slot).note_owner(owner);
-  Canary(pick.slot, size, stride - 1, first_canary_byte(draw)).place();
-  pick.record->set_live(size, first_canary_byte(draw), owner);
-  return pick.slot;
+  if constexpr (os::kIsWindows) bag_of(slot).note_owner(owner);
+  const uint8_t canary = cache.next_canary();
+  Canary(slot, size, stride - 1, canary).place();
+  record->set_live(size, canary, owner);
+  return kZeroed && kPath == Path::kLean ? std::memset(slot, 0, size) : slot;
+}
+
+template <SlowAllocate kSlow, bool kZeroed = false>
+SECHEAP_INLINE void* allocate_or(size_t size, Owner owner) {
+  if (ThreadCache* cache = own_cache()) [[likely]] {
+    if (cache->path == Path::kChecked) [[likely]] {
+      if (size <= kLargestShortRequest) [[likely]]
+        return take_slot<Path::kChecked, Width::kShort, kSlow, kZeroed>(size, owner, *cache);
+      return take_slot<Path::kChecked, Width::kWide, kSlow, kZeroed>(size, owner, *cache);
+    }
+    if (cache->path == Path::kLean)
+      return take_slot<Path::kLean, Width::kWide, kSlow, kZeroed>(size, owner, *cache);
+  }
+  return kSlow(size, owner);
 }
 
 // A block that is plainly live, in a slot, with whole canaries.
 struct SoundSlot {
   const Bag* bag;
-  char* slot;
   size_t index;
   size_t stride;
   Record* record;
@@ -63,91 +80,69 @@ struct SoundSlot {
     if (region == nullptr || !region->is_bag()) [[unlikely]]
       return false;
     bag = static_cast<const Bag*>(region);
-    const size_t offset = address_of(block) - address_of(bag->first);
-    index = bag->index_at(offset);
-    stride = bag->stride;
-    if (offset >= bag->extent || index * stride != offset) [[unlikely]]
+    const Bag::Position position = bag->position_of(block);
+    if (position.offset != 0) [[unlikely]]
       return false;
-    slot = static_cast<char*>(block);
+    index = position.index;
+    stride = bag->stride;
     record = &bag->record(index);
     word = record->word.load(std::memory_order_acquire);
     return record->is_plainly_live(word, owner) &&
-           Canary(slot, size_in(word), stride - 1, canary_in(word)).is_whole();
+           Canary(static_cast<char*>(block), size_in(word), stride - 1, canary_in(word)).is_whole();
   }
 };
 
-// Blocks that were allocated together lie shuffled within a short stretch, and tend to be freed together. The
-// processor cannot foresee that order, so the wait for one neighbour is used to fetch the rest.
-inline constexpr size_t kSurroundings = kKiB;
-
-template <size_t... kLines>
-SECHEAP_INLINE void fetch_surroundings(const char* slot, std::index_sequence<kLines...> /*lines*/) {
-  (prefetch(align_down(slot, kSurroundings) + kLines * kCacheLine), ...);
-}
-
-// False if the slow path has to serve the call.
-template <Path kPath>
-SECHEAP_INLINE bool give_slot(ThreadCache& cache, const SoundSlot& found) {
-  const auto [bag, slot, index, stride, record, word] = found;
-  if constexpr (kPath == Path::kLean) {
-    Pool& pool = cache.pools[bag->size_class];
-    if (!pool.has_room()) [[unlikely]]
-      return false;
-    set_freed(*record, size_in(word));
-    pool.enqueue(bag->ref(index));
-    cache.counters->frees.bump();
-  } else {
-    Quarantine<SlotRef>& quarantine = cache.quarantine_for(bag->size_class);
-    if (!quarantine.accepts_more()) [[unlikely]]
-      return false;
-    if (has_live_neighbour(*record)) {
-      if (stride <= kShortRun) {
-        fetch_surroundings(slot, std::make_index_sequence<kSurroundings / kCacheLine>());
-      }
-      if (!neighbours_look_whole(*record, slot, stride)) [[unlikely]]
-        return false;
-    }
-    set_freed(*record, size_in(word));
-    quarantine.add(bag->ref(index), stride + sizeof(SlotRef));
-    cache.counters->frees.bump();
-    if (stride <= kShortRun) {
-      wipe_short(slot - 1, stride);
+// For a slot that was found sound.
+template <Width kWidth, SlowDeallocate kSlow>
+SECHEAP_NOINLINE void quarantine_slot(char* slot, const Bag& bag, ThreadCache& cache, size_t index) {
+  Record& record = bag.record(index);
+  const size_t stride = bag.stride;
+  Quarantine<SlotRef>& quarantine = cache.quarantine_for(kWidth == Width::kShort ? 0 : bag.size_class);
+  if (!quarantine.accepts_more()) [[unlikely]]
+    return kSlow(slot, record.owner_of(record.word.load(std::memory_order_relaxed)));
+  if (has_live_neighbour(record)) {
+    if constexpr (kWidth == Width::kShort) {
+      fetch_surroundings(slot);
     } else {
-      wipe(slot - 1, footprint(size_in(word), stride));
+      fetch_body(slot, size_in(record.word.load(std::memory_order_relaxed)));
     }
+    if (!neighbours_look_whole(record, slot, stride)) [[unlikely]]
+      return kSlow(slot, record.owner_of(record.word.load(std::memory_order_relaxed)));
   }
-  return true;
+  const size_t size = size_in(record.word.load(std::memory_order_relaxed));
+  set_freed(record, size);
+  quarantine.add(bag.ref(index), stride + sizeof(SlotRef));
+  cache.counters->frees.bump();
+  kWidth == Width::kShort ? wipe_short(slot - 1, stride) : wipe(slot - 1, footprint(size, stride));
 }
 
-// Each path is a function of its own, reached by a jump, so that neither pays for the other's registers.
-template <Path kPath, void* (*kSlow)(size_t, Owner)>
-SECHEAP_NOINLINE void* allocate_on(size_t size, Owner owner, ThreadCache& cache) {
-  char* slot = take_slot<kPath>(cache, size, owner);
-  return slot != nullptr ? slot : kSlow(size, owner);
-}
-
-template <Path kPath, void (*kSlow)(void*, Owner)>
-SECHEAP_NOINLINE void deallocate_on(void* block, Owner owner, ThreadCache& cache) {
+template <Path kPath, SlowDeallocate kSlow>
+SECHEAP_NOINLINE void give_slot(void* block, Owner owner, ThreadCache& cache) {
   SoundSlot found;
-  if (!found.find(block, owner) || !give_slot<kPath>(cache, found)) [[unlikely]]
-    kSlow(block, owner);
-}
-
-template <void* (*kSlow)(size_t, Owner)>
-SECHEAP_INLINE void* allocate_or(size_t size, Owner owner) {
-  if (ThreadCache* cache = own_cache()) [[likely]] {
-    if (cache->path == Path::kChecked) return allocate_on<Path::kChecked, kSlow>(size, owner, *cache);
-    if (cache->path == Path::kLean) return allocate_on<Path::kLean, kSlow>(size, owner, *cache);
+  if (!found.find(block, owner)) [[unlikely]]
+    return kSlow(block, owner);
+  if constexpr (kPath == Path::kChecked) {
+    auto* slot = static_cast<char*>(block);
+    if (found.stride <= kShortRun) [[likely]]
+      return quarantine_slot<Width::kShort, kSlow>(slot, *found.bag, cache, found.index);
+    return quarantine_slot<Width::kWide, kSlow>(slot, *found.bag, cache, found.index);
+  } else {
+    Pool& pool = cache.pools[found.bag->size_class];
+    if (!pool.has_room()) [[unlikely]]
+      return kSlow(block, owner);
+    set_freed(*found.record, size_in(found.word));
+    pool.enqueue(found.bag->ref(found.index));
+    cache.counters->frees.bump();
   }
-  return kSlow(size, owner);
 }
 
 // Null and foreign pointers go to the slow path too.
-template <void (*kSlow)(void*, Owner)>
+template <SlowDeallocate kSlow>
 SECHEAP_INLINE void deallocate_or(void* block, Owner owner) {
   if (ThreadCache* cache = own_cache()) [[likely]] {
-    if (cache->path == Path::kChecked) return deallocate_on<Path::kChecked, kSlow>(block, owner, *cache);
-    if (cache->path == Path::kLean) return deallocate_on<Path::kLean, kSlow>(block, owner, *cache);
+    if (cache->path == Path::kChecked) [[likely]]
+      return give_slot<Path::kChecked, kSlow>(block, owner, *cache);
+    if (cache->path == Path::kLean) return give_slot<Path::kLean, kSlow>(block, owner, *cache);
   }
   kSlow(block, owner);
 }

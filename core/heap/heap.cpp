@@ -21,8 +21,6 @@ constexpr size_t kMostLeakedBytes = 16 * kMiB;
 
 constinit std::atomic<size_t> leaked_bytes{0};
 
-Path path_of(const ThreadCache* cache) { return cache == nullptr ? Path::kSlowOnly : cache->path; }
-
 StackId stack_if(bool sampled) {
   const size_t depth = larger<size_t>(active_options().stack_depth, sampled ? kSampleStackDepth : 0);
   return depth == 0 ? 0 : record_stack(depth);
@@ -107,23 +105,6 @@ void recover_contents(const Block& freed, char* to, size_t size) {
   std::memmove(to, freed.start, smaller(size, freed.size));
 }
 
-// Null if the slow path has to serve the call.
-template <Path kPath>
-void* reallocate_slot(ThreadCache& cache, void* block, size_t size, Owner owner) {
-  SoundSlot found;
-  if (!found.find(block, owner)) return nullptr;
-  const size_t old_size = size_in(found.word);
-  if (found.bag->suits(size, old_size)) {
-    resize_slot(*found.record, found.slot, found.stride, size, owner);
-    return block;
-  }
-  char* moved = take_slot<kPath>(cache, size, owner);
-  if (moved == nullptr) return nullptr;
-  std::memcpy(moved, block, smaller(size, old_size));
-  if (!give_slot<kPath>(cache, found)) deallocate_slowly(block, owner);
-  return moved;
-}
-
 SECHEAP_NOINLINE void* reallocate_slowly(void* block, size_t size, Owner owner) {
   const Admitted old = admit(block, owner, Noticed::kAtRealloc);
   if (old.block.start == nullptr) return nullptr;
@@ -149,22 +130,18 @@ SECHEAP_NOINLINE void* reallocate_slowly(void* block, size_t size, Owner owner) 
 
 }  // namespace
 
-void* allocate_slowly(size_t size, Owner owner) { return serve({.size = size, .owner = owner}); }
+SECHEAP_NOINLINE void* allocate_slowly(size_t size, Owner owner) {
+  return serve({.size = size, .owner = owner});
+}
 
 void* allocate(size_t size, Owner owner) { return allocate_or<allocate_slowly>(size, owner); }
 
-void* allocate_zeroed(size_t size, Owner owner) {
-  ThreadCache* cache = own_cache();
-  const Path path = path_of(cache);
-  if (path == Path::kChecked) {
-    if (char* slot = take_slot<Path::kChecked>(*cache, size, owner)) return slot;
-  } else if (path == Path::kLean) {
-    if (char* slot = take_slot<Path::kLean>(*cache, size, owner)) {
-      std::memset(slot, 0, size);
-      return slot;
-    }
-  }
+SECHEAP_NOINLINE void* allocate_zeroed_slowly(size_t size, Owner owner) {
   return serve({.size = size, .owner = owner, .zeroed = true});
+}
+
+void* allocate_zeroed(size_t size, Owner owner) {
+  return allocate_or<allocate_zeroed_slowly, true>(size, owner);
 }
 
 void* allocate_aligned(size_t size, size_t alignment, Owner owner) {
@@ -172,18 +149,29 @@ void* allocate_aligned(size_t size, size_t alignment, Owner owner) {
                                     : serve({.size = size, .alignment = alignment, .owner = owner});
 }
 
-void deallocate_slowly(void* block, Owner owner) {
+SECHEAP_NOINLINE void deallocate_slowly(void* block, Owner owner) {
   if (const Admitted admitted = admit(block, owner, Noticed::kAtFree)) retire(admitted);
 }
 
 void deallocate(void* block, Owner owner) { deallocate_or<deallocate_slowly>(block, owner); }
 
 void* reallocate(void* block, size_t size, Owner owner) {
-  ThreadCache* cache = own_cache();
-  void* result = nullptr;
-  if (path_of(cache) == Path::kChecked) result = reallocate_slot<Path::kChecked>(*cache, block, size, owner);
-  if (path_of(cache) == Path::kLean) result = reallocate_slot<Path::kLean>(*cache, block, size, owner);
-  return result != nullptr ? result : reallocate_slowly(block, size, owner);
+  const ThreadCache* cache = own_cache();
+  SoundSlot found;
+  if (cache == nullptr || cache->path == Path::kSlowOnly || size > kLargestSlotRequest ||
+      !found.find(block, owner))
+    return reallocate_slowly(block, size, owner);
+  const size_t old_size = size_in(found.word);
+  if (!found.bag->suits(size, old_size)) {
+    if (void* moved = allocate(size, owner)) {
+      std::memcpy(moved, block, smaller(size, old_size));
+      deallocate(block, owner);
+      return moved;
+    }
+    if (size > old_size) return nullptr;
+  }
+  resize_slot(*found.record, static_cast<char*>(block), found.stride, size, owner);
+  return block;
 }
 
 bool resize_in_place(void* block, size_t size, Owner owner) {

@@ -39,6 +39,7 @@ bool is_intact(const void* block);
 
 // The slow paths, for callers that have tried heap/fast_path.h.
 void* allocate_slowly(size_t size, Owner owner);
+void* allocate_zeroed_slowly(size_t size, Owner owner);
 void deallocate_slowly(void* block, Owner owner);
 
 // Gives free memory back to the system. Quarantined blocks stay.

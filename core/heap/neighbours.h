@@ -10,13 +10,13 @@ SECHEAP_UNCHECKED_RACE inline uint8_t peek(const char* byte) {
   return *reinterpret_cast<const volatile uint8_t*>(byte);
 }
 
+inline constexpr char kNoCanary = 0;
+
 // Not zero if the canary of the block at `start` seems broken.
-SECHEAP_INLINE unsigned canary_difference(const Record& record, const char* start) {
+SECHEAP_INLINE uint8_t canary_difference(const Record& record, const char* start) {
   const uint32_t word = record.word.load(std::memory_order_relaxed);
-  // A slot that is not live may be cold, or a guard page. For it, the record's own byte is compared with
-  // itself.
-  const char* own_byte = reinterpret_cast<const char*>(&record.word) + 2;
-  return peek(choose(word & kLiveBit, start + size_in(word), own_byte)) ^ canary_in(word);
+  // A slot that is not live may be cold, or a guard page. Its record has zero for a canary.
+  return peek(choose_by_bit<kLiveBit>(word, start + size_in(word), &kNoCanary)) ^ canary_in(word);
 }
 
 // Blocks that live briefly seldom have one.
@@ -30,8 +30,9 @@ SECHEAP_INLINE bool has_live_neighbour(const Record& record) {
 SECHEAP_INLINE bool neighbours_look_whole(const Record& record, const char* slot, size_t stride) {
   static_assert(kNeighbours == 2);
   const Record* own = &record;
-  return (canary_difference(own[-2], slot - 2 * stride) | canary_difference(own[-1], slot - stride) |
-          canary_difference(own[1], slot + stride) | canary_difference(own[2], slot + 2 * stride)) == 0;
+  return canary_difference(own[-2], slot - 2 * stride) == 0 &&
+         canary_difference(own[-1], slot - stride) == 0 && canary_difference(own[1], slot + stride) == 0 &&
+         canary_difference(own[2], slot + 2 * stride) == 0;
 }
 
 // Reports a live neighbour whose canary is broken, and never one that is merely changing hands.

@@ -1,6 +1,6 @@
 // One thread's free slots of one class (Guarder's allocation buffer). A slot first waits in a queue, which is
-// always long enough to delay it, and then among 2^E candidates, of which each allocation picks one at
-// random. Picks are made a few allocations early, so that their memory can be fetched meanwhile.
+// always long enough to delay it, and then among 2^E candidates, of which each allocation gets one at random.
+// Picks are made in batches and early, so that their memory can be fetched before it is needed.
 #pragma once
 
 #include "heap/bag.h"
@@ -14,33 +14,14 @@ class alignas(kCacheLine) Pool {
     Record* record;
   };
 
-  [[nodiscard]] SECHEAP_INLINE bool is_ready() const { return tail_ - head_ > floor_; }
-  [[nodiscard]] SECHEAP_INLINE const Pick& pick() const { return picks_[head_ % kPicksAhead]; }
+  [[nodiscard]] SECHEAP_INLINE bool is_ready() const { return next_ != end_; }
   [[nodiscard]] SECHEAP_INLINE size_t stride() const { return stride_; }
 
-  // Uses up the pick, and makes another by the low bits of `draw`. The pool must be ready.
-  // Returns the slot that is newly picked.
-  SECHEAP_INLINE const Pick& advance(uint32_t draw) {
-    SlotRef* candidate = next_candidate_;
-    const uint32_t head = head_;
-    const Pick picked = pick_for(*candidate);
-    *candidate = queue_[head & queue_mask_];
-    next_candidate_ = candidates_ + (draw & candidate_mask_);
-    head_ = head + 1;
-    return picks_[head % kPicksAhead] = picked;
-  }
-
-  // For pools too large to stay in the cache. `size` is a guess at the bytes that will be needed.
-  SECHEAP_INLINE void fetch_ahead(const Pick& picked, size_t size) const {
-    prefetch(next_candidate_);
-    prefetch(picked.record);
-    prefetch(picked.slot - 1);
-    prefetch(picked.slot + size);
-    prefetch(picked.slot + size / 2);
-    if (size < kShortRun) return;
-    for (size_t offset = kCacheLine - 1; offset < smaller(size, kMostFetched); offset += kCacheLine)
-      prefetch(picked.slot + offset);
-  }
+  // The pool must be ready for these three.
+  [[nodiscard]] SECHEAP_INLINE const Pick& pick() const { return *next_; }
+  // The pick whose memory it is time to fetch.
+  [[nodiscard]] SECHEAP_INLINE const Pick& later_pick() const { return next_[ahead_]; }
+  SECHEAP_INLINE void advance() { ++next_; }
 
   // A freed slot may join the queue directly, where there is no quarantine.
   [[nodiscard]] SECHEAP_INLINE bool has_room() const { return tail_ - head_ < limit_; }
@@ -60,37 +41,35 @@ class alignas(kCacheLine) Pool {
   void check_slots(Noticed noticed);
 
  private:
-  static constexpr uint32_t kPicksAhead = 4;
-  static constexpr size_t kMostFetched = 1024;
-  static constexpr uint32_t kNeverReady = UINT32_MAX;
+  [[nodiscard]] bool has_candidates() const { return next_ != nullptr; }
 
-  SECHEAP_INLINE static Pick pick_for(SlotRef slot) {
-    const Bag& bag = slot.bag();
-    return {bag.slot(slot.index()), &bag.record(slot.index())};
-  }
-  static SlotRef ref_for(const Pick& pick);
-
-  [[nodiscard]] bool has_candidates() const { return next_candidate_ != nullptr; }
+  // One piece of storage holds the queue, the candidates and the picks.
+  [[nodiscard]] SlotRef* candidates() const { return queue_ + queue_mask_ + 1; }
+  [[nodiscard]] Pick* picks() const { return reinterpret_cast<Pick*>(candidates() + candidate_mask_ + 1); }
   [[nodiscard]] size_t storage_size() const {
-    return (size_t{queue_mask_} + 1 + candidate_mask_ + 1 + kPicksAhead) * sizeof(SlotRef);
+    return (size_t{queue_mask_} + 1 + candidate_mask_ + 1) * sizeof(SlotRef) +
+           (size_t{batch_} + ahead_) * sizeof(Pick);
   }
   bool allocate_storage(size_t size_class);
   bool draw_candidates(size_t arena, size_t size_class, Random& random);
+  void fill_queue(size_t arena, size_t size_class, size_t count, Random& random);
+  void make_picks(Pick* out, size_t count, Random& random);
 
   template <class Visit>
   void for_each_slot(Visit visit);
 
-  SlotRef* queue_ = nullptr;  // A ring. The candidates follow it in the same storage.
-  SlotRef* candidates_ = nullptr;
-  SlotRef* next_candidate_ = nullptr;
+  Pick* next_ = nullptr;
+  Pick* end_ = nullptr;       // `ahead_` more picks follow.
+  SlotRef* queue_ = nullptr;  // A ring.
+  uint32_t ahead_ = 0;
+  uint32_t stride_ = 0;
   uint32_t head_ = 0;
   uint32_t tail_ = 0;
-  uint32_t floor_ = 0;  // The queue never gets shorter while there are candidates.
+  uint32_t delay_ = 0;  // The queue never gets shorter while there are candidates.
+  uint32_t batch_ = 0;
   uint32_t limit_ = 0;
   uint32_t queue_mask_ = 0;
   uint32_t candidate_mask_ = 0;
-  uint32_t stride_ = 0;
-  alignas(kCacheLine) Pick picks_[kPicksAhead]{};
 };
 
 }  // namespace secheap::heap

@@ -3,6 +3,7 @@
 #include "heap/canary.h"
 #include "heap/class_map.h"
 #include "heap/diagnosis.h"
+#include "heap/fetch.h"
 #include "heap/threads.h"
 #include "quarantine/scrub.h"
 
@@ -15,7 +16,8 @@ char* allocate_from_pool(ThreadCache& cache, size_t size_class, const Request& r
   for (;;) {
     if (!pool.is_ready() && !pool.make_ready(cache.arena, size_class, cache.random)) return nullptr;
     pick = pool.pick();
-    pool.fetch_ahead(pool.advance(request.draw), request.size);
+    fetch_ends(pool.later_pick(), request.size);
+    pool.advance();
     if ((pick.record->word.load(std::memory_order_relaxed) & kLiveBit) == 0) break;
     // Two threads freed it at the same moment, and so it was queued twice.
     report_double_free(bag_of(pick.slot).find(pick.slot), Noticed::kAtReuse);

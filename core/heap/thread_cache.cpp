@@ -1,6 +1,7 @@
 #include "heap/thread_cache.h"
 
 #include "heap/arena.h"
+#include "heap/canary.h"
 #include "heap/threads.h"
 #include "os/keys.h"
 
@@ -22,15 +23,15 @@ uint32_t gap_to_next_sample(Random& random) {
 void ThreadCache::rekey() {
   os::rekey(random);
   if (native != nullptr) native->rekey();
-  draws_left = 0;
+  canaries_left = 0;
   until_sample = gap_to_next_sample(random);
   for (Pool& pool : pools) pool.redraw(random);
 }
 
 uint32_t ThreadCache::draw(bool& sample) {
   sample = false;
-  if (draws_left == 0) {
-    uint32_t count = kChaChaWords;
+  if (canaries_left == 0) {
+    uint32_t count = sizeof canaries;
     if (active_options().sample_rate != 0) {
       sample = until_sample == 0;
       if (sample) {
@@ -40,10 +41,12 @@ uint32_t ThreadCache::draw(bool& sample) {
       count = smaller(count, until_sample);
       until_sample -= count;
     }
-    random.fill(draws);
-    draws_left = count;
+    random.fill(canaries);
+    for (uint32_t& four : canaries) four |= 0x01010101U * kCanaryMark;
+    canaries_left = count;
   }
-  return draws[--draws_left];
+  --canaries_left;
+  return random.next();
 }
 
 bool ThreadCache::may_have_candidates(size_t size_class) {

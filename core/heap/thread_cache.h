@@ -19,13 +19,13 @@ struct alignas(kCacheLine) ThreadCache {
   uint8_t arena = 0;
   bool is_shared = false;
   // The fast path ends when this is zero, which is also how it comes to sample a block.
-  uint32_t draws_left = 0;
+  size_t canaries_left = 0;
   Counters* counters = nullptr;
   NativeQuarantine* native = nullptr;  // For the preload library.
   // Small and large slots wait apart, so that a few large frees do not flush the small ones.
   Quarantine<SlotRef> quarantines[2];
   Pool pools[kClassCount];
-  uint32_t draws[kChaChaWords]{};
+  uint32_t canaries[kChaChaWords]{};  // Each byte is the first of a canary.
   uint32_t until_sample = 0;
   size_t reserved = 0;  // Its part of the process's budget of candidates.
   bool is_reserved[kClassCount]{};
@@ -36,10 +36,13 @@ struct alignas(kCacheLine) ThreadCache {
     return quarantines[size_class < kSmallClassCount ? 0 : 1];
   }
 
+  // There must be one left.
+  SECHEAP_INLINE uint8_t next_canary() { return reinterpret_cast<const uint8_t*>(canaries)[--canaries_left]; }
+
   // Also forgets the draws and picks that were made ahead.
   void rekey();
 
-  // The random word for one allocation. `sample` says that this is one of the sampled ones.
+  // The random word for one allocation on the slow path. `sample` says that this is one of the sampled ones.
   uint32_t draw(bool& sample);
 
   // Whether the pool has its candidates, or the budget allows them.

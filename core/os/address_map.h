@@ -24,7 +24,7 @@ class alignas(kPageSize) AddressMap {
   SECHEAP_INLINE T* find(const void* address) const {
     const uint64_t index = root_index(address);
     if (index >= kRootSize) return nullptr;
-    const Entry* leaf = root_[static_cast<size_t>(index)].load(std::memory_order_acquire);
+    const Entry* leaf = (root_ + static_cast<size_t>(index))->load(std::memory_order_acquire);
     return leaf == nullptr ? nullptr : leaf[leaf_index(address)].load(std::memory_order_acquire);
   }
 
@@ -75,7 +75,10 @@ class alignas(kPageSize) AddressMap {
   static uint64_t root_index(const void* address) {
     return uint64_t{address_of(address)} / kGranule / kLeafSize;
   }
-  static size_t leaf_index(const void* address) { return address_of(address) / kGranule % kLeafSize; }
+  static size_t leaf_index(const void* address) {
+    static_assert(uint64_t{kGranule} * kLeafSize == uint64_t{1} << 32);
+    return static_cast<uint32_t>(address_of(address)) / uint32_t{kGranule};
+  }
 
   static inline constinit Entry* uniform_leaf_ = nullptr;
 

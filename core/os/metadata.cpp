@@ -53,7 +53,7 @@ void* carve(size_t size) {
     cursor = committed_end = area + kPageSize;
     area_end = area + kAreaSize - kPageSize;
   }
-  if (cursor + size > committed_end) {
+  while (cursor + size > committed_end) {
     const size_t step = smaller(kCommitStep, static_cast<size_t>(area_end - committed_end));
     if (!commit(committed_end, step)) return nullptr;
     committed_end += step;
@@ -69,7 +69,8 @@ void* allocate_metadata(size_t size) {
   const PieceClass piece_class = class_for(size);
   const Lock lock(mutex);
   FreePiece* piece = free_pieces[piece_class.index];
-  if (piece == nullptr) return carve(piece_class.size);
+  // The spare line keeps the headers of equal pieces from competing for one set of the cache.
+  if (piece == nullptr) return carve(piece_class.size + kCacheLine);
   free_pieces[piece_class.index] = piece->next;
   piece->next = nullptr;
   return piece;

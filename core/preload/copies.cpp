@@ -33,11 +33,14 @@ SECHEAP_NOINLINE void* fill_carefully(void* to, int value, size_t size, size_t c
 }
 
 SECHEAP_INLINE void* move(void* to, const void* from, size_t size, size_t capacity) {
-  if (size > capacity || (copies.value.bounded && !(heap::is_plainly_in_bounds(to, size) &&
-                                                    heap::is_plainly_in_bounds(from, size)))) {
+  if (size > capacity) [[unlikely]]
     return move_carefully(to, from, size, capacity);
-  }
-  return copies.value.move(to, from, size);
+  if (!copies.value.bounded) return copies.value.move(to, from, size);
+  if (!heap::is_plainly_in_bounds(to, size) || !heap::is_plainly_in_bounds(from, size)) [[unlikely]]
+    return move_carefully(to, from, size, capacity);
+  if (size > kTinyRun) return copies.value.move(to, from, size);
+  move_tiny(static_cast<char*>(to), static_cast<const char*>(from), size);
+  return to;
 }
 
 SECHEAP_INLINE void* fill(void* to, int value, size_t size, size_t capacity) {

@@ -27,6 +27,11 @@ void* allocate_roughly_aligned(size_t size, size_t alignment) {
                                       : allocate_aligned(size, std::bit_ceil(alignment), kMalloc);
 }
 
+SECHEAP_NOINLINE void* allocate_zeroed_slowly(size_t size, Owner family) {
+  return mode() == Mode::kSecure ? or_no_memory(heap::allocate_zeroed_slowly(size, family))
+                                 : system_allocate_zeroed(size);
+}
+
 void* reallocate(void* block, size_t size) {
   if (block == nullptr) return allocate(size, kMalloc);
   if (size == 0) {
@@ -39,7 +44,7 @@ void* reallocate(void* block, size_t size) {
 
 }  // namespace
 
-void* allocate_slowly(size_t size, Owner family) {
+SECHEAP_NOINLINE void* allocate_slowly(size_t size, Owner family) {
   return mode() == Mode::kSecure ? or_no_memory(heap::allocate_slowly(size, family)) : system_allocate(size);
 }
 
@@ -48,7 +53,7 @@ void* allocate_aligned(size_t size, size_t alignment, Owner family) {
                                  : system_allocate_aligned(size, alignment);
 }
 
-void deallocate_slowly(void* block, Owner family) {
+SECHEAP_NOINLINE void deallocate_slowly(void* block, Owner family) {
   if (block == nullptr) return;
   if (heap::owns(block)) {
     heap::deallocate_slowly(block, family);
@@ -80,8 +85,7 @@ SECHEAP_EXPORT void free_aligned_sized(void* block, size_t /*alignment*/, size_t
 SECHEAP_EXPORT void* calloc(size_t count, size_t size) noexcept {
   size_t total = 0;
   if (__builtin_mul_overflow(count, size, &total)) return fail(ENOMEM);
-  return mode() == Mode::kSecure ? or_no_memory(heap::allocate_zeroed(total, kMalloc))
-                                 : system_allocate_zeroed(total);
+  return heap::allocate_or<allocate_zeroed_slowly, true>(total, kMalloc);
 }
 
 SECHEAP_EXPORT void* realloc(void* block, size_t size) noexcept { return reallocate(block, size); }
