@@ -10,6 +10,7 @@
 #include "common/platform.h"
 #include "os/windows/log_file.h"
 #include "rules/registry.h"
+#include "windows/late_import.h"
 #include "windows/win32.h"
 
 namespace secheap::rules {
@@ -29,7 +30,10 @@ constexpr const wchar_t* kWindowsFolders[] = {
 // Not from the environment, which the caller can set. Empty if there is none.
 fs::path known_folder(int id) {
   wchar_t path[MAX_PATH] = {};
-  SHGetFolderPathW(nullptr, id, nullptr, SHGFP_TYPE_CURRENT, path);
+  const auto get_path = SECHEAP_LATE_IMPORT(L"shell32.dll", SHGetFolderPathW);
+  if (get_path == nullptr)
+    throw std::runtime_error("cannot load shell32.dll, which names Windows' own folders");
+  get_path(nullptr, id, nullptr, SHGFP_TYPE_CURRENT, path);
   return path;
 }
 

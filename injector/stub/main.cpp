@@ -6,6 +6,7 @@
 #include "rules/ledger.h"
 #include "windows/command_line.h"
 #include "windows/event_relay.h"
+#include "windows/late_import.h"
 #include "windows/launch.h"
 
 namespace secheap {
@@ -59,12 +60,15 @@ int stand_in() {
 // Someone who clicked on a program has no stream to read. A service's desktop has nobody to close a box.
 void tell(const std::string& message) {
   complain(message);
+  if (GetFileType(GetStdHandle(STD_ERROR_HANDLE)) != FILE_TYPE_UNKNOWN) return;
+  const auto get_station = SECHEAP_LATE_IMPORT(L"user32.dll", GetProcessWindowStation);
+  const auto describe = SECHEAP_LATE_IMPORT(L"user32.dll", GetUserObjectInformationW);
+  const auto show_box = SECHEAP_LATE_IMPORT(L"user32.dll", MessageBoxW);
+  if (get_station == nullptr || describe == nullptr || show_box == nullptr) return;
   USEROBJECTFLAGS station{};
-  if (GetFileType(GetStdHandle(STD_ERROR_HANDLE)) == FILE_TYPE_UNKNOWN &&
-      GetUserObjectInformationW(GetProcessWindowStation(), UOI_FLAGS, &station, sizeof station, nullptr) &&
-      (station.dwFlags & WSF_VISIBLE) != 0) {
-    MessageBoxW(nullptr, to_wide(message).c_str(), L"SecHeap", MB_ICONERROR);
-  }
+  if (describe(get_station(), UOI_FLAGS, &station, sizeof station, nullptr) &&
+      (station.dwFlags & WSF_VISIBLE) != 0)
+    show_box(nullptr, to_wide(message).c_str(), L"SecHeap", MB_ICONERROR);
 }
 
 }  // namespace
