@@ -47,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
         type=names_from([w.name for g in GROUPS for w in g.workloads]),
         help="default: all",
     )
-    add("-a", "--allocators", help="default: each profile, and scudo")
+    add("-a", "--allocators", help="default: each profile, and scudo; strict only for programs")
     add("-p", "--preload", action="append", default=[], metavar="[NAME=]PATH", help="one more allocator")
     add("-r", "--rounds", type=int, default=5, help="default: %(default)s")
     add(
@@ -109,6 +109,8 @@ def run_group(group: Group, chosen: list[Allocator], args: argparse.Namespace) -
     controls = [BASELINE] if args.no_noise else [BASELINE, NOISE]
     if group.name == "defences":
         return rounds.run_group(group, controls + allocators.each_defence(), args.rounds)
+    if group.only_allocates and not args.allocators:
+        chosen = [a for a in chosen if not a.maps_memory_twice]
     if group.name != "wine":
         return rounds.run_group(group, controls + chosen, args.rounds)
     with desktop() if any(w.name == "browser" for w in group.workloads) else wine_server():

@@ -65,6 +65,7 @@ class Group:
     title: str
     workloads: list[Workload]
     view: View = View.RATIO
+    only_allocates: bool = False  # With aliases, each run would take minutes.
 
 
 def loop(name: str, count: int, suffix: str = "") -> Workload:
@@ -121,7 +122,7 @@ SCALING = [
 GROUPS = [
     Group("real", "Real programs", REAL),
     Group("other", "The same programs on other work", OTHER),
-    Group("threads", "Two threads that only allocate and free", THREADS),
+    Group("threads", "Two threads that only allocate and free", THREADS, only_allocates=True),
     Group("wine", "Under Wine, with Microsoft's C runtime", UNDER_WINE),
     Group(
         "startup",
@@ -129,6 +130,6 @@ GROUPS = [
         [Workload("empty", [PROGRAMS / "bench_empty"], repeats=40)],
         View.DIFFERENCE,
     ),
-    Group("scaling", "Ten times the live blocks", SCALING, View.GROWTH),
+    Group("scaling", "Ten times the live blocks", SCALING, View.GROWTH, only_allocates=True),
     Group("defences", "Each defence alone, on the real programs", REAL),
 ]
