@@ -6,8 +6,8 @@
 #include "engine/imports.h"
 #include "engine/inline.h"
 #include "faults.h"
+#include "heap/known_blocks.h"
 #include "heap/place.h"
-#include "heap/recent.h"
 #include "private_allocator.h"
 #include "report/status.h"
 #include "table.h"
@@ -74,7 +74,7 @@ bool start_protection(const Options& requested, bool late, TextWriter& cause) {
   if (late) publish_partial(Reason::kLateAttach);
 
   watch_faults();
-  if (sees_all) recent_blocks.enable();
+  if (sees_all) known_blocks.enable();
   choose_to_serve(options.heap == HeapChoice::kSecure);
   add_heap(GetProcessHeap(), {});
   for_each_module(serve_runtime_heap);

@@ -41,7 +41,7 @@ void* secheap_pool_unwrap(secheap_pool* pool, void* block) {
   if (block == nullptr) return nullptr;
   if (const auto entry = pool->blocks.take(block); entry.block != nullptr) return give_back(entry);
   const secheap::Block found = heap::find(block);
-  if (found.state == secheap::BlockState::kLive && found.start == block) {
+  if (found.is_live_at(block)) {
     secheap::report({secheap::Kind::kWrongHeap, secheap::Noticed::kAtFree, block, block, found.size,
                      found.stacks, "it does not belong to this pool"});
   } else {

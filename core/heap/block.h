@@ -30,6 +30,10 @@ struct Block {
   size_t room = 0;        // The bytes from `start` that the block and its canary may use. More than `size`.
   uint8_t canary = 0;     // The first byte of the canary.
   bool reported = false;  // Audit mode has already reported a write outside it.
+
+  [[nodiscard]] bool is_live_at(const void* address) const {
+    return state == BlockState::kLive && start == address;
+  }
 };
 
 }  // namespace secheap

@@ -188,10 +188,20 @@ void deallocate_all(Owner owner) {
   }
 }
 
+size_t size_of(const void* block, size_t otherwise) {
+  if (const Region* region = page_map.find(block); region != nullptr && region->is_bag()) [[likely]] {
+    const Bag& bag = *static_cast<const Bag*>(region);
+    const auto [index, offset] = bag.position_of(block);
+    const uint32_t word = bag.record(index).word.load(std::memory_order_acquire);
+    return offset == 0 && (word & kLiveBit) != 0 ? size_in(word) : otherwise;
+  }
+  const Block found = find(block);
+  return found.is_live_at(block) ? found.size : otherwise;
+}
+
 bool is_intact(const void* block) {
   const Block found = find(block);
-  return found.state == BlockState::kLive && found.start == block &&
-         (active_options().canaries == 0 || Canary(found).is_whole());
+  return found.is_live_at(block) && (active_options().canaries == 0 || Canary(found).is_whole());
 }
 
 }  // namespace secheap::heap

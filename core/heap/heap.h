@@ -27,8 +27,8 @@ bool resize_in_place(void* block, size_t size, Owner owner);
 // The block that `address` lies in or beside, in its slot or on its pages. Takes no lock and reports nothing.
 Block find(const void* address);
 
-// The requested size, or 0 if `block` is no live block.
-size_t size_of(const void* block);
+// The requested size, or `otherwise` if `block` is no live block.
+size_t size_of(const void* block, size_t otherwise = 0);
 
 // Walks an owner's live blocks, starting from null. Its state is kVacant after the last.
 Block next_block(Owner owner, const void* after);

@@ -59,11 +59,6 @@ Block find(const void* address) {
   return region == nullptr ? Block{} : region->find(address);
 }
 
-size_t size_of(const void* block) {
-  const Block found = find(block);
-  return found.state == BlockState::kLive && found.start == block ? found.size : 0;
-}
-
 Block next_block(Owner owner, const void* after) {
   const os::Lock lock(region_mutex);
   const Region* region = after == nullptr ? regions.first() : page_map.find(after);

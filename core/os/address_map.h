@@ -45,6 +45,12 @@ class alignas(kPageSize) AddressMap {
     return &leaf[leaf_index(address)];
   }
 
+  // For a map whose values, zeroed at first, belong to it. Null when memory has run out.
+  SECHEAP_INLINE T* find_or_create(const void* address) {
+    T* found = find(address);
+    return found != nullptr ? found : create_value(address);
+  }
+
   // Sets all of the range, or none of it. Setting a range again cannot fail.
   bool set(const char* start, size_t size, T* value) {
     for (size_t offset = 0; offset < size; offset += kGranule) {
@@ -78,6 +84,15 @@ class alignas(kPageSize) AddressMap {
   static size_t leaf_index(const void* address) {
     static_assert(uint64_t{kGranule} * kLeafSize == uint64_t{1} << 32);
     return static_cast<uint32_t>(address_of(address)) / uint32_t{kGranule};
+  }
+
+  SECHEAP_COLD T* create_value(const void* address) {
+    Entry* place = entry(address);
+    T* fresh = place == nullptr ? nullptr : create<T>();
+    T* present = nullptr;
+    if (fresh == nullptr || place->compare_exchange_strong(present, fresh)) return fresh;
+    destroy(fresh);
+    return present;
   }
 
   static inline constinit Entry* uniform_leaf_ = nullptr;

@@ -5,25 +5,14 @@
 
 #include "os/linux/syscall.h"
 
-extern "C" {
-extern char* __curbrk;
-}
-
 namespace secheap::preload {
 namespace {
-
-constexpr size_t kArenaHeapSize = 64 * kMiB;
-
-// The main arena grows from here.
-constinit const char* first_break = nullptr;
 
 // The kernel reads the new mask before it looks at what it is asked to do.
 bool is_readable(const void* word) {
   constexpr int kNoSuchRequest = -1;
   return word != nullptr && os::system_call(SYS_rt_sigprocmask, kNoSuchRequest, word, nullptr, 8) != -EFAULT;
 }
-
-bool is_below_break(const char* block) { return block > first_break && block < __curbrk; }
 
 // Another arena's heap begins with a pointer to the arena and, two words on, its size.
 bool is_within_arena_heap(const char* block, const GlibcChunk& chunk) {
@@ -34,19 +23,6 @@ bool is_within_arena_heap(const char* block, const GlibcChunk& chunk) {
 }  // namespace
 
 void note_first_break() { first_break = pointer_to(static_cast<uintptr_t>(os::system_call(SYS_brk, 0))); }
-
-bool looks_like_glibc_block(const void* pointer) {
-  const auto* block = static_cast<const char*>(pointer);
-  if (address_of(block) % 16 != 0) return false;
-  if (is_below_break(block)) {
-    const GlibcChunk chunk(block);
-    return chunk.is_in_main_arena() && chunk.is_plausible() && chunk.next_block() <= __curbrk;
-  }
-  if (address_of(block) < kArenaHeapSize || address_of(block) % 4096 == 16) return false;
-  const GlibcChunk chunk(block);
-  return chunk.is_in_other_arena() && chunk.is_plausible() &&
-         align_down(chunk.next_block() - 1, kArenaHeapSize) == align_down(block, kArenaHeapSize);
-}
 
 bool is_glibc_block(const void* pointer, bool anywhere) {
   const auto* block = static_cast<const char*>(pointer);

@@ -3,6 +3,10 @@
 
 #include "base/bits.h"
 
+extern "C" {
+extern char* __curbrk;
+}
+
 namespace secheap::preload {
 
 class GlibcChunk {
@@ -16,6 +20,9 @@ class GlibcChunk {
   [[nodiscard]] bool is_in_other_arena() const { return (word_ & (kMapped | kOtherArena)) == kOtherArena; }
   [[nodiscard]] size_t usable_size() const { return size() - (is_mapped() ? 16 : 8); }
   [[nodiscard]] const char* next_block() const { return block_ + size(); }
+
+  // What glibc makes of a small request.
+  static size_t usable_size_for(size_t size) { return larger<size_t>(align_up(size + 8, 16), 32) - 8; }
 
   // The checks that need no more than the header.
   [[nodiscard]] bool is_plausible() const {
@@ -41,12 +48,30 @@ class GlibcChunk {
   size_t word_;
 };
 
+// The main arena grows from here.
+inline constinit const char* first_break = nullptr;
+
 // Called before glibc's heap is first used.
 void note_first_break();
 
+inline constexpr size_t kArenaHeapSize = 64 * kMiB;
+
+inline bool is_below_break(const char* block) { return block > first_break && block < __curbrk; }
+
 // Whether the pointer has a sound header and lies within one of glibc's heaps. It trusts the header to be
 // there, but for a block that glibc maps alone, whose header goes when it is released.
-bool looks_like_glibc_block(const void* pointer);
+SECHEAP_INLINE bool looks_like_glibc_block(const void* pointer) {
+  const auto* block = static_cast<const char*>(pointer);
+  if (address_of(block) % 16 != 0) return false;
+  if (is_below_break(block)) {
+    const GlibcChunk chunk(block);
+    return chunk.is_in_main_arena() && chunk.is_plausible() && chunk.next_block() <= __curbrk;
+  }
+  if (address_of(block) < kArenaHeapSize || address_of(block) % 4096 == 16) return false;
+  const GlibcChunk chunk(block);
+  return chunk.is_in_other_arena() && chunk.is_plausible() &&
+         align_down(chunk.next_block() - 1, kArenaHeapSize) == align_down(block, kArenaHeapSize);
+}
 
 // The same for a pointer that could be anything at all: slow, and never faults. When the break cannot move,
 // the main arena goes on in mappings that cannot be told from others; `anywhere` accepts those.

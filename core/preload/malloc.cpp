@@ -64,7 +64,7 @@ SECHEAP_NOINLINE void deallocate_slowly(void* block, Owner family) {
 
 void check_size(const void* block, size_t size) {
   const Block found = heap::find(block);
-  if (found.state != BlockState::kLive || found.start != block || found.size == size) return;
+  if (!found.is_live_at(block) || found.size == size) return;
   Text<64> note;
   (note << "the caller gave its size as ").decimal(size);
   report({Kind::kSizeMismatch, Noticed::kAtFree, block, block, found.size, found.stacks, note.c_str()});

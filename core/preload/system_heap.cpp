@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "heap/threads.h"
+#include "os/zero.h"
 #include "preload/glibc_chunk.h"
 #include "preload/libc_symbols.h"
 #include "preload/startup.h"
@@ -23,6 +24,8 @@ namespace secheap::preload {
 namespace {
 
 using heap::CacheLease;
+
+constexpr size_t kLargeBuffer = 128 * kKiB;
 
 // Set if the program is linked with another allocator, whose own functions may hand out blocks for free() to
 // take.
@@ -78,20 +81,48 @@ SECHEAP_INLINE void* counted(size_t size, Allocate allocate) {
   return block;
 }
 
+// Null unless the thread has a quarantine to itself.
+SECHEAP_INLINE heap::ThreadCache* cache_with_quarantine() {
+  heap::ThreadCache* cache = heap::own_cache();
+  return cache != nullptr && !cache->is_shared && cache->native != nullptr ? cache : nullptr;
+}
+
+template <bool kZeroed>
+SECHEAP_NOINLINE void* ask_glibc(size_t size) {
+  return counted(size, [size] { return kZeroed ? glibc.value.calloc(1, size) : glibc.value.malloc(size); });
+}
+
+template <bool kZeroed>
+SECHEAP_INLINE void* reuse_or_ask(size_t size) {
+  heap::ThreadCache* cache = cache_with_quarantine();
+  if (cache == nullptr || size > SmallBlock::kLargest) return ask_glibc<kZeroed>(size);
+  void* block = cache->native->reuse(GlibcChunk::usable_size_for(size));
+  if (block == nullptr) return ask_glibc<kZeroed>(size);
+  cache->counters->allocations.bump();
+  return block;
+}
+
 enum class Origin : uint8_t { kGlibc, kFreedByGlibc, kForGlibcToJudge, kLinked, kNowhere };
 
-SECHEAP_INLINE Origin origin_of(void* block) {
-  // Where glibc serves everything, it is the likely source, and so gets the benefit of the doubt.
-  const bool likely_glibc = mode() == Mode::kSystem && linked.value.free == nullptr;
-  if (!(likely_glibc && looks_like_glibc_block(block)) && !is_glibc_block(block, likely_glibc)) [[unlikely]] {
-    return linked.value.free != nullptr ? Origin::kLinked : Origin::kNowhere;
-  }
+// Where glibc serves everything, it is the likely source, and so gets the benefit of the doubt.
+SECHEAP_INLINE bool glibc_is_likely() {
+  return sealed_mode.value == Mode::kSystem && linked.value.free == nullptr;
+}
+
+// For one of glibc's blocks.
+SECHEAP_INLINE Origin state_of(void* block) {
   // Wiping a block that has left the quarantine would hide its second free from glibc's own checks.
   if (GlibcChunk(block).is_binned())
     return active_options().quarantine != 0 ? Origin::kFreedByGlibc : Origin::kForGlibcToJudge;
   // A live block may hold a stale copy of the mark. Only glibc can tell, by searching its cache.
   return load_word(static_cast<char*>(block) + 8) == glibc.value.cache_mark ? Origin::kForGlibcToJudge
                                                                             : Origin::kGlibc;
+}
+
+Origin origin_of(void* block) {
+  const bool likely = mode() == Mode::kSystem && glibc_is_likely();
+  if ((likely && looks_like_glibc_block(block)) || is_glibc_block(block, likely)) return state_of(block);
+  return linked.value.free != nullptr ? Origin::kLinked : Origin::kNowhere;
 }
 
 SECHEAP_COLD void report_late_free(void* block, Noticed noticed) {
@@ -105,7 +136,7 @@ SECHEAP_COLD void report_stranger(void* pointer, Noticed noticed) {
                        .note = "no heap knows it; it may be from a second allocator in this process"}));
 }
 
-SECHEAP_INLINE void hold(void* block) {
+void hold(void* block) {
   const CacheLease cache(CacheLease::kToFree);
   if (cache->native == nullptr) [[unlikely]]
     cache->native = NativeQuarantine::create(release, nullptr, false, can_go_alone);
@@ -113,7 +144,8 @@ SECHEAP_INLINE void hold(void* block) {
   if (cache->native == nullptr) [[unlikely]] {
     glibc.value.free(block);
   } else {
-    cache->native->hold(block, GlibcChunk(block).usable_size());
+    const GlibcChunk chunk(block);
+    cache->native->hold(block, chunk.usable_size(), !chunk.is_mapped());
   }
 }
 
@@ -130,8 +162,34 @@ void* move(void* block, size_t size) {
   if (moved == nullptr && roomy != size) moved = system_allocate(size);
   if (moved == nullptr) return nullptr;
   std::memcpy(moved, block, smaller(size, usable));
-  if (!freed) hold(block);
+  if (freed) return moved;
+  // A growing buffer leaves a trail of sizes that are seldom asked for again.
+  if (usable >= kLargeBuffer && wipes_freed_blocks()) os::zero_and_discard(static_cast<char*>(block), usable);
+  hold(block);
   return moved;
+}
+
+SECHEAP_NOINLINE void free_carefully(void* block) {
+  if (mode() == Mode::kExcluded) {
+    glibc.value.free(block);
+    return;
+  }
+  switch (origin_of(block)) {
+    case Origin::kGlibc:
+      hold(block);
+      break;
+    case Origin::kFreedByGlibc:
+      report_late_free(block, Noticed::kAtFree);
+      break;
+    case Origin::kForGlibcToJudge:
+      if (!is_auditing()) glibc.value.free(block);
+      break;
+    case Origin::kLinked:
+      linked.value.free(block);
+      break;
+    case Origin::kNowhere:
+      report_stranger(block, Noticed::kAtFree);
+  }
 }
 
 }  // namespace
@@ -158,13 +216,9 @@ void resolve_system_heap() {
   linked.seal();
 }
 
-void* system_allocate(size_t size) {
-  return counted(size, [size] { return glibc.value.malloc(size); });
-}
+void* system_allocate(size_t size) { return reuse_or_ask<false>(size); }
 
-void* system_allocate_zeroed(size_t size) {
-  return counted(size, [size] { return glibc.value.calloc(1, size); });
-}
+void* system_allocate_zeroed(size_t size) { return reuse_or_ask<true>(size); }
 
 void* system_allocate_aligned(size_t size, size_t alignment) {
   return counted(size, [=] { return glibc.value.memalign(alignment, size); });
@@ -189,26 +243,12 @@ void* system_reallocate(void* block, size_t size) {
 }
 
 void system_free(void* block) {
-  if (mode() == Mode::kExcluded) {
-    glibc.value.free(block);
-    return;
-  }
-  switch (origin_of(block)) {
-    case Origin::kGlibc:
-      hold(block);
-      break;
-    case Origin::kFreedByGlibc:
-      report_late_free(block, Noticed::kAtFree);
-      break;
-    case Origin::kForGlibcToJudge:
-      if (!is_auditing()) glibc.value.free(block);
-      break;
-    case Origin::kLinked:
-      linked.value.free(block);
-      break;
-    case Origin::kNowhere:
-      report_stranger(block, Noticed::kAtFree);
-  }
+  heap::ThreadCache* cache = cache_with_quarantine();
+  if (cache == nullptr || !glibc_is_likely() || !looks_like_glibc_block(block) ||
+      state_of(block) != Origin::kGlibc) [[unlikely]]
+    return free_carefully(block);
+  cache->counters->frees.bump();
+  cache->native->hold(block, GlibcChunk(block).usable_size(), true);
 }
 
 size_t system_usable_size(void* block) {

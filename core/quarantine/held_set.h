@@ -13,9 +13,7 @@ class HeldSet {
   void fence() { bitmaps_.fence(); }
 
   SECHEAP_INLINE Insertion insert(const void* block) {
-    Bits* bits = bitmaps_.find(block);
-    if (bits == nullptr) [[unlikely]]
-      bits = create_bits(block);
+    Bits* bits = bitmaps_.find_or_create(block);
     if (bits == nullptr) return kNoMemory;
     Word& word = bits->word(block);
     const uint32_t bit = bit_of(block);
@@ -56,15 +54,6 @@ class HeldSet {
   };
 
   static uint32_t bit_of(const void* block) { return uint32_t{1} << (address_of(block) / kGrain % 32); }
-
-  SECHEAP_COLD Bits* create_bits(const void* block) {
-    std::atomic<Bits*>* entry = bitmaps_.entry(block);
-    Bits* fresh = entry == nullptr ? nullptr : os::create<Bits>();
-    Bits* present = nullptr;
-    if (fresh == nullptr || entry->compare_exchange_strong(present, fresh)) return fresh;
-    os::destroy(fresh);
-    return present;
-  }
 
   os::AddressMap<Bits> bitmaps_;
 };

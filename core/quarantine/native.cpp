@@ -1,7 +1,6 @@
 #include "quarantine/native.h"
 
 #include "os/keys.h"
-#include "quarantine/held_set.h"
 #include "quarantine/scrub.h"
 #include "report/departures.h"
 #include "report/report.h"
@@ -10,13 +9,12 @@
 namespace secheap {
 namespace {
 
-constexpr size_t kLargestUnmerged = 1040;  // glibc caches blocks up to this size, and merges larger ones.
 constexpr size_t kLargestMiddle = 64 * kKiB;
 
 constinit std::atomic<size_t> quarantine_count{0};
 
 size_t lane_for(size_t size) {
-  return size <= kLargestUnmerged ? 0 : 1 + static_cast<size_t>(size > kLargestMiddle);
+  return size <= SmallBlock::kLargest ? 0 : 1 + static_cast<size_t>(size > kLargestMiddle);
 }
 
 void check(const HeldBlock& block, Noticed noticed) {
@@ -26,21 +24,6 @@ void check(const HeldBlock& block, Noticed noticed) {
 }
 
 }  // namespace
-
-class NativeQuarantine::Exclusive {
- public:
-  explicit Exclusive(NativeQuarantine& owner) : mutex_(owner.shared_ ? &owner.mutex_ : nullptr) {
-    if (mutex_ != nullptr) mutex_->lock();
-  }
-  ~Exclusive() {
-    if (mutex_ != nullptr) mutex_->unlock();
-  }
-  Exclusive(const Exclusive&) = delete;
-  Exclusive& operator=(const Exclusive&) = delete;
-
- private:
-  os::Mutex* mutex_;
-};
 
 void NativeQuarantine::Departures::add(const HeldBlock& block) {
   if (blocks_.is_full() && gone_ != 0) {
@@ -61,7 +44,7 @@ SECHEAP_INLINE HeldBlock NativeQuarantine::Departures::take() {
   if (size() > kAhead) {
     // A heap reads the headers on both sides of a block.
     const HeldBlock& later = begin()[kAhead];
-    const size_t reach = smaller(later.size, kLargestUnmerged);
+    const size_t reach = smaller(later.size, SmallBlock::kLargest);
     for (size_t offset = 0; offset < reach + 8; offset += kCacheLine) prefetch(later.start - 8 + offset);
     prefetch(later.start + later.size);
     prefetch(held_set.word_of(later.start));
@@ -77,8 +60,8 @@ void NativeQuarantine::Departures::dispose() {
 template <class Visit>
 void NativeQuarantine::for_each(Visit visit) {
   for (MergingQuarantine& lane : lanes_) lane.for_each(visit);
-  for (const HeldBlock& block : gradual_) visit(block);
-  for (const HeldBlock& block : prompt_) visit(block);
+  small_.for_each(visit);
+  for (const HeldBlock& block : departures_) visit(block);
 }
 
 NativeQuarantine* NativeQuarantine::create(Release release, void* heap, bool shared,
@@ -99,38 +82,15 @@ NativeQuarantine* NativeQuarantine::create(Release release, void* heap, bool sha
 void NativeQuarantine::destroy(NativeQuarantine* quarantine) {
   quarantine->for_each([](const HeldBlock& block) { held_set.erase(block.start); });
   for (MergingQuarantine& lane : quarantine->lanes_) lane.drain([](const HeldBlock&) {});
-  quarantine->gradual_.dispose();
-  quarantine->prompt_.dispose();
+  quarantine->small_.drain([](const HeldBlock&) {});
+  quarantine->departures_.dispose();
   os::destroy(quarantine);
   quarantine_count.fetch_sub(1, std::memory_order_relaxed);
 }
 
 bool NativeQuarantine::holds(const void* block) { return held_set.contains(block); }
 
-// False, with nothing changed, if anything is out of the ordinary.
-SECHEAP_INLINE bool NativeQuarantine::hold_quickly(char* block, size_t size) {
-  HeldBlock leaver{};
-  {
-    const Exclusive exclusive(*this);
-    if (!lanes_[0].accepts_more() || held_set.insert(block) != HeldSet::kAdded) return false;
-    wipe_any(block, size);
-    lanes_[0].add({block, size, kNoChecksum, 0, 0});
-    if (gradual_.size() == 0) return true;
-    leaver = gradual_.take();
-  }
-  if (!is_zero_any(leaver.start, leaver.size)) [[unlikely]]
-    check(leaver, Noticed::kAtReuse);
-  held_set.erase(leaver.start);
-  release_(heap_, leaver.start);
-  return true;
-}
-
-void NativeQuarantine::hold(void* block, size_t size) {
-  auto* bytes = static_cast<char*>(block);
-  if (!usual_options_ || size > kLargestUnmerged || !hold_quickly(bytes, size)) hold_slowly(bytes, size);
-}
-
-SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size) {
+SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size, bool reusable) {
   const Options& options = active_options();
   const auto insertion = options.quarantine != 0 ? held_set.insert(block) : HeldSet::kNoMemory;
   if (insertion == HeldSet::kAlreadyThere) {
@@ -140,62 +100,66 @@ SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size) {
   const StackId freed_at = options.stack_depth != 0 ? record_stack(options.stack_depth) : 0;
   const HeldBlock held{block, size, scrub(block, size), freed_at & 0xFFFFFFF, 0};
   if (insertion == HeldSet::kAdded) {
-    if (admit(held)) return;
+    if (admit(held, reusable)) return;
     held_set.erase(block);
   }
   release_(heap_, block);
 }
 
-bool NativeQuarantine::admit(const HeldBlock& block) {
+bool NativeQuarantine::admit(const HeldBlock& block, bool reusable) {
   const size_t lane = lane_for(block.size);
-  Departures& departures = lane == 0 ? gradual_ : prompt_;
-  size_t to_let_go = 1;
+  const ThresholdRange range = configured_range(quarantine_count.load(std::memory_order_relaxed));
+  const auto depart = [this](const HeldBlock& held) { departures_.add(held); };
   {
     const Exclusive exclusive(*this);
-    if (!lanes_[lane].make_room()) return false;
-    lanes_[lane].add(block);
-    if (lanes_[lane].is_due()) {
-      // Whatever the last release has left goes now, so that the memory held stays bounded.
-      to_let_go = lane == 0 ? departures.size() : SIZE_MAX;
-      lanes_[lane].release(
-          random_, configured_range(quarantine_count.load(std::memory_order_relaxed)),
-          lane != 0 && can_go_alone_ != nullptr,
-          [this](const HeldBlock& held) { return can_go_alone_(held.start); },
-          [&departures](const HeldBlock& held) { departures.add(held); });
+    if (lane == 0 && usual_options_) {
+      if (!small_.make_room()) return false;
+      small_.add({block.start, block.size, reusable});
+      if (small_.is_due()) small_.release(random_, range, depart);
+    } else {
+      if (!lanes_[lane].make_room()) return false;
+      lanes_[lane].add(block);
+      if (lanes_[lane].is_due()) {
+        lanes_[lane].release(
+            random_, range, lane != 0 && can_go_alone_ != nullptr,
+            [this](const HeldBlock& held) { return can_go_alone_(held.start); }, depart);
+      }
     }
-    if (departures.size() == 0) return true;
+    if (departures_.size() == 0) return true;
   }
-  let_go(departures, to_let_go);
+  let_go();
   return true;
 }
 
-bool NativeQuarantine::let_go(Departures& departures, size_t most) {
-  for (size_t done = 0; done < most; ++done) {
-    HeldBlock block{};
+bool NativeQuarantine::let_go() {
+  for (bool any = false;; any = true) {
+    HeldBlock batch[16];
+    size_t count = 0;
     {
       const Exclusive exclusive(*this);
-      if (departures.size() == 0) return done != 0;
-      block = departures.take();
+      while (count < std::size(batch) && departures_.size() != 0) batch[count++] = departures_.take();
     }
-    hand_back(block);
+    if (count == 0) return any;
+    for (const HeldBlock& block : std::span(batch, count)) hand_back(block);
   }
-  return true;
 }
 
 bool NativeQuarantine::drain() {
   // This runs when memory is short, so it takes the lanes whole and needs none.
+  SmallLane taken_small;
   MergingQuarantine taken[kLanes];
   {
     const Exclusive exclusive(*this);
+    std::swap(taken_small, small_);
     for (size_t lane = 0; lane < kLanes; ++lane) std::swap(taken[lane], lanes_[lane]);
   }
-  bool any = let_go(gradual_, SIZE_MAX);
-  for (MergingQuarantine& lane : taken) {
-    lane.drain([&](const HeldBlock& block) {
-      hand_back(block);
-      any = true;
-    });
-  }
+  bool any = let_go();
+  const auto leave = [&](const HeldBlock& block) {
+    hand_back(block);
+    any = true;
+  };
+  taken_small.drain(leave);
+  for (MergingQuarantine& lane : taken) lane.drain(leave);
   return any;
 }
 
@@ -204,6 +168,10 @@ void NativeQuarantine::hand_back(const HeldBlock& block) {
   if (block.size > kLargestMiddle) note_departure(block.start, block.size);
   held_set.erase(block.start);
   release_(heap_, block.start);
+}
+
+SECHEAP_COLD void NativeQuarantine::report_write(char* block, size_t size) {
+  check({block, size, kNoChecksum, 0, 0}, Noticed::kAtReuse);
 }
 
 void NativeQuarantine::check_all() {

@@ -4,7 +4,9 @@
 #include <cstddef>
 
 #include "os/platform.h"
+#include "quarantine/held_set.h"
 #include "quarantine/merging.h"
+#include "quarantine/small_lane.h"
 
 namespace secheap {
 
@@ -27,7 +29,28 @@ class NativeQuarantine {
   static bool holds(const void* block);
 
   // Frees a valid block of `size` bytes, later. Reports a double free, and writes to the blocks that leave.
-  void hold(void* block, size_t size);
+  // A `reusable` block is one that the heap could return for any plain request of that size.
+  SECHEAP_INLINE void hold(void* block, size_t size, bool reusable) {
+    auto* bytes = static_cast<char*>(block);
+    if (size > SmallBlock::kLargest || !hold_quickly(bytes, size, reusable)) [[unlikely]]
+      hold_slowly(bytes, size, reusable);
+  }
+
+  // A zeroed block that has served its time, or null. The heap still takes it for allocated.
+  SECHEAP_INLINE void* reuse(size_t size) {
+    if (size > SmallBlock::kLargest) return nullptr;
+    char* block = nullptr;
+    {
+      const Exclusive exclusive(*this);
+      block = small_.take(size);
+    }
+    if (block == nullptr) return nullptr;
+    held_set.erase(block);
+    if (!is_zero_any(block, size)) [[unlikely]]
+      report_write(block, size);
+    return block;
+  }
+
   // Releases everything, when the native heap has run out. False if there was nothing.
   bool drain();
   // Reports writes to held blocks, at exit.
@@ -37,7 +60,21 @@ class NativeQuarantine {
   void rekey();
 
  private:
-  class Exclusive;
+  class Exclusive {
+   public:
+    SECHEAP_INLINE explicit Exclusive(NativeQuarantine& owner)
+        : mutex_(owner.shared_ ? &owner.mutex_ : nullptr) {
+      if (mutex_ != nullptr) mutex_->lock();
+    }
+    SECHEAP_INLINE ~Exclusive() {
+      if (mutex_ != nullptr) mutex_->unlock();
+    }
+    Exclusive(const Exclusive&) = delete;
+    Exclusive& operator=(const Exclusive&) = delete;
+
+   private:
+    os::Mutex* mutex_;
+  };
 
   // Blocks that were picked to leave, oldest first.
   class Departures {
@@ -55,11 +92,20 @@ class NativeQuarantine {
     size_t gone_ = 0;
   };
 
-  bool hold_quickly(char* block, size_t size);
-  void hold_slowly(char* block, size_t size);
-  bool admit(const HeldBlock& block);
-  bool let_go(Departures& departures, size_t most);
+  // False, with nothing changed, if anything is out of the ordinary.
+  SECHEAP_INLINE bool hold_quickly(char* block, size_t size, bool reusable) {
+    const Exclusive exclusive(*this);
+    if (!small_.accepts_more() || held_set.insert(block) != HeldSet::kAdded) return false;
+    small_.add({block, size, reusable});
+    wipe_any(block, size);
+    return true;
+  }
+
+  void hold_slowly(char* block, size_t size, bool reusable);
+  bool admit(const HeldBlock& block, bool reusable);
+  bool let_go();
   void hand_back(const HeldBlock& block);
+  static void report_write(char* block, size_t size);
   void report_double_free(void* block, size_t size);
 
   template <class Visit>
@@ -74,10 +120,9 @@ class NativeQuarantine {
   bool shared_ = false;
   bool usual_options_ = false;  // The quarantine, wiping and the check are on, and no stacks are recorded.
   os::Mutex mutex_;
+  SmallLane small_;  // With the usual options it stands in for the first lane. Otherwise it accepts nothing.
   MergingQuarantine lanes_[kLanes];
-  // Small blocks go one for each new free, which suits the native heap's caches. The others go at once.
-  Departures gradual_;
-  Departures prompt_;
+  Departures departures_;
   Random random_;
 };
 

@@ -2,9 +2,9 @@
 
 #include "heap/fast_path.h"
 #include "heap/heap.h"
+#include "heap/known_blocks.h"
 #include "heap/native_blocks.h"
 #include "heap/place.h"
-#include "heap/recent.h"
 
 namespace secheap::hook {
 namespace {
@@ -29,7 +29,7 @@ SECHEAP_NOINLINE void* allocate_slowly(HANDLE handle, ULONG flags, SIZE_T size) 
   Heap* heap = heap_to_guard(handle, flags);
   if (heap == nullptr) {
     void* block = native.allocate(handle, flags, size);
-    recent_blocks.forget(block);
+    known_blocks.forget(block);
     return block;
   }
   if (heap->treatment != Treatment::kServed || (flags & ~kPlainFlags) != 0) {
@@ -54,15 +54,12 @@ SECHEAP_NOINLINE BOOL deallocate_slowly(HANDLE handle, ULONG flags, void* block)
   Heap* heap = block != nullptr ? heap_to_guard(handle, flags) : nullptr;
   if (heap != nullptr) return free_native(*heap, flags, block) ? TRUE : FALSE;
   if (place.get() == kProbing) place.set(kInSystem);
-  recent_blocks.forget(block);
+  known_blocks.forget(block);
   return native.free(handle, flags, block);
 }
 
 // kNoSize unless a live block starts there.
-SIZE_T secure_size(const void* block) {
-  const Block found = heap::find(block);
-  return found.state == BlockState::kLive && found.start == block ? found.size : kNoSize;
-}
+SIZE_T secure_size(const void* block) { return heap::size_of(block, kNoSize); }
 
 void* resize_secure(const Heap* heap, ULONG flags, void* block, SIZE_T size) {
   const Turn turn(heap, flags);
@@ -83,6 +80,19 @@ void* move_out_at_exit(HANDLE handle, ULONG flags, const void* block, SIZE_T siz
   void* moved = old_size != kNoSize ? native.allocate(handle, flags, size) : nullptr;
   if (moved != nullptr) std::memcpy(moved, block, smaller(size, old_size));
   return moved;
+}
+
+// Like Windows, this answers for a block of any heap.
+SECHEAP_NOINLINE SIZE_T size_slowly(HANDLE handle, ULONG flags, const void* block) {
+  SIZE_T size = kNoSize;
+  if (is_secure_block(handle, block)) {
+    const Turn turn(find_heap(handle), flags);
+    size = secure_size(block);
+  } else if (!NativeQuarantine::holds(block)) {
+    return native.size(handle, flags, block);
+  }
+  if (size == kNoSize) fail_for_parameter();
+  return size;
 }
 
 enum class Origin { kSystem, kSecure, kNeither };
@@ -128,7 +138,7 @@ void* NTAPI reallocate(HANDLE handle, ULONG flags, void* block, SIZE_T size) {
   }
   Heap* heap = block != nullptr ? heap_to_guard(handle, flags) : nullptr;
   if (heap != nullptr) return reallocate_native(*heap, flags, block, size);
-  recent_blocks.forget(block);
+  known_blocks.forget(block);
   // Whatever the system's heap allocates to move the block must be its own.
   const Heap* known = find_heap_quickly(handle);
   const bool may_raise = (flags & HEAP_GENERATE_EXCEPTIONS) != 0 || known == nullptr || known->raises;
@@ -136,17 +146,16 @@ void* NTAPI reallocate(HANDLE handle, ULONG flags, void* block, SIZE_T size) {
   return native.reallocate(handle, flags, block, size);
 }
 
-// Like Windows, this answers for a block of any heap.
 SIZE_T NTAPI size_of(HANDLE handle, ULONG flags, const void* block) {
+  const Heap* heap = find_heap_quickly(handle);
   SIZE_T size = kNoSize;
-  if (is_secure_block(handle, block)) {
-    const Turn turn(find_heap(handle), flags);
+  if (enter_quickly(heap)) {
     size = secure_size(block);
-  } else if (!NativeQuarantine::holds(block)) {
-    return native.size(handle, flags, block);
+    leave_quickly();
+  } else if (heap != nullptr && !heap->is_locked() && !is_nested()) {
+    size = known_blocks.size_of(*heap, block);
   }
-  if (size == kNoSize) fail_for_parameter();
-  return size;
+  return size != kNoSize ? size : size_slowly(handle, flags, block);
 }
 
 ULONG NTAPI allocate_many(HANDLE handle, ULONG flags, SIZE_T size, ULONG count, void** blocks) {
@@ -180,7 +189,7 @@ BOOL NTAPI set_user_value(HANDLE handle, ULONG flags, void* block, void* value) 
 
 BOOL NTAPI set_user_flags(HANDLE handle, ULONG flags, void* block, ULONG clear, ULONG set) {
   if (origin_of(handle, block) != Origin::kSystem) return FALSE;
-  recent_blocks.forget(block);
+  known_blocks.forget(block);
   return native.set_user_flags(handle, flags, block, clear, set);
 }
 

@@ -1,8 +1,8 @@
 #include "heap/native_blocks.h"
 
 #include "heap/blocks.h"
+#include "heap/known_blocks.h"
 #include "heap/place.h"
-#include "heap/recent.h"
 #include "report/departures.h"
 #include "report/report.h"
 #include "report/status.h"
@@ -27,14 +27,14 @@ SECHEAP_COLD NativeQuarantine* make_quarantine(Heap& heap) {
   return first;
 }
 
-SECHEAP_INLINE void hold(Heap& heap, ULONG flags, void* block, size_t size) {
-  recent_blocks.forget(block);
+SECHEAP_INLINE void hold(Heap& heap, ULONG flags, void* block, size_t size, bool is_known) {
+  known_blocks.forget(block);
   counters(0).frees.bump_shared();
   const Turn turn(&heap, flags);
   NativeQuarantine* quarantine = heap.quarantine.load(std::memory_order_acquire);
   if (quarantine == nullptr) quarantine = make_quarantine(heap);
   if (quarantine != nullptr) {
-    quarantine->hold(block, size);
+    quarantine->hold(block, size, is_known);
   } else {
     release(heap.native_handle(), block);
   }
@@ -69,6 +69,13 @@ SECHEAP_INLINE void* try_allocate(const Heap& heap, ULONG flags, SIZE_T size) {
   return native.allocate(heap.native_handle(), flags & ~HEAP_GENERATE_EXCEPTIONS, size);
 }
 
+SECHEAP_INLINE void* reuse(const Heap& heap, ULONG flags, SIZE_T size) {
+  NativeQuarantine* quarantine = heap.quarantine.load(std::memory_order_acquire);
+  if (quarantine == nullptr || (flags & ~kPlainFlags) != 0) return nullptr;
+  const Turn turn(&heap, flags);
+  return quarantine->reuse(size);
+}
+
 SECHEAP_COLD void* drain_and_allocate(Heap& heap, ULONG flags, SIZE_T size, DWORD last_error) {
   NativeQuarantine* quarantine = heap.quarantine.load(std::memory_order_acquire);
   if (quarantine == nullptr || !quarantine->drain()) return nullptr;
@@ -77,7 +84,7 @@ SECHEAP_COLD void* drain_and_allocate(Heap& heap, ULONG flags, SIZE_T size, DWOR
 }
 
 SECHEAP_INLINE void note(const Heap& heap, ULONG flags, const void* block, SIZE_T size) {
-  recent_blocks.remember(heap, block, (flags & kUserFlags) == 0 ? size : kNoSize);
+  known_blocks.remember(heap, block, (flags & kUserFlags) == 0 ? size : kNoSize);
 }
 
 // What GlobalAlloc and LocalAlloc keep with a block, and what must move with it.
@@ -111,7 +118,8 @@ SECHEAP_INLINE DWORD last_error() {
 
 void* allocate_native(Heap& heap, ULONG flags, SIZE_T size) {
   const DWORD error = last_error();
-  void* block = try_allocate(heap, flags, size);
+  void* block = reuse(heap, flags, size);
+  if (block == nullptr) block = try_allocate(heap, flags, size);
   if (block == nullptr) [[unlikely]] {
     block = drain_and_allocate(heap, flags, size, error);
     if (block == nullptr) return fail_for_memory(flags);
@@ -122,18 +130,20 @@ void* allocate_native(Heap& heap, ULONG flags, SIZE_T size) {
 }
 
 bool free_native(Heap& heap, ULONG flags, void* block) {
-  SIZE_T size = recent_blocks.size_of(heap, block);
-  if (size == kNoSize) size = validated_size(heap, flags, block, Noticed::kAtFree);
+  SIZE_T size = known_blocks.size_of(heap, block);
+  const bool is_known = size != kNoSize;
+  if (!is_known) size = validated_size(heap, flags, block, Noticed::kAtFree);
   if (size == kNoSize) return false;
-  hold(heap, flags, block, size);
+  hold(heap, flags, block, size, is_known);
   return true;
 }
 
 // The system's heap is never left to move a block, since it would free the old one at once.
 void* reallocate_native(Heap& heap, ULONG flags, void* block, SIZE_T size) {
-  SIZE_T old_size = recent_blocks.size_of(heap, block);
+  SIZE_T old_size = known_blocks.size_of(heap, block);
+  const bool is_known = old_size != kNoSize;
   UserInfo user;
-  if (old_size == kNoSize) {
+  if (!is_known) {
     old_size = validated_size(heap, flags, block, Noticed::kAtRealloc);
     if (old_size == kNoSize) return nullptr;
     if (NativeQuarantine::holds(block)) {
@@ -160,7 +170,7 @@ void* reallocate_native(Heap& heap, ULONG flags, void* block, SIZE_T size) {
   if (user.value != nullptr) {
     native.set_user_value(heap.native_handle(), flags & HEAP_NO_SERIALIZE, moved, user.value);
   }
-  hold(heap, flags, block, old_size);
+  hold(heap, flags, block, old_size, is_known);
   return moved;
 }
 

@@ -59,7 +59,7 @@ Heap* insert(HANDLE handle, ULONG flags, Treatment treatment) {
   heap->gate.store(treatment == Treatment::kServed ? 0 : Heap::kNotServed, std::memory_order_relaxed);
   heap->raises = (flags & HEAP_GENERATE_EXCEPTIONS) != 0;
   heap->serialized = (flags & HEAP_NO_SERIALIZE) == 0;
-  heap->serial = last_serial = last_serial % 0x1FFFF + 1;
+  heap->serial = last_serial = last_serial % UINT32_MAX + 1;
   std::atomic<Heap*>& bucket = bucket_of(handle);
   heap->next.store(bucket.load(std::memory_order_relaxed), std::memory_order_relaxed);
   heap->handle.store(handle, std::memory_order_release);
