@@ -39,10 +39,10 @@ void count_mapped(ptrdiff_t bytes) {
 size_t mapped_bytes() { return mapped.load(std::memory_order_relaxed); }
 
 size_t live_bytes() {
-  const os::Lock lock(region_mutex);
+  const RegionWalk walk;
   const Owner families = active_options().check_family != 0 ? 4 : 1;
   size_t total = 0;
-  for (const Region* region = regions.first(); region != nullptr; region = RegionList::next(region)) {
+  for (const Region* region = walk.first(); region != nullptr; region = RegionList::next(region)) {
     for (Owner owner = 0; owner < families; ++owner) {
       Block block = region->next_block(owner, nullptr);
       for (; block.state == BlockState::kLive; block = region->next_block(owner, block.start))
@@ -60,8 +60,8 @@ Block find(const void* address) {
 }
 
 Block next_block(Owner owner, const void* after) {
-  const os::Lock lock(region_mutex);
-  const Region* region = after == nullptr ? regions.first() : page_map.find(after);
+  const RegionWalk walk;
+  const Region* region = after == nullptr ? walk.first() : page_map.find(after);
   if (after != nullptr && region != nullptr) region = region->part_at(after);
   for (; region != nullptr; region = RegionList::next(region), after = nullptr) {
     const Block block = region->next_block(owner, after);

@@ -136,7 +136,8 @@ std::wstring debugger_for(const fs::path& program, const fs::path& stub_folder) 
 }
 
 void require_administrator() {
-  if (!os::is_elevated() || !IsUserAnAdmin()) {
+  const auto is_administrator = SECHEAP_LATE_IMPORT(L"shell32.dll", IsUserAnAdmin);
+  if (!os::is_elevated() || is_administrator == nullptr || !is_administrator()) {
     throw std::runtime_error(
         "access denied: changing rules takes an administrator's rights, from an elevated prompt");
   }

@@ -28,6 +28,13 @@ class Image {
   const T* directory(size_t index) const {
     return at<T>(header().DataDirectory[index].VirtualAddress);
   }
+  std::set<std::string> imports() const {
+    std::set<std::string> names;
+    for (auto* entry = directory<IMAGE_IMPORT_DESCRIPTOR>(IMAGE_DIRECTORY_ENTRY_IMPORT); entry->Name != 0;
+         ++entry)
+      names.insert(at<char>(entry->Name));
+    return names;
+  }
   bool has_version() const { return FindResourceW(module_, MAKEINTRESOURCEW(1), RT_VERSION) != nullptr; }
 
  private:
@@ -52,14 +59,22 @@ TEST(ShippedFiles, HaveAVersionAndTheSystemsMitigations) {
 }
 
 TEST(ShippedFiles, TheHookImportsOnlyNtdllAndKernel32) {
-  const Image hook(dist_dir() / "windows" / kHookName);
-  std::set<std::string> names;
-  for (auto* entry = hook.directory<IMAGE_IMPORT_DESCRIPTOR>(IMAGE_DIRECTORY_ENTRY_IMPORT); entry->Name != 0;
-       ++entry) {
-    names.insert(hook.at<char>(entry->Name));
-  }
-  EXPECT_THAT(names, testing::ElementsAre("KERNEL32.dll", "ntdll.dll"));
+  EXPECT_THAT(Image(dist_dir() / "windows" / kHookName).imports(),
+              testing::ElementsAre("KERNEL32.dll", "ntdll.dll"));
 }
+
+#ifdef _WIN64
+TEST(ShippedFiles, TheLaunchersDoNotStartTheWindowSystem) {
+  using testing::StrCaseEq;
+  for (const char* name : {"secheap.exe", "secheap-stub.exe", "secheap-stubw.exe"}) {
+    const std::set<std::string> imports = Image(dist_dir() / "windows" / name).imports();
+    EXPECT_THAT(imports, testing::Contains(StrCaseEq("kernel32.dll"))) << name;
+    EXPECT_THAT(imports, testing::Each(
+                             testing::Not(testing::AnyOf(StrCaseEq("user32.dll"), StrCaseEq("shell32.dll")))))
+        << name;
+  }
+}
+#endif
 
 // An export of ntdll that this fails on must get a hook, or a reason in docs/windows.md.
 TEST(Ntdll, HasNoHeapFunctionThatTheDocsLeaveOut) {
