@@ -111,9 +111,10 @@ SECHEAP_NOINLINE void quarantine_slot(char* slot, const Bag& bag, ThreadCache& c
   }
   const size_t size = size_in(record.word.load(std::memory_order_relaxed));
   set_freed(record, size);
-  quarantine.add(bag.ref(index), stride + sizeof(SlotRef));
   cache.counters->frees.bump();
+  // The wipe comes first, since a signal handler may exit, which checks the quarantine.
   kWidth == Width::kShort ? wipe_short(slot - 1, stride) : wipe(slot - 1, footprint(size, stride));
+  quarantine.add(bag.ref(index), stride + sizeof(SlotRef));
 }
 
 template <Path kPath, SlowDeallocate kSlow>

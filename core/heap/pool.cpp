@@ -57,7 +57,7 @@ void Pool::for_each_slot(Visit visit) {
   for (uint32_t at = head_; at != tail_; ++at) visit(queue_[at & queue_mask_]);
   if (!has_candidates()) return;
   for (size_t at = 0; at <= candidate_mask_; ++at) visit(candidates()[at]);
-  for (const Pick* picked = next_; picked != end_ + ahead_; ++picked) visit(ref_for(*picked));
+  for (const Pick* picked = next_; picked < end_ + ahead_; ++picked) visit(ref_for(*picked));
 }
 
 bool Pool::allocate_storage(size_t size_class) {

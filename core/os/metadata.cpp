@@ -87,6 +87,8 @@ void free_metadata(void* memory, size_t size, bool give_back) {
   list = new (memory) FreePiece{list};
 }
 
+bool metadata_is_busy() { return mutex.is_held() || placement_is_busy(); }
+
 void metadata_at_fork(ForkStep step) { hold_across_fork(mutex, step); }
 
 }  // namespace secheap::os

@@ -14,6 +14,9 @@ void* allocate_metadata(size_t size);
 // `size` is the one asked for. With `give_back`, whole pages return to the system.
 void free_metadata(void* memory, size_t size, bool give_back = true);
 
+// Whether allocate_metadata would now wait for another thread, which the caller may have suspended.
+bool metadata_is_busy();
+
 void metadata_at_fork(ForkStep step);
 
 template <class T, class... Arguments>

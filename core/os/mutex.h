@@ -14,6 +14,8 @@ class Mutex {
     return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
   }
 
+  [[nodiscard]] bool is_held() const { return state_.load(std::memory_order_relaxed) != kOpen; }
+
   void lock() {
     if (!try_lock()) wait();
   }

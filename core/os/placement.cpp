@@ -58,6 +58,8 @@ void placement_at_fork(ForkStep step) {
   hold_across_fork(mutex, step);
 }
 
+bool placement_is_busy() { return mutex.is_held(); }
+
 char* reserve_in(Zone zone, size_t size) { return place(zone, size, reserve); }
 char* map_in(Zone zone, size_t size) { return place(zone, size, map); }
 

@@ -12,6 +12,7 @@ enum class Zone : uint8_t { kMetadata, kChunks, kLoneBlocks };
 
 void start_placement();
 void placement_at_fork(ForkStep step);
+bool placement_is_busy();
 
 // As os::reserve and os::map. Where the chosen place is taken, and in 32 bits, the system chooses.
 char* reserve_in(Zone zone, size_t size);

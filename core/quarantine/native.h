@@ -36,14 +36,12 @@ class NativeQuarantine {
       hold_slowly(bytes, size, reusable);
   }
 
-  // A zeroed block that has served its time, or null. The heap still takes it for allocated.
+  // A zeroed block that has served its time, or null. The heap still takes it for allocated. This does not
+  // wait for the lock, whose holder the caller may have suspended.
   SECHEAP_INLINE void* reuse(size_t size) {
-    if (size > SmallBlock::kLargest) return nullptr;
-    char* block = nullptr;
-    {
-      const Exclusive exclusive(*this);
-      block = small_.take(size);
-    }
+    if (size > SmallBlock::kLargest || (shared_ && !mutex_.try_lock())) return nullptr;
+    char* block = small_.take(size);
+    if (shared_) mutex_.unlock();
     if (block == nullptr) return nullptr;
     held_set.erase(block);
     if (!is_zero_any(block, size)) [[unlikely]]
@@ -96,8 +94,8 @@ class NativeQuarantine {
   SECHEAP_INLINE bool hold_quickly(char* block, size_t size, bool reusable) {
     const Exclusive exclusive(*this);
     if (!small_.accepts_more() || held_set.insert(block) != HeldSet::kAdded) return false;
+    wipe_any(block, size);  // First, since a signal handler may exit, which checks the lanes.
     small_.add({block, size, reusable});
-    wipe_any(block, size);
     return true;
   }
 

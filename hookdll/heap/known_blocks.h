@@ -6,7 +6,7 @@
 
 #include <atomic>
 
-#include "heap/registry.h"
+#include "heap/place.h"
 #include "os/address_map.h"
 
 namespace secheap::hook {
@@ -61,8 +61,10 @@ class KnownBlocks {
 
   static size_t place_of(const void* block) { return address_of(block) % kGrain / kStep; }
 
-  // Drops what a destroyed heap has left there. Null when memory has run out.
+  // Drops what a destroyed heap has left there. Null when memory has run out, or cannot be had at once.
   SECHEAP_COLD Table* claim(const Heap& heap, const void* block) {
+    if (os::metadata_is_busy()) return nullptr;
+    const Visit visit(kInSystem);  // Another product's hook on the system call may use a heap.
     Table* table = tables_.find_or_create(block);
     if (table == nullptr) return nullptr;
     for (std::atomic<uint16_t>& entry : table->entries) entry.store(0, std::memory_order_relaxed);

@@ -95,6 +95,22 @@ TEST_F(NativeQuarantines, GiveUpAStockThatIsNoLongerAskedFor) {
   EXPECT_EQ(quarantine->reuse(kSize), nullptr);
 }
 
+// The lock's holder may be a thread that the program has suspended.
+TEST_F(NativeQuarantines, ServeNoBlockRatherThanWaitForTheLock) {
+  static NativeQuarantine* locked = nullptr;
+  static size_t asked = 0;
+  const auto ask_under_the_lock = [](const void* /*block*/) {
+    ++asked;
+    EXPECT_EQ(locked->reuse(kSize), nullptr);
+    return true;
+  };
+  locked = NativeQuarantine::create([](void*, void*) {}, nullptr, true, ask_under_the_lock);
+  for (size_t at = 0; at + 16 * kKiB < memory.size(); at += 16 * kKiB)
+    locked->hold(&memory[at], 8 * kKiB, true);
+  NativeQuarantine::destroy(locked);
+  EXPECT_GT(asked, 0U);
+}
+
 #ifndef _WIN32
 TEST_F(NativeQuarantines, ReportMisuseOfABlockThatWaitsForReuse) {
   stock_up();
