@@ -3,6 +3,8 @@
 
 #include <emmintrin.h>
 
+#include <array>
+
 #include "base/bits.h"
 
 namespace secheap {
@@ -29,16 +31,23 @@ SECHEAP_INLINE void prefetch(const void* address) {
   _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0);
 }
 
+// The offsets of four pieces, which may overlap, that cover one to four pieces' worth of bytes.
+SECHEAP_INLINE std::array<size_t, 4> four_pieces(size_t size, size_t piece) {
+  const size_t last = size - piece;
+  const size_t inner = smaller(last, piece);
+  return {0, inner, last - inner, last};
+}
+
 // For 16 to kShortRun bytes, with one branch and no call.
 inline constexpr size_t kShortRun = 128;
 
 template <class Visit>
 SECHEAP_INLINE void cover_short_run(size_t size, Visit visit) {
-  const size_t last = size - 16;
   if (size <= 64) {
-    const size_t inner = smaller<size_t>(last, 16);
-    visit(0), visit(inner), visit(last - inner), visit(last);
+    const auto [a, b, c, d] = four_pieces(size, 16);
+    visit(a), visit(b), visit(c), visit(d);
   } else {
+    const size_t last = size - 16;
     visit(0), visit(16), visit(32), visit(48);
     visit(last - 48), visit(last - 32), visit(last - 16), visit(last);
   }

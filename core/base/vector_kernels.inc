@@ -18,10 +18,9 @@ SECHEAP_INLINE void clear_step(char* at) {
 // `size` is at least kWidth. Only the two ends are unaligned.
 bool is_zero(const char* bytes, size_t size) {
   if (size <= kStep) {
-    const size_t last = size - kWidth;
-    const size_t inner = smaller(last, kWidth);
-    return is_clear(either(either(load(bytes), load(bytes + inner)),
-                           either(load(bytes + last - inner), load(bytes + last))));
+    const auto [a, b, c, d] = four_pieces(size, kWidth);
+    return is_clear(
+        either(either(load(bytes + a), load(bytes + b)), either(load(bytes + c), load(bytes + d))));
   }
   const char* last = bytes + size - kStep;
   Vector seen = either(load(bytes), load_step(last));
@@ -32,10 +31,9 @@ bool is_zero(const char* bytes, size_t size) {
 // `size` is at least kWidth.
 void wipe(char* bytes, size_t size) {
   if (size <= kStep) {
-    const size_t last = size - kWidth;
-    const size_t inner = smaller(last, kWidth);
-    store(bytes, splat(0)), store(bytes + inner, splat(0));
-    store(bytes + last - inner, splat(0)), store(bytes + last, splat(0));
+    const auto [a, b, c, d] = four_pieces(size, kWidth);
+    store(bytes + a, splat(0)), store(bytes + b, splat(0));
+    store(bytes + c, splat(0)), store(bytes + d, splat(0));
     return;
   }
   char* end = bytes + size;

@@ -105,9 +105,7 @@ SECHEAP_INLINE void* reuse_or_ask(size_t size) {
 enum class Origin : uint8_t { kGlibc, kFreedByGlibc, kForGlibcToJudge, kLinked, kNowhere };
 
 // Where glibc serves everything, it is the likely source, and so gets the benefit of the doubt.
-SECHEAP_INLINE bool glibc_is_likely() {
-  return sealed_mode.value == Mode::kSystem && linked.value.free == nullptr;
-}
+SECHEAP_INLINE bool glibc_is_likely() { return mode() == Mode::kSystem && linked.value.free == nullptr; }
 
 // For one of glibc's blocks.
 SECHEAP_INLINE Origin state_of(void* block) {
@@ -120,7 +118,7 @@ SECHEAP_INLINE Origin state_of(void* block) {
 }
 
 Origin origin_of(void* block) {
-  const bool likely = mode() == Mode::kSystem && glibc_is_likely();
+  const bool likely = glibc_is_likely();
   if ((likely && looks_like_glibc_block(block)) || is_glibc_block(block, likely)) return state_of(block);
   return linked.value.free != nullptr ? Origin::kLinked : Origin::kNowhere;
 }

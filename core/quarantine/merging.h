@@ -27,7 +27,6 @@ class MergingQuarantine {
   // The wait is bounded, in releases, and so the memory is too.
   static constexpr uint32_t kLongestWait = 2;
 
-  [[nodiscard]] SECHEAP_INLINE bool accepts_more() const { return held_.accepts_more(); }
   [[nodiscard]] bool is_due() const { return held_.is_due(); }
   [[nodiscard]] bool make_room() { return held_.make_room(); }
   SECHEAP_INLINE void add(const HeldBlock& block) { held_.add(block, block.charge()); }

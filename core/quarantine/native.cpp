@@ -13,6 +13,8 @@ constexpr size_t kLargestMiddle = 64 * kKiB;
 
 constinit std::atomic<size_t> quarantine_count{0};
 
+ThresholdRange current_range() { return configured_range(quarantine_count.load(std::memory_order_relaxed)); }
+
 size_t lane_for(size_t size) {
   return size <= SmallBlock::kLargest ? 0 : 1 + static_cast<size_t>(size > kLargestMiddle);
 }
@@ -108,20 +110,19 @@ SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size, bo
 
 bool NativeQuarantine::admit(const HeldBlock& block, bool reusable) {
   const size_t lane = lane_for(block.size);
-  const ThresholdRange range = configured_range(quarantine_count.load(std::memory_order_relaxed));
   const auto depart = [this](const HeldBlock& held) { departures_.add(held); };
   {
     const Exclusive exclusive(*this);
     if (lane == 0 && usual_options_) {
       if (!small_.make_room()) return false;
       small_.add({block.start, block.size, reusable});
-      if (small_.is_due()) small_.release(random_, range, depart);
+      if (small_.is_due()) small_.release(random_, current_range(), depart);
     } else {
       if (!lanes_[lane].make_room()) return false;
       lanes_[lane].add(block);
       if (lanes_[lane].is_due()) {
         lanes_[lane].release(
-            random_, range, lane != 0 && can_go_alone_ != nullptr,
+            random_, current_range(), lane != 0 && can_go_alone_ != nullptr,
             [this](const HeldBlock& held) { return can_go_alone_(held.start); }, depart);
       }
     }

@@ -21,11 +21,10 @@ class KnownBlocks {
 
   SECHEAP_INLINE void remember(const Heap& heap, const void* block, size_t size) {
     if (size >= limit_) return forget(block);
-    Table* table = tables_.find(block);
-    if (table == nullptr || table->serial.load(std::memory_order_acquire) != heap.serial) [[unlikely]] {
+    Table* table = table_of(heap, block);
+    if (table == nullptr) [[unlikely]]
       table = claim(heap, block);
-      if (table == nullptr) return;
-    }
+    if (table == nullptr) return;
     table->entry(block).store(static_cast<uint16_t>((size + 1) * kPlaces + place_of(block)),
                               std::memory_order_relaxed);
   }
@@ -36,8 +35,8 @@ class KnownBlocks {
 
   // kNoSize if the block is not known.
   SECHEAP_INLINE SIZE_T size_of(const Heap& heap, const void* block) {
-    Table* table = tables_.find(block);
-    if (table == nullptr || table->serial.load(std::memory_order_acquire) != heap.serial) return kNoSize;
+    Table* table = table_of(heap, block);
+    if (table == nullptr) return kNoSize;
     const size_t entry = table->entry(block).load(std::memory_order_relaxed);
     return entry % kPlaces * kStep == address_of(block) % kGrain ? entry / kPlaces - 1 : kNoSize;
   }
@@ -60,6 +59,12 @@ class KnownBlocks {
   };
 
   static size_t place_of(const void* block) { return address_of(block) % kGrain / kStep; }
+
+  // Null unless this heap has claimed the block's granule.
+  SECHEAP_INLINE Table* table_of(const Heap& heap, const void* block) const {
+    Table* table = tables_.find(block);
+    return table != nullptr && table->serial.load(std::memory_order_acquire) == heap.serial ? table : nullptr;
+  }
 
   // Drops what a destroyed heap has left there. Null when memory has run out, or cannot be had at once.
   SECHEAP_COLD Table* claim(const Heap& heap, const void* block) {
