@@ -3,6 +3,7 @@ secheap_add_test_program(misuse_echo SOURCES programs/echo.cpp)
 set_property(TARGET misuse_echo PROPERTY MSVC_RUNTIME_LIBRARY MultiThreadedDLL)
 secheap_add_test_program(misuse_scenarios SOURCES programs/scenarios.cpp programs/copies.cpp
   LIBRARIES secheap_misuses ${CMAKE_DL_LIBS})
+target_include_directories(misuse_scenarios PRIVATE ..)
 if(NOT MSVC)
   foreach(program misuse_echo misuse_scenarios)
     target_compile_options(${program} PRIVATE -fno-builtin -Wno-use-after-free -Wno-mismatched-new-delete)

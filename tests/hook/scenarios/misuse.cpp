@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "hook/scenarios/scenario.h"
+#include "support/late_terminator.h"
 #include "support/paths.h"
 
 namespace secheap::test {
@@ -89,6 +90,7 @@ void copy(const wchar_t* runtime, const std::string& name, size_t count, size_t 
   };
   const bool counted = name.find("mem") != std::string::npos || name[3] == 'n';
   const size_t room = count + 10;
+  const LateTerminator end(from + count - 1, sizeof(Char));
   if (name == "memset") {
     call(to, int{'x'}, count);
   } else if (name.ends_with("_s")) {
@@ -96,7 +98,7 @@ void copy(const wchar_t* runtime, const std::string& name, size_t count, size_t 
   } else {
     counted ? call(to, from, count) : call(to, from);
   }
-  REQUIRE(to[0] == 'x' || from_size < count);
+  REQUIRE(to[0] == 'x');
 }
 
 // Audit mode reports once for each call site.

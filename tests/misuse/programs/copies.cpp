@@ -3,9 +3,11 @@
 #include <cstdlib>
 #include <cstring>
 #include <cwchar>
+#include <optional>
 
 #include "../boundaries.h"
 #include "scenarios.h"
+#include "support/late_terminator.h"
 
 namespace secheap::test {
 namespace {
@@ -65,10 +67,8 @@ std::vector<Form> forms_in(const std::string& library) {
 // The call moves `count` characters, the last of them a terminator. A block that is too small lacks one byte.
 void try_copy(const Form& form, size_t count, Mistake mistake) {
   const size_t bytes = count * form.width;
-  // Audit mode lets the copy of an endless string go ahead.
-  const size_t room = mistake == Mistake::kOverRead ? bytes + 256 * kKiB : bytes;
   const size_t from_size = mistake == Mistake::kOverRead ? bytes - 1 : bytes;
-  auto* to = static_cast<char*>(std::malloc(mistake == Mistake::kOverflow ? room - 1 : room));
+  auto* to = static_cast<char*>(std::malloc(mistake == Mistake::kOverflow ? bytes - 1 : bytes));
   auto* from = static_cast<char*>(std::memset(std::malloc(from_size), 'a', from_size));
   if (mistake != Mistake::kOverRead && form.shape != Shape::kFill)
     std::memset(from + bytes - form.width, 0, form.width);
@@ -78,7 +78,11 @@ void try_copy(const Form& form, size_t count, Mistake mistake) {
 
   const std::string what = form.name + " of " + std::to_string(bytes) + " bytes";
   const uint64_t before = violations();
-  form.call(to, from, count, room / form.width);
+  {
+    std::optional<LateTerminator> end;
+    if (mistake == Mistake::kOverRead) end.emplace(from + bytes - form.width, form.width);
+    form.call(to, from, count, count);
+  }
   require((violations() == before) == (mistake == Mistake::kNone), what + " was misjudged");
   if (mistake == Mistake::kNone) require(std::memcmp(to, from, bytes) == 0, what + " copied wrongly");
   if (mistake != Mistake::kToFreed) std::free(to);
