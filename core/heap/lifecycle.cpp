@@ -57,8 +57,10 @@ bool reclaim_for(size_t size) {
   if (size > SIZE_MAX / 2) return false;
   for_own_and_unowned_caches(
       [](ThreadCache& cache) {
+        cache.changing.begin();
         cache.drain_quarantines();
         cache.dissolve_pools();
+        cache.changing.end();
       },
       true);
   drain_span_quarantine();
@@ -78,6 +80,7 @@ void check_at_exit() {
   if (active_options().check_on_reuse == 0) return;
   for_own_and_unowned_caches(
       [](ThreadCache& cache) {
+        if (cache.changing.is_set()) return;
         cache.check_freed_slots(Noticed::kAtExit);
         if (cache.native != nullptr) cache.native->check_all();
       },

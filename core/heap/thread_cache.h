@@ -1,6 +1,7 @@
 // All that a thread needs to allocate and free without a lock. heap/threads.h hands these out.
 #pragma once
 
+#include "base/change_mark.h"
 #include "heap/pool.h"
 #include "quarantine/native.h"
 #include "report/status.h"
@@ -18,6 +19,7 @@ struct alignas(kCacheLine) ThreadCache {
   Path path = Path::kSlowOnly;
   uint8_t arena = 0;
   bool is_shared = false;
+  ChangeMark changing;  // By a slow path. The fast paths leave the cache readable at each step.
   // The fast path ends when this is zero, which is also how it comes to sample a block.
   size_t canaries_left = 0;
   Counters* counters = nullptr;

@@ -120,7 +120,10 @@ void CacheLease::find_cache(Purpose purpose) {
   }
 }
 
-CacheLease::CacheLease(size_t arena) { lock_shared(arena); }
+CacheLease::CacheLease(size_t arena) {
+  lock_shared(arena);
+  cache_->changing.begin();
+}
 
 void CacheLease::lock_shared(size_t arena) {
   SharedCache& shared = shared_caches[arena];

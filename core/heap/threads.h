@@ -18,10 +18,12 @@ class [[nodiscard]] CacheLease {
   SECHEAP_INLINE explicit CacheLease(Purpose purpose) : cache_(own_cache()) {
     if (cache_ == nullptr || cache_->is_shared) [[unlikely]]
       find_cache(purpose);
+    cache_->changing.begin();
   }
   // An arena's shared one.
   explicit CacheLease(size_t arena);
   SECHEAP_INLINE ~CacheLease() {
+    cache_->changing.end();
     if (cache_->is_shared) [[unlikely]]
       unlock_shared();
   }

@@ -2,6 +2,7 @@
 // user's pointer runs into it. Its lock comes after every other but that of os/placement.h.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <new>
 
@@ -42,8 +43,13 @@ class Array {
 
   // False when memory has run out.
   [[nodiscard]] bool make_room() { return !is_full() || grow(); }
-  // There must be room.
-  SECHEAP_INLINE void push(const T& item) { items_[size_++] = item; }
+  // There must be room. A signal handler never sees the new size without the item.
+  SECHEAP_INLINE void push(const T& item) {
+    const size_t size = size_;
+    items_[size] = item;
+    std::atomic_signal_fence(std::memory_order_release);
+    size_ = size + 1;
+  }
   T pop() { return items_[--size_]; }
   void truncate(size_t size) { size_ = size; }
 

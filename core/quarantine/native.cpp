@@ -176,11 +176,8 @@ SECHEAP_COLD void NativeQuarantine::report_write(char* block, size_t size) {
 }
 
 void NativeQuarantine::check_all() {
-  if (!mutex_.try_lock()) return;
-  // A release may have been cut short by the exit, leaving entries of blocks that have gone.
-  for_each([](const HeldBlock& block) {
-    if (held_set.contains(block.start)) check(block, Noticed::kAtExit);
-  });
+  if (changing_.is_set() || !mutex_.try_lock()) return;
+  for_each([](const HeldBlock& block) { check(block, Noticed::kAtExit); });
   mutex_.unlock();
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "base/change_mark.h"
 #include "os/platform.h"
 #include "quarantine/held_set.h"
 #include "quarantine/merging.h"
@@ -60,18 +61,16 @@ class NativeQuarantine {
  private:
   class Exclusive {
    public:
-    SECHEAP_INLINE explicit Exclusive(NativeQuarantine& owner)
-        : mutex_(owner.shared_ ? &owner.mutex_ : nullptr) {
-      if (mutex_ != nullptr) mutex_->lock();
+    SECHEAP_INLINE explicit Exclusive(NativeQuarantine& owner) : owner_(owner), shared_(owner.shared_) {
+      shared_ ? owner_.mutex_.lock() : owner_.changing_.begin();
     }
-    SECHEAP_INLINE ~Exclusive() {
-      if (mutex_ != nullptr) mutex_->unlock();
-    }
+    SECHEAP_INLINE ~Exclusive() { shared_ ? owner_.mutex_.unlock() : owner_.changing_.end(); }
     Exclusive(const Exclusive&) = delete;
     Exclusive& operator=(const Exclusive&) = delete;
 
    private:
-    os::Mutex* mutex_;
+    NativeQuarantine& owner_;
+    bool shared_;
   };
 
   // Blocks that were picked to leave, oldest first.
@@ -94,7 +93,7 @@ class NativeQuarantine {
   SECHEAP_INLINE bool hold_quickly(char* block, size_t size, bool reusable) {
     const Exclusive exclusive(*this);
     if (!small_.accepts_more() || held_set.insert(block) != HeldSet::kAdded) return false;
-    wipe_any(block, size);  // First, since a signal handler may exit, which checks the lanes.
+    wipe_any(block, size);
     small_.add({block, size, reusable});
     return true;
   }
@@ -117,6 +116,7 @@ class NativeQuarantine {
   void* heap_ = nullptr;
   bool shared_ = false;
   bool usual_options_ = false;  // The quarantine, wiping and the check are on, and no stacks are recorded.
+  ChangeMark changing_;         // In place of the mutex, if it is not shared.
   os::Mutex mutex_;
   SmallLane small_;  // With the usual options it stands in for the first lane. Otherwise it accepts nothing.
   MergingQuarantine lanes_[kLanes];

@@ -37,6 +37,10 @@ secheap_add_core_test(Core/sampled sample_rate=3:stack_depth=4 core_test --gtest
 secheap_add_core_test(Stress/fast profile=fast core_stress 400000 4)
 secheap_add_core_test(Stress/audit on_violation=log core_stress 100000 4)
 secheap_add_core_test(Stress/many-threads quarantine_max=16K:sample_rate=500 core_stress 400000 140)
+secheap_add_test_program(core_interrupted SOURCES stress/interrupted.cpp LIBRARIES secheap_core)
+target_compile_options(core_interrupted PRIVATE -O2)
+secheap_add_core_test(Stress/interrupted quarantine_min=8K:quarantine_max=32K:entropy_bits=3:reuse_delay=2
+  core_interrupted)
 secheap_add_core_test(OptionsFuzz "" "${CMAKE_CURRENT_SOURCE_DIR}/fuzz/run" -runs=5000 -seed=1)
 
 # The core once more, instrumented.

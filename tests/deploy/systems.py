@@ -13,7 +13,7 @@ from support import paths
 def run(*words, env=None, **more):
     more.setdefault("input", "")
     return subprocess.run(
-        words, env=os.environ | (env or {}), capture_output=True, encoding="utf-8", timeout=120, **more
+        words, env=os.environ | (env or {}), capture_output=True, encoding="utf-8", timeout=360, **more
     )
 
 

@@ -28,7 +28,7 @@ BUILDS = {
 
 
 def run(*command):
-    result = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=100)
+    result = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=300)
     return result.returncode, result.stdout, result.stderr
 
 

@@ -60,11 +60,6 @@ TEST(Compat, FreesALiveBlockThatLooksLikeACachedOne) {
   expect_silence(run_scenario("profile=compat", {"keep-glibcs-mark"}));
 }
 
-TEST(CheckAtExit, SparesABlockWhoseFreeWasInterrupted) {
-  for (const char* options : {"profile=compat", "profile=balanced"})
-    expect_silence(run_scenario(options, {"exit-from-a-signal", "1000"}));
-}
-
 TEST(Fork, GivesEachChildItsOwnPlacement) {
   std::istringstream lines(run_scenario("", {"fork-children"}).out);
   const std::set<std::string> addresses{std::istream_iterator<std::string>(lines), {}};

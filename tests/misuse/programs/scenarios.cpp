@@ -168,23 +168,6 @@ void keep_glibcs_mark(const Words& /*none*/) {
   }
 }
 
-// Any mode, and no misuse. Each child is ended in mid-call, as by a handler of Ctrl-C.
-void exit_from_a_signal(const Words& words) {
-  const size_t size = std::stoul(words.at(0));
-  for (size_t bytes = 0; bytes < 32 * kMiB; bytes += size) std::free(filled(size));
-  for (int child = 0; child < 40; ++child) {
-    if (fork() == 0) {
-      for (int round = 0; round < 100; ++round) std::free(filled(size));
-      static_cast<void>(std::signal(SIGALRM, std::exit));  // NOLINT(bugprone-signal-handler)
-      ualarm(3000, 0);
-      for (;;) std::free(filled(size));
-    }
-    int status = 0;
-    wait(&status);
-    require(WIFEXITED(status), "a child was stopped");
-  }
-}
-
 // Any mode. Each child prints the address of its first block.
 void fork_children(const Words& /*none*/) {
   std::free(filled(100));
@@ -242,7 +225,6 @@ int main(int argc, char** argv) {
       {"pair-up", pair_up},
 #ifndef _WIN32
       {"keep-glibcs-mark", keep_glibcs_mark},
-      {"exit-from-a-signal", exit_from_a_signal},
       {"fork-children", fork_children},
 #endif
       {"copies", [](const Words& words) { try_copies(words.empty() ? "" : words[0]); }},
