@@ -1,11 +1,11 @@
 #include "heap/arena.h"
 
-#include <span>
+#include <utility>
 
 #include "heap/bag_store.h"
 #include "heap/class_map.h"
 #include "heap/diagnosis.h"
-#include "heap/spans.h"
+#include "heap/growth.h"
 #include "heap/warm_pages.h"
 #include "os/lock.h"
 #include "os/system.h"
@@ -77,6 +77,7 @@ SECHEAP_NOINLINE void reconsider(Arena& arena, Bag& bag) {
     if (stock.fresh == &bag) stock.fresh = nullptr;
     arena.idle_bytes -= bag.idle_bytes();
     count_bag_lost(bag.size_class);
+    count_in_use(-static_cast<ptrdiff_t>(bag.size()));
     shelve_bag(bag);
   } else if (bag.in_use <= bag.purge_at) {
     bag.purge_at = bag.in_use / (bag.in_use > kBagUnits ? 4 : 2);
@@ -104,10 +105,10 @@ bool add_bag(size_t arena_index, size_t size_class, Random& random) {
   if (is_new_memory) {
     ++arena.growth;
     make_way(arena, bag_size_for(0));
-    purge_stale_spans(bag_size_for(0));
     drop_warm_pages(bag_size_for(0));
   }
   count_bag_gained(size_class);
+  count_in_use(static_cast<ptrdiff_t>(bag->size()));
   bag->arena = static_cast<uint8_t>(arena_index);
   arena.stocks[size_class].fresh = bag;
   arena.idle_bytes += bag->idle_bytes();
@@ -173,6 +174,26 @@ void purge_arenas() {
     }
     publish_idle(arena);
   }
+}
+
+void purge_around(size_t arena_index, std::span<const SlotRef> held) {
+  Arena& arena = arenas[arena_index];
+  const os::Lock lock(arena.mutex);
+  const auto for_each = [&](auto visit) {
+    for (const SlotRef slot : held) {
+      Bag& bag = slot.bag();
+      if (bag.arena != arena_index) continue;
+      arena.idle_bytes -= bag.idle_bytes();
+      visit(bag, slot.index());
+      arena.idle_bytes += bag.idle_bytes();
+    }
+  };
+  for_each([](Bag& bag, size_t index) { bag.lend(index); });
+  for_each([](Bag& bag, size_t /*index*/) {
+    if (std::exchange(bag.has_loans, false)) bag.purge();
+  });
+  for_each([](Bag& bag, size_t index) { bag.end_loan(index); });
+  publish_idle(arena);
 }
 
 void check_arenas(size_t& budget) {

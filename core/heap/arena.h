@@ -2,6 +2,8 @@
 // the same time seldom share a bag or its records' cache lines.
 #pragma once
 
+#include <span>
+
 #include "heap/bag.h"
 
 namespace secheap::heap {
@@ -37,6 +39,8 @@ class SlotReturn {
 
 // Gives back every page of a bag that holds no slot in use.
 void purge_arenas();
+// Gives back the pages that hold only free slots and these, which are wiped and stay the caller's.
+void purge_around(size_t arena, std::span<const SlotRef> held);
 // Checks free slots for writes, and lowers `budget` by the bytes read. Waits for no lock.
 void check_arenas(size_t& budget);
 

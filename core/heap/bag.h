@@ -123,6 +123,9 @@ class alignas(kCacheLine) Bag final : public Region {
   void check_free_slots(Noticed noticed);
   // Gives back each unit that has no slot in use.
   void purge();
+  // Between these two, purge() takes a free slot that a thread holds for one that is out of use.
+  void lend(size_t index);
+  void end_loan(size_t index);
   // The bytes of free slots that purge() has not given back.
   [[nodiscard]] size_t idle_bytes() const { return size_t{free_count} * stride - purged_bytes_; }
   [[nodiscard]] size_t touched_bytes() const {
@@ -134,6 +137,7 @@ class alignas(kCacheLine) Bag final : public Region {
   uint32_t purge_at = 0;  // The value of in_use at which a purge is next worth a try.
   bool listed = false;
   bool aging = false;
+  bool has_loans = false;
   Link<Bag> link;  // In its arena's list, or in the store's list for its class.
 
  private:
@@ -152,6 +156,7 @@ class alignas(kCacheLine) Bag final : public Region {
     return (bitmaps_[index / 64].free >> (index % 64) & 1) != 0;
   }
   [[nodiscard]] bool any_in_use(size_t from, size_t to) const;
+  void unpurge(size_t index);
   void count_purged_bytes();
   void check_unit(size_t unit, Noticed noticed);
 

@@ -20,12 +20,7 @@ size_t Bag::take_used(SlotRef* out, size_t most) {
   free_count -= static_cast<uint32_t>(wanted);
   in_use += static_cast<uint32_t>(wanted);
   purge_at = in_use / 4;
-  if (purged_ != 0) {
-    for (size_t at = 0; at < wanted; ++at) {
-      const auto offset = static_cast<size_t>(slot(out[at].index()) - 1 - place.base);
-      purged_ &= ~bit_range(offset / unit_size(), (offset + stride - 1) / unit_size());
-    }
-  }
+  for (size_t at = 0; purged_ != 0 && at < wanted; ++at) unpurge(out[at].index());
   count_purged_bytes();
   return wanted;
 }
@@ -45,6 +40,25 @@ size_t Bag::take_fresh(SlotRef* out, size_t most, Random& random) {
   in_use += static_cast<uint32_t>(taken);
   purge_at = in_use / 4;
   return taken;
+}
+
+void Bag::lend(size_t index) {
+  // One that was never used has no pages to give. One that is live was freed by two threads at once.
+  if ((record(index).word.load(std::memory_order_relaxed) & kFreedBit) == 0) return;
+  check_free_slot(index, Noticed::kAtReuse);
+  bitmaps_[index / 64].out_of_use |= uint64_t{1} << (index % 64);
+  has_loans = true;
+}
+
+void Bag::end_loan(size_t index) {
+  bitmaps_[index / 64].out_of_use &= ~(uint64_t{1} << (index % 64));
+  unpurge(index);
+  count_purged_bytes();
+}
+
+void Bag::unpurge(size_t index) {
+  const auto offset = static_cast<size_t>(slot(index) - 1 - place.base);
+  purged_ &= ~bit_range(offset / unit_size(), (offset + stride - 1) / unit_size());
 }
 
 void Bag::count_purged_bytes() {

@@ -6,6 +6,7 @@
 #include "heap/fast_path.h"
 #include "heap/lifecycle.h"
 #include "heap/lone_block.h"
+#include "heap/resting.h"
 #include "heap/slots.h"
 #include "heap/spans.h"
 #include "heap/warm_pages.h"
@@ -55,6 +56,10 @@ char* try_to_serve(Request request) {
   request.allocated_at = stack_if(sample);
   char* block = place(*cache, request);
   if (block != nullptr) cache->counters->allocations.bump();
+  if (cache->growth.has_grown()) {
+    rest_quiet_classes(*cache);
+    rest_quiet_spans();
+  }
   return block;
 }
 

@@ -6,6 +6,7 @@
 #include "heap/alias/space.h"
 #include "heap/canary.h"
 #include "heap/diagnosis.h"
+#include "heap/growth.h"
 #include "heap/guards.h"
 #include "heap/spans.h"
 #include "heap/thread_cache.h"
@@ -148,6 +149,7 @@ bool LoneBlock::map(const Request& request, size_t headroom) {
   }
   warm_ = !request.growing && take_warm(body(), body_size());
   Canary(find(start_)).place();
+  count_in_use(body_end_ - body());
   live_.store(true, std::memory_order_release);
   return true;
 }
@@ -179,6 +181,7 @@ void LoneBlock::retire(ThreadCache& cache, const Block& block, Retirement retire
     return;
   }
   stacks_.freed = retirement.freed_at;
+  count_in_use(body() - body_end_);
   if (sampled_) live_samples.fetch_sub(1, std::memory_order_relaxed);
   if (warm_) return_guards(1);
   if (!is_auditing()) keep_warm(body(), body_size());
@@ -211,6 +214,7 @@ bool LoneBlock::resize(const Block& block, size_t size, bool insist) {
     return false;
   move_canary(block, size, static_cast<size_t>(end - start_));
   if (end < body_end_) close(end, body_end_);
+  count_in_use(end - body_end_);
   body_end_ = end;
   size_.store(size, std::memory_order_relaxed);
   return true;

@@ -40,11 +40,6 @@ SECHEAP_INLINE Pool::Pick pick_for(SlotRef slot) {
   return {bag.slot(slot.index()), &bag.record(slot.index())};
 }
 
-SlotRef ref_for(const Pool::Pick& pick) {
-  const Bag& bag = bag_of(pick.slot);
-  return bag.ref(static_cast<size_t>(pick.record - &bag.record(0)));
-}
-
 }  // namespace
 
 size_t Pool::reserved_bytes(size_t size_class) {
@@ -52,12 +47,9 @@ size_t Pool::reserved_bytes(size_t size_class) {
   return (shape.candidates + shape.delay + shape.batch) * kStrides[size_class];
 }
 
-template <class Visit>
-void Pool::for_each_slot(Visit visit) {
-  for (uint32_t at = head_; at != tail_; ++at) visit(queue_[at & queue_mask_]);
-  if (!has_candidates()) return;
-  for (size_t at = 0; at <= candidate_mask_; ++at) visit(candidates()[at]);
-  for (const Pick* picked = next_; picked < end_ + ahead_; ++picked) visit(ref_for(*picked));
+SlotRef Pool::ref_for(const Pick& pick) {
+  const Bag& bag = bag_of(pick.slot);
+  return bag.ref(static_cast<size_t>(pick.record - &bag.record(0)));
 }
 
 bool Pool::allocate_storage(size_t size_class) {

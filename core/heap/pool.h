@@ -40,6 +40,17 @@ class alignas(kCacheLine) Pool {
   void redraw(Random& random);
   void check_slots(Noticed noticed);
 
+  template <class Visit>
+  void for_each_slot(Visit visit) {
+    for (uint32_t at = head_; at != tail_; ++at) visit(queue_[at & queue_mask_]);
+    if (!has_candidates()) return;
+    for (size_t at = 0; at <= candidate_mask_; ++at) visit(candidates()[at]);
+    for (const Pick* picked = next_; picked < end_ + ahead_; ++picked) visit(ref_for(*picked));
+  }
+
+  // Of all its picks so far. It wraps around.
+  [[nodiscard]] uint32_t served_bytes() const { return has_candidates() ? (head_ + delay_) * stride_ : 0; }
+
  private:
   [[nodiscard]] bool has_candidates() const { return next_ != nullptr; }
 
@@ -55,8 +66,7 @@ class alignas(kCacheLine) Pool {
   void fill_queue(size_t arena, size_t size_class, size_t count, Random& random);
   void make_picks(Pick* out, size_t count, Random& random);
 
-  template <class Visit>
-  void for_each_slot(Visit visit);
+  static SlotRef ref_for(const Pick& pick);
 
   Pick* next_ = nullptr;
   Pick* end_ = nullptr;       // `ahead_` more picks follow.

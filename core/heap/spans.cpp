@@ -4,6 +4,7 @@
 #include "heap/canary.h"
 #include "heap/diagnosis.h"
 #include "heap/free_spans.h"
+#include "heap/growth.h"
 #include "heap/thread_cache.h"
 #include "os/lock.h"
 #include "quarantine/scrub.h"
@@ -18,7 +19,9 @@ constexpr size_t kFewestOffsets = 4;
 
 constinit os::Mutex span_mutex;
 constinit FreeSpans free_spans;
-constinit size_t growth_since_last_span = 0;
+constinit GrowthWatch growth;
+constinit Activity activity;
+constinit uint32_t served_bytes = 0;
 constinit MergingQuarantine span_quarantine;
 
 size_t pages_for(size_t bytes) { return align_up(bytes, os::kPageSize) / os::kPageSize; }
@@ -42,13 +45,14 @@ void let_go(const HeldBlock& held) {
 
 Span* take_span(size_t pages, Random& random) {
   const os::Lock lock(span_mutex);
-  growth_since_last_span = 0;
+  served_bytes += static_cast<uint32_t>(pages * os::kPageSize);
   Span* span = free_spans.take(pages, random);
   return span == nullptr && free_spans.add_chunk(pages, random) ? free_spans.take(pages, random) : span;
 }
 
 // Makes the pages of a span that was free fit for use, and counts them as new memory where they are.
 void prepare(const Span& span, bool zeroed) {
+  count_in_use(static_cast<ptrdiff_t>(span.bytes()));
   check_dirty_pages(span);
   size_t reused = 0;
   span.chunk->for_each_dirty_run(span, [&](char* start, size_t size) {
@@ -106,6 +110,7 @@ void retire_span(ThreadCache& cache, Span& span, Retirement retirement) {
   }
   span.stacks.freed = retirement.freed_at;
   if (retirement.leak) return;
+  count_in_use(-static_cast<ptrdiff_t>(span.bytes()));
   const HeldBlock held{span.start(), span.bytes(), scrub(span.start(), span.bytes()), 0, 0};
 
   const os::Lock lock(span_mutex);
@@ -128,13 +133,15 @@ void purge_free_spans(size_t bytes) {
   free_spans.purge(free_spans.dirty_bytes() - smaller(bytes, free_spans.dirty_bytes()));
 }
 
-void purge_stale_spans(size_t bytes) {
-  {
-    const os::Lock lock(span_mutex);
-    growth_since_last_span = smaller(growth_since_last_span + bytes, kChunkSize);
-    if (growth_since_last_span < kChunkSize) return;
-  }
-  purge_free_spans(bytes);
+void rest_quiet_spans() {
+  const os::Lock lock(span_mutex);
+  if (!growth.has_grown() || !activity.is_due_to_rest(served_bytes)) return;
+  free_spans.purge(0);
+  if (!wipes_freed_blocks()) return;
+  span_quarantine.for_each([](const HeldBlock& held) {
+    check(held, Noticed::kAtReuse);
+    os::discard(held.start, held.size);
+  });
 }
 
 void drain_span_quarantine() {

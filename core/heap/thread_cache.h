@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/change_mark.h"
+#include "heap/growth.h"
 #include "heap/pool.h"
 #include "quarantine/native.h"
 #include "report/status.h"
@@ -33,6 +34,8 @@ struct alignas(kCacheLine) ThreadCache {
   bool is_reserved[kClassCount]{};
   Link<ThreadCache> link;
   Random random;
+  GrowthWatch growth;
+  Activity activity[kClassCount];
 
   SECHEAP_INLINE Quarantine<SlotRef>& quarantine_for(size_t size_class) {
     return quarantines[size_class < kSmallClassCount ? 0 : 1];

@@ -104,6 +104,16 @@ TEST(WriteAfterFree, IsFoundBeforeTheMemoryIsUsedAgain) {
   }
 }
 
+TEST(WriteAfterFree, IsFoundThoughTheBlocksPagesGoBack) {
+  for (const char* size : {"4000", "30000", "262144"}) {
+    expect_stopped(run_scenario("sample_rate=0", {"write-and-grow", size, "before"}), "use-after-free",
+                   "noticed at reuse");
+    expect_stopped(run_scenario("sample_rate=0", {"write-and-grow", size, "after"}), "use-after-free",
+                   "noticed at exit");
+    if (!tries_everything()) break;
+  }
+}
+
 TEST(Stacks, AreBothShownForADoubleFree) {
   const Outcome outcome = run_misuse("stack_depth=8", "double-free", 64);
   expect_stopped(outcome, "double-free");

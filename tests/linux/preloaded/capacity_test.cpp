@@ -1,6 +1,8 @@
 // Large heaps and spent limits. Each test needs a process of its own.
+#include <sys/mman.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <iterator>
 #include <thread>
@@ -68,6 +70,40 @@ TEST_F(Resident, SmallBlocksGoBackToTheSystem) {
     ASSERT_GT(status_bytes("VmRSS"), 900'000'000U);
   }
   EXPECT_LT(status_bytes("VmRSS"), 200'000'000U);
+}
+
+TEST_F(Resident, QuietSizesMakeWayForGrowth) {
+  constexpr size_t kPage = 4 * kKiB;
+  std::vector<std::pair<void*, size_t>> survivors;
+  std::vector<std::vector<uintptr_t>> freed_pages;
+  for (const size_t size : {1000, 4000, 30'000, 200'000}) {
+    freed_pages.emplace_back();
+    for (size_t total = 0; total < 16 * kMiB; total += size) {
+      void* block = filled(size, 0x55);
+      if (total % (4 * kMiB) < size) {
+        survivors.emplace_back(block, size);
+      } else {
+        freed_pages.back().push_back((reinterpret_cast<uintptr_t>(block) + size / 2) / kPage * kPage);
+        std::free(block);
+      }
+    }
+  }
+  Chain chain;
+  for (size_t total = 0; total < 32 * kMiB; total += 64) ASSERT_TRUE(chain.add(62));
+
+  for (const std::vector<uintptr_t>& pages : freed_pages) {
+    // The pages of a bag that fell empty may serve the chain now.
+    const auto is_kept = [](uintptr_t address) {
+      auto* page = reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
+      unsigned char state = 0;
+      return mincore(page, kPage, &state) == 0 && (state & 1) != 0 && holds_only(page, kPage, 0);
+    };
+    EXPECT_LT(std::ranges::count_if(pages, is_kept), std::ssize(pages) / 5);
+  }
+  for (const auto& [block, size] : survivors) {
+    EXPECT_TRUE(holds_only(block, size, 0x55));
+    std::free(block);
+  }
 }
 
 TEST_F(Resident, ShortThreadsLeaveItFlat) {

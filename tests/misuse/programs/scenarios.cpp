@@ -117,6 +117,19 @@ void write_then_reuse(const Words& words) {
   std::_Exit(0);
 }
 
+// Any mode. SIZE before|after: when the write comes, against a growth that takes the freed block's pages
+// away.
+void write_and_grow(const Words& words) {
+  const size_t size = std::stoul(words.at(0));
+  for (size_t churned = 0; churned < 8 * kMiB; churned += size) std::free(filled(size));
+  char* block = filled(size);
+  std::free(block);
+  if (words.at(1) == "before") block[size / 2] = 'x';
+  static void* kept[16];
+  for (void*& huge : kept) huge = std::malloc(2 * kMiB);
+  if (words.at(1) == "after") block[size / 2] = 'x';
+}
+
 // Any mode.
 void free_long_gone(const Words& words) {
   const size_t size = std::stoul(words.at(0));
@@ -220,6 +233,7 @@ int main(int argc, char** argv) {
       {"run-into-guard", run_into_guard},
       {"leak", leak},
       {"write-then-reuse", write_then_reuse},
+      {"write-and-grow", write_and_grow},
       {"free-long-gone", free_long_gone},
       {"catch-abort", catch_abort},
       {"pair-up", pair_up},

@@ -1,0 +1,34 @@
+#include "heap/resting.h"
+
+#include "heap/arena.h"
+#include "heap/thread_cache.h"
+#include "quarantine/scrub.h"
+
+namespace secheap::heap {
+
+void rest_quiet_classes(ThreadCache& cache) {
+  // Smaller classes hold too little.
+  constexpr size_t kFirstClass = class_of(256);
+  if (!wipes_freed_blocks()) return;
+
+  os::Array<SlotRef> slots;
+  const auto gather = [&slots](SlotRef slot) {
+    if (slots.make_room()) slots.push(slot);
+  };
+  bool rests[kClassCount] = {};
+  for (size_t size_class = kFirstClass; size_class < kClassCount; ++size_class) {
+    Pool& pool = cache.pools[size_class];
+    rests[size_class] = cache.activity[size_class].is_due_to_rest(pool.served_bytes());
+    if (rests[size_class]) pool.for_each_slot(gather);
+  }
+  if (slots.size() == 0) return;
+  for (Quarantine<SlotRef>& quarantine : cache.quarantines) {
+    for (const SlotRef slot : quarantine) {
+      if (rests[slot.bag().size_class]) gather(slot);
+    }
+  }
+  purge_around(cache.arena, {slots.begin(), slots.size()});
+  slots.dispose();
+}
+
+}  // namespace secheap::heap
