@@ -3,8 +3,8 @@
 #include "config/active.h"
 #include "config/parser.h"
 #include "inject/files.h"
-#include "inject/handle.h"
 #include "inject/request.h"
+#include "os/windows/handle.h"
 #include "report/report.h"
 
 // It must follow windows.h.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "inject/handle.h"
+#include "os/windows/handle.h"
 
 namespace secheap::hook {
 

@@ -1,7 +1,7 @@
-#include "inject/handle.h"
 #include "inject/inject.h"
 #include "inject/parcel.h"
 #include "inject/request.h"
+#include "os/windows/handle.h"
 
 // It must follow windows.h.
 #include <tlhelp32.h>

@@ -1,6 +1,6 @@
 #include "inject/files.h"
 
-#include "inject/handle.h"
+#include "os/windows/handle.h"
 
 namespace secheap::inject {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "base/text.h"
-#include "inject/handle.h"
+#include "os/windows/handle.h"
 
 namespace secheap::inject {
 namespace {

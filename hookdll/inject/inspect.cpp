@@ -1,6 +1,6 @@
 #include "inject/inspect.h"
 
-#include "inject/handle.h"
+#include "os/windows/handle.h"
 
 // advapi32 has documented forms of these, but it would bring a C runtime into every protected process.
 extern "C" {

@@ -2,8 +2,8 @@
 
 #include "config/children.h"
 #include "config/parser.h"
-#include "inject/handle.h"
 #include "inject/inject.h"
+#include "os/windows/handle.h"
 
 namespace secheap::inject {
 namespace {

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <initializer_list>
 
-#include "inject/handle.h"
 #include "inject/request.h"
+#include "os/windows/handle.h"
 
 namespace secheap::inject {
 namespace {

@@ -1,8 +1,8 @@
 // Does one job for a process of the other bitness: see inject/helper.h.
 #include <cstdlib>
 
-#include "inject/handle.h"
 #include "inject/helper.h"
+#include "os/windows/handle.h"
 
 namespace secheap::inject {
 namespace {

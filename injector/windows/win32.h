@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "inject/handle.h"
+#include "os/windows/handle.h"
 
 namespace secheap {
 

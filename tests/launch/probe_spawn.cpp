@@ -1,7 +1,7 @@
 #include <string>
 
 #include "inject/files.h"
-#include "inject/handle.h"
+#include "os/windows/handle.h"
 #include "probe.h"
 
 // It must follow windows.h.

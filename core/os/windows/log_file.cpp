@@ -39,7 +39,7 @@ NTSTATUS open(HANDLE folder, std::string_view name, ACCESS_MASK access, ULONG sh
   const NTSTATUS status =
       NtCreateFile(&opened, access | SYNCHRONIZE, &attributes, &io, nullptr, FILE_ATTRIBUTE_NORMAL, share,
                    disposition, options | FILE_SYNCHRONOUS_IO_NONALERT, nullptr, 0);
-  file.reset(NT_SUCCESS(status) ? opened : nullptr);
+  file = Handle(NT_SUCCESS(status) ? opened : nullptr);
   return status;
 }
 
@@ -120,7 +120,7 @@ bool open_log_folder(std::string_view path, Handle& folder) {
     Handle inner;
     open(folder.get(), name, access, kShareAll, FILE_OPEN, FILE_DIRECTORY_FILE, inner);
     if (!inner) open(folder.get(), name, access, kShareAll, FILE_OPEN_IF, FILE_DIRECTORY_FILE, inner);
-    folder.reset(inner.release());
+    folder = std::move(inner);
   }
   return folder && (!is_elevated() || is_closed_to_others(folder.get()));
 }

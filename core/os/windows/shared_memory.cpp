@@ -48,7 +48,7 @@ void* make_section(const ProcessKey& key, bool by_parent, size_t size, Handle& s
   to_wide(name.view(), wide, ARRAYSIZE(wide));
   ReadOnlyAccess access;
   SECURITY_ATTRIBUTES security = {sizeof security, &access, FALSE};
-  section.reset(
+  section = Handle(
       CreateFileMappingW(INVALID_HANDLE_VALUE, &security, PAGE_READWRITE, 0, static_cast<DWORD>(size), wide));
   if (!section || GetLastError() == ERROR_ALREADY_EXISTS) return nullptr;
   return MapViewOfFile(section.get(), FILE_MAP_WRITE, 0, 0, size);

@@ -1,4 +1,4 @@
-// Owners of Windows handles. They need no C++ runtime, so the hook and the command share them.
+// Owners of Windows handles. They need no C++ runtime, so the core, the hook and the command share them.
 #pragma once
 
 #include <windows.h>
