@@ -6,6 +6,7 @@
 #include "heap/class_map.h"
 #include "heap/diagnosis.h"
 #include "heap/growth.h"
+#include "heap/spans.h"
 #include "heap/warm_pages.h"
 #include "os/lock.h"
 #include "os/system.h"
@@ -105,6 +106,7 @@ bool add_bag(size_t arena_index, size_t size_class, Random& random) {
   if (is_new_memory) {
     ++arena.growth;
     make_way(arena, bag_size_for(0));
+    purge_stale_spans(bag_size_for(0));
     drop_warm_pages(bag_size_for(0));
   }
   count_bag_gained(size_class);
@@ -176,24 +178,18 @@ void purge_arenas() {
   }
 }
 
-void purge_around(size_t arena_index, std::span<const SlotRef> held) {
-  Arena& arena = arenas[arena_index];
-  const os::Lock lock(arena.mutex);
+void discard_around(size_t arena, std::span<const SlotRef> held) {
+  const os::Lock lock(arenas[arena].mutex);
   const auto for_each = [&](auto visit) {
     for (const SlotRef slot : held) {
-      Bag& bag = slot.bag();
-      if (bag.arena != arena_index) continue;
-      arena.idle_bytes -= bag.idle_bytes();
-      visit(bag, slot.index());
-      arena.idle_bytes += bag.idle_bytes();
+      if (slot.bag().arena == arena) visit(slot.bag(), slot.index());
     }
   };
   for_each([](Bag& bag, size_t index) { bag.lend(index); });
   for_each([](Bag& bag, size_t /*index*/) {
-    if (std::exchange(bag.has_loans, false)) bag.purge();
+    if (std::exchange(bag.has_loans, false)) bag.discard_idle_units();
   });
   for_each([](Bag& bag, size_t index) { bag.end_loan(index); });
-  publish_idle(arena);
 }
 
 void check_arenas(size_t& budget) {

@@ -40,7 +40,7 @@ class SlotReturn {
 // Gives back every page of a bag that holds no slot in use.
 void purge_arenas();
 // Gives back the pages that hold only free slots and these, which are wiped and stay the caller's.
-void purge_around(size_t arena, std::span<const SlotRef> held);
+void discard_around(size_t arena, std::span<const SlotRef> held);
 // Checks free slots for writes, and lowers `budget` by the bytes read. Waits for no lock.
 void check_arenas(size_t& budget);
 

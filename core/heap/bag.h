@@ -121,9 +121,11 @@ class alignas(kCacheLine) Bag final : public Region {
   }
   // Checks every slot that is in the bag.
   void check_free_slots(Noticed noticed);
-  // Gives back each unit that has no slot in use.
+  // Gives back each unit that has no slot in use, and returns those. They are still checked for writes.
+  uint64_t discard_idle_units();
+  // The same, and they count as clean until a slot in them is taken.
   void purge();
-  // Between these two, purge() takes a free slot that a thread holds for one that is out of use.
+  // Between these two, a free slot that a thread holds counts as out of use.
   void lend(size_t index);
   void end_loan(size_t index);
   // The bytes of free slots that purge() has not given back.
@@ -156,7 +158,6 @@ class alignas(kCacheLine) Bag final : public Region {
     return (bitmaps_[index / 64].free >> (index % 64) & 1) != 0;
   }
   [[nodiscard]] bool any_in_use(size_t from, size_t to) const;
-  void unpurge(size_t index);
   void count_purged_bytes();
   void check_unit(size_t unit, Noticed noticed);
 

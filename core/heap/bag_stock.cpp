@@ -20,7 +20,12 @@ size_t Bag::take_used(SlotRef* out, size_t most) {
   free_count -= static_cast<uint32_t>(wanted);
   in_use += static_cast<uint32_t>(wanted);
   purge_at = in_use / 4;
-  for (size_t at = 0; purged_ != 0 && at < wanted; ++at) unpurge(out[at].index());
+  if (purged_ != 0) {
+    for (size_t at = 0; at < wanted; ++at) {
+      const auto offset = static_cast<size_t>(slot(out[at].index()) - 1 - place.base);
+      purged_ &= ~bit_range(offset / unit_size(), (offset + stride - 1) / unit_size());
+    }
+  }
   count_purged_bytes();
   return wanted;
 }
@@ -50,16 +55,7 @@ void Bag::lend(size_t index) {
   has_loans = true;
 }
 
-void Bag::end_loan(size_t index) {
-  bitmaps_[index / 64].out_of_use &= ~(uint64_t{1} << (index % 64));
-  unpurge(index);
-  count_purged_bytes();
-}
-
-void Bag::unpurge(size_t index) {
-  const auto offset = static_cast<size_t>(slot(index) - 1 - place.base);
-  purged_ &= ~bit_range(offset / unit_size(), (offset + stride - 1) / unit_size());
-}
+void Bag::end_loan(size_t index) { bitmaps_[index / 64].out_of_use &= ~(uint64_t{1} << (index % 64)); }
 
 void Bag::count_purged_bytes() {
   const size_t bytes = purged_ == 0 ? 0 : static_cast<size_t>(std::popcount(purged_)) * unit_size();
@@ -91,7 +87,7 @@ void Bag::check_free_slots(Noticed noticed) {
   for (size_t unit = 0; unit < kBagUnits; ++unit) check_unit(unit, noticed);
 }
 
-void Bag::purge() {
+uint64_t Bag::discard_idle_units() {
   uint64_t idle = 0;
   for (size_t unit = 0; unit < kBagUnits; ++unit) {
     size_t from = 0;
@@ -104,14 +100,18 @@ void Bag::purge() {
     for (; notes_ != nullptr && from < to; ++from) notes_[from].checksum = kNoChecksum;
     idle |= uint64_t{1} << unit;
   }
-  purged_ |= idle;
-  count_purged_bytes();
-  while (idle != 0) {
-    const auto from = static_cast<size_t>(std::countr_zero(idle));
-    const auto length = static_cast<size_t>(std::countr_one(idle >> from));
+  for (uint64_t rest = idle; rest != 0;) {
+    const auto from = static_cast<size_t>(std::countr_zero(rest));
+    const auto length = static_cast<size_t>(std::countr_one(rest >> from));
     os::discard(place.base + from * unit_size(), length * unit_size());
-    idle &= ~bit_range(from, from + length - 1);
+    rest &= ~bit_range(from, from + length - 1);
   }
+  return idle;
+}
+
+void Bag::purge() {
+  purged_ |= discard_idle_units();
+  count_purged_bytes();
 }
 
 }  // namespace secheap::heap

@@ -56,10 +56,7 @@ char* try_to_serve(Request request) {
   request.allocated_at = stack_if(sample);
   char* block = place(*cache, request);
   if (block != nullptr) cache->counters->allocations.bump();
-  if (cache->growth.has_grown()) {
-    rest_quiet_classes(*cache);
-    rest_quiet_spans();
-  }
+  if (cache->growth.has_grown()) rest_quiet_memory(*cache);
   return block;
 }
 

@@ -1,15 +1,16 @@
 #include "heap/resting.h"
 
 #include "heap/arena.h"
+#include "heap/spans.h"
 #include "heap/thread_cache.h"
 #include "quarantine/scrub.h"
 
 namespace secheap::heap {
+namespace {
 
 void rest_quiet_classes(ThreadCache& cache) {
   // Smaller classes hold too little.
   constexpr size_t kFirstClass = class_of(256);
-  if (!wipes_freed_blocks()) return;
 
   os::Array<SlotRef> slots;
   const auto gather = [&slots](SlotRef slot) {
@@ -27,8 +28,16 @@ void rest_quiet_classes(ThreadCache& cache) {
       if (rests[slot.bag().size_class]) gather(slot);
     }
   }
-  purge_around(cache.arena, {slots.begin(), slots.size()});
+  discard_around(cache.arena, {slots.begin(), slots.size()});
   slots.dispose();
+}
+
+}  // namespace
+
+void rest_quiet_memory(ThreadCache& cache) {
+  if (!wipes_freed_blocks()) return;
+  rest_quiet_classes(cache);
+  rest_span_quarantine();
 }
 
 }  // namespace secheap::heap

@@ -7,7 +7,7 @@ namespace secheap::heap {
 
 struct ThreadCache;
 
-// For each step of growth.
-void rest_quiet_classes(ThreadCache& cache);
+// For each step of growth. It covers the quarantined spans too.
+void rest_quiet_memory(ThreadCache& cache);
 
 }  // namespace secheap::heap

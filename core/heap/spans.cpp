@@ -19,9 +19,10 @@ constexpr size_t kFewestOffsets = 4;
 
 constinit os::Mutex span_mutex;
 constinit FreeSpans free_spans;
+constinit size_t growth_since_last_span = 0;
 constinit GrowthWatch growth;
 constinit Activity activity;
-constinit uint32_t served_bytes = 0;
+constinit uint32_t quarantined_bytes = 0;  // All that ever were. It wraps around.
 constinit MergingQuarantine span_quarantine;
 
 size_t pages_for(size_t bytes) { return align_up(bytes, os::kPageSize) / os::kPageSize; }
@@ -45,7 +46,7 @@ void let_go(const HeldBlock& held) {
 
 Span* take_span(size_t pages, Random& random) {
   const os::Lock lock(span_mutex);
-  served_bytes += static_cast<uint32_t>(pages * os::kPageSize);
+  growth_since_last_span = 0;
   Span* span = free_spans.take(pages, random);
   return span == nullptr && free_spans.add_chunk(pages, random) ? free_spans.take(pages, random) : span;
 }
@@ -118,6 +119,7 @@ void retire_span(ThreadCache& cache, Span& span, Retirement retirement) {
   const bool quarantined = active_options().quarantine != 0;
   if ((quarantined || active_options().reuse_delay != 0) && span_quarantine.make_room()) {
     span_quarantine.add(held);
+    quarantined_bytes += static_cast<uint32_t>(held.size);
     if (!span_quarantine.is_due()) return;
     span_quarantine.release(
         cache.random, quarantined ? configured_range() : ThresholdRange{}, true,
@@ -133,11 +135,18 @@ void purge_free_spans(size_t bytes) {
   free_spans.purge(free_spans.dirty_bytes() - smaller(bytes, free_spans.dirty_bytes()));
 }
 
-void rest_quiet_spans() {
+void purge_stale_spans(size_t bytes) {
+  {
+    const os::Lock lock(span_mutex);
+    growth_since_last_span = smaller(growth_since_last_span + bytes, kChunkSize);
+    if (growth_since_last_span < kChunkSize) return;
+  }
+  purge_free_spans(bytes);
+}
+
+void rest_span_quarantine() {
   const os::Lock lock(span_mutex);
-  if (!growth.has_grown() || !activity.is_due_to_rest(served_bytes)) return;
-  free_spans.purge(0);
-  if (!wipes_freed_blocks()) return;
+  if (!growth.has_grown() || !activity.is_due_to_rest(quarantined_bytes)) return;
   span_quarantine.for_each([](const HeldBlock& held) {
     check(held, Noticed::kAtReuse);
     os::discard(held.start, held.size);

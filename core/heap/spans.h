@@ -21,8 +21,10 @@ bool extend_span(Span& span, size_t size);
 
 // Gives back the memory of about this many bytes of free spans.
 void purge_free_spans(size_t bytes);
-// For each step of growth: if spans are hardly used, the free and the quarantined ones give their pages back.
-void rest_quiet_spans();
+// As the rest of the heap grows: the same, once it has grown for a while with no span allocated.
+void purge_stale_spans(size_t bytes);
+// If few spans have been freed of late, those in the quarantine give their pages back. They must be wiped.
+void rest_span_quarantine();
 // Releases all that is quarantined, when memory has run out.
 void drain_span_quarantine();
 // Checks the quarantined spans for writes. Waits for no lock.

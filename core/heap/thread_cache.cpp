@@ -25,7 +25,9 @@ void ThreadCache::rekey() {
   if (native != nullptr) native->rekey();
   canaries_left = 0;
   until_sample = gap_to_next_sample(random);
+  changing.begin();
   for (Pool& pool : pools) pool.redraw(random);
+  changing.end();
 }
 
 uint32_t ThreadCache::draw(bool& sample) {

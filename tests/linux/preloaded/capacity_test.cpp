@@ -72,6 +72,17 @@ TEST_F(Resident, SmallBlocksGoBackToTheSystem) {
   EXPECT_LT(status_bytes("VmRSS"), 200'000'000U);
 }
 
+TEST_F(Resident, FreedSpansMakeWayForSmallBlocks) {
+  constexpr size_t kTotal = 24 * kMiB;
+  std::vector<void*> spans(kTotal / (200 * kKiB));
+  for (void*& span : spans) span = filled(200 * kKiB, 1);
+  const size_t with_spans = status_bytes("VmRSS");
+  for (void* span : spans) std::free(span);
+  Chain chain;
+  for (size_t total = 0; total < kTotal; total += 64) ASSERT_TRUE(chain.add(62));
+  EXPECT_LT(status_bytes("VmRSS"), with_spans + kTotal / 2);
+}
+
 TEST_F(Resident, QuietSizesMakeWayForGrowth) {
   constexpr size_t kPage = 4 * kKiB;
   std::vector<std::pair<void*, size_t>> survivors;
