@@ -145,7 +145,7 @@ class alignas(kCacheLine) Bag final : public Region {
  private:
   struct Bitmaps {
     uint64_t free;
-    uint64_t out_of_use;  // Absent, over-provisioned, or not carved yet.
+    uint64_t out_of_use;  // Absent, over-provisioned, not carved yet, or lent.
   };
 
   Bag() : Region(true) {}
@@ -156,6 +156,11 @@ class alignas(kCacheLine) Bag final : public Region {
   void slots_in_unit(size_t unit, size_t& from, size_t& to) const;
   [[nodiscard]] bool is_free(size_t index) const {
     return (bitmaps_[index / 64].free >> (index % 64) & 1) != 0;
+  }
+  SECHEAP_INLINE void set_out_of_use(size_t index, bool out) {
+    uint64_t& word = bitmaps_[index / 64].out_of_use;
+    const uint64_t bit = uint64_t{1} << (index % 64);
+    word = out ? word | bit : word & ~bit;
   }
   [[nodiscard]] bool any_in_use(size_t from, size_t to) const;
   void count_purged_bytes();

@@ -38,7 +38,7 @@ size_t Bag::take_fresh(SlotRef* out, size_t most, Random& random) {
   for (; index < slot_count && taken < most; ++index) {
     if (record(index).word.load(std::memory_order_relaxed) == kAbsentBit) continue;
     if (one_in != 0 && random.next() < skip_below) continue;
-    bitmaps_[index / 64].out_of_use &= ~(uint64_t{1} << (index % 64));
+    set_out_of_use(index, false);
     out[taken++] = ref(index);
   }
   carved_.store(static_cast<uint32_t>(index), std::memory_order_relaxed);
@@ -51,11 +51,11 @@ void Bag::lend(size_t index) {
   // One that was never used has no pages to give. One that is live was freed by two threads at once.
   if ((record(index).word.load(std::memory_order_relaxed) & kFreedBit) == 0) return;
   check_free_slot(index, Noticed::kAtReuse);
-  bitmaps_[index / 64].out_of_use |= uint64_t{1} << (index % 64);
+  set_out_of_use(index, true);
   has_loans = true;
 }
 
-void Bag::end_loan(size_t index) { bitmaps_[index / 64].out_of_use &= ~(uint64_t{1} << (index % 64)); }
+void Bag::end_loan(size_t index) { set_out_of_use(index, false); }
 
 void Bag::count_purged_bytes() {
   const size_t bytes = purged_ == 0 ? 0 : static_cast<size_t>(std::popcount(purged_)) * unit_size();
