@@ -25,24 +25,22 @@ void start(const Options& options, Profile requested, void (*on_new_thread)()) {
   sealed_options.value = options;
   const bool lacks_addresses = options.aliases != 0 && !kIs64Bit;
   if (lacks_addresses) fall_back(sealed_options.value, Profile::kBalanced);
-  sealed_options.seal();
+  const bool is_sealed = sealed_options.seal();
   os::start_placement();
   start_status(requested);
   held_set.fence();
   if (lacks_addresses)
     announce_fallback(active_options().profile, "a 32-bit process has too few addresses for aliases");
-  if (!heap::start(on_new_thread)) {
-    warn("there is no memory to start with");
-    os::terminate();
-  }
+  if (!is_sealed) announce_fallback(active_options().profile, "the system refuses to protect pages");
+  heap::start(on_new_thread);
   started.store(true, std::memory_order_release);
 }
 
 bool is_started() { return started.load(std::memory_order_acquire); }
 
-void mark_bypassed() {
+void mark_bypassed(Reason reason) {
   bypassed.store(true, std::memory_order_relaxed);
-  publish_partial(Reason::kPrivateAllocator);
+  publish_partial(reason);
 }
 
 bool is_active() { return is_started() && !bypassed.load(std::memory_order_relaxed); }
@@ -72,7 +70,7 @@ bool handle_fault(const void* address, bool is_write, uintptr_t instruction) {
   report(violation);
   char* page = align_down(static_cast<const char*>(address), os::kPageSize);
   heap::alias::note_opened(page);
-  return os::unguard(page, os::kPageSize);
+  return os::unguard(page, os::kPageSize) || os::renew(page, os::kPageSize);
 }
 
 }  // namespace secheap::runtime

@@ -5,6 +5,7 @@
 
 #include "config/options.h"
 #include "os/fork.h"
+#include "report/status.h"
 
 namespace secheap::runtime {
 
@@ -14,7 +15,7 @@ namespace secheap::runtime {
 void start(const Options& options, Profile requested, void (*on_new_thread)() = nullptr);
 bool is_started();
 // For a library that has started, but finds that the program's malloc is another's.
-void mark_bypassed();
+void mark_bypassed(Reason reason);
 bool is_active();
 
 void at_fork(os::ForkStep step);

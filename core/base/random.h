@@ -11,11 +11,11 @@ class Random {
     uint32_t words[8];
   };
 
-  // Also forgets what was drawn ahead.
+  // Also replaces what was drawn ahead. A signal handler that forks may call it in the middle of a draw.
   void rekey(const Key& key) {
     key_ = key;
     batch_ = 0;
-    left_ = 0;
+    if (left_ != 0) fill(words_);
   }
 
   void fill(uint32_t (&out)[kChaChaWords]) { chacha_batch(key_.words, batch_++, out); }

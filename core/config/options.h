@@ -48,6 +48,7 @@ struct Options {
   uint32_t check_family;
   uint32_t system_log;
   uint32_t publish_status;
+  uint32_t trust_sandbox;
   char exclude[kTextOptionCapacity];
   char log_path[kTextOptionCapacity];
 };

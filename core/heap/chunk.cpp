@@ -14,7 +14,8 @@ bool Chunk::map() {
   }
   // The first page usually shares its mapping with the last of the chunk before, so the two count as one.
   if (place_guard(base_ + kChunkSize - os::kPageSize, os::kPageSize, GuardNeed::kRequired, guards_drawn_)) {
-    static_cast<void>(os::guard(base_, os::kPageSize, guards_drawn_ == 0));
+    if (!os::guard(base_, os::kPageSize, guards_drawn_ == 0))
+      place_guard(base_, os::kPageSize, GuardNeed::kRequired, guards_drawn_);
   }
   count_mapped(kChunkSize);
   enlist(*this);

@@ -77,7 +77,7 @@ struct SoundSlot {
 
   SECHEAP_INLINE bool find(void* block, Owner owner) {
     const Region* region = page_map.find(block);
-    if (region == nullptr || !region->is_bag()) [[unlikely]]
+    if (region == nullptr || !region->is_unaltered_bag()) [[unlikely]]
       return false;
     bag = static_cast<const Bag*>(region);
     const Bag::Position position = bag->position_of(block);

@@ -118,7 +118,8 @@ void FreeSpans::purge_span(Span& span) {
   const size_t dirty = dirty_bytes_of(span);
   if (dirty == 0) return;
   check_dirty_pages(span);
-  os::discard(span.start(), span.bytes());
+  // Linux's clean pages are taken for zero.
+  if (!os::discard(span.start(), span.bytes()) && !os::kIsWindows) span.chunk->for_each_dirty_run(span, wipe);
   span.chunk->set_dirty(span, false);
   dirty_bytes_ -= dirty;
 }

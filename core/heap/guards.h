@@ -11,8 +11,9 @@ enum class GuardNeed : uint8_t { kRandom, kRequired };
 
 void start_guards();
 
-// Whether a guard splits no mapping.
+// Whether there are guards that split no mapping, and whether it is their turn.
 bool guards_are_light();
+bool next_guard_is_light();
 
 // Draws one from the budget. False if guards are off, or the budget is spent.
 bool take_guard(GuardNeed need);

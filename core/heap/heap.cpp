@@ -1,6 +1,7 @@
 #include "heap/heap.h"
 
 #include "heap/alias/aliases.h"
+#include "heap/altered_pages.h"
 #include "heap/bag_store.h"
 #include "heap/diagnosis.h"
 #include "heap/fast_path.h"
@@ -49,7 +50,7 @@ char* place(ThreadCache& cache, Request request) {
 }
 
 char* try_to_serve(Request request) {
-  const CacheLease cache(CacheLease::kToAllocate);
+  const CacheLease cache;
   bool sample = false;
   request.draw = cache->draw(sample);
   request.sampled = sample && fits_span(request) && may_sample();
@@ -81,6 +82,7 @@ Admitted admit(void* pointer, Owner owner, Noticed noticed) {
     if (block.start != pointer) block = {};
     return {region, block};
   }
+  reopen_altered_pages(*region, block);
   if (block.owner != owner) {
     report({Kind::kWrongHeap, noticed, pointer, pointer, block.size, block.stacks,
             os::kIsWindows ? "it belongs to another heap" : "it came from another of malloc, new and new[]"});
@@ -95,7 +97,8 @@ void retire(const Admitted& admitted) {
   if (leak) leaked_bytes.fetch_add(block.room, std::memory_order_relaxed);
   const StackId freed_at = stack_if(block.stacks.allocated != 0 && active_options().stack_depth == 0);
   if (block.size > kLargestSlotRequest) note_departure(block.start, block.size);
-  const CacheLease cache(CacheLease::kToFree);
+  renew_altered_pages(*admitted.region, block);
+  const CacheLease cache;
   admitted.region->retire(*cache, block, {freed_at, leak});
   cache->counters->frees.bump();
 }
@@ -103,8 +106,8 @@ void retire(const Admitted& admitted) {
 // A freed block's pages may be closed, and a fault on them would be reported as a second mistake.
 void recover_contents(const Block& freed, char* to, size_t size) {
   char* first = align_down(freed.start, os::kPageSize);
-  os::unguard(first, static_cast<size_t>(align_up(freed.start + freed.size, os::kPageSize) - first));
-  std::memmove(to, freed.start, smaller(size, freed.size));
+  if (os::unguard(first, static_cast<size_t>(align_up(freed.start + freed.size, os::kPageSize) - first)))
+    std::memmove(to, freed.start, smaller(size, freed.size));
 }
 
 SECHEAP_NOINLINE void* reallocate_slowly(void* block, size_t size, Owner owner) {

@@ -14,6 +14,7 @@
 #include "heap/threads.h"
 #include "heap/warm_pages.h"
 #include "os/system.h"
+#include "report/report.h"
 
 namespace secheap::heap {
 namespace {
@@ -27,7 +28,7 @@ void for_own_and_unowned_caches(void (*visit)(ThreadCache&), bool wait) {
 
 }  // namespace
 
-bool start(void (*on_new_thread)()) {
+void start(void (*on_new_thread)()) {
   os::entropy(&canary_keys.value, sizeof canary_keys.value);
   canary_keys.value.multiplier |= 1;
   canary_keys.seal();
@@ -35,7 +36,7 @@ bool start(void (*on_new_thread)()) {
   start_guards();
   alias::start();
   start_class_map();
-  return start_threads(on_new_thread);
+  start_threads(on_new_thread);
 }
 
 void at_fork(os::ForkStep step) {
@@ -52,7 +53,14 @@ void at_fork(os::ForkStep step) {
   regions_at_fork(step);
 }
 
+void release_addresses() {
+  alias::release_idle_addresses();
+  drain_lone_quarantine();
+  trim();
+}
+
 bool reclaim_for(size_t size) {
+  if (os::met_lock_limit()) warn_of_lock_limit();
   if (size > mapped_bytes() + 4 * kChunkSize && !os::address_space_is_scarce()) return false;
   if (size > SIZE_MAX / 2) return false;
   for_own_and_unowned_caches(
@@ -67,6 +75,14 @@ bool reclaim_for(size_t size) {
   drain_lone_quarantine();
   trim();
   return true;
+}
+
+void warn_of_lock_limit() {
+  static constinit std::atomic<bool> has_warned{false};
+  if (has_warned.exchange(true)) return;
+  warn(
+      "the program locks its memory, and this heap needs more than RLIMIT_MEMLOCK allows; raise that "
+      "(ulimit -l, LimitMEMLOCK=), or set profile=compat, which needs the least");
 }
 
 void trim() {

@@ -14,6 +14,7 @@
 #include "os/lock.h"
 #include "os/placement.h"
 #include "os/system.h"
+#include "os/zero.h"
 
 namespace secheap::heap {
 namespace {
@@ -104,11 +105,11 @@ void let_go(const HeldAddresses& held) {
 bool LoneBlock::open_body() {
   const auto lead = static_cast<size_t>(body() - base_);
   const size_t trail = reserved_ - lead - body_size();
-  if (guards_are_light() && active_options().guard_pages != 0) {
+  if (next_guard_is_light() && active_options().guard_pages != 0) {
     if (!os::commit(base_, reserved_)) return false;
     fence_ = Fence::kLight;
     if (os::guard(base_, lead, true) && os::guard(body_end_, trail, true)) return true;
-    os::decommit(base_, reserved_);
+    if (!os::decommit(base_, reserved_)) return false;
   }
   fence_ = take_guard(GuardNeed::kRequired) ? Fence::kUncommitted : Fence::kNone;
   return fence_ == Fence::kUncommitted ? os::commit(body(), body_size()) : os::commit(base_, reserved_);
@@ -184,11 +185,11 @@ void LoneBlock::retire(ThreadCache& cache, const Block& block, Retirement retire
   count_in_use(body() - body_end_);
   if (sampled_) live_samples.fetch_sub(1, std::memory_order_relaxed);
   if (warm_) return_guards(1);
-  if (!is_auditing()) keep_warm(body(), body_size());
+  if (!is_auditing() && !is_altered()) keep_warm(body(), body_size());
   if (is_auditing()) {
     os::protect(body(), body_size(), os::Access::kNone);
-  } else {
-    os::decommit(base_, reserved_);
+  } else if (!os::decommit(base_, reserved_)) {
+    os::zero_and_discard(body(), body_size());
   }
 
   // Costs are in sixteenths, so that their sum fits into 32 bits.
@@ -225,7 +226,7 @@ void LoneBlock::move_contents(const Block& block, char* to, size_t size) {
   char* target_body = align_down(to - 1, kPageSize);
   // Only a lone block can be this large. In audit mode the old one has to keep its contents.
   if (size > block.size && size > kLargestSpanRequest && to - target_body == start_ - body() &&
-      !is_auditing()) {
+      !is_auditing() && !is_altered()) {
     Canary(block).erase();
     const bool moved =
         os::move_pages(body(), body_size(), target_body, static_cast<size_t>(to + target.room - target_body));

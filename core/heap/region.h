@@ -40,16 +40,27 @@ class Region {
   [[nodiscard]] virtual const Region* part_at(const void* /*address*/) const { return this; }
 
   [[nodiscard]] virtual bool is_sheet() const { return false; }
-  [[nodiscard]] bool is_bag() const { return is_bag_; }
+  [[nodiscard]] bool is_bag() const { return (traits() & kBag) != 0; }
+
+  // The program has changed the protection, advice or locking of a page here, which no later block may
+  // inherit.
+  void mark_altered() { traits_.fetch_or(kAltered, std::memory_order_relaxed); }
+  [[nodiscard]] bool is_altered() const { return (traits() & kAltered) != 0; }
+  [[nodiscard]] bool is_unaltered_bag() const { return traits() == kBag; }
 
   Link<Region> region_link;
 
  protected:
-  constexpr explicit Region(bool is_bag = false) : is_bag_(is_bag) {}
+  constexpr explicit Region(bool is_bag = false) : traits_(is_bag ? kBag : 0) {}
   ~Region() = default;
 
  private:
-  bool is_bag_;
+  static constexpr uint8_t kBag = 1;
+  static constexpr uint8_t kAltered = 2;
+
+  [[nodiscard]] uint8_t traits() const { return traits_.load(std::memory_order_relaxed); }
+
+  std::atomic<uint8_t> traits_;
 };
 
 inline constinit os::AddressMap<Region> page_map;

@@ -4,6 +4,7 @@
 #include "base/change_mark.h"
 #include "heap/growth.h"
 #include "heap/pool.h"
+#include "os/thread_watch.h"
 #include "quarantine/native.h"
 #include "report/status.h"
 
@@ -20,7 +21,8 @@ struct alignas(kCacheLine) ThreadCache {
   Path path = Path::kSlowOnly;
   uint8_t arena = 0;
   bool is_shared = false;
-  ChangeMark changing;  // By a slow path. The fast paths leave the cache readable at each step.
+  bool is_stale = false;  // A fork has copied its draws and picks. The next slow path makes them anew.
+  ChangeMark changing;    // By a slow path. The fast paths leave the cache readable at each step.
   // The fast path ends when this is zero, which is also how it comes to sample a block.
   size_t canaries_left = 0;
   Counters* counters = nullptr;
@@ -33,6 +35,7 @@ struct alignas(kCacheLine) ThreadCache {
   size_t reserved = 0;  // Its part of the process's budget of candidates.
   bool is_reserved[kClassCount]{};
   Link<ThreadCache> link;
+  os::ThreadWatch watch;
   Random random;
   GrowthWatch growth;
   Activity activity[kClassCount];

@@ -1,5 +1,7 @@
 #include "heap/threads.h"
 
+#include <utility>
+
 #include "heap/arena.h"
 #include "os/lock.h"
 #include "os/sealed.h"
@@ -35,7 +37,7 @@ constinit size_t threads_in_arena[kMostArenas]{};
 constinit std::atomic<size_t> running{0};
 
 // A thread that can have no cache of its own points at one of these, which keeps it off the fast paths.
-constinit SharedCache* shared_caches = nullptr;
+constinit SharedCache shared_caches[kMostArenas];
 
 Path path_for(const Options& options) {
   if (options.heap != HeapChoice::kSecure || options.canaries == 0 || options.stack_depth != 0 ||
@@ -69,19 +71,54 @@ ThreadCache* create_cache() {
   return cache;
 }
 
+// The caller holds the registry's lock.
+void park(ThreadCache& cache) {
+  --threads_in_arena[cache.arena];
+  running.fetch_sub(1, std::memory_order_relaxed);
+  size_t warm = 0;
+  for (const ThreadCache* other = parked.first(); other != nullptr && other->reserved != 0;
+       other = other->link.next)
+    ++warm;
+  if (warm < kMostWarmCaches && cache.reserved != 0) {
+    parked.push_front(&cache);
+    return;
+  }
+  // Its freed slots serve out their time in the arena's quarantine.
+  cache.dissolve_pools();
+  const CacheLease heir(size_t{cache.arena});
+  for (Quarantine<SlotRef>& quarantine : cache.quarantines)
+    quarantine.drain([&](SlotRef slot) { heir->dispose_of(slot); });
+  parked.push_back(&cache);
+}
+
+// Each new thread looks at a few caches, so that those of dead threads stay a small share.
+void park_orphans() {
+  constexpr size_t kLooks = 4;
+  static constinit size_t next = 0;
+  for (size_t passed = 0, looks = 0; passed < kMostOwnCaches && looks < kLooks; ++passed) {
+    ThreadCache* cache = own_caches[next = (next + 1) % kMostOwnCaches];
+    if (cache == nullptr) continue;
+    ++looks;
+    // A thread that was killed in mid-call has left nothing fit for use.
+    if (cache->watch.has_ended() && !cache->changing.is_set()) park(*cache);
+  }
+}
+
 ThreadCache* adopt_cache() {
   const os::Lock lock(registry_mutex);
+  if (parked.empty()) park_orphans();
   ThreadCache* cache = parked.empty() ? create_cache() : parked.pop_front();
   if (cache != nullptr && !os::set_thread_state(cache)) {
     parked.push_front(cache);
     cache = nullptr;
   }
   const size_t arena = cache != nullptr ? cache->arena : quietest_arena();
-  ++threads_in_arena[arena];
   if (cache == nullptr) {
     os::set_thread_state(&shared_caches[arena].cache);
   } else {
+    ++threads_in_arena[arena];
     running.fetch_add(1, std::memory_order_relaxed);
+    cache->watch.begin();
   }
   return cache;
 }
@@ -95,8 +132,11 @@ void keep_only_whole_caches() {
     bool whole = cache == own;
     for (const ThreadCache* other = parked.first(); other != nullptr; other = other->link.next)
       whole |= other == cache;
-    if (whole) {
-      cache->rekey();
+    if (whole || !os::fork_takes_locks) {
+      cache->is_stale = true;
+      cache->path = Path::kSlowOnly;
+      if (cache->native != nullptr) cache->native->rekey();
+      if (cache == own) cache->watch.begin();
     } else {
       forget_reservation(*cache);
       --threads_in_arena[cache->arena];
@@ -108,8 +148,8 @@ void keep_only_whole_caches() {
 
 }  // namespace
 
-void CacheLease::find_cache(Purpose purpose) {
-  if (cache_ == nullptr && (purpose == kToAllocate || !os::freeing_thread_may_be_ending())) {
+void CacheLease::find_cache() {
+  if (cache_ == nullptr) {
     if (adopt_cache() != nullptr && hooks.value.on_new_thread != nullptr) hooks.value.on_new_thread();
     cache_ = own_cache();
   }
@@ -117,6 +157,9 @@ void CacheLease::find_cache(Purpose purpose) {
     lock_shared(0);
   } else if (cache_->is_shared) {
     lock_shared(cache_->arena);
+  } else if (std::exchange(cache_->is_stale, false)) {
+    cache_->rekey();
+    cache_->path = hooks.value.path;
   }
 }
 
@@ -129,25 +172,21 @@ void CacheLease::lock_shared(size_t arena) {
   SharedCache& shared = shared_caches[arena];
   shared.mutex.lock();
   cache_ = &shared.cache;
-  if (!shared.started) cache_->rekey();
+  if (std::exchange(cache_->is_stale, false) || !shared.started) cache_->rekey();
   shared.started = true;
 }
 
 void CacheLease::unlock_shared() { shared_caches[cache_->arena].mutex.unlock(); }
 
-bool start_threads(void (*on_new_thread)()) {
+void start_threads(void (*on_new_thread)()) {
   hooks.value = {on_new_thread, path_for(active_options())};
   hooks.seal();
-  // Metadata comes zeroed, which is a SharedCache's first state. Constructing them would touch every page.
-  shared_caches = static_cast<SharedCache*>(os::allocate_metadata(arena_count() * sizeof(SharedCache)));
-  if (shared_caches == nullptr) return false;
   for (size_t arena = 0; arena < arena_count(); ++arena) {
     ThreadCache& cache = shared_caches[arena].cache;
     cache.arena = static_cast<uint8_t>(arena);
     cache.is_shared = true;
     cache.counters = &counters(1 + arena);
   }
-  return true;
 }
 
 size_t thread_count() { return running.load(std::memory_order_relaxed); }
@@ -160,22 +199,8 @@ void end_thread() {
   }
   os::set_thread_state(&shared_caches[cache->arena].cache);
   const os::Lock lock(registry_mutex);
-  --threads_in_arena[cache->arena];
-  running.fetch_sub(1, std::memory_order_relaxed);
-  size_t warm = 0;
-  for (const ThreadCache* other = parked.first(); other != nullptr && other->reserved != 0;
-       other = other->link.next)
-    ++warm;
-  if (warm < kMostWarmCaches && cache->reserved != 0) {
-    parked.push_front(cache);
-    return;
-  }
-  // Its freed slots serve out their time in the arena's quarantine.
-  cache->dissolve_pools();
-  const CacheLease heir(size_t{cache->arena});
-  for (Quarantine<SlotRef>& quarantine : cache->quarantines)
-    quarantine.drain([&](SlotRef slot) { heir->dispose_of(slot); });
-  parked.push_back(cache);
+  cache->watch.end();
+  park(*cache);
 }
 
 void for_each_unowned_cache(void (*visit)(ThreadCache&), bool wait) {
@@ -204,7 +229,7 @@ void threads_at_fork(os::ForkStep step) {
   os::hold_across_fork(registry_mutex, step);
   for (size_t arena = 0; arena < arena_count(); ++arena) {
     SharedCache& shared = shared_caches[arena];
-    if (step == os::ForkStep::kInChild && shared.started) shared.cache.rekey();
+    if (step == os::ForkStep::kInChild && shared.started) shared.cache.is_stale = true;
     os::hold_across_fork(shared.mutex, step);
   }
 }

@@ -12,12 +12,10 @@ SECHEAP_INLINE ThreadCache* own_cache() { return static_cast<ThreadCache*>(os::t
 // The use of a cache, for the length of one call.
 class [[nodiscard]] CacheLease {
  public:
-  enum Purpose : uint8_t { kToAllocate, kToFree };
-
   // The thread's own if it can have one.
-  SECHEAP_INLINE explicit CacheLease(Purpose purpose) : cache_(own_cache()) {
-    if (cache_ == nullptr || cache_->is_shared) [[unlikely]]
-      find_cache(purpose);
+  SECHEAP_INLINE CacheLease() : cache_(own_cache()) {
+    if (cache_ == nullptr || cache_->is_shared || cache_->is_stale) [[unlikely]]
+      find_cache();
     cache_->changing.begin();
   }
   // An arena's shared one.
@@ -34,16 +32,15 @@ class [[nodiscard]] CacheLease {
   ThreadCache* operator->() const { return cache_; }
 
  private:
-  void find_cache(Purpose purpose);
+  void find_cache();
   void lock_shared(size_t arena);
   void unlock_shared();
 
   ThreadCache* cache_ = nullptr;
 };
 
-// `on_new_thread`, if given, runs in each thread once it has its own cache. It may allocate. False when
-// memory has run out.
-bool start_threads(void (*on_new_thread)());
+// `on_new_thread`, if given, runs in each thread once it has its own cache. It may allocate.
+void start_threads(void (*on_new_thread)());
 
 // Threads that have a cache of their own.
 size_t thread_count();

@@ -74,6 +74,10 @@ class alignas(kPageSize) AddressMap {
     return true;
   }
 
+  [[nodiscard]] bool is_uniform(const char* start) const {
+    return uniform_leaf_ != nullptr && root_[static_cast<size_t>(root_index(start))] == uniform_leaf_;
+  }
+
  private:
   static constexpr size_t kLeafSize = size_t{1} << 16;
   static constexpr size_t kRootSize = kIs64Bit ? size_t{1} << 15 : 1;

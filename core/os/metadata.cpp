@@ -10,7 +10,9 @@
 namespace secheap::os {
 namespace {
 
-constexpr size_t kAreaSize = kIs64Bit ? 8 * kMiB : 2 * kMiB;
+// Areas start small, since their addresses count against a limit on locked memory.
+constexpr size_t kFirstAreaSize = 512 * kKiB;
+constexpr size_t kLargestAreaSize = kIs64Bit ? 8 * kMiB : 2 * kMiB;
 constexpr size_t kCommitStep = 256 * kKiB;
 constexpr size_t kLargestShared = 256 * kKiB;  // Larger pieces are mapped alone.
 
@@ -35,6 +37,7 @@ constinit FreePiece* free_pieces[class_for(kLargestShared).index + 1]{};
 constinit char* cursor = nullptr;
 constinit char* committed_end = nullptr;
 constinit char* area_end = nullptr;
+constinit size_t area_size = kFirstAreaSize;
 
 size_t fenced_size(size_t size) { return align_up(size + 2 * kPageSize, kGranule); }
 
@@ -48,10 +51,11 @@ void* map_alone(size_t size) {
 
 void* carve(size_t size) {
   if (static_cast<size_t>(area_end - cursor) < size) {
-    char* area = reserve_in(Zone::kMetadata, kAreaSize);
+    char* area = reserve_in(Zone::kMetadata, area_size);
     if (area == nullptr) return nullptr;
     cursor = committed_end = area + kPageSize;
-    area_end = area + kAreaSize - kPageSize;
+    area_end = area + area_size - kPageSize;
+    area_size = smaller(2 * area_size, kLargestAreaSize);
   }
   while (cursor + size > committed_end) {
     const size_t step = smaller(kCommitStep, static_cast<size_t>(area_end - committed_end));

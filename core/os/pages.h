@@ -21,11 +21,20 @@ void release(void* start, size_t size);
 
 // Makes reserved pages writable. They read as zero.
 [[nodiscard]] bool commit(void* start, size_t size);
+// Makes any pages of a reservation writable and zero, as if just committed: whatever protection, advice or
+// lock they had is gone.
+[[nodiscard]] bool renew(void* start, size_t size);
+
 // Drops pages and makes them inaccessible. The addresses stay reserved.
-void decommit(void* start, size_t size);
-// Gives the memory back, and leaves the pages accessible at every moment. On Linux they then read as zero;
-// on Windows each page reads as zero or as before.
-void discard(void* start, size_t size);
+bool decommit(void* start, size_t size);
+
+// Gives the memory back, and leaves the pages accessible at every moment. True if they now read as zero. If
+// not, each reads as zero or as before: Windows promises no more, and Linux refuses locked pages.
+bool discard(void* start, size_t size);
+
+// Whether a mapping was ever refused because the program locks its memory and has reached its limit.
+bool met_lock_limit();
+
 // Keeps the contents.
 bool protect(void* start, size_t size, Access access);
 // A hint that these pages are about to be written.

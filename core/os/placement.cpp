@@ -23,9 +23,10 @@ struct Window {
 constinit Mutex mutex;
 constinit Random generator;
 constinit Window windows[3]{};
+constinit bool is_left_to_system = false;
 
 char* place(Zone zone, size_t size, char* (*obtain)(size_t, void*)) {
-  if constexpr (!kIs64Bit) return obtain(size, nullptr);
+  if (!kIs64Bit || is_left_to_system) return obtain(size, nullptr);
   Window& window = windows[static_cast<size_t>(zone)];
   char* hint = nullptr;
   {
@@ -52,6 +53,8 @@ void start_placement() {
   rekey(generator);
   for (Window& window : windows) window.base = kLowestWindow + generator.below(kWindowPlaces) * kGiB;
 }
+
+void leave_placement_to_system() { is_left_to_system = true; }
 
 void placement_at_fork(ForkStep step) {
   if (step == ForkStep::kInChild) rekey(generator);

@@ -11,6 +11,8 @@ namespace secheap::os {
 enum class Zone : uint8_t { kMetadata, kChunks, kLoneBlocks };
 
 void start_placement();
+// Before the start, in a process where a sanitizer may have plans for the windows' addresses.
+void leave_placement_to_system();
 void placement_at_fork(ForkStep step);
 bool placement_is_busy();
 

@@ -4,7 +4,6 @@
 //   kMappingBudget      how many guards may each split a mapping
 //   thread_state()      this thread's one pointer, null at first; touches neither errno nor the last error
 //   set_thread_state()  false if the thread cannot have one
-//   freeing_thread_may_be_ending()   asked at each free by a thread that has no state yet
 //   is_only_thread()    true only if no other thread exists, or can come without this one starting it
 #pragma once
 

@@ -9,7 +9,7 @@ template <class T>
 struct alignas(kPageSize) Sealed {
   T value;
 
-  void seal() { protect(this, sizeof *this, Access::kRead); }
+  bool seal() { return protect(this, sizeof *this, Access::kRead); }
   bool unseal() { return protect(this, sizeof *this, Access::kReadWrite); }
 };
 

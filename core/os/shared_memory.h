@@ -11,8 +11,12 @@ namespace secheap::os {
 // This process's own. Null if there can be none.
 void* share_memory(const ProcessKey& self, size_t size);
 
-// In the child of a fork: puts new memory in place of the parent's. False if that had to be private memory.
-bool share_memory_again(void* memory, size_t size);
+// In the child of a fork: puts new memory in place of the parent's.
+enum class Sharing : uint8_t { kShared, kPrivate, kWithParent };
+Sharing share_memory_again(void* memory, size_t size);
+
+// For memory that could not be shared. On Linux it can then be found by whoever may read the process.
+void point_out_private_memory(const void* memory);
 
 // A copy of `contents` for a child, kept while both processes live. On Linux it does nothing.
 void share_for_child(const ProcessKey& child, const void* contents, size_t size);

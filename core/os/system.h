@@ -21,6 +21,9 @@ uint64_t ticks();
 // Writes the return addresses of this thread, innermost first, leaving out those in SecHeap's own library.
 size_t capture_stack(uintptr_t* frames, size_t capacity);
 
+// From here on the last report matters more than the process: calls that a sandbox might punish are tried.
+void prepare_to_terminate();
+
 // Ends the process in a way that it cannot catch: SIGABRT, or a fail-fast.
 [[noreturn]] void terminate();
 

@@ -10,13 +10,13 @@ namespace secheap::os {
 inline void zero_and_discard(char* start, size_t size) {
   char* first = align_up(start, kPageSize);
   char* last = align_down(start + size, kPageSize);
-  if (kIsWindows || first >= last) {
-    wipe(start, size);
-  } else {
+  if (!kIsWindows && first < last && discard(first, static_cast<size_t>(last - first))) {
     wipe(start, static_cast<size_t>(first - start));
     wipe(last, static_cast<size_t>(start + size - last));
+    return;
   }
-  if (first < last) discard(first, static_cast<size_t>(last - first));
+  wipe(start, size);
+  if (kIsWindows && first < last) discard(first, static_cast<size_t>(last - first));
 }
 
 }  // namespace secheap::os

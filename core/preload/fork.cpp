@@ -4,6 +4,7 @@
 #include <sys/single_threaded.h>
 
 #include <csignal>
+#include <utility>
 
 #include "api/runtime.h"
 #include "heap/alias/inheritance.h"
@@ -11,7 +12,6 @@
 #include "os/linux/pause.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
-#include "preload/signals.h"
 #include "report/report.h"
 
 extern "C" {
@@ -28,34 +28,32 @@ namespace alias = heap::alias;
 // The heap's locks guard this.
 struct Copying {
   std::atomic<bool> is_under_way;
-  uint32_t process;
   uint64_t signal_mask;
+  bool has_blocked_signals;
   bool has_threads;
   bool all_paused;
 };
 
 constinit Copying copying{};
+constinit os::ForkKeys keys{};
 constinit std::atomic<bool> has_warned{false};
-
-void set_signal_mask(uint64_t mask) {
-  os::system_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask);
-}
 
 // A SIGCHLD that nobody handles must stay ignored: while blocked it would be kept, and wake another thread.
 void block_signals() {
   uint64_t child_action[4] = {};
   os::system_call(SYS_rt_sigaction, SIGCHLD, nullptr, child_action, sizeof(uint64_t));
   const uint64_t blocked = ~(uint64_t{child_action[0] == 0 ? 1U : 0U} << (SIGCHLD - 1));
-  os::system_call(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &copying.signal_mask, sizeof blocked);
+  copying.has_blocked_signals =
+      os::system_call(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &copying.signal_mask, sizeof blocked) == 0;
   const uint64_t faults = uint64_t{1} << (SIGSEGV - 1);  // For mend_early_fault.
-  os::system_call(SYS_rt_sigprocmask, SIG_UNBLOCK, &faults, nullptr, sizeof faults);
+  if (copying.has_blocked_signals)
+    os::system_call(SYS_rt_sigprocmask, SIG_UNBLOCK, &faults, nullptr, sizeof faults);
 }
 
 // Nothing may write to a block from the copy until the fork: no other thread, and no signal handler.
 void copy_aliases() {
   if (!alias::has_segments()) return;
   block_signals();
-  copying.process = os::process_id();
   copying.is_under_way = true;
   copying.has_threads = __libc_single_threaded == 0;
   copying.all_paused = !copying.has_threads || os::pause_other_threads();
@@ -66,14 +64,18 @@ void copy_aliases() {
 // A thread may allocate while it holds the lock on the list of streams, which fork takes after these
 // handlers. So that lock has to come first, as it does for glibc's own malloc.
 void before_fork() {
-  _IO_list_lock();
+  os::fork_takes_locks = !os::is_only_thread();
+  if (os::fork_takes_locks) _IO_list_lock();
   runtime::at_fork(os::ForkStep::kBefore);
+  keys = os::draw_fork_keys();
   copy_aliases();
 }
 
 void in_parent() {
   const bool copied = copying.is_under_way.exchange(false);
   const uint64_t mask = copying.signal_mask;
+  const bool restores_mask = copied && copying.has_blocked_signals;
+  os::rekey_process(std::exchange(keys, {}).parent);
   if (copied) {
     const bool stayed_paused = !copying.has_threads || os::resume_other_threads();
     alias::drop_inheritance();
@@ -81,17 +83,18 @@ void in_parent() {
       warn("a thread could not be paused for fork, so the child may lack its last writes to the heap");
   }
   runtime::at_fork(os::ForkStep::kInParent);
-  _IO_list_unlock();
-  if (copied) set_signal_mask(mask);
+  if (os::fork_takes_locks) _IO_list_unlock();
+  if (restores_mask) os::restore_signal_mask(mask);
 }
 
 void in_child() {
   alias::take_inheritance();
-  os::rekey_process();
+  os::note_process_id();
+  os::rekey_process(std::exchange(keys, {}).child);
   runtime::at_fork(os::ForkStep::kInChild);
-  _IO_list_resetlock();
-  adopt_signal_handler();
-  if (copying.is_under_way.exchange(false)) set_signal_mask(copying.signal_mask);
+  if (os::fork_takes_locks) _IO_list_resetlock();
+  if (copying.is_under_way.exchange(false) && copying.has_blocked_signals)
+    os::restore_signal_mask(copying.signal_mask);
 }
 
 }  // namespace
@@ -99,7 +102,7 @@ void in_child() {
 void start_fork_handlers() { pthread_atfork(before_fork, in_parent, in_child); }
 
 bool mend_early_fault() {
-  return copying.is_under_way && os::process_id() != copying.process && alias::take_inheritance();
+  return copying.is_under_way && os::process_id() != os::noted_process_id() && alias::take_inheritance();
 }
 
 }  // namespace secheap::preload

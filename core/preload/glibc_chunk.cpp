@@ -1,17 +1,48 @@
 #include "preload/glibc_chunk.h"
 
+#include <linux/futex.h>
+
+#include <atomic>
 #include <cerrno>
-#include <csignal>
+#include <ctime>
+#include <initializer_list>
 
 #include "os/linux/syscall.h"
+#include "preload/libc_symbols.h"
 
 namespace secheap::preload {
 namespace {
 
-// The kernel reads the new mask before it looks at what it is asked to do.
+// A wait of no time, since every sandbox allows futex.
 bool is_readable(const void* word) {
-  constexpr int kNoSuchRequest = -1;
-  return word != nullptr && os::system_call(SYS_rt_sigprocmask, kNoSuchRequest, word, nullptr, 8) != -EFAULT;
+  constexpr timespec kNoTime{};
+  return word != nullptr && os::system_call(SYS_futex, word, FUTEX_WAIT_PRIVATE, 1, &kNoTime) != -EFAULT;
+}
+
+template <class Function>
+Function* from_libc(const char* name) {
+  return reinterpret_cast<Function*>(find_in_libc(name));
+}
+
+bool try_layout() {
+  auto* allocate = from_libc<void*(size_t)>("__libc_malloc");
+  auto* resize = from_libc<void*(void*, size_t)>("__libc_realloc");
+  auto* release = from_libc<void(void*)>("__libc_free");
+  auto* size_of = from_libc<size_t(void*)>("malloc_usable_size");
+  if (allocate == nullptr || resize == nullptr || release == nullptr || size_of == nullptr) return false;
+  bool agrees = true;
+  for (const size_t size : {size_t{40}, size_t{2000}, 256 * kKiB}) {
+    void* block = allocate(size);
+    if (block == nullptr) continue;
+    const GlibcChunk chunk(block);
+    if (chunk.is_mapped()) mapped_overhead = chunk.size() - size_of(block);
+    agrees = agrees && mapped_overhead <= 16 && chunk.usable_size() == size_of(block) &&
+             chunk.is_plausible() && !chunk.is_binned();
+    // Freeing a large block would raise the size from which glibc maps them.
+    void* shrunk = resize(block, 1);
+    release(shrunk != nullptr ? shrunk : block);
+  }
+  return agrees;
 }
 
 // Another arena's heap begins with a pointer to the arena and, two words on, its size.
@@ -22,14 +53,22 @@ bool is_within_arena_heap(const char* block, const GlibcChunk& chunk) {
 
 }  // namespace
 
+bool knows_glibcs_layout() {
+  enum Answer : uint8_t { kUntried, kYes, kNo };
+  static constinit std::atomic<Answer> answer{kUntried};
+  if (answer == kUntried) answer = try_layout() ? kYes : kNo;
+  return answer == kYes;
+}
+
 void note_first_break() { first_break = pointer_to(static_cast<uintptr_t>(os::system_call(SYS_brk, 0))); }
 
 bool is_glibc_block(const void* pointer, bool anywhere) {
   const auto* block = static_cast<const char*>(pointer);
   if (address_of(block) % 16 != 0 || !is_readable(block - 16)) return false;
   const GlibcChunk chunk(block);
-  if (!chunk.is_plausible() || !is_readable(chunk.next_block() - (chunk.is_mapped() ? 24 : 8))) return false;
+  if (!chunk.is_plausible()) return false;
   if (chunk.is_mapped()) return true;
+  if (!is_readable(chunk.next_block() - 8)) return false;
   if (chunk.is_in_main_arena()) return anywhere || (is_below_break(block) && chunk.next_block() <= __curbrk);
   return anywhere || (is_readable(align_down(block, kArenaHeapSize)) && is_within_arena_heap(block, chunk));
 }

@@ -9,6 +9,12 @@ extern char* __curbrk;
 
 namespace secheap::preload {
 
+// What the size of a block that glibc maps alone counts beyond its usable bytes. It differs between versions.
+inline constinit size_t mapped_overhead = 16;
+
+// Tries glibc's heap, once, and compares its answers with what this file expects.
+bool knows_glibcs_layout();
+
 class GlibcChunk {
  public:
   explicit GlibcChunk(const void* block)
@@ -18,7 +24,7 @@ class GlibcChunk {
   [[nodiscard]] bool is_mapped() const { return (word_ & kMapped) != 0; }
   [[nodiscard]] bool is_in_main_arena() const { return (word_ & (kMapped | kOtherArena)) == 0; }
   [[nodiscard]] bool is_in_other_arena() const { return (word_ & (kMapped | kOtherArena)) == kOtherArena; }
-  [[nodiscard]] size_t usable_size() const { return size() - (is_mapped() ? 16 : 8); }
+  [[nodiscard]] size_t usable_size() const { return size() - (is_mapped() ? mapped_overhead : 8); }
   [[nodiscard]] const char* next_block() const { return block_ + size(); }
 
   // What glibc makes of a small request.
@@ -27,9 +33,10 @@ class GlibcChunk {
   // The checks that need no more than the header.
   [[nodiscard]] bool is_plausible() const {
     if (size() < 32 || size() % 16 != 0 || size() >> 47 != 0) return false;
-    return !is_mapped() ||
-           ((address_of(block_) - 16 - load_word(block_ - 16)) | (address_of(block_) - 16 + size())) % 4096 ==
-               0;
+    if (!is_mapped()) return true;
+    // The word before the size leads back to the mapping's start. Its low bits may be flags.
+    const uintptr_t start = address_of(block_) - 16 - (load_word(block_ - 16) & ~kFlags);
+    return start % 4096 == 0 && (0 - address_of(block_ + usable_size())) % 4096 <= 16;
   }
 
   // Whether it is in one of glibc's bins, where the next header says so. That header must be readable.
@@ -67,7 +74,7 @@ SECHEAP_INLINE bool looks_like_glibc_block(const void* pointer) {
     const GlibcChunk chunk(block);
     return chunk.is_in_main_arena() && chunk.is_plausible() && chunk.next_block() <= __curbrk;
   }
-  if (address_of(block) < kArenaHeapSize || address_of(block) % 4096 == 16) return false;
+  if (address_of(block) < kArenaHeapSize || address_of(block) % 4096 <= 16) return false;
   const GlibcChunk chunk(block);
   return chunk.is_in_other_arena() && chunk.is_plausible() &&
          align_down(chunk.next_block() - 1, kArenaHeapSize) == align_down(block, kArenaHeapSize);

@@ -55,6 +55,7 @@ bool is_read_only_data(const link_map& library, const void* address) {
 
 void* find_in_libc(const char* name) {
   const link_map* library = libc();
+  if (void* next = dlsym(RTLD_NEXT, name); library_of(next) == library) return next;
   void* found = nullptr;
   for_each_symbol(library, name,
                   [&](const Elf64_Sym& symbol) { found = pointer_to(library->l_addr + symbol.st_value); });

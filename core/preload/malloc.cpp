@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "heap/heap.h"
 #include "preload/blocks.h"
+#include "preload/next.h"
 #include "preload/startup.h"
 #include "preload/system_heap.h"
 #include "report/report.h"
@@ -28,11 +29,13 @@ void* allocate_roughly_aligned(size_t size, size_t alignment) {
 }
 
 SECHEAP_NOINLINE void* allocate_zeroed_slowly(size_t size, Owner family) {
+  if (is_left_alone()) return SECHEAP_NEXT(calloc)(1, size);
   return mode() == Mode::kSecure ? or_no_memory(heap::allocate_zeroed_slowly(size, family))
                                  : system_allocate_zeroed(size);
 }
 
 void* reallocate(void* block, size_t size) {
+  if (is_left_alone() && !heap::owns(block)) return SECHEAP_NEXT(realloc)(block, size);
   if (block == nullptr) return allocate(size, kMalloc);
   if (size == 0) {
     deallocate(block, kMalloc);
@@ -45,10 +48,12 @@ void* reallocate(void* block, size_t size) {
 }  // namespace
 
 SECHEAP_NOINLINE void* allocate_slowly(size_t size, Owner family) {
+  if (is_left_alone()) return SECHEAP_NEXT(malloc)(size);
   return mode() == Mode::kSecure ? or_no_memory(heap::allocate_slowly(size, family)) : system_allocate(size);
 }
 
 void* allocate_aligned(size_t size, size_t alignment, Owner family) {
+  if (is_left_alone()) return SECHEAP_NEXT(memalign)(alignment, size);
   return mode() == Mode::kSecure ? or_no_memory(heap::allocate_aligned(size, alignment, family))
                                  : system_allocate_aligned(size, alignment);
 }
@@ -57,6 +62,8 @@ SECHEAP_NOINLINE void deallocate_slowly(void* block, Owner family) {
   if (block == nullptr) return;
   if (heap::owns(block)) {
     heap::deallocate_slowly(block, family);
+  } else if (is_left_alone()) {
+    SECHEAP_NEXT(free)(block);
   } else {
     system_free(block);
   }
@@ -97,6 +104,7 @@ SECHEAP_EXPORT void* reallocarray(void* block, size_t count, size_t size) noexce
 }
 
 SECHEAP_EXPORT int posix_memalign(void** result, size_t alignment, size_t size) noexcept {
+  if (is_left_alone()) return SECHEAP_NEXT(posix_memalign)(result, alignment, size);
   if (alignment < sizeof(void*) || !std::has_single_bit(alignment)) return EINVAL;
   const int saved_errno = errno;
   void* block = allocate_aligned(size, alignment, kMalloc);
@@ -111,7 +119,8 @@ SECHEAP_EXPORT void* memalign(size_t alignment, size_t size) noexcept {
 }
 
 SECHEAP_EXPORT void* aligned_alloc(size_t alignment, size_t size) noexcept {
-  return allocate_roughly_aligned(size, alignment);
+  return is_left_alone() ? SECHEAP_NEXT(aligned_alloc)(alignment, size)
+                         : allocate_roughly_aligned(size, alignment);
 }
 
 SECHEAP_EXPORT void* valloc(size_t size) noexcept { return allocate_aligned(size, os::kPageSize, kMalloc); }
@@ -124,7 +133,8 @@ SECHEAP_EXPORT void* pvalloc(size_t size) noexcept {
 
 SECHEAP_EXPORT size_t malloc_usable_size(void* block) noexcept {
   if (block == nullptr) return 0;
-  return heap::owns(block) ? heap::size_of(block) : system_usable_size(block);
+  if (heap::owns(block)) return heap::size_of(block);
+  return is_left_alone() ? SECHEAP_NEXT(malloc_usable_size)(block) : system_usable_size(block);
 }
 
 }  // namespace secheap::preload

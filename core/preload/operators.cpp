@@ -127,7 +127,7 @@ void resolve_operators() {
   if (dlsym(RTLD_NEXT, kNames[0]) == nullptr) {
     dlerror();
   } else {
-    replaced = !is_ours("malloc");
+    replaced = is_left_alone() || !is_ours("malloc");
     for (const char* name : kNames) replaced = replaced || !is_ours(name);
   }
   for (size_t i = 0; replaced && i < kOperatorCount; ++i)

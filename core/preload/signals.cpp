@@ -1,6 +1,5 @@
 #include "preload/signals.h"
 
-#include <dlfcn.h>
 #include <ucontext.h>
 
 #include <atomic>
@@ -8,10 +7,13 @@
 #include <csignal>
 
 #include "api/runtime.h"
+#include "config/active.h"
 #include "os/identity.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
 #include "preload/fork.h"
+#include "preload/masks.h"
+#include "preload/next.h"
 #include "preload/startup.h"
 
 extern "C" int __sigaction(int, const struct sigaction*, struct sigaction*);
@@ -22,20 +24,11 @@ namespace {
 // On x86-64 a handler of one argument may be called with three.
 using Handler = void (*)(int, siginfo_t*, void*);
 
-struct Next {
-  int (*sigaction)(int, const struct sigaction*, struct sigaction*) = __sigaction;
-  sighandler_t (*signal)(int, sighandler_t) = nullptr;
-  bool handles_faults = false;
-};
-
-constinit os::Sealed<Next> next{};
+constinit os::Sealed<bool> handles_faults{};
 
 // The kernel keeps the program's mask. Null is the default action.
 constinit std::atomic<Handler> program_handler{nullptr};
 constinit std::atomic<int> program_flags{0};
-// The child of a vfork shares these variables, and must leave them alone.
-constinit uint32_t handler_owner = 0;
-
 constexpr int kResetOnEntry = static_cast<int>(SA_RESETHAND);
 constexpr int kOurFlags = SA_SIGINFO | SA_ONSTACK | kResetOnEntry;
 
@@ -50,7 +43,8 @@ void take_default_action(const siginfo_t& info) {
 }
 
 void on_fault(int number, siginfo_t* info, void* context) {
-  const auto& machine = *static_cast<const ucontext_t*>(context);
+  auto& machine = *static_cast<ucontext_t*>(context);
+  if (info->si_code <= 0 && defer_sent_fault(machine)) return;
   if (info->si_code > 0) {
     if (mend_early_fault()) return;
     os::abandon_stack_walk(&machine.uc_sigmask);
@@ -69,9 +63,10 @@ void on_fault(int number, siginfo_t* info, void* context) {
 }
 
 int exchange_action(const struct sigaction* wanted, struct sigaction* old) {
+  // The child of a vfork shares these variables, and must leave them alone.
   // An ignored signal stays ignored across exec, so that action is the kernel's to know.
   const bool wraps = wanted != nullptr && wanted->sa_handler != SIG_IGN && wanted->sa_sigaction != on_fault &&
-                     os::process_id() == handler_owner;
+                     os::process_id() == os::noted_process_id();
   Handler old_handler = program_handler.load();
   int old_flags = program_flags.load();
   struct sigaction ours = {};
@@ -83,7 +78,7 @@ int exchange_action(const struct sigaction* wanted, struct sigaction* old) {
     old_flags = program_flags.exchange(wanted->sa_flags);
     old_handler = program_handler.exchange(wanted->sa_sigaction);
   }
-  const int result = next.value.sigaction(SIGSEGV, wraps ? &ours : wanted, old);
+  const int result = SECHEAP_NEXT(sigaction)(SIGSEGV, wraps ? &ours : wanted, old);
   if (result == 0 && old != nullptr && old->sa_sigaction == on_fault) {
     old->sa_sigaction = old_handler;
     old->sa_flags = (old->sa_flags & ~kOurFlags) | (old_flags & kOurFlags);
@@ -106,26 +101,22 @@ sighandler_t exchange_handler(int number, sighandler_t handler, int flags) {
 }  // namespace
 
 void start_signals(bool handle_faults) {
-  next.value = {reinterpret_cast<decltype(Next::sigaction)>(dlsym(RTLD_NEXT, "sigaction")),
-                reinterpret_cast<decltype(Next::signal)>(dlsym(RTLD_NEXT, "signal")), handle_faults};
-  if (next.value.sigaction == nullptr) next.value.sigaction = __sigaction;
-  next.seal();
-  adopt_signal_handler();
+  handles_faults.value = handle_faults && look_up(Next::k_sigaction) != nullptr;
+  handles_faults.seal();
+  if (!handles_faults.value) return;
   struct sigaction current = {};
-  if (handle_faults && next.value.sigaction(SIGSEGV, nullptr, &current) == 0)
-    exchange_action(&current, nullptr);
+  if (SECHEAP_NEXT(sigaction)(SIGSEGV, nullptr, &current) != 0 || exchange_action(&current, nullptr) != 0)
+    announce_fallback(active_options().profile, "faults get no report, because the system refused a handler");
+  start_masks();
 }
 
-void adopt_signal_handler() { handler_owner = os::process_id(); }
-
 SECHEAP_EXPORT int sigaction(int number, const struct sigaction* wanted, struct sigaction* old) noexcept {
-  return number == SIGSEGV && next.value.handles_faults ? exchange_action(wanted, old)
-                                                        : next.value.sigaction(number, wanted, old);
+  if (!handles_faults.value) return SECHEAP_NEXT(sigaction)(number, wanted, old);
+  return number == SIGSEGV ? exchange_action(wanted, old) : exchange_other_action(number, wanted, old);
 }
 
 SECHEAP_EXPORT sighandler_t signal(int number, sighandler_t handler) noexcept {
-  if (next.value.signal != nullptr && (number != SIGSEGV || !next.value.handles_faults))
-    return next.value.signal(number, handler);
+  if (number != SIGSEGV || !handles_faults.value) return SECHEAP_NEXT(signal)(number, handler);
   return exchange_handler(number, handler, SA_RESTART);
 }
 

@@ -5,7 +5,4 @@
 namespace secheap::preload {
 
 void start_signals(bool handle_faults);
-// In the child of a fork.
-void adopt_signal_handler();
-
 }  // namespace secheap::preload

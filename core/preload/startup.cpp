@@ -3,27 +3,30 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
-#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <cerrno>
 
 #include "api/runtime.h"
 #include "base/bits.h"
-#include "config/children.h"
 #include "config/parser.h"
 #include "os/identity.h"
+#include "os/linux/sandbox.h"
+#include "os/placement.h"
 #include "os/system.h"
+#include "preload/children.h"
 #include "preload/copies.h"
+#include "preload/environment.h"
 #include "preload/fork.h"
 #include "preload/glibc_chunk.h"
+#include "preload/next.h"
 #include "preload/operators.h"
+#include "preload/sanitizers.h"
 #include "preload/signals.h"
 #include "preload/system_heap.h"
 #include "report/report.h"
 
 extern "C" {
-extern void* __libc_stack_end;
 [[gnu::visibility("hidden")]] extern const char __ehdr_start[], __etext[];
 }
 
@@ -33,48 +36,19 @@ namespace {
 constinit pthread_key_t thread_key = 0;
 constinit bool has_thread_key = false;
 
-// This library starts before libc, which would set `environ` to the same.
-void find_environment() {
-  if (environ != nullptr) return;
-  auto* start = static_cast<long*>(__libc_stack_end);
-  environ = reinterpret_cast<char**>(start + 1) + start[0] + 1;
-}
-
-// Not getenv, which a program may define itself. `prefix` ends in the equals sign.
-std::string_view variable(std::string_view prefix) {
-  if (getauxval(AT_SECURE) != 0) return {};
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (text.size() >= prefix.size() && slice(text, 0, prefix.size()) == prefix)
-      return slice(text, prefix.size(), text.size());
-  }
-  return {};
-}
-
-// Children inherit the library through the environment, so each applies `children` and `exclude` to itself.
-// `secheap run` names the first process as "PID:IMAGE".
-bool is_excluded(const Options& options) {
-  if (options.children == Children::kAll && options.exclude[0] == '\0') return false;
-  const std::string_view root = variable("SECHEAP_ROOT=");
-  Text<16> own_prefix;
-  own_prefix.decimal(os::process_id()) << ':';
-  if (root.starts_with(own_prefix.view())) return false;
-
-  Text<os::kPathCapacity> image;
-  os::write_image_path(image);
-  Options rules = options;
-  if (root.empty()) rules.children = Children::kAll;
-  const bool same_image = slice(root, root.find(':') + 1, root.size()) == image.view();
-  // The name that it was started by may be a link's or a script's.
-  const char* started_as = pointer_to(getauxval(AT_EXECFN));
-  return !protects_child(rules, image.view(), same_image, false) ||
-         (started_as != nullptr && !protects_child(rules, started_as, same_image, false));
-}
-
 void warn_of_option(void* /*context*/, std::string_view message) {
   Text<320> line;
   line << "SECHEAP_OPTIONS: " << message << "; the default is kept";
   warn(line.view());
+}
+
+// Empty if there is none.
+std::string_view obstacle_to(const Options& options) {
+  if (has_sanitizer()) return "it has a sanitizer, which brings its own heap";
+  if (options.heap == HeapChoice::kSecure || knows_glibcs_layout()) return {};
+  constexpr std::string_view kUnknown = "this glibc lays out its heap in a way that compat does not know";
+  warn(kUnknown);
+  return kUnknown;
 }
 
 void watch_thread() {
@@ -83,16 +57,22 @@ void watch_thread() {
 
 // The library asks to be initialised first. Its fork handlers are then the innermost, and others' may
 // allocate.
-[[gnu::constructor]] void finish_start() {
+[[gnu::constructor]] void finish_start(int /*count*/, char** arguments, char** variables) {
   const int saved_errno = errno;
+  if (environ == nullptr) environ = variables;
+  let_sanitizer_start(arguments);
+  const bool has_other_malloc = !is_ours("malloc");
+  if (has_other_malloc) os::leave_placement_to_system();
   const Mode current = mode();
+  resolve_next_functions();
   resolve_copies();
   resolve_system_heap();
   resolve_operators();
   has_thread_key = pthread_key_create(&thread_key, [](void* /*value*/) { runtime::end_thread(); }) == 0;
   start_fork_handlers();
   start_signals(current == Mode::kSecure);
-  if (current == Mode::kExcluded || !is_ours("malloc")) runtime::mark_bypassed();
+  watch_children();
+  if (has_other_malloc) runtime::mark_bypassed(Reason::kPrivateAllocator);
   errno = saved_errno;
 }
 
@@ -108,14 +88,26 @@ void start_heap() {
   Options options{};
   parse_options(variable("SECHEAP_OPTIONS="), options, warn_of_option, nullptr);
   options.engine = Engine::kDetours;
+  const Profile requested = options.profile;
+  os::trust_unseen_filters(options.trust_sandbox != 0 ? os::Trust::kEverything
+                           : options.aliases != 0     ? os::Trust::kMemoryCalls
+                                                      : os::Trust::kNothing);
   const bool excluded = is_excluded(options);
-  if (excluded) {
+  const std::string_view obstacle = excluded ? "" : obstacle_to(options);
+  const bool left_alone = excluded || !obstacle.empty();
+  if (excluded) options.publish_status = 0;
+  if (left_alone) {
     fall_back(options, Profile::kCompat);
-    options.publish_status = 0;
+    os::leave_placement_to_system();
   }
-  runtime::start(options, options.profile, watch_thread);
+  runtime::start(options, requested, watch_thread);
+  if (left_alone) runtime::mark_bypassed(Reason::kBlocked);
+  if (!obstacle.empty()) {
+    options.profile = requested;
+    publish_refusal(os::process_id(), {}, Reason::kBlocked, options, obstacle);
+  }
   sealed_mode.value = options.heap == HeapChoice::kSecure ? Mode::kSecure : Mode::kSystem;
-  if (excluded) sealed_mode.value = Mode::kExcluded;
+  if (left_alone) sealed_mode.value = Mode::kLeftAlone;
   sealed_mode.seal();
   errno = saved_errno;
 }

@@ -15,8 +15,8 @@ namespace secheap::preload {
 enum class Mode : uint8_t {
   kNotStarted,
   kSecure,
-  kSystem,    // glibc's heap, with the quarantine.
-  kExcluded,  // glibc's heap alone.
+  kSystem,     // glibc's heap, with the quarantine.
+  kLeftAlone,  // Every call goes on to the allocator that the program would have had.
 };
 
 inline constinit os::Sealed<Mode> sealed_mode{};
@@ -28,6 +28,8 @@ SECHEAP_INLINE Mode mode() {
     start_heap();
   return sealed_mode.value;
 }
+
+SECHEAP_INLINE bool is_left_alone() { return mode() == Mode::kLeftAlone; }
 
 // Whether calls of the named function reach this library, and not a definition of the program's own.
 bool is_ours(const char* symbol);

@@ -1,6 +1,7 @@
 #include "preload/system_heap.h"
 
 #include <dlfcn.h>
+#include <malloc.h>
 
 #include <cerrno>
 
@@ -8,6 +9,7 @@
 #include "os/zero.h"
 #include "preload/glibc_chunk.h"
 #include "preload/libc_symbols.h"
+#include "preload/next.h"
 #include "preload/startup.h"
 #include "report/departures.h"
 #include "report/report.h"
@@ -69,7 +71,7 @@ bool can_go_alone(const void* block) {
 }
 
 SECHEAP_COLD bool drain() {
-  const CacheLease cache(CacheLease::kToFree);
+  const CacheLease cache;
   return cache->native != nullptr && cache->native->drain();
 }
 
@@ -77,7 +79,7 @@ template <class Allocate>
 SECHEAP_INLINE void* counted(size_t size, Allocate allocate) {
   void* block = allocate();
   if (block == nullptr && size <= PTRDIFF_MAX && drain()) block = allocate();
-  if (block != nullptr) CacheLease(CacheLease::kToAllocate)->counters->allocations.bump();
+  if (block != nullptr) CacheLease()->counters->allocations.bump();
   return block;
 }
 
@@ -102,7 +104,7 @@ SECHEAP_INLINE void* reuse_or_ask(size_t size) {
   return block;
 }
 
-enum class Origin : uint8_t { kGlibc, kFreedByGlibc, kForGlibcToJudge, kLinked, kNowhere };
+enum class Origin : uint8_t { kGlibc, kFreedByGlibc, kForGlibcToJudge, kUnreadable, kLinked, kNowhere };
 
 // Where glibc serves everything, it is the likely source, and so gets the benefit of the doubt.
 SECHEAP_INLINE bool glibc_is_likely() { return mode() == Mode::kSystem && linked.value.free == nullptr; }
@@ -113,12 +115,15 @@ SECHEAP_INLINE Origin state_of(void* block) {
   if (GlibcChunk(block).is_binned())
     return active_options().quarantine != 0 ? Origin::kFreedByGlibc : Origin::kForGlibcToJudge;
   // A live block may hold a stale copy of the mark. Only glibc can tell, by searching its cache.
-  return load_word(static_cast<char*>(block) + 8) == glibc.value.cache_mark ? Origin::kForGlibcToJudge
-                                                                            : Origin::kGlibc;
+  return !GlibcChunk(block).is_mapped() && load_word(static_cast<char*>(block) + 8) == glibc.value.cache_mark
+             ? Origin::kForGlibcToJudge
+             : Origin::kGlibc;
 }
 
 Origin origin_of(void* block) {
   const bool likely = glibc_is_likely();
+  if (!likely && !knows_glibcs_layout())
+    return linked.value.free != nullptr ? Origin::kLinked : Origin::kUnreadable;
   if ((likely && looks_like_glibc_block(block)) || is_glibc_block(block, likely)) return state_of(block);
   return linked.value.free != nullptr ? Origin::kLinked : Origin::kNowhere;
 }
@@ -134,8 +139,17 @@ SECHEAP_COLD void report_stranger(void* pointer, Noticed noticed) {
                        .note = "no heap knows it; it may be from a second allocator in this process"}));
 }
 
+// glibc would only unmap such a block, so the program may have left its pages protected.
+void reopen_if_mapped(void* block) {
+  const GlibcChunk chunk(block);
+  if (!chunk.is_mapped()) return;
+  char* first = align_down(static_cast<char*>(block), os::kPageSize);
+  const char* end = align_up(static_cast<char*>(block) + chunk.usable_size(), os::kPageSize);
+  os::protect(first, static_cast<size_t>(end - first), os::Access::kReadWrite);
+}
+
 void hold(void* block) {
-  const CacheLease cache(CacheLease::kToFree);
+  const CacheLease cache;
   if (cache->native == nullptr) [[unlikely]]
     cache->native = NativeQuarantine::create(release, nullptr, false, can_go_alone);
   cache->counters->frees.bump();
@@ -168,12 +182,9 @@ void* move(void* block, size_t size) {
 }
 
 SECHEAP_NOINLINE void free_carefully(void* block) {
-  if (mode() == Mode::kExcluded) {
-    glibc.value.free(block);
-    return;
-  }
   switch (origin_of(block)) {
     case Origin::kGlibc:
+      reopen_if_mapped(block);
       hold(block);
       break;
     case Origin::kFreedByGlibc:
@@ -181,6 +192,9 @@ SECHEAP_NOINLINE void free_carefully(void* block) {
       break;
     case Origin::kForGlibcToJudge:
       if (!is_auditing()) glibc.value.free(block);
+      break;
+    case Origin::kUnreadable:
+      glibc.value.free(block);
       break;
     case Origin::kLinked:
       linked.value.free(block);
@@ -208,7 +222,7 @@ void resolve_system_heap() {
     bind(linked.value.free, next_free);
     bind(linked.value.realloc, dlsym(RTLD_NEXT, "realloc"));
     bind(linked.value.usable_size, dlsym(RTLD_NEXT, "malloc_usable_size"));
-  } else if (mode() != Mode::kExcluded && is_ours("free")) {
+  } else if (!is_left_alone() && is_ours("free")) {
     serve_deep_bound_plugins();
   }
   linked.seal();
@@ -223,7 +237,6 @@ void* system_allocate_aligned(size_t size, size_t alignment) {
 }
 
 void* system_reallocate(void* block, size_t size) {
-  if (mode() == Mode::kExcluded) return glibc.value.realloc(block, size);
   switch (origin_of(block)) {
     case Origin::kGlibc:
     case Origin::kForGlibcToJudge:
@@ -231,6 +244,8 @@ void* system_reallocate(void* block, size_t size) {
     case Origin::kFreedByGlibc:
       report_late_free(block, Noticed::kAtRealloc);
       return system_allocate(size);
+    case Origin::kUnreadable:
+      return glibc.value.realloc(block, size);
     case Origin::kLinked:
       return linked.value.realloc(block, size);
     case Origin::kNowhere:
@@ -254,6 +269,8 @@ size_t system_usable_size(void* block) {
     case Origin::kGlibc:
     case Origin::kForGlibcToJudge:
       return NativeQuarantine::holds(block) ? 0 : GlibcChunk(block).usable_size();
+    case Origin::kUnreadable:
+      return SECHEAP_NEXT(malloc_usable_size)(block);
     case Origin::kLinked:
       return linked.value.usable_size(block);
     case Origin::kFreedByGlibc:

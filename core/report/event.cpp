@@ -1,5 +1,7 @@
 #include "report/event.h"
 
+#include <atomic>
+
 #include "report/escape.h"
 #include "report/report.h"
 #include "report/stacks.h"
@@ -27,7 +29,10 @@ void append_to_a_log(std::string_view line, const Options& options) {
     if (os::append_to_log(os::Log::kChosen, line)) return;
     warn("log_path cannot be written, or is not safe for an elevated process; trying the usual log");
   }
-  if (!os::append_to_log(os::Log::kUser, line)) os::append_to_log(os::Log::kMachine, line);
+  static constinit std::atomic<bool> has_warned{false};
+  if (os::append_to_log(os::Log::kUser, line) || os::append_to_log(os::Log::kMachine, line)) return;
+  if (!has_warned.exchange(true))
+    warn("an event is not in the log: its folder is unsafe, cannot be written, or lies outside this sandbox");
 }
 
 }  // namespace

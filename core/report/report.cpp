@@ -92,6 +92,7 @@ void publish(const Finding& finding) {
     return;
   }
   print(finding, *scratch);
+  if (!is_auditing()) os::prepare_to_terminate();
   Event(*scratch, is_auditing() ? os::Action::kAudited : os::Action::kBlocked,
         name_of(finding.violation().kind))
       .send_finding(finding, active_options());

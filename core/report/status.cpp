@@ -3,6 +3,7 @@
 #include "config/active.h"
 #include "config/table.h"
 #include "os/output.h"
+#include "os/platform.h"
 #include "os/shared_memory.h"
 #include "report/event.h"
 #include "report/record.h"
@@ -39,6 +40,7 @@ void publish_own(const os::ProcessKey& key) {
 
 // A private allocator leaves the most uncovered; blocks from before an attach, the least.
 int weight_of(Reason reason) {
+  if (is_refusal(reason)) return 4;
   if (reason == Reason::kPrivateAllocator) return 3;
   if (reason == Reason::kFallback) return 2;
   return reason == Reason::kNone ? 0 : 1;
@@ -62,28 +64,35 @@ void start_status(Profile requested) {
 
   const os::ProcessKey key = os::key_of(os::process_id());
   void* shared = os::share_memory(key, sizeof(Record));
-  if (shared == nullptr) return;
-  record = static_cast<Record*>(shared);
-  is_shared = true;
+  is_shared = shared != nullptr;
+  if (is_shared) {
+    record = static_cast<Record*>(shared);
+  } else {
+    os::point_out_private_memory(record);
+  }
   publish_own(key);
 }
 
 void renew_status() {
-  if (is_shared) {
-    is_shared = os::share_memory_again(record, sizeof(Record));
-    if (is_shared) publish_own(os::key_of(os::process_id()));
+  if (!is_shared) {
+    record->header.violations.reset();
+    for (Counters& lane : record->lanes) {
+      lane.allocations.reset();
+      lane.frees.reset();
+    }
     return;
   }
-  record->header.violations.reset();
-  for (Counters& lane : record->lanes) {
-    lane.allocations.reset();
-    lane.frees.reset();
-  }
+  const os::Sharing sharing = os::share_memory_again(record, sizeof(Record));
+  is_shared = sharing == os::Sharing::kShared;
+  if (sharing == os::Sharing::kPrivate) os::point_out_private_memory(record);
+  // Private memory needs no key: its reader knows whose it is.
+  if (sharing != os::Sharing::kWithParent)
+    publish_own(is_shared ? os::key_of(os::process_id()) : os::ProcessKey{});
 }
 
 void withdraw_status() {
-  // The child of a vfork or of a bare clone still sees its parent's record.
-  if (is_shared && record->header.pid == os::process_id()) record->header.magic = 0;
+  // On Linux the record goes with the process, and the child of a vfork would clear its parent's.
+  if (os::kIsWindows && is_shared) record->header.magic = 0;
 }
 
 Counters& counters(size_t lane) { return record->lanes[lane]; }

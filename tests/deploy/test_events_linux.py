@@ -60,6 +60,16 @@ def test_a_file_size_limit_and_a_closed_pipe_raise_no_signal(system, log, home):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root is elevated")
+def test_a_folder_on_the_way_may_be_open_to_a_group(system, tmp_path):
+    """As /var/log is on Ubuntu."""
+    (tmp_path / "log").mkdir()
+    (tmp_path / "log").chmod(0o775)
+    log = tmp_path / "log/secheap/events.jsonl"
+    run(*system.protected(log), "bug")
+    assert len(read_events(log.read_text())) == 1
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root is elevated")
 @pytest.mark.parametrize("flaw", ["owner", "mode", "link", "hard link", "linked folder"])
 def test_root_writes_to_no_path_that_a_user_controls(system, tmp_path, home, flaw):
     folder, victim = tmp_path / "logs", tmp_path / "victim/events.jsonl"

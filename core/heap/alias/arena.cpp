@@ -5,6 +5,7 @@
 #include "heap/arena.h"
 #include "heap/diagnosis.h"
 #include "os/lock.h"
+#include "os/signal_block.h"
 #include "quarantine/scrub.h"
 
 namespace secheap::heap::alias {
@@ -49,6 +50,7 @@ char* Arena::allocate(const Request& request, Random& random) {
 }
 
 bool Arena::add_candidates(size_t band, Stream& stream) {
+  const os::SignalBlock no_fork;
   Band* shared = band + 1 < kBands ? &bands_[band] : nullptr;
   Page& next = stream.next;
   if ((next.sheet == nullptr || next.index >= kSheetPages - 1) && !advance(next, shared)) return false;
@@ -137,9 +139,10 @@ void Arena::retire(Sheet& sheet, const Block& block, Retirement retirement) {
     if (const Lifetimes::Context* context = sheet.context_of(page)) lifetimes_.on_free(block.size, *context);
   }
   sheet.note_freed_at(page, retirement.freed_at);
-  // The record comes first, for a thread that faults on the page at once.
-  sheet.set_state(page, kFreed);
+  // A child that is forked from here on gets the page as its record says, so the wipe comes first. The record
+  // comes next, for a thread that faults on the page at once.
   if (sheet.is_shared() && wipes_freed_blocks()) wipe(block.start - 1, block.room + 1);
+  sheet.set_state(page, kFreed);
   if (!sheet.close(page, sheet.pages_of(record), is_auditing())) {
     sheet.set_state(page, kFreedButOpen);
     if (!sheet.is_shared() && wipes_freed_blocks()) wipe(block.start, block.size);

@@ -1,6 +1,7 @@
 // How an arena's sheets, views and segments come and go.
 #include "heap/alias/arena.h"
 #include "heap/arena.h"
+#include "os/signal_block.h"
 
 namespace secheap::heap::alias {
 namespace {
@@ -30,6 +31,7 @@ View* Arena::add_view(Band* shared) {
 }
 
 void Arena::remove(View& view) {
+  const os::SignalBlock no_fork;
   Segment* segment = view.segment;
   views_.remove(&view);
   view.destroy();

@@ -24,8 +24,9 @@ constexpr int kMostRefusals = 64;
 
 struct Zone {
   std::atomic<Region*> claimants[kZoneSize / kSheetSize];
-  uint64_t unretired;  // Bytes.
-  bool is_whole;       // All of it is reserved.
+  uint64_t retired[kZoneSize / kSheetSize / 64];  // A bit for each sheet.
+  uint64_t unretired;                             // Bytes.
+  bool is_whole;                                  // All of it is reserved.
 };
 
 // The page map leads here from all of the space, so that it need not grow.
@@ -58,6 +59,7 @@ constinit std::atomic<uint64_t> cursor{0};
 constinit std::atomic<uint64_t> reserved_end{0};
 constinit uint64_t reserved_bytes = 0;
 constinit uint64_t bytes_passed = 0;
+constinit bool keeps_whole_zones = true;
 
 constinit char* opened_pages[1024]{};
 constinit size_t opened_count = 0;
@@ -89,9 +91,13 @@ void count_retired(uint64_t start, uint64_t size) {
   for_each_zone(start, size, [](uint64_t at, uint64_t part) {
     Zone* zone = zone_of(at).load(std::memory_order_relaxed);
     zone->unretired -= part;
+    for (size_t sheet = index_in_zone(at); sheet < index_in_zone(at) + part / kSheetSize; ++sheet)
+      zone->retired[sheet / 64] |= uint64_t{1} << (sheet % 64);
+    if (zone->is_whole && !keeps_whole_zones) os::release(pointer_at(at), static_cast<size_t>(part));
     if (zone->unretired != 0) return;
     // In one piece it also loses its upper page tables, or on Windows its many reservations.
-    if (zone->is_whole) os::retire_range(pointer_at(at - at % kZoneSize), static_cast<size_t>(kZoneSize));
+    if (zone->is_whole && keeps_whole_zones)
+      os::retire_range(pointer_at(at - at % kZoneSize), static_cast<size_t>(kZoneSize));
     zone_of(at).store(nullptr, std::memory_order_relaxed);
     os::destroy(zone);
   });
@@ -130,7 +136,7 @@ bool reserve_more(size_t wanted) {
   }
   // Under a limit, most of the addresses are left to the program.
   const size_t limit = os::address_limit();
-  const uint64_t unit = limit == SIZE_MAX ? kZoneSize : kPieceUnderLimit;
+  const uint64_t unit = limit == SIZE_MAX && keeps_whole_zones ? kZoneSize : kPieceUnderLimit;
   const uint64_t size = round_up(wanted, unit);
   if (size > kGapStart - kLowest || reserved_bytes + size > limit / 4) return false;
 
@@ -189,6 +195,23 @@ void retire_addresses(char* start, size_t size) {
   return_mappings(2);
   const os::Lock lock(space_mutex);
   count_retired(address_of(start), size);
+}
+
+void release_idle_addresses() {
+  const os::Lock lock(space_mutex);
+  if (zones == nullptr || !std::exchange(keeps_whole_zones, false)) return;
+  for (uint64_t start = kLowest; start < kHighest; start += kZoneSize) {
+    if (!page_map.is_uniform(pointer_at(start))) continue;
+    reserved_bytes -= kZoneSize;
+    const Zone* zone = zone_of(start).load(std::memory_order_relaxed);
+    if (zone == nullptr) os::release(pointer_at(start), static_cast<size_t>(kZoneSize));
+    for (size_t sheet = 0; zone != nullptr && sheet < kZoneSize / kSheetSize; ++sheet) {
+      if ((zone->retired[sheet / 64] >> (sheet % 64) & 1) != 0)
+        os::release(pointer_at(start + sheet * kSheetSize), kSheetSize);
+    }
+  }
+  count_retired(cursor, reserved_end - cursor);
+  cursor = reserved_end.load();
 }
 
 void claim(const char* start, size_t size, Region* region) { set_claimant(start, size, region); }

@@ -18,6 +18,10 @@ char* take_addresses(size_t size);
 // Closes what take_addresses() gave, and gives back its memory and page tables.
 void retire_addresses(char* start, size_t size);
 
+// For a limit that was set late. Addresses that no block has go back to the system, now and from now on. They
+// are still never used again, and lie where the system maps nothing unasked.
+void release_idle_addresses();
+
 // Has `region` answer for addresses that were taken.
 void claim(const char* start, size_t size, Region* region);
 // Ends a claim, before or after the addresses are retired.

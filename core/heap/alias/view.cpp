@@ -62,8 +62,7 @@ bool View::open(char* start, size_t bytes) const {
 bool View::close(char* start, size_t bytes) const {
   if (closes_lightly()) return os::guard(start, bytes, true);
   if (segment != nullptr) return os::protect(start, bytes, os::Access::kNone);
-  os::decommit(start, bytes);
-  return true;
+  return os::decommit(start, bytes);
 }
 
 }  // namespace secheap::heap::alias

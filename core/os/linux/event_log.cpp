@@ -20,7 +20,10 @@ constexpr timespec kLockPause = {.tv_sec = 0, .tv_nsec = 2000000};
 constinit char chosen_log[kPathCapacity] = {};
 constinit char user_log[kPathCapacity] = {};
 
-uid_t effective_user() { return static_cast<uid_t>(system_call(SYS_geteuid)); }
+uid_t effective_user() {
+  const long user = system_call(SYS_geteuid);
+  return static_cast<uid_t>(user >= 0 ? static_cast<unsigned long>(user) : getauxval(AT_EUID));
+}
 
 // Plain loops, because the string functions may be interposed. Null unless the value is an absolute path.
 const char* folder_in(std::string_view name_and_equals) {
@@ -47,23 +50,37 @@ bool is_trusted(const struct stat& status) {
   return status.st_uid == 0 || (status.st_uid == effective_user() && getauxval(AT_SECURE) == 0);
 }
 
-// Makes the missing folders above `path`. With `wary`, each must be one in which nobody else can swap an
-// entry; a path that passes therefore cannot change before it is opened.
-bool prepare_folders(char* path, bool wary) {
-  for (char* slash = path + 1; *slash != '\0'; ++slash) {
-    if (*slash != '/') continue;
-    *slash = '\0';
-    struct stat status = {};
-    if (system_call(SYS_lstat, path, &status) == -ENOENT) {
-      system_call(SYS_mkdir, path, 0700);
-      system_call(SYS_lstat, path, &status);
+long describe(const File& folder, const char* name, struct stat& status) {
+  return system_call(SYS_newfstatat, folder.descriptor(), name, &status, AT_EMPTY_PATH);
+}
+
+// Nobody else may swap an entry of the log's own folder. A folder on the way may be open to a group that root
+// chose, as /var/log is on Ubuntu: each step is checked after it is opened.
+bool is_safe_folder(const File& folder, bool is_last) {
+  struct stat status = {};
+  if (describe(folder, "", status) != 0 || !is_trusted(status)) return false;
+  const mode_t others = S_IWOTH | (is_last || status.st_uid != 0 ? S_IWGRP : 0);
+  return (status.st_mode & others) == 0 || (status.st_mode & S_ISVTX) != 0;
+}
+
+// Opens the folder of an absolute path, making what is missing, and leaves `path` at the file's name.
+File open_folder_of(char*& path, bool wary) {
+  const int flags = O_PATH | O_DIRECTORY | (wary ? O_NOFOLLOW : 0);
+  File folder("/", flags);
+  for (char* end = ++path; *end != '\0' && folder.is_open(); ++end) {
+    if (*end != '/') continue;
+    *end = '\0';
+    const char* name = std::exchange(path, end + 1);
+    if (*name == '\0') continue;
+    if (wary && !is_safe_folder(folder, false)) return File(-EACCES);
+    File inner(folder, name, flags);
+    if (inner.descriptor() == -ENOENT) {
+      system_call(SYS_mkdirat, folder.descriptor(), name, 0700);
+      inner = File(folder, name, flags);
     }
-    *slash = '/';
-    const bool is_open_to_others =
-        (status.st_mode & (S_IWGRP | S_IWOTH)) != 0 && (status.st_mode & S_ISVTX) == 0;
-    if (wary && (!S_ISDIR(status.st_mode) || !is_trusted(status) || is_open_to_others)) return false;
+    folder = std::move(inner);
   }
-  return true;
+  return !wary || is_safe_folder(folder, true) ? std::move(folder) : File(-EACCES);
 }
 
 // The lock orders the check for a cut line, and the renaming. A line is one appending write, so it is whole
@@ -75,28 +92,29 @@ void lock(const File& file) {
   }
 }
 
-SECHEAP_NOINLINE void retire(const char* path, const struct stat& full) {
+SECHEAP_NOINLINE void retire(const File& folder, const char* name, const struct stat& full) {
   struct stat named = {};
-  if (system_call(SYS_stat, path, &named) != 0 || named.st_ino != full.st_ino) return;
+  if (describe(folder, name, named) != 0 || named.st_ino != full.st_ino) return;
   Text<kPathCapacity + kOlderLogSuffix.size()> older;
-  older << path << kOlderLogSuffix;
-  system_call(SYS_rename, path, older.c_str());
+  older << name << kOlderLogSuffix;
+  system_call(SYS_renameat, folder.descriptor(), name, folder.descriptor(), older.c_str());
 }
 
-bool append(const char* path, std::string_view line, bool wary) {
-  const File file(path, O_RDWR | O_APPEND | O_CREAT | O_NONBLOCK | (wary ? O_NOFOLLOW : 0));
+bool append(const File& folder, const char* name, std::string_view line, bool wary) {
+  const File file(folder, name, O_RDWR | O_APPEND | O_CREAT | O_NONBLOCK | (wary ? O_NOFOLLOW : 0));
   struct stat status = {};
-  if (system_call(SYS_fstat, file.descriptor(), &status) != 0) return false;
+  if (!file.is_open() || describe(file, "", status) != 0) return false;
   if (wary && (!is_trusted(status) || status.st_nlink > 1)) return false;
   if (!S_ISREG(status.st_mode)) return write_all(file.descriptor(), line);
 
   lock(file);
-  system_call(SYS_fstat, file.descriptor(), &status);
+  describe(file, "", status);
   char last = '\n';
   if (status.st_size > 0) system_call(SYS_pread64, file.descriptor(), &last, 1, status.st_size - 1);
   const bool written =
       (last == '\n' || write_all(file.descriptor(), "\n")) && write_all(file.descriptor(), line);
-  if (written && static_cast<uint64_t>(status.st_size) + line.size() >= kMaxLogBytes) retire(path, status);
+  if (written && static_cast<uint64_t>(status.st_size) + line.size() >= kMaxLogBytes)
+    retire(folder, name, status);
   // Closing would not release the lock if another thread has forked meanwhile.
   system_call(SYS_flock, file.descriptor(), LOCK_UN);
   return written;
@@ -134,7 +152,10 @@ bool append_to_log(Log log, std::string_view line) {
   TextWriter out(path, sizeof path);
   write_log_path(out, log);
   const bool wary = log == Log::kMachine || effective_user() == 0 || getauxval(AT_SECURE) != 0;
-  return out.size() != 0 && prepare_folders(path, wary) && append(path, line, wary);
+  if (out.size() == 0) return false;
+  char* name = path;
+  const File folder = open_folder_of(name, wary);
+  return folder.is_open() && append(folder, name, line, wary);
 }
 
 }  // namespace secheap::os

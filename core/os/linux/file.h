@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <utility>
+
 #include "os/linux/syscall.h"
 
 namespace secheap::os {
@@ -10,8 +12,13 @@ namespace secheap::os {
 class File {
  public:
   explicit File(long descriptor) : descriptor_(descriptor) {}
-  File(const char* path, int flags)
-      : File(system_call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NOCTTY, 0600)) {}
+  File(const char* path, int flags) : File(open(AT_FDCWD, path, flags)) {}
+  File(const File& folder, const char* name, int flags) : File(open(folder.descriptor_, name, flags)) {}
+  File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+  File& operator=(File&& other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
   ~File() {
     if (is_open()) system_call(SYS_close, descriptor_);
   }
@@ -22,6 +29,11 @@ class File {
   [[nodiscard]] long descriptor() const { return descriptor_; }
 
  private:
+  static long open(long folder, const char* path, int flags) {
+    return system_call(SYS_openat, folder, path, flags | O_CLOEXEC | O_NOCTTY,
+                       (flags & O_CREAT) != 0 ? 0600 : 0);
+  }
+
   long descriptor_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <sys/auxv.h>
 
 #include <ctime>
@@ -9,9 +10,12 @@
 
 #include "base/bits.h"
 #include "os/linux/file.h"
+#include "os/linux/system.h"
 
 namespace secheap::os {
 namespace {
+
+constinit uint32_t noted_id = 0;
 
 using Segments = std::span<const Elf64_Phdr>;
 
@@ -39,7 +43,18 @@ void write_build_id(TextWriter& out, uintptr_t bias, const Elf64_Phdr& notes) {
 
 }  // namespace
 
-uint32_t process_id() { return static_cast<uint32_t>(system_call(SYS_getpid)); }
+void note_process_id() {
+  // The kernel names a thread's clock after its id, which libc knows without asking.
+  clockid_t clock = 0;
+  if (pthread_getcpuclockid(pthread_self(), &clock) == 0) noted_id = static_cast<uint32_t>(~(clock >> 3));
+}
+
+uint32_t noted_process_id() { return noted_id; }
+
+uint32_t process_id() {
+  const long id = system_call(SYS_getpid);
+  return id > 0 ? static_cast<uint32_t>(id) : noted_id;
+}
 
 ProcessKey key_of(uint32_t pid) {
   Text<32> path;
@@ -74,7 +89,8 @@ void write_image_path(TextWriter& out) {
 
 uint64_t wall_clock() {
   timespec now = {};
-  system_call(SYS_clock_gettime, CLOCK_REALTIME, &now);
+  // As a rule time() needs no system call.
+  if (system_call(SYS_clock_gettime, CLOCK_REALTIME, &now) != 0) now.tv_sec = time(nullptr);
   return static_cast<uint64_t>(now.tv_sec * 1000 + now.tv_nsec / 1000000);
 }
 

@@ -1,6 +1,8 @@
 #include <emmintrin.h>
 #include <linux/futex.h>
 
+#include <ctime>
+
 #include "os/linux/syscall.h"
 #include "os/platform.h"
 
@@ -13,7 +15,8 @@ void Mutex::wait() {
     if (state_.load(std::memory_order_relaxed) == kOpen && try_lock()) return;
   }
   while (state_.exchange(kAwaited, std::memory_order_acquire) != kOpen) {
-    system_call(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, kAwaited, nullptr);
+    constexpr timespec kInCaseTheWakeFails{0, 50'000'000};
+    system_call(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, kAwaited, &kInCaseTheWakeFails);
   }
 }
 

@@ -9,6 +9,7 @@ namespace secheap::os {
 // A closed pipe or a limit on file sizes makes this fail, and raises no signal.
 bool write_all(long descriptor, std::string_view text);
 
-void send_to_syslog(std::string_view socket_path, Action action, std::string_view line);
+// False if the line was lost, unless the machine has no syslog.
+bool send_to_syslog(std::string_view socket_path, Action action, std::string_view line);
 
 }  // namespace secheap::os

@@ -2,8 +2,11 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
+#include <cerrno>
+
 #include "base/bits.h"
-#include "base/vector.h"
+#include "os/linux/sandbox.h"
 #include "os/linux/syscall.h"
 
 namespace secheap::os {
@@ -17,6 +20,9 @@ constexpr int kMoveAndKeep = 4;  // MREMAP_DONTUNMAP
 
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 
+constinit std::atomic<bool> has_laid_light_guards{false};
+constinit std::atomic<bool> has_met_lock_limit{false};
+
 // ThreadSanitizer has to see mappings come and go.
 #ifdef SECHEAP_THREAD_SANITIZER
 char* map_pages(void* at, size_t size, int access, int flags) {
@@ -27,6 +33,7 @@ void unmap_pages(void* start, size_t size) { munmap(start, size); }
 #else
 char* map_pages(void* at, size_t size, int access, int flags) {
   const long start = system_call(SYS_mmap, at, size, access, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+  if (start == -EAGAIN) has_met_lock_limit = true;
   return start < 0 ? nullptr : pointer_to(static_cast<uintptr_t>(start));
 }
 void unmap_pages(void* start, size_t size) { system_call(SYS_munmap, start, size); }
@@ -56,19 +63,22 @@ char* reserve(size_t size, void* hint) { return map_aligned(size, hint, PROT_NON
 char* map(size_t size, void* hint) { return map_aligned(size, hint, kReadWrite); }
 void release(void* start, size_t size) { unmap_pages(start, size); }
 
-bool commit(void* start, size_t size) { return protect(start, size, Access::kReadWrite); }
+bool renew(void* start, size_t size) { return map_pages(start, size, kReadWrite, MAP_FIXED) != nullptr; }
 
-void decommit(void* start, size_t size) {
-  // At the limit on mappings the first way fails, and the second still works.
-  if (map_pages(start, size, PROT_NONE, MAP_FIXED) == nullptr && !advise(start, size, kGuardInstall)) {
-    advise(start, size, MADV_DONTNEED);
-  }
+bool commit(void* start, size_t size) {
+  const Call call{SYS_mprotect, {to_register(start), to_register(size), kReadWrite}};
+  return is_allowed(call) ? enter_kernel(call) == 0 : renew(start, size);
 }
 
-void discard(void* start, size_t size) {
-  // The kernel refuses pages that the program has locked.
-  if (!advise(start, size, MADV_DONTNEED)) wipe(static_cast<char*>(start), size);
+bool decommit(void* start, size_t size) {
+  // At the limit on mappings only the last way works.
+  return map_pages(start, size, PROT_NONE, MAP_FIXED) != nullptr || guard(start, size, false) ||
+         guard(start, size, true);
 }
+
+bool discard(void* start, size_t size) { return advise(start, size, MADV_DONTNEED); }
+
+bool met_lock_limit() { return has_met_lock_limit; }
 
 bool protect(void* start, size_t size, Access access) {
   constexpr int kFlags[] = {PROT_NONE, PROT_READ, kReadWrite};
@@ -83,13 +93,20 @@ bool move_pages(void* from, size_t size, void* to, size_t to_size) {
 #endif
   // The first step leaves `from` mapped, so that no other thread can take its addresses. The second grows
   // the pages into one mapping, which older kernels need for the next move.
+  Call second{SYS_mremap,
+              {0, to_register(size), to_register(to_size), MREMAP_MAYMOVE | MREMAP_FIXED, to_register(to)}};
+  if (!is_allowed(second)) return false;
   const long parked = system_call(SYS_mremap, from, size, size, MREMAP_MAYMOVE | kMoveAndKeep, nullptr);
   if (parked < 0) return false;
-  if (system_call(SYS_mremap, parked, size, to_size, MREMAP_MAYMOVE | MREMAP_FIXED, to) >= 0) return true;
+  second.arguments[0] = parked;
+  if (call_if_allowed(second) >= 0) return true;
+
   char* pages = pointer_to(static_cast<uintptr_t>(parked));
   std::memcpy(from, pages, size);
   unmap_pages(pages, size);
-  map_pages(to, to_size, kReadWrite, MAP_FIXED_NOREPLACE);  // A failed move may have unmapped its target.
+  // A failed move may have unmapped its target. If not, the kernel takes another place.
+  if (char* again = map_pages(to, to_size, kReadWrite, 0); again != to && again != nullptr)
+    unmap_pages(again, to_size);
   return false;
 }
 
@@ -100,15 +117,18 @@ bool has_light_guards() {
 }
 
 bool guard(void* start, size_t size, bool light) {
-  if (light) return advise(start, size, kGuardInstall);
+  if (light) {
+    if (!advise(start, size, kGuardInstall)) return false;
+    return has_laid_light_guards = true;
+  }
   if (!protect(start, size, Access::kNone)) return false;
   if (size > kPageSize) advise(start, size, MADV_DONTNEED);
   return true;
 }
 
 bool unguard(void* start, size_t size) {
-  advise(start, size, kGuardRemove);
-  return commit(start, size);
+  return (!has_laid_light_guards || advise(start, size, kGuardRemove)) &&
+         protect(start, size, Access::kReadWrite);
 }
 
 }  // namespace secheap::os

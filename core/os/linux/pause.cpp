@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <linux/futex.h>
+#include <ucontext.h>
 
 #include <atomic>
 #include <cerrno>
@@ -12,8 +13,8 @@
 
 #include "base/bits.h"
 #include "base/text.h"
+#include "os/identity.h"
 #include "os/linux/file.h"
-#include "os/linux/interrupted_wait.h"
 #include "os/pages.h"
 #include "os/system.h"
 
@@ -47,8 +48,12 @@ constinit std::atomic<uint32_t> pause_round{0};  // Odd while threads are to sta
 constinit std::atomic<uint32_t> answers{0};
 constinit std::atomic<long> watched_thread{0};
 
-long wait_on(std::atomic<uint32_t>& word, uint32_t value, const timespec& timeout) {
-  return system_call(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, &timeout);
+// Where the wait itself fails, the caller must still get to its deadline.
+bool times_out(std::atomic<uint32_t>& word, uint32_t value, const timespec& timeout) {
+  const long result = system_call(SYS_futex, &word, FUTEX_WAIT_PRIVATE, value, &timeout);
+  if (result == 0 || result == -EAGAIN || result == -EINTR) return false;
+  if (result != -ETIMEDOUT) system_call(SYS_nanosleep, &timeout, nullptr);
+  return true;
 }
 
 void wake_all(std::atomic<uint32_t>& word) { system_call(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX); }
@@ -67,11 +72,19 @@ long processor_time(long thread) {
 
 void stand_still(uint32_t current) {
   for (long seen = -1; pause_round == current;) {
-    if (wait_on(pause_round, current, kStallInterval) != -ETIMEDOUT || watched_thread == 0) continue;
+    if (!times_out(pause_round, current, kStallInterval) || watched_thread == 0) continue;
     const long now = processor_time(watched_thread);
     if (now == seen) end_round(current);
     seen = now;
   }
+}
+
+// One of the program's own would have ended the wait anyway.
+bool has_signal_due(const ucontext_t& context) {
+  uint64_t pending = 0;
+  system_call(SYS_rt_sigpending, &pending, sizeof pending);
+  constexpr uint64_t kGlibcSignals = uint64_t{3} << 31;
+  return (pending & ~load_word(&context.uc_sigmask) & ~kGlibcSignals) != 0;
 }
 
 void on_signal(int number, siginfo_t* info, void* context) {
@@ -80,7 +93,6 @@ void on_signal(int number, siginfo_t* info, void* context) {
       glibc_action.handler(number, info, context);
     return;
   }
-  const InterruptedWait wait(*static_cast<ucontext_t*>(context));
   // The signal of an earlier round may come late, and then another follows it.
   const auto current = static_cast<uint32_t>(info->si_errno);
   if (pause_round == current) {
@@ -89,7 +101,9 @@ void on_signal(int number, siginfo_t* info, void* context) {
     wake_all(answers);
     stand_still(current);
   }
-  wait.resume();
+  const auto& interrupted = *static_cast<const ucontext_t*>(context);
+  if (interrupted.uc_mcontext.gregs[REG_RAX] == -EINTR && !has_signal_due(interrupted))
+    pause_ended_wait = true;
 }
 
 bool install_handler() {
@@ -97,7 +111,7 @@ bool install_handler() {
   system_call(SYS_rt_sigaction, kPauseSignal, nullptr, &action, sizeof action.mask);
   if (action.handler == on_signal) return true;
   // glibc installs its own with the first thread. Its way back from a handler serves for this one too.
-  if (action.restorer == nullptr) return false;
+  if (action.restorer == nullptr || SIGRTMIN <= kPauseSignal) return false;
   glibc_action = action;
   action.handler = on_signal;
   action.flags |= SA_SIGINFO | SA_RESTART | SA_ONSTACK;
@@ -113,7 +127,7 @@ bool signal_thread(long id) {
   info.si_code = kPauseCode;
   info.si_errno = static_cast<int>(pause_round);
   info.si_value.sival_int = static_cast<int>(thread_count);
-  const long result = system_call(SYS_rt_tgsigqueueinfo, system_call(SYS_getpid), id, kPauseSignal, &info);
+  const long result = system_call(SYS_rt_tgsigqueueinfo, process_id(), id, kPauseSignal, &info);
   if (result == 0) ++thread_count;
   return result == 0 || result == -ESRCH;
 }
@@ -150,7 +164,7 @@ bool is_at_rest(long id) {
   const File file(path.c_str(), O_RDONLY);
   char text[64];
   const long length = system_call(SYS_read, file.descriptor(), text, sizeof text);
-  if (length <= 0) return true;
+  if (length <= 0) return file.descriptor() == -ENOENT || length == -ESRCH || length == 0;
   const std::string_view line(text, static_cast<size_t>(length));
   const size_t state = line.rfind(')') + 2;
   return state < line.size() && line[state] != 'R' && line[state] != 'D';
@@ -162,7 +176,7 @@ bool await_answers(uint64_t deadline) {
     const uint32_t seen = answers;
     if (threads[index].paused_in == pause_round || (has_waited && is_at_rest(threads[index].id))) {
       ++index;
-    } else if (wait_on(answers, seen, kPollInterval) == -ETIMEDOUT) {
+    } else if (times_out(answers, seen, kPollInterval)) {
       has_waited = true;
       if (ticks() > deadline) return false;
     }

@@ -4,6 +4,10 @@
 
 namespace secheap::os {
 
+// A handled signal ends sleep, poll and their kin with EINTR, whatever SA_RESTART says. This is set in a
+// thread whose call the pause alone has ended so, and preload/waits.cpp then takes the wait up again.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local volatile bool pause_ended_wait = false;
+
 // False if a thread may still be running.
 bool pause_other_threads();
 // From now on the caller runs libc's fork, which may wait for a lock that a paused thread holds. If the

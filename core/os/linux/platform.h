@@ -25,11 +25,4 @@ inline bool set_thread_state(void* state) {
 
 SECHEAP_INLINE bool is_only_thread() { return __libc_single_threaded != 0; }
 
-// glibc frees a few blocks after a thread's last destructor has run. So a thread that has only ever freed,
-// and only a little, may be past the point where it would give a cache back.
-inline bool freeing_thread_may_be_ending() {
-  [[gnu::tls_model("initial-exec")]] static constinit thread_local uint32_t frees = 0;
-  return ++frees < 256;
-}
-
 }  // namespace secheap::os

@@ -2,19 +2,18 @@
 // kill, nobody can truncate it, it needs no descriptor and no file system, and the kernel names its maker.
 #include "os/shared_memory.h"
 
-#include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/shm.h>
 
 #include "base/bits.h"
+#include "os/linux/beacon.h"
+#include "os/linux/sandbox.h"
 #include "os/linux/syscall.h"
+#include "os/pages.h"
 
 namespace secheap::os {
 namespace {
 
-constinit long seccomp_at_start = 0;
-
-long seccomp_mode() { return system_call(SYS_prctl, PR_GET_SECCOMP); }
+constinit Beacon beacon;
 
 // Programs need segments too, so half of the system's are left to them.
 bool has_segments_to_spare() {
@@ -26,7 +25,8 @@ bool has_segments_to_spare() {
 }
 
 void* attach_new_segment(void* in_place_of, size_t size) {
-  if (!has_segments_to_spare()) return nullptr;
+  // A segment that could be made but not removed would outlive the process.
+  if (!is_allowed({SYS_shmctl, {0, IPC_RMID}}) || !has_segments_to_spare()) return nullptr;
   const long id = system_call(SYS_shmget, IPC_PRIVATE, size, 0600);
   if (id < 0) return nullptr;
   const long address = system_call(SYS_shmat, id, in_place_of, in_place_of != nullptr ? SHM_REMAP : 0);
@@ -36,17 +36,14 @@ void* attach_new_segment(void* in_place_of, size_t size) {
 
 }  // namespace
 
-void* share_memory(const ProcessKey& /*self*/, size_t size) {
-  seccomp_at_start = seccomp_mode();
-  return attach_new_segment(nullptr, size);
+void* share_memory(const ProcessKey& /*self*/, size_t size) { return attach_new_segment(nullptr, size); }
+
+Sharing share_memory_again(void* memory, size_t size) {
+  if (attach_new_segment(memory, size) != nullptr) return Sharing::kShared;
+  return renew(memory, size) ? Sharing::kPrivate : Sharing::kWithParent;
 }
 
-bool share_memory_again(void* memory, size_t size) {
-  // A program that has sandboxed itself has not allowed for these calls, and its filter may kill.
-  if (seccomp_mode() == seccomp_at_start && attach_new_segment(memory, size) != nullptr) return true;
-  system_call(SYS_mmap, memory, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-  return false;
-}
+void point_out_private_memory(const void* memory) { beacon.address = address_of(memory); }
 
 void share_for_child(const ProcessKey& /*child*/, const void* /*contents*/, size_t /*size*/) {}
 

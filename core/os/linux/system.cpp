@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/auxv.h>
 #include <sys/random.h>
-#include <sys/resource.h>
 #include <x86intrin.h>
 
 #include <atomic>
@@ -12,8 +11,10 @@
 #include <ctime>
 
 #include "base/random.h"
+#include "os/linux/sandbox.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
+#include "os/views.h"
 
 namespace secheap::os {
 namespace {
@@ -21,7 +22,7 @@ namespace {
 constinit Random::Key process_key{};
 constinit std::atomic<uint64_t> derived_keys{0};
 constinit unsigned processors = 1;
-constinit bool address_space_limited = false;
+constinit std::atomic<bool> address_space_limited{false};
 
 // The kernel gives every process 16 random bytes. They serve where getrandom is refused, or not ready at
 // boot.
@@ -38,18 +39,26 @@ void key_from_kernel(Random::Key& key) {
 }  // namespace
 
 void start() {
+  start_sandbox();
+  note_process_id();
   key_from_kernel(process_key);
   uint64_t mask[16] = {};
   system_call(SYS_sched_getaffinity, 0, sizeof mask, mask);
   unsigned count = 0;
   for (const uint64_t word : mask) count += static_cast<unsigned>(std::popcount(word));
   processors = larger(count, 1U);
-  rlimit limit{};
-  address_space_limited =
-      system_call(SYS_prlimit64, 0, RLIMIT_AS, nullptr, &limit) != 0 || limit.rlim_cur != RLIM_INFINITY;
+  read_address_limit();
 }
 
-void rekey_process() { key_from_kernel(process_key); }
+bool read_address_limit() { return address_space_limited = address_limit() != SIZE_MAX; }
+
+ForkKeys draw_fork_keys() {
+  ForkKeys keys{};
+  entropy(&keys, sizeof keys);
+  return keys;
+}
+
+void rekey_process(const Random::Key& key) { process_key = key; }
 
 // Derived from the process's key, so that a program which later confines its system calls keeps running.
 void entropy(void* buffer, size_t size) {
@@ -61,13 +70,20 @@ void entropy(void* buffer, size_t size) {
   wipe(reinterpret_cast<char*>(words), sizeof words);
 }
 
+void restore_signal_mask(uint64_t mask) {
+  for (int tries = 0; tries < 2; ++tries) {
+    if (system_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask) == 0) return;
+  }
+}
+
 unsigned processor_count() { return processors; }
 
 bool address_space_is_scarce() { return address_space_limited; }
 
 uint64_t ticks() {
   timespec now{};
-  system_call(SYS_clock_gettime, CLOCK_MONOTONIC_COARSE, &now);
+  // Deadlines must pass without a clock too. The counter runs at a few GHz.
+  if (system_call(SYS_clock_gettime, CLOCK_MONOTONIC_COARSE, &now) != 0) return __rdtsc() >> 21;
   return static_cast<uint64_t>(now.tv_sec) * 1000 + static_cast<uint64_t>(now.tv_nsec) / 1000000;
 }
 
@@ -76,11 +92,11 @@ void terminate() {
   const uint64_t abort_only = uint64_t{1} << (SIGABRT - 1);
   // Another thread may install a handler in between, so try more than once.
   for (int attempt = 0; attempt < 3; ++attempt) {
-    system_call(SYS_rt_sigaction, SIGABRT, default_action, nullptr, sizeof abort_only);
+    if (system_call(SYS_rt_sigaction, SIGABRT, default_action, nullptr, sizeof abort_only) != 0) break;
     system_call(SYS_rt_sigprocmask, SIG_UNBLOCK, &abort_only, nullptr, sizeof abort_only);
     system_call(SYS_tgkill, system_call(SYS_getpid), system_call(SYS_gettid), SIGABRT);
   }
-  // A container's first process is immune to its own signals.
+  // A container's first process is immune to its own signals, and a sandbox may refuse them.
   system_call(SYS_exit_group, 128 + SIGABRT);
   __builtin_trap();
 }

@@ -1,10 +1,29 @@
 // What only Linux has or needs of os/system.h.
 #pragma once
 
+#include "base/random.h"
+
 namespace secheap::os {
 
-// In the child of a fork: draws a new key for os::entropy.
-void rekey_process();
+// For a process's first thread. The noted id stands in where getpid is refused, and tells a process from the
+// child of its vfork.
+void note_process_id();
+uint32_t noted_process_id();
+
+// Reads RLIMIT_AS anew, for address_space_is_scarce(). True if there is a limit.
+bool read_address_limit();
+
+// After a fork, each side takes one of these for os::entropy, and so neither can work out the other's draws.
+// That needs no system call, which a sandbox might forbid.
+struct ForkKeys {
+  Random::Key parent;
+  Random::Key child;
+};
+ForkKeys draw_fork_keys();
+void rekey_process(const Random::Key& key);
+
+// For a mask that SecHeap has changed. The program must get it back, so a failure gets a second try.
+void restore_signal_mask(uint64_t mask);
 
 // Called first by the fault handler. If this thread was walking its own stack and met bad unwind data, the
 // walk ends with the frames that it has, and this does not return.

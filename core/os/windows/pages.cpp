@@ -35,13 +35,16 @@ bool commit(void* start, size_t size) {
 }
 
 // To Windows, size 0 means the whole reservation.
-void decommit(void* start, size_t size) {
-  if (size != 0) free_pages(start, size, MEM_DECOMMIT);
+bool decommit(void* start, size_t size) { return size == 0 || free_pages(start, size, MEM_DECOMMIT); }
+
+bool renew(void* start, size_t size) { return decommit(start, size) && commit(start, size); }
+
+bool discard(void* start, size_t size) {
+  if (size != 0) allocate_pages(start, size, MEM_RESET);
+  return false;
 }
 
-void discard(void* start, size_t size) {
-  if (size != 0) allocate_pages(start, size, MEM_RESET);
-}
+bool met_lock_limit() { return false; }
 
 bool protect(void* start, size_t size, Access access) {
   constexpr ULONG kProtections[] = {PAGE_NOACCESS, PAGE_READONLY, PAGE_READWRITE};
@@ -59,9 +62,7 @@ bool move_pages(void* /*from*/, size_t /*size*/, void* /*to*/, size_t /*to_size*
 bool has_light_guards() { return false; }
 
 // A decommitted page faults, and does not count against the commit limit.
-bool guard(void* start, size_t size, bool /*light*/) {
-  return size == 0 || free_pages(start, size, MEM_DECOMMIT);
-}
+bool guard(void* start, size_t size, bool /*light*/) { return decommit(start, size); }
 
 bool unguard(void* start, size_t size) {
   // Pages of a mapped view cannot be committed again, and reserved ones cannot be protected.

@@ -23,7 +23,4 @@ inline bool set_thread_state(void* state) {
 // Another process may start a thread here at any moment.
 constexpr bool is_only_thread() { return false; }
 
-// Every thread is told of its end, whatever it did before.
-inline bool freeing_thread_may_be_ending() { return false; }
-
 }  // namespace secheap::os

@@ -4,6 +4,7 @@
 
 #include "base/bits.h"
 #include "os/platform.h"
+#include "os/signal_block.h"
 #include "os/windows/entropy.h"
 #include "os/windows/ntdll.h"
 
@@ -49,6 +50,12 @@ size_t capture_stack(uintptr_t* frames, size_t capacity) {
   }
   return count;
 }
+
+// Windows has no signals.
+SignalBlock::SignalBlock() = default;
+SignalBlock::~SignalBlock() = default;
+
+void prepare_to_terminate() {}
 
 void terminate() {
 #ifdef _MSC_VER

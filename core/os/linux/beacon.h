@@ -1,0 +1,16 @@
+// Where a sandbox forbids shared memory, the status record is private. This lies among the library's writable
+// data and leads to it, for a reader with the right to read the process's memory.
+#pragma once
+
+#include <cstdint>
+
+namespace secheap::os {
+
+struct alignas(16) Beacon {
+  static constexpr uint64_t kMagic = 0x0170'6165'4863'6553;
+
+  uint64_t magic = kMagic;
+  volatile uint64_t address = 0;
+};
+
+}  // namespace secheap::os

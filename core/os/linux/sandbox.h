@@ -1,0 +1,26 @@
+// What is known of the process's seccomp filters. A filter is written for the program and glibc, and may kill
+// for any other call. So a filter that was seen going in is asked about each call first, and under one that
+// was not, SecHeap keeps to the calls that docs/linux.md lists.
+#pragma once
+
+#include "os/linux/syscall.h"
+
+namespace secheap::os {
+
+// Finds out whether the process has inherited a filter.
+void start_sandbox();
+
+// What an unseen filter is taken to allow beyond those calls.
+enum class Trust : uint8_t {
+  kNothing,
+  kMemoryCalls,  // Any arguments of madvise and mremap.
+  kEverything,
+};
+void trust_unseen_filters(Trust trust);
+
+// Makes a call of the program's to prctl or seccomp, and learns from it. `make` returns as libc does.
+long watch_for_filter(const Call& call, long (*make)(const Call&));
+
+bool is_allowed(const Call& call);
+
+}  // namespace secheap::os

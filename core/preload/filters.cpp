@@ -1,0 +1,64 @@
+// The two ways in which a program installs a seccomp filter through libc. See os/linux/sandbox.h.
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdarg>
+
+#include "os/linux/sandbox.h"
+#include "preload/limits.h"
+#include "preload/next.h"
+#include "preload/startup.h"
+
+namespace secheap::preload {
+namespace {
+
+long pass_to_prctl(const os::Call& call) {
+  const long* given = call.arguments;
+  return SECHEAP_NEXT(prctl)(static_cast<int>(given[0]), given[1], given[2], given[3], given[4]);
+}
+
+long pass_to_syscall(const os::Call& call) {
+  const long* given = call.arguments;
+  return SECHEAP_NEXT(syscall)(call.number, given[0], given[1], given[2], given[3], given[4], given[5]);
+}
+
+}  // namespace
+
+SECHEAP_EXPORT int prctl(int request, ...) noexcept {
+  os::Call call{SYS_prctl, {request}};
+  va_list more;
+  va_start(more, request);
+  for (size_t i = 1; i < 5; ++i) call.arguments[i] = va_arg(more, long);
+  va_end(more);
+  return static_cast<int>(os::watch_for_filter(call, pass_to_prctl));
+}
+
+extern "C" [[gnu::used]] long secheap_watched_syscall(long number, long a, long b, long c, long d, long e,
+                                                      long f) {
+  const os::Call call{number, {a, b, c, d, e, f}};
+  if (number == SYS_prctl || number == SYS_seccomp) return os::watch_for_filter(call, pass_to_syscall);
+  const long result = pass_to_syscall(call);
+  const bool sets_limit =
+      (number == SYS_setrlimit && a == RLIMIT_AS) || (number == SYS_prlimit64 && b == RLIMIT_AS && c != 0);
+  if (result == 0 && sets_limit) heed_address_limit();
+  return result;
+}
+
+extern "C" [[gnu::used]] constinit void* const* const secheap_next_syscall =
+    &next_functions.value[static_cast<size_t>(Next::k_syscall)];
+
+// Other calls go on by a jump, since one may start a thread on another stack, or return twice on this one.
+SECHEAP_EXPORT [[gnu::naked]] long syscall(long /*number*/, ...) noexcept {
+  asm("mov secheap_next_syscall(%%rip), %%r11; mov (%%r11), %%r11;"
+      "test %%r11, %%r11; jz secheap_watched_syscall;"
+      "cmp %0, %%edi; je secheap_watched_syscall;"
+      "cmp %1, %%edi; je secheap_watched_syscall;"
+      "cmp %2, %%edi; je secheap_watched_syscall;"
+      "cmp %3, %%edi; je secheap_watched_syscall;"
+      "jmp *%%r11"
+      :
+      : "i"(SYS_prctl), "i"(SYS_seccomp), "i"(SYS_setrlimit), "i"(SYS_prlimit64));
+}
+
+}  // namespace secheap::preload

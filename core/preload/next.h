@@ -1,0 +1,42 @@
+// The definitions that this library's own stand in front of: glibc's, or those of another library.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/compiler.h"
+#include "os/sealed.h"
+
+namespace secheap::preload {
+
+// clang-format off
+#define SECHEAP_NEXT_FUNCTIONS(F)                                                                              \
+  F(syscall) F(malloc) F(free) F(calloc) F(realloc) F(posix_memalign) F(aligned_alloc) F(memalign)             \
+  F(malloc_usable_size) F(sigaction) F(signal) F(sigprocmask) F(pthread_sigmask) F(prctl)           \
+  F(mmap) F(mmap64) F(mprotect) F(pkey_mprotect) F(madvise) F(mlock) F(mlock2) F(mlockall) F(setrlimit)        \
+  F(setrlimit64) F(prlimit) F(prlimit64) F(execve) F(execv) F(execvp) F(execvpe) F(fexecve) F(execveat)        \
+  F(posix_spawn) F(posix_spawnp) F(system) F(popen) F(pause) F(sigsuspend) F(sigtimedwait) F(sigwaitinfo)      \
+  F(poll) F(__poll_chk) F(ppoll) F(__ppoll_chk) F(select) F(pselect) F(epoll_wait) F(epoll_pwait)              \
+  F(epoll_pwait2) F(nanosleep) F(clock_nanosleep) F(thrd_sleep) F(sleep) F(usleep) F(sem_timedwait)            \
+  F(sem_clockwait) F(msgrcv) F(msgsnd) F(semop) F(semtimedop)
+// clang-format on
+
+#define SECHEAP_ENUMERATOR(name) k_##name,
+enum class Next : uint8_t { SECHEAP_NEXT_FUNCTIONS(SECHEAP_ENUMERATOR) kCount };
+#undef SECHEAP_ENUMERATOR
+
+inline constinit os::Sealed<void* [static_cast<size_t>(Next::kCount)]> next_functions {};
+
+// Looks them all up, so that a signal handler or the child of a vfork never has to.
+void resolve_next_functions();
+void* look_up(Next function);
+
+template <class Function>
+SECHEAP_INLINE Function* next_function(Function& /*ours*/, Next function) {
+  void* found = next_functions.value[static_cast<size_t>(function)];
+  return reinterpret_cast<Function*>(found != nullptr ? found : look_up(function));
+}
+
+#define SECHEAP_NEXT(name) ::secheap::preload::next_function(::name, ::secheap::preload::Next::k_##name)
+
+}  // namespace secheap::preload

@@ -1,0 +1,147 @@
+// Programs that lock, protect or limit their memory, or run out of it.
+#include <malloc.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <fstream>
+#include <vector>
+
+#include "hazard.h"
+
+namespace secheap::test {
+namespace {
+
+constexpr size_t kPage = 4 * kKiB;
+
+size_t bytes_in_status(const std::string& field) {
+  std::ifstream status("/proc/self/status");
+  size_t kib = 0;
+  for (std::string word; status >> word && word != field;) {
+  }
+  status >> kib;
+  return kib * kKiB;
+}
+
+void lock_all(char** /*words*/) {
+  need(mlockall(MCL_CURRENT | MCL_FUTURE) == 0, "mlockall");
+  std::vector<void*> blocks(20'000);
+  for (void*& block : blocks) block = std::memset(std::malloc(1000), 1, 1000);
+  for (void* block : blocks) std::free(block);
+  churn(300);
+}
+
+void lock_under_limit(char** /*words*/) {
+  const rlimit limit{8 * kMiB, 8 * kMiB};
+  need(setrlimit(RLIMIT_MEMLOCK, &limit) == 0 && (geteuid() != 0 || setuid(65534) == 0), "dropping privilege");
+  need(mlockall(MCL_CURRENT | MCL_FUTURE) == 0, "mlockall");
+  for (size_t size = 16; size <= 128 * kKiB; size *= 2) need(std::malloc(size) != nullptr, "malloc");
+}
+
+// Each block is freed as it is, and those that follow must be ordinary.
+void alter_pages(char** /*words*/) {
+  for (const size_t size : {2 * kPage, 8 * kPage, 50 * kPage, 600 * kPage}) {
+    for (size_t round = 0; round < 12 + 6 * kMiB / size; ++round) {
+      auto* block = static_cast<char*>(std::aligned_alloc(kPage, size));
+      std::memset(block, 1, size);
+      if (round % 3 == 0) mlock(block, size);
+      if (round % 3 == 1) need(madvise(block, size, MADV_DONTFORK) == 0, "madvise");
+      if (round % 3 == 2) need(mprotect(block, size, PROT_READ) == 0, "mprotect");
+      std::free(block);
+    }
+  }
+  in_child([] { churn(300); });
+}
+
+void lower_address_limit(char** /*words*/) {
+  const size_t at_start = std::min(bytes_in_status("VmSize:"), 64 * kMiB);
+  for (int round = 0; round < 40; ++round) std::free(std::malloc(64 * kMiB));
+  const rlimit limit{at_start + 768 * kMiB, RLIM_INFINITY};
+  need(setrlimit(RLIMIT_AS, &limit) == 0, "setrlimit");
+  need(mmap(nullptr, 512 * kMiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED, "mmap");
+  need(std::malloc(100) != nullptr && std::malloc(10 * kMiB) != nullptr, "malloc");
+}
+
+pthread_key_t late_key;
+
+void use_heap_in_last_round(void* round) {
+  static char rounds[PTHREAD_DESTRUCTOR_ITERATIONS];
+  char* next = round == &late_key ? rounds + 1 : static_cast<char*>(round) + 1;
+  if (next < std::end(rounds)) {
+    pthread_setspecific(late_key, next);
+    return;
+  }
+  for (size_t size = 16; size < 8000; size += 160) std::free(std::memset(std::malloc(size), 1, size));
+}
+
+void late_threads(char** /*words*/) {
+  pthread_key_create(&late_key, use_heap_in_last_round);
+  const auto set_key = [](void* /*none*/) -> void* {
+    pthread_setspecific(late_key, &late_key);
+    return nullptr;
+  };
+  for (int count = 0; count < 400; ++count) {
+    pthread_t thread{};
+    need(pthread_create(&thread, nullptr, set_key, nullptr) == 0 && pthread_join(thread, nullptr) == 0, "thread");
+  }
+  need(bytes_in_status("RssAnon:") < 24 * kMiB, "the memory of ended threads came back");
+}
+
+// Any allocation may fail here, but a block that was given must be sound.
+void* use_what_there_is(void* /*none*/) {
+  for (const size_t size : {24, 3000, 20'000, 200'000, 1'200'000}) {
+    for (int round = 0; round < 3; ++round) {
+      auto* block = static_cast<char*>(std::calloc(1, size));
+      if (block == nullptr) continue;
+      need(block[0] == 0 && std::memcmp(block, block + 1, size - 1) == 0, "calloc zeroes");
+      std::memset(block, 1, size);
+      for (const size_t next : {2 * size, size + 1, 3 * size}) {
+        auto* moved = static_cast<char*>(std::realloc(block, next));
+        if (moved == nullptr) continue;
+        block = moved;
+        need(block[0] == 1 && std::memcmp(block, block + 1, size - 1) == 0, "realloc keeps the contents");
+        block[next - 1] = 1;
+      }
+      std::free(block);
+    }
+  }
+  std::free(std::aligned_alloc(64 * kKiB, 100));
+  return nullptr;
+}
+
+void make_do(char** /*words*/) {
+  use_what_there_is(nullptr);
+  pthread_t thread{};
+  if (pthread_create(&thread, nullptr, use_what_there_is, nullptr) == 0) pthread_join(thread, nullptr);
+  const pid_t child = fork();
+  use_what_there_is(nullptr);
+  if (child == 0) _exit(0);
+  int status = 0;
+  if (child > 0 && waitpid(child, &status, 0) == child && status != 0) std::puts("the child failed");
+  malloc_trim(0);
+}
+
+// For a debugger to dump.
+void keep_marked_blocks(char** /*words*/) {
+  for (int count = 0; count < 20'000; ++count)
+    std::snprintf(static_cast<char*>(std::malloc(1000)), 1000, "%s-%s", "marked", "block");
+  raise(SIGTRAP);
+}
+
+}  // namespace
+
+Hazards memory_hazards() {
+  return {{"lock-all", lock_all},
+          {"lock-under-limit", lock_under_limit},
+          {"alter-pages", alter_pages},
+          {"lower-address-limit", lower_address_limit},
+          {"late-threads", late_threads},
+          {"make-do", make_do},
+          {"keep-marked-blocks", keep_marked_blocks}};
+}
+
+}  // namespace secheap::test

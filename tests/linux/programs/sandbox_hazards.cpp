@@ -1,0 +1,97 @@
+// Programs that filter their system calls, and kill for any that they did not expect.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+#include "hazard.h"
+
+namespace secheap::test {
+namespace {
+
+class Filter {
+ public:
+  // The call is allowed with that argument alone, and otherwise gets the verdict.
+  void restrict(uint32_t call, size_t argument, uint32_t value, uint32_t verdict) {
+    steps_.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 4));
+    steps_.push_back(BPF_STMT(BPF_LD | BPF_W | BPF_ABS, static_cast<uint32_t>(offsetof(seccomp_data, args) + 8 * argument)));
+    steps_.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1));
+    answer(SECCOMP_RET_ALLOW);
+    answer(verdict);
+  }
+
+  void decide(std::initializer_list<uint32_t> calls, uint32_t verdict) {
+    for (const uint32_t call : calls) {
+      steps_.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1));
+      answer(verdict);
+    }
+  }
+
+  void install(uint32_t otherwise, std::string_view way) {
+    answer(otherwise);
+    const sock_fprog program{static_cast<uint16_t>(steps_.size()), steps_.data()};
+    need(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0, "no new privileges");
+    const long result = way == "prctl" ? prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program)
+                                       : syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program);
+    need(result == 0, "seccomp");
+  }
+
+ private:
+  void answer(uint32_t verdict) { steps_.push_back(BPF_STMT(BPF_RET | BPF_K, verdict)); }
+
+  std::vector<sock_filter> steps_{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
+};
+
+Filter filter_of_arguments(std::string_view refusal) {
+  const uint32_t verdict = refusal == "kill" ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EINVAL;
+  Filter filter;
+  filter.restrict(SYS_madvise, 2, MADV_DONTNEED, verdict);
+  filter.restrict(SYS_mremap, 3, MREMAP_MAYMOVE, verdict);
+  return filter;
+}
+
+// prctl|seccomp kill|refuse [misuse]: only what glibc's malloc and fork need is allowed.
+void sandbox(char** words) {
+  Filter filter = filter_of_arguments(words[1]);
+  filter.decide({SYS_write, SYS_brk, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_futex, SYS_exit_group, SYS_rt_sigreturn,
+                 SYS_clone, SYS_wait4, SYS_set_robust_list},
+                SECCOMP_RET_ALLOW);
+  churn(100);
+  filter.install(SECCOMP_RET_KILL_PROCESS, words[0]);
+  churn(1500);
+  in_child([] { churn(200); });
+  if (words[2] == nullptr) return;
+  void* volatile block = std::malloc(40);
+  std::free(block);
+  std::free(block);
+}
+
+// COMMAND...: as a service manager does, which allows neither @ipc nor sockets.
+void start_in_sandbox(char** words) {
+  Filter filter;
+  filter.decide({SYS_shmget, SYS_shmat, SYS_shmctl, SYS_socket, SYS_prctl, SYS_mincore, SYS_membarrier},
+                SECCOMP_RET_KILL_PROCESS);
+  filter.install(SECCOMP_RET_ALLOW, "seccomp");
+  execv(words[0], words);
+  need(false, "exec");
+}
+
+void churn_and_fork(char** /*words*/) {
+  churn(1500);
+  in_child([] { churn(200); });
+}
+
+}  // namespace
+
+Hazards sandbox_hazards() {
+  return {{"sandbox", sandbox}, {"start-in-sandbox", start_in_sandbox}, {"churn", churn_and_fork}};
+}
+
+}  // namespace secheap::test

@@ -1,0 +1,73 @@
+// Programs that fork or exit in a signal handler, or block signals.
+#include <sys/time.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <thread>
+
+#include "hazard.h"
+
+namespace secheap::test {
+namespace {
+
+volatile sig_atomic_t forks = 0;
+
+void alarm_in(long microseconds) {
+  const itimerval timer{{}, {0, microseconds}};
+  setitimer(ITIMER_REAL, &timer, nullptr);
+}
+
+void use_heap_once() {
+  for (const size_t size : {40, 3000, 100'000}) {
+    void* blocks[32];
+    for (void*& block : blocks) block = std::malloc(size);
+    for (void* block : blocks) std::free(block);
+  }
+}
+
+void fork_in_handler(char** /*words*/) {
+  std::signal(SIGALRM, [](int /*number*/) {
+    const int saved = errno;
+    in_child([] {});
+    forks = forks + 1;
+    alarm_in(500);
+    errno = saved;
+  });
+  alarm_in(500);
+  while (forks < 100) use_heap_once();
+  std::signal(SIGALRM, SIG_IGN);
+}
+
+void exit_in_handler(char** /*words*/) {
+  for (forks = 0; forks < 40; forks = forks + 1) {
+    in_child([] {
+      std::signal(SIGALRM, [](int /*number*/) { std::exit(0); });
+      alarm_in(200 + 97 * forks);
+      for (;;) use_heap_once();
+    });
+  }
+}
+
+// For audit mode.
+void overflow_with_signals_blocked(char** /*words*/) {
+  std::jthread([] {
+    sigset_t set;
+    sigfillset(&set);
+    pthread_sigmask(SIG_BLOCK, &set, nullptr);
+    auto* block = static_cast<volatile char*>(std::malloc(4 * kMiB));
+    block[4 * kMiB + 4 * kKiB] = 1;
+    pthread_sigmask(SIG_BLOCK, nullptr, &set);
+    need(sigismember(&set, SIGSEGV) == 1, "the mask reads as it was set");
+  }).join();
+}
+
+}  // namespace
+
+Hazards signal_hazards() {
+  return {{"fork-in-handler", fork_in_handler},
+          {"exit-in-handler", exit_in_handler},
+          {"overflow-with-signals-blocked", overflow_with_signals_blocked}};
+}
+
+}  // namespace secheap::test

@@ -1,0 +1,135 @@
+"""Correct programs that lock their memory, filter their calls, or work in signal handlers."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import paths
+
+HAZARDS = paths.program("linux_hazards")
+SANITIZED = paths.program("linux_sanitized")
+DONE = (0, "done\n", "")
+
+each_profile = pytest.mark.parametrize("profile", paths.PROFILES)
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "events.jsonl"
+
+
+@pytest.fixture
+def run(log):
+    def run_preloaded(*command, options=""):
+        settings = f"log_path={log}:system_log=off:{options}"
+        environment = os.environ | {"LD_PRELOAD": str(paths.LIBRARY), "SECHEAP_OPTIONS": settings}
+        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=100)
+        return result.returncode, result.stdout, result.stderr
+
+    return run_preloaded
+
+
+def events_in(log):
+    return [json.loads(line) for line in log.read_text().splitlines()]
+
+
+def is_done(outcome, profile):
+    """Only strict may have to fall back, and say so."""
+    warnings = all(line.startswith("secheap: warning: ") for line in outcome[2].splitlines())
+    return outcome == DONE or (profile == "strict" and outcome[:2] == DONE[:2] and warnings)
+
+
+@each_profile
+@pytest.mark.parametrize("name", ["late-threads", "fork-in-handler", "exit-in-handler"])
+def test_threads_and_handlers(run, profile, name):
+    assert run(HAZARDS, name, options=f"profile={profile}") == DONE
+
+
+@each_profile
+def test_a_limit_on_addresses_may_come_late(run, profile):
+    assert is_done(run(HAZARDS, "lower-address-limit", options=f"profile={profile}"), profile)
+
+
+@pytest.mark.parametrize("profile", ["fast", "balanced", "strict"])
+def test_a_block_may_be_freed_with_its_pages_altered(run, profile):
+    assert is_done(run(HAZARDS, "alter-pages", options=f"profile={profile}"), profile)
+
+
+@each_profile
+@pytest.mark.skipif(os.geteuid() != 0, reason="locking this much needs privilege")
+def test_all_memory_may_be_locked(run, profile):
+    assert is_done(run(HAZARDS, "lock-all", options=f"profile={profile}"), profile)
+
+
+@each_profile
+def test_locking_under_the_usual_limit_works_or_names_the_setting(run, profile):
+    code, _, said = run(HAZARDS, "lock-under-limit", options=f"profile={profile}")
+    assert code == 0 or (profile != "compat" and said.count("RLIMIT_MEMLOCK") == 1 and "profile=compat" in said)
+
+
+@each_profile
+@pytest.mark.parametrize("filter_words", [("prctl", "kill"), ("seccomp", "kill"), ("seccomp", "refuse")])
+def test_a_filter_for_glibcs_calls_is_survived(run, profile, filter_words):
+    assert is_done(run(HAZARDS, "sandbox", *filter_words, options=f"profile={profile}"), profile)
+
+
+@pytest.mark.parametrize(("action", "code"), [("log", 0), ("abort", 128 + signal.SIGABRT)])
+def test_a_misuse_in_a_sandbox_is_still_reported(run, action, code):
+    outcome = run(HAZARDS, "sandbox", "prctl", "kill", "misuse", options=f"on_violation={action}:system_log=on")
+    assert outcome[0] == code and "secheap: double-free" in outcome[2]
+
+
+@each_profile
+def test_an_inherited_filter_is_survived(run, profile):
+    assert run(HAZARDS, "start-in-sandbox", HAZARDS, "churn", options=f"profile={profile}") == DONE
+
+
+def test_an_inherited_filter_would_kill_for_the_calls_that_are_left_out(run):
+    assert run(HAZARDS, "start-in-sandbox", HAZARDS, "churn", options="trust_sandbox=on")[0] == -signal.SIGSYS
+
+
+def test_status_finds_a_process_that_may_not_share_memory(run):
+    script = f'"{paths.COMMAND}" status --json; echo "$$"'
+    _, output, _ = run(HAZARDS, "start-in-sandbox", "/bin/sh", "-c", f"{script}; :")
+    listing, pid = output.rstrip().rsplit("\n", 1)
+    assert [row["state"] for row in json.loads(listing) if row["pid"] == int(pid)] == ["protected"]
+
+
+def test_audit_carries_on_where_faults_are_blocked(run):
+    code, output, said = run(HAZARDS, "overflow-with-signals-blocked", options="on_violation=log")
+    assert (code, output) == DONE[:2] and said.startswith("secheap: overflow")
+
+
+@pytest.mark.parametrize("options", ["profile=balanced", "profile=compat", "exclude=linux_sanitized"])
+def test_a_sanitized_program_keeps_its_sanitizer(run, log, options):
+    assert run(SANITIZED, options=options) == (0, "", "")
+    assert log.exists() == options.startswith("profile")
+    assert not log.exists() or "sanitizer" in events_in(log)[0]["note"]
+    assert "AddressSanitizer: heap-buffer-overflow" in run(SANITIZED, "bug", options=options)[2]
+
+
+def test_an_excluded_program_keeps_its_own_allocator(run):
+    """Scudo's blocks have the size that was asked for, and glibc's have more."""
+    [scudo] = Path("/usr/lib/llvm-19/lib/clang").glob("*/lib/linux/libclang_rt.scudo_standalone-x86_64.so")
+    script = """import ctypes; c = ctypes.CDLL(None); c.malloc.restype = ctypes.c_void_p
+print(c.secheap_is_active(), c.malloc_usable_size(ctypes.c_void_p(c.malloc(3))))"""
+    preload = f"LD_PRELOAD={paths.LIBRARY}:{scudo}"
+    assert run("env", preload, "/usr/bin/python3", "-c", script, options="exclude=python3*") == (0, "0 3\n", "")
+
+
+def test_an_event_says_where_a_new_environment_ends_the_protection(run, log):
+    assert run("env", "A=1", "/bin/true") == (0, "", "") and not log.exists()
+    assert run("env", "-i", "/bin/true") == (0, "", "")
+    [event] = events_in(log)
+    assert (event["action"], event["image"]) == ("refused", "/bin/true") and "LD_PRELOAD" in event["note"]
+
+
+def test_a_debugger_can_dump_the_heap(tmp_path):
+    dump = tmp_path / "core"
+    steps = [f"set exec-wrapper env LD_PRELOAD={paths.LIBRARY}", "run", f"gcore {dump}"]
+    command = ["gdb", "-nx", "-batch", *(f"-ex={step}" for step in steps), "--args", HAZARDS, "keep-marked-blocks"]
+    subprocess.run(command, capture_output=True, check=True, timeout=100)
+    assert dump.read_bytes().count(b"marked-block") >= 20_000
