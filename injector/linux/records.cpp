@@ -74,7 +74,8 @@ uint64_t follow_beacon(const std::filesystem::path& folder, std::ifstream& memor
 
 void add_private_records(std::vector<FoundRecord>& records) {
   std::error_code error;
-  for (const std::filesystem::path folder : std::filesystem::directory_iterator("/proc", error)) {
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
+    const std::filesystem::path& folder = entry.path();
     const auto pid = static_cast<uint32_t>(std::strtoul(folder.filename().c_str(), nullptr, 10));
     std::ifstream memory;
     memory.rdbuf()->pubsetbuf(nullptr, 0);

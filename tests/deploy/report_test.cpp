@@ -98,6 +98,23 @@ TEST(Syslog, GetsOneDatagramWithPriorityAndTag) {
   }
 }
 
+TEST(Syslog, MayBeAStream) {
+  const test::TempDir folder;
+  const std::string path = folder / "log";
+  const os::File listener(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0));
+  const auto descriptor = static_cast<int>(listener.descriptor());
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  ASSERT_EQ(bind(descriptor, reinterpret_cast<sockaddr*>(&address), sizeof address), 0);
+  ASSERT_EQ(listen(descriptor, 1), 0);
+
+  ASSERT_TRUE(os::send_to_syslog(path, os::Action::kBlocked, "{}"));
+  const os::File connection(accept(descriptor, nullptr, nullptr));
+  std::string message(100, 'x');
+  message.resize(static_cast<size_t>(recv(static_cast<int>(connection.descriptor()), message.data(), 100, 0)));
+  EXPECT_EQ(message, "<11>secheap[" + std::to_string(getpid()) + "]: {}" + '\0');
+}
+
 FoundRecord found_with(void (*change)(Record&)) {
   Record record;
   record.header.magic = kRecordMagic;

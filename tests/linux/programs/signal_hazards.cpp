@@ -40,10 +40,11 @@ void fork_in_handler(char** /*words*/) {
 }
 
 void exit_in_handler(char** /*words*/) {
-  for (forks = 0; forks < 40; forks = forks + 1) {
+  static long delay = 0;
+  for (delay = 200; delay < 4000; delay += 97) {
     in_child([] {
       std::signal(SIGALRM, [](int /*number*/) { std::exit(0); });
-      alarm_in(200 + 97 * forks);
+      alarm_in(delay);
       for (;;) use_heap_once();
     });
   }
