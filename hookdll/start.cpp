@@ -53,7 +53,8 @@ bool start_protection(const Options& requested, bool late, TextWriter& cause) {
   if (options.engine == Engine::kDetours) {
     const Hooks hooks = hook_table(Engine::kDetours);
     if (!find_originals(hooks, cause)) return false;
-    if (!install_inline(hooks, Threads::kSuspend, cause)) options.engine = Engine::kIat;
+    if (!have_room_for_jumps(hooks, cause) || !install_inline(hooks, Threads::kSuspend, cause))
+      options.engine = Engine::kIat;
   }
   bool sees_all = false;
   if (options.engine == Engine::kIat) {

@@ -104,6 +104,11 @@ void publish_partial(Reason reason) {
   keep_heavier(record->header.reason, reason);
 }
 
+void publish_unbounded(uint32_t functions) {
+  counters(0).unbounded |= functions;
+  publish_partial(Reason::kFallback);
+}
+
 void announce_fallback(Profile now, std::string_view cause) {
   now = smaller(now, own.profile.load());  // An earlier fallback may have gone further.
   own.profile = now;

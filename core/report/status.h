@@ -35,6 +35,7 @@ class Counter {
 struct alignas(kCacheLine) Counters {
   Counter allocations;
   Counter frees;
+  std::atomic<uint32_t> unbounded{0};  // In lane 0 only: see publish_unbounded().
 };
 
 inline constexpr size_t kCounterLanes = 128;
@@ -53,6 +54,8 @@ uint64_t violation_count();
 
 // The process is only partly protected. Of several reasons, the record keeps the one that matters most.
 void publish_partial(Reason reason);
+// These functions have no bounds in some C runtime: a bit for each of kCopierNames.
+void publish_unbounded(uint32_t functions);
 // Makes a fallback visible: one line, one event, and the truth in the record.
 void announce_fallback(Profile now, std::string_view cause);
 

@@ -1,9 +1,13 @@
 #include "bounds/runtimes.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "bounds/checks.h"
 #include "config/active.h"
+#include "engine/annex.h"
+#include "engine/imports.h"
+#include "report/copiers.h"
 #include "report/report.h"
 #include "report/status.h"
 
@@ -16,7 +20,7 @@ namespace {
 constexpr std::string_view kRuntimeFiles[] = {"ucrtbase*", "vcruntime*", "msvcr*", "crtdll.dll",
                                               "libssp-0.dll"};
 constexpr size_t kMaxRuntimes = 10;
-constexpr size_t kMaxFunctions = 32;
+constexpr size_t kFunctions = std::size(kCopierNames);
 
 // The replacement for one function in each runtime: it checks, then goes on to that runtime's own code.
 // Whatever these functions return fits the register of a pointer.
@@ -53,19 +57,26 @@ struct Checked<kCheck> {
 
 struct Runtime {
   uintptr_t base;  // Zero if the entry is free.
-  Hook hooks[kMaxFunctions];
+  Hook hooks[kFunctions];
+  Annex annex;
 };
 
 constinit Runtime runtimes[kMaxRuntimes] = {};
 
-Hooks list_hooks(size_t runtime) {
+// Has a bit for each of kCopierNames.
+using Functions = uint32_t;
+static_assert(kFunctions <= 32);
+
+consteval size_t number_of(std::string_view name) {
+  return static_cast<size_t>(std::ranges::find(kCopierNames, name) - kCopierNames);
+}
+
+std::span<Hook> list_hooks(size_t runtime) {
   using namespace checks;
-  Hook* hooks = runtimes[runtime].hooks;
-  size_t count = 0;
-  // The line number gives functions that share a check their own originals.
-#define SECHEAP_BOUND(name, ...) \
-  hooks[count++] =               \
-      Checked<&__VA_ARGS__>::As<__LINE__>::hook(name, runtime, std::make_index_sequence<kMaxRuntimes>())
+  const std::span hooks(runtimes[runtime].hooks);
+#define SECHEAP_BOUND(name, ...)                                             \
+  hooks[number_of(name)] = Checked<&__VA_ARGS__>::As<number_of(name)>::hook( \
+      name, runtime, std::make_index_sequence<kMaxRuntimes>())
   SECHEAP_BOUND("memmove", copy);
   SECHEAP_BOUND("memcpy", copy);
   SECHEAP_BOUND("memset", fill);
@@ -92,7 +103,7 @@ Hooks list_hooks(size_t runtime) {
   SECHEAP_BOUND("__strcat_chk", fortified<&append<char>, char*, const char*>);
   SECHEAP_BOUND("__strncat_chk", fortified<&append_some<char>, char*, const char*, size_t>);
 #undef SECHEAP_BOUND
-  return {hooks, count};
+  return hooks;
 }
 
 // The function that `code` merely passes its arguments to, by a jump or by a call. Null if it does more.
@@ -113,21 +124,71 @@ void* wrapped_by(BYTE* code) {
 
 // Wrappers are seen through: shared code must be checked only once, and an exception could not unwind through
 // a call that has been moved to a trampoline. Null if the code lies in another module.
-void* code_of(const Module& module, const char* name) {
+BYTE* code_of(const Module& module, const char* name) {
   auto* code = static_cast<BYTE*>(DetourCodeFromPointer(module.find_export(name), nullptr));
   if (!module.contains(code)) return nullptr;
   void* inner = wrapped_by(code);
-  return module.contains(inner) ? inner : code;
+  return module.contains(inner) ? static_cast<BYTE*>(inner) : code;
 }
 
-void find_functions(const Module& module, Hooks hooks) {
-  for (size_t i = 0; i < hooks.size(); ++i) {
-    void* code = code_of(module, hooks[i].name);
-    for (const Hook& earlier : hooks.first(i)) {
-      if (*earlier.original == code) code = nullptr;
-    }
-    *hooks[i].original = code != nullptr && !loops_to_its_start(code) ? code : nullptr;
+// Those whose code is the module's own.
+Functions functions_in(const Module& module) {
+  Functions found = 0;
+  for (size_t i = 0; i < kFunctions; ++i) {
+    if (code_of(module, kCopierNames[i].data()) != nullptr) found |= 1U << i;
   }
+  return found;
+}
+
+void* redirect(void* function) {
+  for (const Runtime& runtime : runtimes) function = runtime.annex.redirect(function);
+  return function;
+}
+
+void redirect_imports(const Module& module) {
+  if (std::ranges::none_of(runtimes, [](const Runtime& runtime) { return runtime.annex.redirects(); }))
+    return;
+  if (!patch_imports(module, redirect)) publish_partial(Reason::kFallback);
+}
+
+// Each function gets the first of these that is safe for it: Detours' jump, a short jump, or the tables.
+// Returns the functions that got none.
+Functions hook_functions(const Module& module, size_t index, Threads threads) {
+  const std::span<Hook> hooks = list_hooks(index);
+  Prologue prologues[kFunctions];
+  for (size_t i = 0; i < kFunctions; ++i) prologues[i].code = code_of(module, hooks[i].name);
+  find_branches(module, prologues);
+  // Functions that share their code are patched once, under the first of their names.
+  const auto first_of = [&](size_t i) {
+    return static_cast<size_t>(std::ranges::find(prologues, prologues[i].code, &Prologue::code) - prologues);
+  };
+
+  bool is_patched[kFunctions] = {};
+  for (size_t i = 0; i < kFunctions; ++i) {
+    is_patched[i] = prologues[i].code != nullptr && first_of(i) == i && prologues[i].has_room_for_jump();
+    *hooks[i].original = is_patched[i] ? prologues[i].code : nullptr;
+  }
+  if (Text<128> cause; !install_inline(hooks, threads, cause)) std::ranges::fill(is_patched, false);
+
+  Functions missed = 0;
+  Annex& annex = runtimes[index].annex;
+  for (size_t i = 0; i < kFunctions; ++i) {
+    if (is_patched[i]) continue;
+    // Only Detours' hooks stay in the list, for remove_inline().
+    const Hook hook = std::exchange(hooks[i], {});
+    if (prologues[i].code == nullptr || is_patched[first_of(i)]) continue;
+    is_patched[i] = first_of(i) == i && annex.hook_by_short_jump(module, hook, prologues[i]);
+    if (!is_patched[i] && !annex.hook_by_export(module, hook)) missed |= 1U << i;
+  }
+  if (annex.redirects()) for_each_module(redirect_imports);
+  return missed;
+}
+
+void announce_unbounded(Functions functions, std::string_view cause) {
+  if (functions == 0) return;
+  Text<256> line;
+  warn((line << "copies in one C runtime are not bounded: " << cause).view());
+  publish_unbounded(functions);
 }
 
 size_t index_of(uintptr_t base) {
@@ -148,30 +209,22 @@ bool is_c_runtime(const Module& module) {
 void bound_copies(const Module& module, Threads threads) {
   const Options& options = active_options();
   if ((options.bound_reads | options.bound_writes) == 0 || options.engine != Engine::kDetours) return;
+  redirect_imports(module);
   if (!is_c_runtime(module) || index_of(module.base()) != kMaxRuntimes) return;
-  Text<256> line;
-  line << "copies in one C runtime are not bounded: ";
-  if (const size_t index = index_of(0); index == kMaxRuntimes) {
-    line << "too many are loaded";
-  } else {
-    const Hooks hooks = list_hooks(index);
-    find_functions(module, hooks);
-    bool any = false;
-    for (const Hook& hook : hooks) any |= *hook.original != nullptr;
-    if (!any) return;
-    if (install_inline(hooks, threads, line)) {
-      runtimes[index].base = module.base();
-      return;
-    }
-  }
-  warn(line.view());
-  publish_partial(Reason::kFallback);
+  const Functions functions = functions_in(module);
+  if (functions == 0) return;
+  const size_t index = index_of(0);
+  if (index == kMaxRuntimes) return announce_unbounded(functions, "too many are loaded");
+  runtimes[index].base = module.base();
+  announce_unbounded(hook_functions(module, index, threads),
+                     "neither its code nor its exports can be changed");
 }
 
 void unbound_copies(const Module& module) {
   const size_t index = index_of(module.base());
   if (index == kMaxRuntimes) return;
-  remove_inline(list_hooks(index));
+  remove_inline(runtimes[index].hooks);
+  runtimes[index].annex.release();
   runtimes[index].base = 0;
 }
 

@@ -1,4 +1,4 @@
-// Bounded copies: inline hooks on memcpy and its family, in each C runtime DLL. Callers hold the loader lock.
+// Bounded copies: hooks on memcpy and its family, in each C runtime DLL. Callers hold the loader lock.
 #pragma once
 
 #include "engine/inline.h"
@@ -8,7 +8,8 @@ namespace secheap::hook {
 
 bool is_c_runtime(const Module& module);
 
-// Does nothing if the options ask for no bounds, or the module is no C runtime or already has its hooks.
+// Hooks a C runtime, and any module's imports of the functions that could not be patched. Does nothing if the
+// options ask for no bounds.
 void bound_copies(const Module& module, Threads threads);
 
 // For a module that is being unloaded.

@@ -13,5 +13,6 @@ struct Hook {
 };
 
 using Hooks = std::span<const Hook>;
+inline constexpr size_t kMaxHooks = 32;
 
 }  // namespace secheap::hook

@@ -1,6 +1,7 @@
 #include "engine/imports.h"
 
 #include "engine/inline.h"
+#include "engine/overwrite.h"
 
 namespace secheap::hook {
 namespace {
@@ -37,25 +38,13 @@ void add_redirections(const Hook& hook) {
   *hook.original = inner;
 }
 
-bool write_slot(void** slot, void* value) {
-  constexpr DWORD kExecutable =
-      PAGE_EXECUTE | PAGE_EXECUTE_READ | PAGE_EXECUTE_READWRITE | PAGE_EXECUTE_WRITECOPY;
-  MEMORY_BASIC_INFORMATION page;
-  if (VirtualQuery(static_cast<void*>(slot), &page, sizeof page) == 0) return false;
-  // Other threads may be running code on the same page.
-  const DWORD writable = (page.Protect & kExecutable) != 0 ? PAGE_EXECUTE_READWRITE : PAGE_READWRITE;
-  DWORD previous = 0;
-  if (VirtualProtect(static_cast<void*>(slot), sizeof *slot, writable, &previous) == FALSE) return false;
-  InterlockedExchangePointer(slot, value);
-  VirtualProtect(static_cast<void*>(slot), sizeof *slot, previous, &previous);
-  return true;
-}
-
-bool patch_slots(void** slot) {
+bool patch_slots(const Module& module, DWORD table, Redirect wanted_for) {
   bool complete = true;
-  for (; *slot != nullptr; ++slot) {
-    void* wanted = redirect(*slot);
-    if (wanted != *slot && !write_slot(slot, wanted)) complete = false;
+  for (; !module.array<void*>(table, 1).empty() && *module.at<void*>(table) != nullptr;
+       table += sizeof(void*)) {
+    void** slot = module.at<void*>(table);
+    void* wanted = wanted_for(*slot);
+    if (wanted != *slot && !overwrite(slot, wanted)) complete = false;
   }
   return complete;
 }
@@ -71,16 +60,18 @@ bool prepare_import_hooks(Hooks hooks, TextWriter& cause) {
   return true;
 }
 
-bool patch_imports(const Module& module) {
+bool patch_imports(const Module& module) { return patch_imports(module, redirect); }
+
+bool patch_imports(const Module& module, Redirect wanted_for) {
   bool complete = true;
   const auto* library = module.directory<IMAGE_IMPORT_DESCRIPTOR>(IMAGE_DIRECTORY_ENTRY_IMPORT);
   for (; library != nullptr && library->Name != 0 && library->FirstThunk != 0; ++library) {
-    complete &= patch_slots(module.at<void*>(library->FirstThunk));
+    complete &= patch_slots(module, library->FirstThunk, wanted_for);
   }
   // Those that were bound before the hook came.
   const auto* delayed = module.directory<IMAGE_DELAYLOAD_DESCRIPTOR>(IMAGE_DIRECTORY_ENTRY_DELAY_IMPORT);
   for (; delayed != nullptr && delayed->DllNameRVA != 0 && delayed->Attributes.RvaBased != 0; ++delayed) {
-    complete &= patch_slots(module.at<void*>(delayed->ImportAddressTableRVA));
+    complete &= patch_slots(module, delayed->ImportAddressTableRVA, wanted_for);
   }
   return complete;
 }

@@ -16,4 +16,8 @@ bool prepare_import_hooks(Hooks hooks, TextWriter& cause);
 // False if a slot could not be written.
 bool patch_imports(const Module& module);
 
+// The same for other hooks than those prepared here: each slot gets what `wanted_for` says of its function.
+using Redirect = void* (*)(void* function);
+bool patch_imports(const Module& module, Redirect wanted_for);
+
 }  // namespace secheap::hook

@@ -1,6 +1,9 @@
 #include "engine/inline.h"
 
+#include <algorithm>
+
 #include "base/bits.h"
+#include "engine/branches.h"
 #include "engine/threads.h"
 
 // It must follow windows.h.
@@ -34,11 +37,7 @@ class Suspension {
       }
       if (SuspendThread(thread.get()) == MAXDWORD) continue;
       list_->threads[count_++] = thread.release();
-      // This returns only once the thread has really stopped.
-      CONTEXT context;
-      context.ContextFlags = CONTEXT_CONTROL;
-      if (GetThreadContext(others.handle(), &context) != FALSE &&
-          DetourUpdateThread(list_->threads[count_ - 1]) != NO_ERROR) {
+      if (await_suspension(others.handle()) && DetourUpdateThread(list_->threads[count_ - 1]) != NO_ERROR) {
         return false;
       }
     }
@@ -98,21 +97,29 @@ bool install_inline(Hooks hooks, Threads threads, TextWriter& cause) {
 void remove_inline(Hooks hooks) {
   DetourTransactionBegin();
   for (const Hook& hook : hooks) {
-    if (*hook.original != nullptr) DetourDetach(hook.original, hook.replacement);
+    if (hook.original != nullptr) DetourDetach(hook.original, hook.replacement);
   }
   DetourTransactionCommit();
 }
 
-bool loops_to_its_start(void* function) {
-  constexpr uintptr_t kJumpSize = 5;
-  constexpr uintptr_t kReach = 128;  // Of a short jump.
-  const uintptr_t start = address_of(function);
-  for (void* next = function; next != nullptr && address_of(next) - start < kReach;) {
-    void* target = nullptr;
-    next = DetourCopyInstruction(nullptr, nullptr, next, &target, nullptr);
-    if (address_of(target) > start && address_of(target) < start + kJumpSize) return true;
+bool have_room_for_jumps(Hooks hooks, TextWriter& cause) {
+  Prologue prologues[kMaxHooks];
+  const void* bases[kMaxHooks] = {};
+  for (size_t i = 0; i < hooks.size(); ++i) {
+    prologues[i].code = static_cast<BYTE*>(DetourCodeFromPointer(*hooks[i].original, nullptr));
+    MEMORY_BASIC_INFORMATION region;
+    if (VirtualQuery(prologues[i].code, &region, sizeof region) != 0 && region.Type == MEM_IMAGE)
+      bases[i] = region.AllocationBase;
   }
-  return false;
+  for (size_t i = 0; i < hooks.size(); ++i) {
+    if (bases[i] == nullptr) continue;
+    if (std::find(bases, bases + i, bases[i]) == bases + i)
+      find_branches(Module(bases[i]), {prologues, hooks.size()});
+    if (prologues[i].has_room_for_jump()) continue;
+    cause << hooks[i].name << " cannot be patched (a branch leads into its first bytes)";
+    return false;
+  }
+  return true;
 }
 
 }  // namespace secheap::hook

@@ -10,6 +10,9 @@ namespace secheap::hook {
 // Sets each hook's original to the function it names. False, with the cause, if a required one is missing.
 bool find_originals(Hooks hooks, TextWriter& cause);
 
+// Whether nothing branches into the bytes that install_inline() would replace. False comes with the cause.
+bool have_room_for_jumps(Hooks hooks, TextWriter& cause);
+
 enum class Threads {
   kSuspend,  // Other threads may be running the functions.
   kIgnore,   // The module's code has not started.
@@ -18,11 +21,7 @@ enum class Threads {
 // Patches all the hooks that have an original, or none.
 bool install_inline(Hooks hooks, Threads threads, TextWriter& cause);
 
-// For a module that is being unloaded.
+// For a module that is being unloaded. Each hook is installed, or empty.
 void remove_inline(Hooks hooks);
-
-// Whether the function's first instructions are the target of one of its own jumps, as far as a look at its
-// start can tell. A patch would break such a loop.
-bool loops_to_its_start(void* function);
 
 }  // namespace secheap::hook

@@ -60,19 +60,35 @@ IMAGE_DATA_DIRECTORY Module::directory_entry(size_t index) const {
 void* Module::find_export(const char* name) const {
   const auto* exports = directory<IMAGE_EXPORT_DIRECTORY>(IMAGE_DIRECTORY_ENTRY_EXPORT);
   if (exports == nullptr) return nullptr;
-  for (DWORD low = 0, high = exports->NumberOfNames; low < high;) {
-    const DWORD middle = low + (high - low) / 2;
-    const int order = std::strcmp(name, at<const char>(at<const DWORD>(exports->AddressOfNames)[middle]));
+  const auto names = array<const DWORD>(exports->AddressOfNames, exports->NumberOfNames);
+  const auto indexes = array<const WORD>(exports->AddressOfNameOrdinals, exports->NumberOfNames);
+  for (size_t low = 0, high = smaller(names.size(), indexes.size()); low < high;) {
+    const size_t middle = low + (high - low) / 2;
+    if (!contains(at<void>(names[middle]))) return nullptr;
+    const int order = std::strcmp(name, at<const char>(names[middle]));
     if (order < 0) {
       high = middle;
     } else if (order > 0) {
       low = middle + 1;
     } else {
-      const WORD index = at<const WORD>(exports->AddressOfNameOrdinals)[middle];
-      const DWORD offset = at<const DWORD>(exports->AddressOfFunctions)[index];
+      if (indexes[middle] >= export_table().size()) return nullptr;
+      const DWORD offset = export_table()[indexes[middle]];
       const IMAGE_DATA_DIRECTORY own = directory_entry(IMAGE_DIRECTORY_ENTRY_EXPORT);
       return offset - own.VirtualAddress < own.Size ? nullptr : at<void>(offset);
     }
+  }
+  return nullptr;
+}
+
+std::span<DWORD> Module::export_table() const {
+  const auto* exports = directory<IMAGE_EXPORT_DIRECTORY>(IMAGE_DIRECTORY_ENTRY_EXPORT);
+  if (exports == nullptr) return {};
+  return array<DWORD>(exports->AddressOfFunctions, exports->NumberOfFunctions);
+}
+
+const IMAGE_SECTION_HEADER* Module::section_of(uintptr_t address) const {
+  for (const IMAGE_SECTION_HEADER& section : sections()) {
+    if (address - base_ - section.VirtualAddress < section.Misc.VirtualSize) return &section;
   }
   return nullptr;
 }

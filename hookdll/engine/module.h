@@ -12,6 +12,7 @@ namespace secheap::hook {
 class Module {
  public:
   Module(const void* base, const UNICODE_STRING& path);
+  explicit Module(const void* base) : base_(address_of(base)) {}
 
   // Matches the file name to a lower-case pattern, which may start or end with "*".
   [[nodiscard]] bool is_named(std::string_view pattern) const;
@@ -26,13 +27,29 @@ class Module {
 
   // Null if there is none, or if it is forwarded to another module.
   [[nodiscard]] void* find_export(const char* name) const;
+  // The offset of each export.
+  [[nodiscard]] std::span<DWORD> export_table() const;
   [[nodiscard]] std::span<const IMAGE_SECTION_HEADER> sections() const;
+  // Null if the address lies in none.
+  [[nodiscard]] const IMAGE_SECTION_HEADER* section_of(uintptr_t address) const;
 
   // Null if the module has no such directory.
   template <class T>
   [[nodiscard]] const T* directory(size_t index) const {
-    const DWORD offset = directory_entry(index).VirtualAddress;
-    return offset != 0 ? at<const T>(offset) : nullptr;
+    const std::span<const T> first = array<const T>(directory_entry(index).VirtualAddress, 1);
+    return first.empty() ? nullptr : first.data();
+  }
+  [[nodiscard]] std::span<const BYTE> directory_bytes(size_t index) const {
+    return array<const BYTE>(directory_entry(index).VirtualAddress, directory_entry(index).Size);
+  }
+
+  // Empty unless all of it lies in the module. The loader starts a program whatever it has in the tables that
+  // nobody asks for.
+  template <class T>
+  [[nodiscard]] std::span<T> array(DWORD offset, size_t count) const {
+    const size_t size = headers().OptionalHeader.SizeOfImage;
+    if (offset == 0 || offset >= size || count > (size - offset) / sizeof(T)) return {};
+    return {at<T>(offset), count};
   }
 
   template <class T>

@@ -4,6 +4,12 @@
 
 namespace secheap::hook {
 
+// Null unless it is a live thread of this process, and not the caller.
+const void* teb_of_other_thread(HANDLE thread);
+
+// A suspension takes effect some time after the call that asks for it. False if the thread has ended.
+bool await_suspension(HANDLE thread);
+
 // Steps through the process's other threads, oldest first, so it also meets those that start meanwhile.
 // Unlike a Toolhelp snapshot, it uses no heap.
 class OtherThreads {

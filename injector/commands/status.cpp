@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <map>
 
 #include "commands/commands.h"
@@ -30,7 +32,7 @@ std::string_view state_of(Reason reason) {
 
 Json to_json(const ProcessStatus& status) {
   const std::string_view engine = os::kIsWindows ? name_of(status.engine) : "preload";
-  return {
+  Json fields = {
       {"pid", status.process.key.pid},
       {"parent_pid", status.process.parent_pid},
       {"image", status.process.image},
@@ -45,6 +47,8 @@ Json to_json(const ProcessStatus& status) {
       {"frees", status.frees},
       {"violations", status.violations},
   };
+  if (!status.unbounded.empty()) fields["unbounded"] = status.unbounded;
+  return fields;
 }
 
 std::vector<std::string> to_row(const ProcessStatus& status) {
@@ -84,6 +88,10 @@ int show_status(const Arguments& arguments) {
   print(processes.empty() ? "No protected processes.\n" : format_table(table));
   if (!notes.empty()) print("\n");
   for (const auto& [reason, note] : notes) print(std::string(name_of(reason)) + ": " + note + ".\n");
+  for (const auto& [pid, status] : processes) {
+    if (status.unbounded.empty()) continue;
+    print(fmt::format("{} has a C runtime without bounds on {}.\n", pid, fmt::join(status.unbounded, ", ")));
+  }
   return 0;
 }
 

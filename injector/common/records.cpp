@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "report/copiers.h"
+
 namespace secheap {
 namespace {
 
@@ -39,6 +41,9 @@ std::optional<ProcessStatus> decode(const FoundRecord& found) {
   for (const Counters& lane : record.lanes) {
     status.allocations += lane.allocations.get();
     status.frees += lane.frees.get();
+  }
+  for (size_t i = 0; i < std::size(kCopierNames); ++i) {
+    if ((record.lanes[0].unbounded >> i & 1) != 0) status.unbounded.push_back(kCopierNames[i]);
   }
   return status;
 }

@@ -38,6 +38,7 @@ struct ProcessStatus {
   uint64_t allocations = 0;
   uint64_t frees = 0;
   uint64_t violations = 0;
+  std::vector<std::string_view> unbounded = {};  // Copying functions that have no bounds in some C runtime.
 };
 
 // Nothing if the record is withdrawn, damaged, of another format, or not that process's.

@@ -29,6 +29,13 @@ secheap_add_gtest(heap_api_test SOURCES ${api} LIBRARIES ntdll ole32 oleaut32 ON
 file(GLOB suites CONFIGURE_DEPENDS *_test.cpp)
 secheap_add_gtest(hook_test SOURCES ${suites} DEPENDS secheap_hook heap_api_test hook_scenarios hook_library)
 
+if(NOT MSVC)
+  secheap_add_test_program(msvcr_tangled SHARED SOURCES tangled_runtime.cpp)
+  secheap_add_test_program(tangled_user SHARED SOURCES tangled_user.cpp LIBRARIES msvcr_tangled)
+  target_compile_options(tangled_user PRIVATE -fno-builtin)
+  add_dependencies(hook_test tangled_user)
+endif()
+
 if(SECHEAP_BITS EQUAL 64)
   secheap_add_pytest(hook.programs test_programs.py)
 endif()

@@ -94,6 +94,21 @@ def test_output_is_unchanged(name, profile, runtime):
     assert run(PROGRAMS[name], runtime, profile) == (0, usual_output(name))
 
 
+def test_strcat_works_and_is_bounded_in_microsofts_runtime():
+    script = """
+from ctypes import CDLL, c_void_p, string_at
+runtime = CDLL("ucrtbase")
+runtime.calloc.restype = c_void_p
+block = c_void_p(runtime.calloc(7, 1))
+runtime.strcpy(block, b"one")
+runtime.strcat(block, b"two")
+print(string_at(block).decode(), flush=True)
+runtime.strcat(block, b"!")
+"""
+    _, output = run(["python.exe", "-S", "-c", script], "microsoft", "balanced")
+    assert output.startswith("onetwo\nsecheap: overflow ")
+
+
 @pytest.mark.parametrize(
     ("runtime", "library"), [("microsoft", "ucrtbase"), ("microsoft", "vcruntime140"), ("wine", "ucrtbase")]
 )
