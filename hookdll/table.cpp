@@ -5,11 +5,12 @@
 #include "heap/blocks.h"
 #include "heap/exit.h"
 #include "heap/heaps.h"
+#include "heap/suspension.h"
 
 namespace secheap::hook {
 namespace {
 
-constinit Hook rows[32] = {};
+constinit Hook rows[kMaxHooks] = {};
 
 // The replacement must take what the original takes.
 template <class Result, class Answer, class... Arguments>
@@ -39,6 +40,7 @@ Hooks hook_table(Engine engine) {
       in_ntdll("RtlSetUserFlagsHeap", native.set_user_flags, set_user_flags),
       in_ntdll("RtlMultipleAllocateHeap", native.allocate_many, allocate_many, true),
       in_ntdll("RtlMultipleFreeHeap", native.free_many, deallocate_many, true),
+      in_ntdll("NtSuspendThread", native.suspend_thread, suspend_thread),
       in_ntdll("RtlExitUserProcess", native.exit_process, exit_process),
       in_ntdll("RtlAddVectoredExceptionHandler", native.add_exception_handler, add_exception_handler),
   };

@@ -3,7 +3,19 @@
 #include <atomic>
 #include <cstdint>
 
+#ifdef _WIN32
+#include "os/windows/held_locks.h"
+#endif
+
 namespace secheap::os {
+
+#ifndef _WIN32
+// Only Windows lets one thread suspend another.
+namespace held_locks {
+inline void raise() {}
+inline void lower() {}
+}  // namespace held_locks
+#endif
 
 // Constant-initialised, and not recursive. Each platform's mutex.cpp has the waiting. On Windows, once the
 // process is ending, lock() takes over a held lock: its holder has been killed.
@@ -11,7 +23,10 @@ class Mutex {
  public:
   bool try_lock() {
     uint32_t expected = kOpen;
-    return state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire);
+    held_locks::raise();
+    if (state_.compare_exchange_strong(expected, kHeld, std::memory_order_acquire)) return true;
+    held_locks::lower();
+    return false;
   }
 
   [[nodiscard]] bool is_held() const { return state_.load(std::memory_order_relaxed) != kOpen; }
@@ -22,6 +37,7 @@ class Mutex {
 
   void unlock() {
     if (state_.exchange(kOpen, std::memory_order_release) == kAwaited) wake();
+    held_locks::lower();
   }
 
  private:

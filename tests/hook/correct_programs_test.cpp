@@ -50,6 +50,18 @@ TEST_P(Under, ExitAmidAllocatingThreadsKeepsItsCode) {
   EXPECT_EQ(outcome.err, "");
 }
 
+TEST_P(Under, ASuspendedThreadHoldsUpNoOtherHeap) {
+  for (const char* name : {"suspend_and_allocate", "lock_suspend_and_walk", "suspension_counts"})
+    EXPECT_THAT(run_loaded(settings_, {name}), EndsQuietly()) << name;
+}
+
+#ifdef _WIN64
+TEST(Hook, ASuspendedThreadHoldsUpNoOtherHeapUnderStrict) {
+  for (const char* name : {"suspend_and_allocate", "lock_suspend_and_walk"})
+    EXPECT_THAT(run_loaded({"profile=strict"}, {name}), EndsQuietly()) << name;
+}
+#endif
+
 TEST(Hook, LibrariesComeAndGo) {
   EXPECT_THAT(run_scenario({}, {"libraries_come_and_go"}), EndsQuietly());
   EXPECT_THAT(run_scenario(kSettings.at("iat"), {"libraries_come_and_go"}), EndsQuietly());

@@ -15,9 +15,7 @@ NTSYSAPI NTSTATUS NTAPI NtReadVirtualMemory(HANDLE process, const void* from, vo
                                             SIZE_T* copied);
 NTSYSAPI NTSTATUS NTAPI NtGetNextThread(HANDLE process, HANDLE thread, ACCESS_MASK access, ULONG attributes,
                                         ULONG flags, HANDLE* next);
-NTSYSAPI NTSTATUS NTAPI RtlWaitOnAddress(const void* address, const void* value, SIZE_T size,
-                                         const LARGE_INTEGER* timeout);
-NTSYSAPI void NTAPI RtlWakeAddressSingle(const void* address);
+NTSYSAPI NTSTATUS NTAPI NtResumeThread(HANDLE thread, ULONG* previous_count);
 NTSYSAPI NTSTATUS NTAPI NtOpenProcessToken(HANDLE process, ACCESS_MASK access, HANDLE* token);
 NTSYSAPI NTSTATUS NTAPI NtQueryInformationToken(HANDLE token, TOKEN_INFORMATION_CLASS what, void* buffer,
                                                 ULONG size, ULONG* needed);

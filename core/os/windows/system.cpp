@@ -22,6 +22,7 @@ bool is_in_own_library(const void* code) {
 
 void start() {
   thread_state_slot.start();
+  held_locks::count.start();
   open_entropy_sources();
 }
 
