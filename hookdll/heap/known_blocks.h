@@ -36,9 +36,15 @@ class KnownBlocks {
   // kNoSize if the block is not known.
   SECHEAP_INLINE SIZE_T size_of(const Heap& heap, const void* block) {
     Table* table = table_of(heap, block);
-    if (table == nullptr) return kNoSize;
-    const size_t entry = table->entry(block).load(std::memory_order_relaxed);
-    return entry % kPlaces * kStep == address_of(block) % kGrain ? entry / kPlaces - 1 : kNoSize;
+    return table != nullptr ? table->size_of(block) : kNoSize;
+  }
+
+  // That of the heap which handed the block out, and may since have been destroyed. Zero if it is not known.
+  uint32_t serial_of(const void* block) {
+    Table* table = tables_.find(block);
+    if (table == nullptr) return 0;
+    const uint32_t serial = table->serial.load(std::memory_order_acquire);
+    return table->size_of(block) != kNoSize ? serial : 0;
   }
 
  private:
@@ -55,6 +61,11 @@ class KnownBlocks {
 
     SECHEAP_INLINE std::atomic<uint16_t>& entry(const void* block) {
       return entries[address_of(block) % os::kGranule / kGrain];
+    }
+
+    SECHEAP_INLINE SIZE_T size_of(const void* block) {
+      const size_t found = entry(block).load(std::memory_order_relaxed);
+      return found % kPlaces * kStep == address_of(block) % kGrain ? found / kPlaces - 1 : kNoSize;
     }
   };
 

@@ -1,7 +1,10 @@
 #include "heap/native_blocks.h"
 
+#include <span>
+
 #include "heap/blocks.h"
 #include "heap/known_blocks.h"
+#include "heap/ownership.h"
 #include "heap/place.h"
 #include "report/departures.h"
 #include "report/report.h"
@@ -40,15 +43,18 @@ SECHEAP_INLINE void hold(Heap& heap, ULONG flags, void* block, size_t size, bool
   }
 }
 
-SECHEAP_COLD void report_invalid(const void* block, Noticed noticed) {
-  Violation violation{Kind::kInvalidFree, noticed, block};
+// The free is wrong either way, so a heap's own word is good enough to name the mistake.
+SECHEAP_COLD HANDLE likely_owner(const void* block) {
   HANDLE others[64];
-  const size_t count = list_serialized_heaps(others, ARRAYSIZE(others));
-  for (size_t i = 0; i < count; ++i) {
-    if (native.validate(others[i], 0, block) == 0) continue;
-    violation = {Kind::kWrongHeap, noticed, block, block, native.size(others[i], 0, block)};
-    break;
+  for (HANDLE other : std::span(others, list_serialized_heaps(others, ARRAYSIZE(others)))) {
+    if (native.validate(other, 0, block) != 0) return other;
   }
+  return nullptr;
+}
+
+SECHEAP_COLD void report_invalid(const void* block, Noticed noticed, HANDLE owner) {
+  Violation violation{Kind::kInvalidFree, noticed, block};
+  if (owner != nullptr) violation = {Kind::kWrongHeap, noticed, block, block, native.size(owner, 0, block)};
   report(in_hindsight(violation));
   fail_for_parameter();
 }
@@ -60,8 +66,10 @@ SECHEAP_NOINLINE SIZE_T validated_size(const Heap& heap, ULONG flags, const void
   flags &= HEAP_NO_SERIALIZE;
   const SIZE_T size =
       native.validate(handle, flags, block) != 0 ? native.size(handle, flags, block) : kNoSize;
-  if (size == kNoSize) report_invalid(block, noticed);
-  return size;
+  HANDLE other = size != kNoSize ? other_owner(heap, block) : likely_owner(block);
+  if (size != kNoSize && other == nullptr) return size;
+  report_invalid(block, noticed, other);
+  return kNoSize;
 }
 
 SECHEAP_INLINE void* try_allocate(const Heap& heap, ULONG flags, SIZE_T size) {

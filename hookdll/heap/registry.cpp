@@ -1,5 +1,6 @@
 #include "heap/registry.h"
 
+#include "heap/header.h"
 #include "heap/heap.h"
 #include "heap/place.h"
 #include "os/lock.h"
@@ -12,21 +13,6 @@ constexpr ULONG kPrivateClass = 0x1000;  // HeapCreate sets it.
 constexpr ULONG kSegmentHeapFlag = 0x100;
 constexpr ULONG kOrdinaryFlags =
     HEAP_NO_SERIALIZE | HEAP_GROWABLE | HEAP_CREATE_ALIGN_16 | kPrivateClass | kSegmentHeapFlag;
-
-// The start of an NT heap, unchanged since Windows Vista. A segment heap has its signature in the same place.
-struct HeapHeader {
-  static constexpr ULONG kNtHeap = 0xFFEEFFEE;
-  static constexpr ULONG kSegmentHeap = 0xDDEEDDEE;
-
-  ULONG_PTR entry[2];
-  ULONG signature;
-  ULONG segment_flags;
-  ULONG_PTR segment[7];
-  ULONG counts[2];
-  ULONG_PTR ranges[3];
-  ULONG flags;
-};
-static_assert(offsetof(HeapHeader, flags) == (kIs64Bit ? 0x70 : 0x40));
 
 // Guards all below, and changes to the buckets. Only the core's locks are taken under it.
 constinit os::Mutex mutex;
@@ -159,6 +145,14 @@ void remove_heap(HANDLE handle) {
 }
 
 void for_each_heap(void (*visit)(Heap& heap)) { visit_all(visit); }
+
+HANDLE heap_with_serial(uint32_t serial) {
+  HANDLE found = nullptr;
+  visit_all([&](const Heap& heap) {
+    if (heap.serial == serial) found = heap.native_handle();
+  });
+  return found;
+}
 
 size_t list_serialized_heaps(HANDLE* handles, size_t capacity) {
   size_t count = 0;

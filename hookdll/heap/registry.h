@@ -85,6 +85,9 @@ void remove_heap(HANDLE handle);
 // Visits every heap, none of which can be removed meanwhile. `visit` must not call the system's heap.
 void for_each_heap(void (*visit)(Heap& heap));
 
+// Null if that heap has been destroyed.
+HANDLE heap_with_serial(uint32_t serial);
+
 // Writes the handles of the heaps that any thread may enter, as far as they fit, and returns their number.
 size_t list_serialized_heaps(HANDLE* handles, size_t capacity);
 

@@ -1,4 +1,5 @@
 // What the hook stops, by each route into the heap.
+#include "hook/copiers.h"
 #include "hook/protected.h"
 
 namespace secheap::test {
@@ -19,6 +20,11 @@ TEST(HookMisuse, AFreeToTheWrongHeapIsReported) {
   EXPECT_THAT(run_loaded({}, {"reallocate_in", "private", "process"}), IsStoppedAs("wrong-heap"));
   EXPECT_THAT(run_loaded(kCompat, {"free_to", "private", "process"}), IsStoppedAs("wrong-heap"));
   EXPECT_THAT(run_loaded({}, {"free_to", "process", "process"}), EndsQuietly());
+}
+
+TEST(HookMisuse, TheWrongHeapIsFoundEvenIfItCallsTheBlockValid) {
+  for (const char* block : {"older", "newer", "segment"})
+    EXPECT_THAT(run_plainly({"free_to_credulous_heap", block}, kCompat), IsStoppedAs("wrong-heap")) << block;
 }
 
 TEST(HookMisuse, AForeignPointerIsAnInvalidFree) {
@@ -64,36 +70,13 @@ TEST(HookMisuse, HeapValidateSeesABrokenCanary) {
   EXPECT_THAT(run_loaded({}, {"validate_damage"}), EndsQuietly());
 }
 
-const Words kCopiers = {"memcpy",    "memmove",   "memset",     "strcpy",   "strncpy",   "strcat",
-                        "strncat",   "wcscpy",    "wcsncpy",    "wcscat",   "wcsncat",   "memcpy_s",
-                        "memmove_s", "wmemcpy_s", "wmemmove_s", "strcpy_s", "strncpy_s", "strcat_s",
-                        "strncat_s", "wcscpy_s",  "wcsncpy_s",  "wcscat_s", "wcsncat_s"};
-
-Outcome run_copies(const Words& settings, const char* runtime, const char* kind, const Words& functions) {
-  Words arguments = {"copies", runtime, kind};
-  arguments.insert(arguments.end(), functions.begin(), functions.end());
-  return run_loaded(settings, arguments);
-}
-
 TEST(HookBounds, ExactCopiesPass) {
   for (const char* runtime : {"msvcrt.dll", "ucrtbase.dll"}) {
     EXPECT_THAT(run_copies({}, runtime, "exact", kCopiers), EndsQuietly());
   }
 }
 
-// The scenario's nth function copies 22 + n characters, into or out of a block that has one fewer.
-TEST(HookBounds, EachFunctionIsStoppedOneCharacterPastTheBlock) {
-  for (const std::string kind : {"write", "read"}) {
-    const Outcome outcome =
-        run_copies({"on_violation=log", "canaries=off"}, "ucrtbase.dll", kind.c_str(), kCopiers);
-    for (size_t n = 0; n < kCopiers.size(); ++n) {
-      if (kind == "read" && kCopiers[n] == "memset") continue;
-      const size_t size = (21 + n) * (kCopiers[n][0] == 'w' ? 2 : 1);
-      const testing::Message place = testing::Message() << "block size " << size << ", offset " << size;
-      EXPECT_THAT(outcome.err, testing::HasSubstr(place.GetString())) << kind << kCopiers[n];
-    }
-  }
-}
+TEST(HookBounds, EachFunctionIsStoppedOneCharacterPastTheBlock) { expect_bounds("ucrtbase.dll", kCopiers); }
 
 TEST(HookBounds, CoverTheRuntimeThatWasThereFirst) {
   EXPECT_THAT(run_copies({}, "msvcrt.dll", "write", {"strcpy"}), IsStoppedAs("overflow"));

@@ -108,6 +108,39 @@ SCENARIO(another_hook) {
   REQUIRE(frees_seen > before);
 }
 
+BOOLEAN NTAPI call_valid(HANDLE /*heap*/, ULONG /*flags*/, const void* /*block*/) { return TRUE; }
+SIZE_T NTAPI call_small(HANDLE /*heap*/, ULONG /*flags*/, const void* /*block*/) { return 40; }
+
+// older|newer|segment. Every heap vouches for every block, as Windows' may for a low-fragmentation one.
+SCENARIO(free_to_credulous_heap) {
+  const PrivateHeap owner = make_heap();
+  const PrivateHeap other = make_heap();
+  void* block = HeapAlloc(owner.get(), 0, 40);
+  void* validate = find_function<void>(L"ntdll.dll", "RtlValidateHeap");
+  void* size = find_function<void>(L"ntdll.dll", "RtlSizeHeap");
+  DetourTransactionBegin();
+  DetourAttach(&validate, reinterpret_cast<void*>(call_valid));
+  DetourAttach(&size, reinterpret_cast<void*>(call_small));
+  REQUIRE(DetourTransactionCommit() == NO_ERROR);
+  load_hook();
+
+  // Enough newer ones to leave the heap's first reservation.
+  for (int i = 0; i < (arguments.at(0) == "newer" ? 500 : 1); ++i) {
+    void* newer = HeapAlloc(owner.get(), 0, 10000);
+    if (arguments[0] == "newer") block = newer;
+  }
+  if (arguments[0] == "segment") {
+    // Wine's later segments have no header like those of Windows.
+    auto* words = static_cast<uintptr_t*>(VirtualAlloc(nullptr, 4096, MEM_COMMIT, PAGE_READWRITE));
+    words[2] = 0xFFEEFFEE;
+    words[sizeof(void*) == 8 ? 5 : 6] = reinterpret_cast<uintptr_t>(owner.get());
+    block = words + 64;
+  }
+  HeapFree(other.get(), 0, block);
+  // A later check must not be what stops it.
+  TerminateProcess(GetCurrentProcess(), 0);
+}
+
 // One function is made too short for a patch. No other may then be patched.
 SCENARIO(unpatchable_function) {
   constexpr unsigned char kReturnAtOnce[] = {0xC3, 0x50, 0x50, 0x50, 0x50};
