@@ -32,7 +32,7 @@ Obstacle protect(const Job& job, const Path& own_file);
 // The steps that need the same bitness on both sides.
 
 // Has a suspended process load the DLL when it resumes: as its first import where the loader can spell the
-// path, else by plant_call.
+// path and the program's header allows, else by plant_call.
 Obstacle plant(const Job& job, const Path& dll);
 // Queues LoadLibrary on its first thread. That runs after the imports have started, and before the entry
 // point.
