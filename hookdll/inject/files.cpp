@@ -13,17 +13,38 @@ bool read_at(HANDLE file, size_t offset, T& value) {
   return ReadFile(file, &value, sizeof value, &size, &position) && size == sizeof value;
 }
 
-bool is_whole_dll(HANDLE file, WORD machine) {
+// `debug` is the debug directory, at its place in the file.
+bool supports_shadow_stacks(HANDLE file, size_t debug, size_t size) {
+  // MinGW's headers lack these two.
+  constexpr DWORD kExtendedCharacteristics = 20;
+  constexpr DWORD kCetCompatible = 1;
+  IMAGE_DEBUG_DIRECTORY entry{};
+  for (size_t at = 0; at + sizeof entry <= size && read_at(file, debug + at, entry); at += sizeof entry) {
+    DWORD flags = 0;
+    if (entry.Type == kExtendedCharacteristics && read_at(file, entry.PointerToRawData, flags))
+      return (flags & kCetCompatible) != 0;
+  }
+  return false;
+}
+
+template <class Headers>
+bool is_whole_dll(HANDLE file, WORD machine, Marks& marks) {
   IMAGE_DOS_HEADER dos{};
-  IMAGE_FILE_HEADER header{};
-  if (!read_at(file, 0, dos) || !read_at(file, dos.e_lfanew + sizeof(DWORD), header)) return false;
+  Headers headers{};
+  if (!read_at(file, 0, dos) || !read_at(file, dos.e_lfanew, headers)) return false;
+  const IMAGE_FILE_HEADER& header = headers.FileHeader;
   if (header.Machine != machine || (header.Characteristics & IMAGE_FILE_DLL) == 0) return false;
+  marks.control_flow_guard =
+      (headers.OptionalHeader.DllCharacteristics & IMAGE_DLLCHARACTERISTICS_GUARD_CF) != 0;
+  const IMAGE_DATA_DIRECTORY& debug = headers.OptionalHeader.DataDirectory[IMAGE_DIRECTORY_ENTRY_DEBUG];
   const size_t sections = dos.e_lfanew + sizeof(DWORD) + sizeof header + header.SizeOfOptionalHeader;
   const DWORD size = GetFileSize(file, nullptr);
   for (size_t i = 0; i < header.NumberOfSections; ++i) {
     IMAGE_SECTION_HEADER section{};
     if (!read_at(file, sections + i * sizeof section, section)) return false;
     if (uint64_t{section.PointerToRawData} + section.SizeOfRawData > size) return false;
+    if (const DWORD offset = debug.VirtualAddress - section.VirtualAddress; offset < section.SizeOfRawData)
+      marks.shadow_stack = supports_shadow_stacks(file, section.PointerToRawData + offset, debug.Size);
   }
   return true;
 }
@@ -97,7 +118,7 @@ bool is_own_program(std::wstring_view name) {
          same_name(name, helper_name(Bitness::k64));
 }
 
-Obstacle check_dll(const Path& dll, Bitness bitness) {
+Obstacle check_dll(const Path& dll, Bitness bitness, Marks& marks) {
   const Handle file(CreateFileW(dll.c_str(), GENERIC_READ | GENERIC_EXECUTE,
                                 FILE_SHARE_READ | FILE_SHARE_DELETE, nullptr, OPEN_EXISTING, 0, nullptr));
   if (!file) {
@@ -105,8 +126,10 @@ Obstacle check_dll(const Path& dll, Bitness bitness) {
     const bool missing = error == ERROR_FILE_NOT_FOUND || error == ERROR_PATH_NOT_FOUND;
     return missing ? Obstacle::kMissingDll : Obstacle::kDamagedDll;
   }
-  const WORD machine = bitness == Bitness::k64 ? IMAGE_FILE_MACHINE_AMD64 : IMAGE_FILE_MACHINE_I386;
-  if (!is_whole_dll(file.get(), machine)) return Obstacle::kDamagedDll;
+  const bool is_whole = bitness == Bitness::k64
+                            ? is_whole_dll<IMAGE_NT_HEADERS64>(file.get(), IMAGE_FILE_MACHINE_AMD64, marks)
+                            : is_whole_dll<IMAGE_NT_HEADERS32>(file.get(), IMAGE_FILE_MACHINE_I386, marks);
+  if (!is_whole) return Obstacle::kDamagedDll;
   const Handle image(CreateFileMappingW(file.get(), nullptr, PAGE_READONLY | SEC_IMAGE, 0, 0, nullptr));
   return image ? Obstacle::kNone : Obstacle::kDamagedDll;
 }

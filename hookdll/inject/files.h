@@ -59,7 +59,13 @@ bool same_name(std::wstring_view a, std::wstring_view b);
 bool is_stub(std::wstring_view name);
 bool is_own_program(std::wstring_view name);
 
+// What a DLL's header says of the mitigations that a process may demand.
+struct Marks {
+  bool control_flow_guard = false;
+  bool shadow_stack = false;
+};
+
 // A process whose import cannot be loaded dies, so the DLL is checked before it becomes one.
-Obstacle check_dll(const Path& dll, Bitness bitness);
+Obstacle check_dll(const Path& dll, Bitness bitness, Marks& marks);
 
 }  // namespace secheap::inject

@@ -13,8 +13,9 @@ Obstacle check_and_do(const Job& job, const Path& own_file) {
   Bitness bitness{};
   if (const Obstacle found = find_bitness(job.process, bitness); found != Obstacle::kNone) return found;
   const Path dll = own_file.sibling(dll_name(bitness));
-  if (const Obstacle found = check_dll(dll, bitness); found != Obstacle::kNone) return found;
-  if (const Obstacle found = check_policies(job.process, dll); found != Obstacle::kNone) return found;
+  Marks marks;
+  if (const Obstacle found = check_dll(dll, bitness, marks); found != Obstacle::kNone) return found;
+  if (const Obstacle found = check_policies(job.process, dll, marks); found != Obstacle::kNone) return found;
 
   // An import that fails to load kills its process. A failed attach harms nothing, so it can be tried.
   const bool is_new = job.first_thread != nullptr;

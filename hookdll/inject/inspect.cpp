@@ -48,6 +48,15 @@ bool is_on_network(const Path& path) {
   return text[0] == L'\\' || GetDriveTypeW(root) == DRIVE_REMOTE;
 }
 
+// Windows knows this policy from version 2004. No build of the DLL lists its exception handlers'
+// continuations.
+bool meets_shadow_stack_policy(HANDLE process, Marks marks) {
+  PROCESS_MITIGATION_USER_SHADOW_STACK_POLICY policy{};
+  if (!GetProcessMitigationPolicy(process, ProcessUserShadowStackPolicy, &policy, sizeof policy)) return true;
+  if (!policy.BlockNonCetBinaries || policy.AuditBlockNonCetBinaries) return true;
+  return marks.shadow_stack && !policy.BlockNonCetBinariesNonEhcont;
+}
+
 Handle identity_of(HANDLE process) {
   Handle token;
   Handle identity;
@@ -73,13 +82,15 @@ Obstacle find_bitness(HANDLE process, Bitness& bitness) {
   return bitness == Bitness::k64 && is_arm_machine() ? Obstacle::kOtherProcessor : Obstacle::kNone;
 }
 
-Obstacle check_policies(HANDLE process, const Path& dll) {
+Obstacle check_policies(HANDLE process, const Path& dll, Marks marks) {
   PROCESS_MITIGATION_BINARY_SIGNATURE_POLICY signature{};
   PROCESS_MITIGATION_DYNAMIC_CODE_POLICY code{};
   PROCESS_MITIGATION_IMAGE_LOAD_POLICY images{};
+  PROCESS_MITIGATION_CONTROL_FLOW_GUARD_POLICY flow{};
   if (!GetProcessMitigationPolicy(process, ProcessSignaturePolicy, &signature, sizeof signature) ||
       !GetProcessMitigationPolicy(process, ProcessDynamicCodePolicy, &code, sizeof code) ||
-      !GetProcessMitigationPolicy(process, ProcessImageLoadPolicy, &images, sizeof images)) {
+      !GetProcessMitigationPolicy(process, ProcessImageLoadPolicy, &images, sizeof images) ||
+      !GetProcessMitigationPolicy(process, ProcessControlFlowGuardPolicy, &flow, sizeof flow)) {
     return Obstacle::kAccessDenied;
   }
   if (signature.MicrosoftSignedOnly || signature.StoreSignedOnly || signature.MitigationOptIn) {
@@ -87,6 +98,8 @@ Obstacle check_policies(HANDLE process, const Path& dll) {
   }
   // Some processes let a thread opt out of this policy. That is the program's choice to make, not SecHeap's.
   if (code.ProhibitDynamicCode) return Obstacle::kDynamicCodePolicy;
+  if (flow.StrictMode && !marks.control_flow_guard) return Obstacle::kControlFlowPolicy;
+  if (!meets_shadow_stack_policy(process, marks)) return Obstacle::kShadowStackPolicy;
   return images.NoRemoteImages && is_on_network(dll) ? Obstacle::kRemoteImagePolicy : Obstacle::kNone;
 }
 

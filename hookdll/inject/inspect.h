@@ -11,7 +11,7 @@ namespace secheap::inject {
 // From the process, not from its file: a .NET AnyCPU program has a 32-bit header and runs in 64 bits.
 Obstacle find_bitness(HANDLE process, Bitness& bitness);
 
-Obstacle check_policies(HANDLE process, const Path& dll);
+Obstacle check_policies(HANDLE process, const Path& dll, Marks marks);
 
 enum class Access { kGranted, kDenied, kUnknown };
 // Whether the process's own token may load the file. A sandboxed process's may not.

@@ -31,6 +31,8 @@ std::string_view describe(Obstacle obstacle) {
     case Obstacle::kSignaturePolicy:   return "its signature policy forbids DLLs that Microsoft has not signed"sv;
     case Obstacle::kDynamicCodePolicy: return "its dynamic code policy forbids hooks"sv;
     case Obstacle::kRemoteImagePolicy: return "its policy forbids DLLs from the network, where SecHeap lies"sv;
+    case Obstacle::kControlFlowPolicy: return "its policy forbids DLLs without Control Flow Guard, such as this build of SecHeap's"sv;
+    case Obstacle::kShadowStackPolicy: return "its shadow stack policy forbids this build of SecHeap's DLL"sv;
     case Obstacle::kOtherProcessor:    return "on an ARM machine, SecHeap serves only 32-bit x86 programs"sv;
     case Obstacle::kBlocksDlls:        return "it blocks third-party DLLs by design"sv;
     case Obstacle::kNotPatched:        return "the DLL could not be added to its imports"sv;

@@ -20,17 +20,22 @@ enum class Obstacle : uint32_t {
   kRemoteImagePolicy,
   kOtherProcessor,
   kBlocksDlls,
-  kNotPatched,
+  kNotPatched,  // Only from an older version's helper.
   kNotLoaded,
   kTimedOut,
-  // From here on, SecHeap's own files are at fault.
+  // In these four, SecHeap's own files are at fault.
   kMissingDll,
   kDamagedDll,
   kMissingHelper,
   kHelperFailed,
+  // After an upgrade the helper answers older parents, so new ones go at the end.
+  kControlFlowPolicy,
+  kShadowStackPolicy,
 };
 
-constexpr bool is_own_fault(Obstacle obstacle) { return obstacle >= Obstacle::kMissingDll; }
+constexpr bool is_own_fault(Obstacle obstacle) {
+  return obstacle >= Obstacle::kMissingDll && obstacle <= Obstacle::kHelperFailed;
+}
 
 // What `status` shows.
 Reason reason_of(Obstacle obstacle);

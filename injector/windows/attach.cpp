@@ -82,7 +82,11 @@ Result attach_to(const Target& target, const Options& options) {
   const Handle process(OpenProcess(inject::kAttachAccess, FALSE, target.pid));
   if (!process) {
     const bool gone = GetLastError() == ERROR_INVALID_PARAMETER && target.pid != 0;
-    return {.refusal = refusal_for(gone ? Obstacle::kExited : Obstacle::kAccessDenied)};
+    if (gone) return {.refusal = refusal_for(Obstacle::kExited)};
+    Refusal refusal = refusal_for(Obstacle::kAccessDenied);
+    refusal.cause +=
+        ": SecHeap enables no privilege, so attach from the process's own account, or give it a rule";
+    return {.refusal = refusal};
   }
   // The pid may have passed to another program since the list was made.
   const inject::Path image = inject::Path::of_process(process.get());

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "common/failure.h"
+#include "inject/files.h"
 #include "windows/delivery.h"
 
 namespace secheap {
@@ -26,6 +27,7 @@ constexpr LoaderFailure kLoaderFailures[] = {
     {0xC0000139, "a DLL that it needs lacks a function"},
     {0xC0000142, "a DLL failed to start"},
     {0xC0000428, "Windows refused the signature of a DLL"},
+    {0xC0000606, "its policy forbids a DLL that lacks Control Flow Guard"},
 };
 
 // The program shares the console, gets each event itself, and decides what it means.
@@ -45,30 +47,12 @@ BOOL WINAPI on_console_event(DWORD event) {
 class Program {
  public:
   explicit Program(const Launch& launch) {
-    STARTUPINFOW startup{};
-    GetStartupInfoW(&startup);
-    startup.lpReserved = nullptr;
-    std::wstring line = launch.command_line;
-    // Windows applies no IFEO debugger to a process that is being debugged already.
-    const DWORD flags = CREATE_SUSPENDED | GetPriorityClass(GetCurrentProcess()) |
-                        (launch.escape_rule ? DEBUG_ONLY_THIS_PROCESS : 0);
-    PROCESS_INFORMATION created{};
-    if (!CreateProcessW(launch.image.c_str(), line.data(), nullptr, nullptr, TRUE, flags, nullptr, nullptr,
-                        &startup, &created)) {
-      const DWORD error = GetLastError();
-      if (error == kElevationRequired) {
-        fail(launch, kExitCannotRun, "it needs elevation; start it from an elevated prompt (error 740)");
-      }
-      const bool missing = error == ERROR_FILE_NOT_FOUND || error == ERROR_PATH_NOT_FOUND;
-      fail(launch, missing ? kExitNotFound : kExitCannotRun, describe_error(error));
-    }
-    process_ = Handle(created.hProcess);
-    thread_ = Handle(created.hThread);
-    pid_ = created.dwProcessId;
-    if (launch.escape_rule && !DebugActiveProcessStop(pid_)) {
-      const DWORD error = GetLastError();
-      TerminateProcess(process(), kExitOwnFailure);
-      fail(launch, kExitOwnFailure, "cannot stop debugging it: " + describe_error(error));
+    create(launch, launch.escape_rule);
+    // The program has a rule, whose stub would bring the hook a second time. Another product's debugger
+    // stays.
+    if (!launch.escape_rule && inject::is_stub(inject::Path::of_process(process()).name())) {
+      TerminateProcess(process(), 0);
+      create(launch, true);
     }
     if (launch.end_with_launcher) tie_to_launcher();
     running_program = process();
@@ -106,6 +90,34 @@ class Program {
   }
 
  private:
+  void create(const Launch& launch, bool escape_rule) {
+    STARTUPINFOW startup{};
+    GetStartupInfoW(&startup);
+    startup.lpReserved = nullptr;
+    std::wstring line = launch.command_line;
+    // Windows applies no IFEO debugger to a process that is being debugged already.
+    const DWORD flags = CREATE_SUSPENDED | GetPriorityClass(GetCurrentProcess()) |
+                        (escape_rule ? DEBUG_ONLY_THIS_PROCESS : 0);
+    PROCESS_INFORMATION created{};
+    if (!CreateProcessW(launch.image.c_str(), line.data(), nullptr, nullptr, TRUE, flags, nullptr, nullptr,
+                        &startup, &created)) {
+      const DWORD error = GetLastError();
+      if (error == kElevationRequired) {
+        fail(launch, kExitCannotRun, "it needs elevation; start it from an elevated prompt (error 740)");
+      }
+      const bool missing = error == ERROR_FILE_NOT_FOUND || error == ERROR_PATH_NOT_FOUND;
+      fail(launch, missing ? kExitNotFound : kExitCannotRun, describe_error(error));
+    }
+    process_ = Handle(created.hProcess);
+    thread_ = Handle(created.hThread);
+    pid_ = created.dwProcessId;
+    if (escape_rule && !DebugActiveProcessStop(pid_)) {
+      const DWORD error = GetLastError();
+      TerminateProcess(process(), kExitOwnFailure);
+      fail(launch, kExitOwnFailure, "cannot stop debugging it: " + describe_error(error));
+    }
+  }
+
   // The program's own children stay outside the job. Where Windows refuses it, the program runs without.
   void tie_to_launcher() {
     job_ = Handle(CreateJobObjectW(nullptr, nullptr));

@@ -57,7 +57,7 @@ def secheap_exe(*words, **options):
     return wine(paths.WINDOWS_COMMAND, *words, **options)
 
 
-def secheap_exe_seeing(policy, *words):
+def secheap_exe_seeing(policy, *words, command=paths.WINDOWS_COMMAND, debugger=None):
     """Runs the command such that every process seems to have that mitigation policy."""
-    command = windows_path(paths.WINDOWS_COMMAND)
-    return wine(PROBE[64], "spawn", "with-fake-policy", command, *words, env={"PROBE_POLICY": policy})
+    seen = {"PROBE_POLICY": policy} | ({"PROBE_DEBUGGER": debugger} if debugger else {})
+    return wine(PROBE[64], "spawn", "with-fake-policy", windows_path(command), *words, env=seen)

@@ -8,6 +8,7 @@ from support import paths
 from launch.common import PROBE, assert_one_line, run, secheap_exe, secheap_exe_seeing
 from scripts.attach_soak import Probe
 
+ADVICE = "SecHeap enables no privilege, so attach from the process's own account, or give it a rule"
 both = pytest.mark.parametrize("bits", [32, 64])
 
 
@@ -54,7 +55,7 @@ def test_a_name_stands_for_all_its_processes(tmp_path):
         closed.take("deny-access")
         result = secheap_exe("attach", "NÄME 日本")
         assert (result.returncode, result.stdout.count("\n")) == (3, 2)
-        assert result.stderr == f"secheap: {closed.pid} Näme 日本.exe: not attached: access denied\n"
+        assert result.stderr == f"secheap: {closed.pid} Näme 日本.exe: not attached: access denied: {ADVICE}\n"
         assert [each.take("show") for each in (first, second, closed)] == [
             ["32 hooked"],
             ["64 hooked"],

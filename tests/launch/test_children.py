@@ -77,6 +77,7 @@ REPORTING = ["pid", "show", "spawn", "wide", COMMAND, "status", "--json"]
     [
         (64, "signature", "signature-policy"),
         (32, "dynamic-code", "dynamic-code-policy"),
+        (64, "strict-cfg", "blocked"),
         (64, "unreadable", "access-denied"),
     ],
 )

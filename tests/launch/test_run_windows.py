@@ -1,4 +1,5 @@
 import shutil
+import struct
 import subprocess
 
 import pytest
@@ -103,3 +104,86 @@ def test_a_program_that_refuses_runs_with_a_warning():
     result = secheap_exe_seeing("signature", "run", PROBE[64], "show", "exit", "4")
     assert (result.returncode, result.stdout) == (4, "64 plain\n")
     assert "runs unprotected: its signature policy" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("policy", "cause"),
+    [("strict-cfg", "Control Flow Guard"), ("cet", "shadow stack"), ("cet-audit", ""), ("older-windows", "")],
+)
+def test_a_policy_that_the_dll_does_not_meet_keeps_it_out(policy, cause):
+    result = secheap_exe_seeing(policy, "run", PROBE[64], "show")
+    assert result.stdout == ("64 plain\n" if cause else "64 hooked\n")
+    assert cause in result.stderr
+
+
+class Image:
+    """A program's file, whose header can be changed."""
+
+    def __init__(self, file):
+        self.bytes = bytearray(file.read_bytes())
+        self.optional = self.get(0x3C) + 24
+        self.directories = self.optional + (112 if self.get(self.optional, "<H") == 0x20B else 96)
+
+    def get(self, offset, form="<I"):
+        return struct.unpack_from(form, self.bytes, offset)[0]
+
+    def put(self, offset, *values):
+        struct.pack_into(f"<{len(values)}I", self.bytes, offset, *values)
+
+    def directory(self, index):
+        return self.directories + 8 * index
+
+    def offset_of(self, address):
+        first = self.optional + self.get(self.optional - 4, "<H")
+        for section in range(first, first + 40 * self.get(self.optional - 18, "<H"), 40):
+            if 0 <= address - self.get(section + 12) < self.get(section + 16):
+                return address - self.get(section + 12) + self.get(section + 20)
+        raise LookupError(address)
+
+
+def test_a_dll_that_is_marked_for_a_policy_is_let_in(tmp_path):
+    folder = shutil.copytree(paths.DIST / "windows", tmp_path / "copy")
+    dll = Image(folder / "secheap64.dll")
+    dll.put(dll.optional + 68, dll.get(dll.optional + 68) | 0x4000 << 16)  # GUARD_CF
+    debug = dll.offset_of(dll.get(dll.directory(6)))
+    dll.put(debug + 12, 20)  # The entry of the build id becomes that of /CETCOMPAT.
+    dll.put(dll.get(debug + 24), 1)
+    (folder / "secheap64.dll").write_bytes(dll.bytes)
+    for policy, state in [("strict-cfg", "hooked"), ("cet", "hooked"), ("cet-ehcont", "plain")]:
+        result = secheap_exe_seeing(policy, "run", PROBE[64], "show", command=folder / "secheap.exe")
+        assert result.stdout == f"64 {state}\n", policy
+
+
+def test_a_program_with_a_rule_gets_the_command_lines_settings():
+    stub = windows_path(paths.DIST / "windows/secheap-stub.exe")
+    words = ["run", "--audit", PROBE[64], "show", "double-free"]
+    result = secheap_exe_seeing("none", *words, debugger=f'"{stub}" "{PROBE[64]}"')
+    assert (result.stdout, result.stderr[:20]) == ("64 hooked\nsurvived\n", "secheap: double-free")
+
+
+def test_another_products_debugger_stays():
+    result = secheap_exe_seeing("none", "run", PROBE[64], "show", debugger=f'"{PROBE[64]}" echo')
+    assert result.stdout == f"[{PROBE[64]}][show]"
+
+
+ODDITIES = {
+    "short import table": lambda image: image.put(image.directory(1) + 4, 20),
+    "import table of no size": lambda image: image.put(image.directory(1) + 4, 0),
+    "endless import table": lambda image: image.put(image.directory(1) + 4, 0xFFFFFFF0),
+    "import slots of no size": lambda image: image.put(image.directory(12) + 4, 0),
+    "few directories": lambda image: image.put(image.directories - 4, 10),
+    "exports outside the file": lambda image: image.put(image.directory(0), 0x7FFF0000, 40),
+    "exports that are code": lambda image: image.put(image.directory(0), 0x1000, 40),
+}
+
+
+@pytest.mark.parametrize(
+    ("bits", "oddity"), [(32, "short import table"), *((64, oddity) for oddity in ODDITIES)]
+)
+def test_a_header_that_the_loader_accepts_starts_protected(tmp_path, bits, oddity):
+    image = Image(paths.program("launch_probe", f"win{bits}"))
+    ODDITIES[oddity](image)
+    (tmp_path / "odd.exe").write_bytes(image.bytes)
+    odd = windows_path(tmp_path / "odd.exe")
+    result = secheap_exe("run", odd, "show", "spawn", "wide", odd, "show")
+    assert (result.returncode, result.stdout, result.stderr) == (0, f"{bits} hooked\n" * 2, "")
