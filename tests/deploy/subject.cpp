@@ -49,20 +49,34 @@ void repeat_in_threads() {
 #ifdef _WIN32
 unsigned long own_pid() { return GetCurrentProcessId(); }
 
-// Runs the rest of the command line with the token of an administrator who has not elevated.
-int run_unelevated() {
+// The token of an administrator who has not elevated, or one that is elevated but no administrator's.
+HANDLE token_for(std::string_view mode) {
   HANDLE own = nullptr;
-  TOKEN_LINKED_TOKEN linked{};
+  TOKEN_LINKED_TOKEN other{};
   DWORD size = 0;
   OpenProcessToken(GetCurrentProcess(), TOKEN_ALL_ACCESS, &own);
-  if (!GetTokenInformation(own, TokenLinkedToken, &linked, sizeof linked, &size)) return 100;
+  if (mode == "unelevated") {
+    GetTokenInformation(own, TokenLinkedToken, &other, sizeof other, &size);
+  } else {
+    SID_AND_ATTRIBUTES administrators{};
+    ConvertStringSidToSidW(L"BA", &administrators.Sid);
+    CreateRestrictedToken(own, 0, 1, &administrators, 0, nullptr, 0, nullptr, &other.LinkedToken);
+  }
+  return other.LinkedToken;
+}
+
+// Runs the rest of the command line with that token.
+int run_as(std::string_view mode) {
+  HANDLE token = token_for(mode);
+  if (token == nullptr) return 100;
   std::wstring line = GetCommandLineW();
-  line.erase(0, line.find(L" unelevated ") + std::wstring_view(L" unelevated ").size());
+  const std::wstring word = L' ' + std::wstring(mode.begin(), mode.end()) + L' ';
+  line.erase(0, line.find(word) + word.size());
   STARTUPINFOW startup{.cb = sizeof startup};
   GetStartupInfoW(&startup);
   PROCESS_INFORMATION child{};
-  if (!CreateProcessAsUserW(linked.LinkedToken, nullptr, line.data(), nullptr, nullptr, TRUE, 0, nullptr,
-                            nullptr, &startup, &child)) {
+  if (!CreateProcessAsUserW(token, nullptr, line.data(), nullptr, nullptr, TRUE, 0, nullptr, nullptr,
+                            &startup, &child)) {
     return 101;
   }
   WaitForSingleObject(child.hProcess, INFINITE);
@@ -134,7 +148,7 @@ int main(int count, char** words) {
   if (mode == "echo") return echo(count, words);
 #ifdef _WIN32
   if (mode == "lock") return make_locked_key(words[2]);
-  if (mode == "unelevated") return run_unelevated();
+  if (mode == "unelevated" || mode == "service") return run_as(mode);
 #endif
   if (mode == "obey") obey();
   if (mode == "bug") free_twice();

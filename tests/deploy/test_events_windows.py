@@ -3,12 +3,11 @@
 import re
 import uuid
 
+import pytest
 from support import paths
 
 from deploy.machine import DRIVE, WINDOWS, add_program, on_c
 from deploy.systems import read_events, run, succeed
-
-UNELEVATED = [paths.WINE, WINDOWS.subject, "unelevated", WINDOWS.path(paths.WINDOWS_COMMAND)]
 
 
 def events_in(file, program):
@@ -29,9 +28,11 @@ def test_an_elevated_windowed_program_reaches_the_machine_log_and_the_applicatio
     assert list((DRIVE / "windows/logs/SecHeap/outbox").iterdir()) == []
 
 
-def test_an_ordinary_process_logs_in_its_own_profile():
+@pytest.mark.parametrize("account", ["unelevated", "service"])
+def test_whoever_is_no_elevated_administrator_logs_in_their_own_profile(account):
+    command = [paths.WINE, WINDOWS.subject, account, WINDOWS.path(paths.WINDOWS_COMMAND)]
     program = add_program(f"ordinary{uuid.uuid4().hex}.exe")
-    run(*UNELEVATED, "run", "--", on_c(program), "bug")
+    run(*command, "run", "--", on_c(program), "bug")
     [file] = DRIVE.glob("users/*/AppData/Local/SecHeap/events.jsonl")
     [event] = events_in(file, program)
-    assert event in read_events(succeed(*UNELEVATED, "events", "--json"))
+    assert event in read_events(succeed(*command, "events", "--json"))

@@ -35,7 +35,7 @@ std::string_view folder_of(std::string_view path) {
   return path.empty() ? path : slice(path, 0, path.size() - 1);
 }
 
-Log usual_log() { return is_elevated() ? Log::kMachine : Log::kUser; }
+Log usual_log() { return is_elevated_administrator() ? Log::kMachine : Log::kUser; }
 
 // Leaves the file pointer at the end.
 bool ends_a_line(const Handle& file) {

@@ -1,5 +1,7 @@
 #include "os/windows/log_file.h"
 
+#include <algorithm>
+
 #include "base/bits.h"
 
 #ifndef __MINGW32__  // Only MinGW's winternl.h declares it.
@@ -43,14 +45,17 @@ NTSTATUS open(HANDLE folder, std::string_view name, ACCESS_MASK access, ULONG sh
   return status;
 }
 
+bool is_administrators(const SID* sid) {
+  const DWORD* parts = sid->SubAuthority;
+  return sid->IdentifierAuthority.Value[5] == 5 && sid->SubAuthorityCount == 2 &&
+         parts[0] == SECURITY_BUILTIN_DOMAIN_RID && parts[1] == DOMAIN_ALIAS_RID_ADMINS;
+}
+
 bool is_trusted(const SID* sid, const SID* own) {
   const DWORD* parts = sid->SubAuthority;
   const BYTE authority = sid->IdentifierAuthority.Value[5];
   if (authority == 5 && sid->SubAuthorityCount >= 1) {
-    if (parts[0] == SECURITY_LOCAL_SYSTEM_RID) return true;
-    if (sid->SubAuthorityCount == 2 && parts[0] == SECURITY_BUILTIN_DOMAIN_RID) {
-      return parts[1] == DOMAIN_ALIAS_RID_ADMINS;
-    }
+    if (parts[0] == SECURITY_LOCAL_SYSTEM_RID || is_administrators(sid)) return true;
     if (sid->SubAuthorityCount == 6 && parts[0] == SECURITY_SERVICE_ID_BASE_RID) {
       return parts[1] == SECURITY_TRUSTED_INSTALLER_RID1;
     }
@@ -72,6 +77,22 @@ size_t next_backslash(std::string_view path, size_t from) {
 bool is_elevated() {
   TOKEN_ELEVATION elevation = {};
   return !query_token(TokenElevation, &elevation, sizeof elevation) || elevation.TokenIsElevated != 0;
+}
+
+bool is_elevated_administrator() {
+  // A token has at most 1,024 groups.
+  struct Groups {
+    TOKEN_GROUPS list;
+    char room[1024 * (sizeof(SID_AND_ATTRIBUTES) + SECURITY_MAX_SID_SIZE)];
+  };
+  if (!is_elevated()) return false;
+  const auto groups = make_pages<Groups>();
+  if (!groups || !query_token(TokenGroups, groups.get(), sizeof(Groups))) return true;
+  const SID_AND_ATTRIBUTES* first = groups->list.Groups;
+  return std::any_of(first, first + groups->list.GroupCount, [](const SID_AND_ATTRIBUTES& group) {
+    return (group.Attributes & SE_GROUP_ENABLED) != 0 &&
+           is_administrators(static_cast<const SID*>(group.Sid));
+  });
 }
 
 bool is_closed_to_others(HANDLE object) {

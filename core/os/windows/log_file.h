@@ -11,6 +11,8 @@ inline constexpr NTSTATUS kSharingViolation = static_cast<NTSTATUS>(0xC0000043);
 inline constexpr NTSTATUS kNameCollision = static_cast<NTSTATUS>(0xC0000035);
 
 bool is_elevated();
+// Service accounts are elevated too, but are no administrators.
+bool is_elevated_administrator();
 
 // Whether only administrators, the system and this process's own account can change a file or a folder.
 bool is_closed_to_others(HANDLE object);
