@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "rules/browsers.h"
 #include "rules/ledger.h"
 #include "rules/program.h"
 #include "windows/command_line.h"
@@ -104,6 +105,8 @@ std::string_view RuleStore::health(const Rule& rule) const {
   std::error_code ignored;
   if (!exists(stub_in(*filter), ignored)) return "stub-missing";
   if (!exists(rule.path, ignored)) return "program-missing";
+  const Browser browser = browser_kind(rule.path);
+  if (browser == Browser::kFirefox || (browser == Browser::kChromium && is_disabled())) return "breaks-tabs";
   if (is_disabled()) return "disabled";
   if (has_other_debugger(*image)) return "other-debugger";
   try {

@@ -9,6 +9,7 @@
 
 #include "common/platform.h"
 #include "os/windows/log_file.h"
+#include "rules/browsers.h"
 #include "rules/registry.h"
 #include "windows/late_import.h"
 #include "windows/win32.h"
@@ -128,6 +129,10 @@ std::wstring debugger_for(const fs::path& program, const fs::path& stub_folder) 
   }
   if (is_stub(program) || lies_in(real_path(program), real_path(stub_folder))) {
     refuse(program, "it is one of SecHeap's own programs");
+  }
+  if (browser_kind(program) == Browser::kFirefox) {
+    refuse(program,
+           "Firefox and its kin keep SecHeap out of their main process, so a rule would break every tab");
   }
   const fs::path stub = stub_folder / (is_windowed(program) ? kWindowedStub : kConsoleStub);
   std::wstring value = L'"' + stub.native() + L"\" \"" + program.native() + L'"';

@@ -177,3 +177,27 @@ def test_a_bad_file_changes_nothing_and_its_message_names_the_place(rule_file):
         result = secheap("auto", "import", rule_file(content))
         assert (result.returncode != 0, message in result.stderr) == (True, True), result
     assert machine.rules() == []
+
+
+def test_firefox_gets_no_rule():
+    program = add_program("fox/a.exe")
+    auto("add", on_c(program))
+    (program.parent / "mozglue.dll").touch()
+    assert [rule["health"] for rule in machine.rules()] == ["breaks-tabs"]
+    auto("remove", on_c(program))
+    result = secheap("auto", "add", on_c(program))
+    assert (result.returncode, machine.rules()) == (1, [])
+    assert "would break every tab" in result.stderr
+
+
+def test_chromium_gets_a_rule_with_a_warning(rule_file):
+    program = add_program("chromium/a.exe")
+    assert secheap("auto", "add", on_c(program)).stderr == ""
+    (program.parent / "120.0.1").mkdir()
+    (program.parent / "120.0.1/chrome_elf.dll").touch()
+    for words in (["add", on_c(program)], ["import", rule_file([{"path": on_c(program)}])]):
+        result = secheap("auto", *words)
+        assert result.returncode == 0
+        assert "remove this rule before you set Disabled=1" in result.stderr
+    machine.edit_registry(f'[{POLICY}]\n"Disabled"=dword:00000001\n')
+    assert [rule["health"] for rule in machine.rules()] == ["breaks-tabs"]
