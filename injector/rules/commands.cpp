@@ -1,11 +1,14 @@
 #include "rules/commands.h"
 
+#include <map>
 #include <set>
 
 #include "common/platform.h"
 #include "common/settings.h"
 #include "common/terminal.h"
+#include "rules/browsers.h"
 #include "rules/ifeo.h"
+#include "rules/ledger.h"
 #include "rules/program.h"
 #include "rules/rule_file.h"
 
@@ -31,6 +34,13 @@ std::set<std::wstring, rules::IgnoringCase> paths_of(const std::vector<Rule>& li
   return paths;
 }
 
+void warn_of_browser(const std::filesystem::path& program) {
+  if (rules::browser_kind(program) != rules::Browser::kChromium) return;
+  complain("warning: '" + to_text(program) +
+           "' is built on Chromium, whose tabs work under a rule only while its main process is protected. "
+           "Restart it if it is open, and remove this rule before you set Disabled=1");
+}
+
 int add_rule(const Arguments& arguments) {
   const Rule rule{program_in(arguments), rules::normal_options(settings_text(arguments))};
   rules::require_administrator();
@@ -41,6 +51,7 @@ int add_rule(const Arguments& arguments) {
   if (std::error_code ignored; !exists(rule.path, ignored)) rules::refuse(rule.path, "no such program");
   store.commit();
   print(line_about(!changed ? "unchanged" : is_known ? "changed" : "added", rule.path));
+  warn_of_browser(rule.path);
   return 0;
 }
 
@@ -104,7 +115,44 @@ int import_file(const Arguments& arguments) {
   // An installer gives this process no standard output, and the rules are in place whether or not this is
   // seen.
   write_stream(Stream::kOutput, changes.empty() ? "The rules are as the file has them.\n" : changes);
+  for (const Rule& rule : wanted) warn_of_browser(rule.path);
   return only_check && !changes.empty() ? kExitFailure : 0;
+}
+
+int save_rules(const Arguments& /*arguments*/) {
+  rules::require_administrator();
+  rules::save_copy(RuleStore().rules());
+  return 0;
+}
+
+// Rules that are as they were are left alone, whatever their health.
+int restore_rules(const Arguments& /*arguments*/) {
+  rules::require_administrator();
+  const std::filesystem::path folder = own_folder();
+  rules::require_safe_install(folder);
+  const std::vector<Rule> saved = rules::saved_copy();
+  const auto saved_paths = paths_of(saved);
+  RuleStore store;
+  std::map<std::wstring, std::string, rules::IgnoringCase> present;
+  for (const Rule& rule : store.rules()) {
+    present[rule.path] = rule.options;
+    if (!saved_paths.contains(rule.path)) store.remove(rule.path);
+  }
+  int exit_code = 0;
+  for (const Rule& rule : saved) {
+    if (present.contains(rule.path) && present[rule.path] == rule.options) continue;
+    // One rule that can no longer be had must not cost the others.
+    try {
+      RuleStore changed = store;
+      changed.put(rule, folder);
+      store = std::move(changed);
+    } catch (const std::runtime_error& error) {
+      complain(error.what());
+      exit_code = kExitFailure;
+    }
+  }
+  store.commit();
+  return exit_code;
 }
 
 }  // namespace
@@ -133,6 +181,8 @@ std::vector<Command> auto_commands() {
                       {kFlag, "--replace", "Also remove the rules that the file lacks"},
                       {kFlag, "--check", "Change nothing, and exit 1 if the import would"}},
        .run = import_file},
+      {.name = "auto save", .summary = "Keep a copy of the rules, as the installer does", .run = save_rules},
+      {.name = "auto restore", .summary = "Go back to that copy", .run = restore_rules},
   };
 }
 

@@ -1,5 +1,8 @@
 #include "rules/ledger.h"
 
+#include <iomanip>
+#include <sstream>
+
 #include "base/text.h"
 #include "report/hash.h"
 #include "windows/win32.h"
@@ -8,6 +11,10 @@ namespace secheap::rules {
 namespace {
 
 constexpr DWORD kFormat = 1;
+// A heading, then each rule's path and options, in quotes. The installer removes the key.
+constexpr wchar_t kSavedPath[] = LR"(Software\SecHeap\Saved)";
+constexpr wchar_t kSavedRules[] = L"Rules";
+constexpr std::string_view kSavedHeading = "SecHeap's rules";
 
 }  // namespace
 
@@ -39,6 +46,24 @@ std::optional<Rule> find_rule(const std::filesystem::path& program) {
   const Key entry = read_key(kLedgerPath + (LR"(\Rules\)" + id_of(program)));
   if (entry.empty()) return std::nullopt;
   return from_entry(entry);
+}
+
+void save_copy(const std::vector<Rule>& rules) {
+  std::ostringstream lines;
+  lines << kSavedHeading << '\n';
+  for (const Rule& rule : rules)
+    lines << std::quoted(to_utf8(rule.path.native())) << std::quoted(rule.options);
+  write_difference(kSavedPath, {}, {.values = {{kSavedRules, Value::of(to_wide(lines.str()))}}});
+}
+
+std::vector<Rule> saved_copy() {
+  std::istringstream lines(to_utf8(read_key(kSavedPath).text(kSavedRules)));
+  if (std::string heading; !std::getline(lines, heading) || heading != kSavedHeading)
+    throw std::runtime_error("there is no copy of the rules; 'secheap auto save' makes one");
+  std::vector<Rule> rules;
+  for (std::string path, options; lines >> std::quoted(path) >> std::quoted(options);)
+    rules.push_back({to_wide(path), options});
+  return rules;
 }
 
 bool is_disabled() { return read_key(LR"(Software\Policies\SecHeap)").number(L"Disabled") != 0; }

@@ -5,9 +5,11 @@
 //   Rules\ID            Format, Path, Options
 //   Rules\ID\Written    each value that SecHeap put into the rule's filter key
 //   Images\NAME         MadeKey and MadeUseFilter, if SecHeap made them for that file name
+//   Saved               Rules: the copy that `auto save` keeps
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "rules/registry.h"
 #include "rules/rule.h"
@@ -24,6 +26,10 @@ Key to_entry(const Rule& rule);
 Rule from_entry(const Key& entry);
 
 std::optional<Rule> find_rule(const std::filesystem::path& program);
+
+// One copy of the rules, for an installation that fails. saved_copy() throws if there is none.
+void save_copy(const std::vector<Rule>& rules);
+std::vector<Rule> saved_copy();
 
 // Whether HKLM\Software\Policies\SecHeap\Disabled turns all rules off.
 bool is_disabled();

@@ -13,6 +13,8 @@ from deploy.systems import run, succeed
 
 MSI = paths.DIST / "SecHeap-x64.msi"
 EVENT_SOURCE = r"HKLM\System\CurrentControlSet\Services\EventLog\Application\SecHeap"
+# In a custom action's Type.
+ROLLBACK, NO_IMPERSONATION, TERMINAL_SERVER = 0x100, 0x800, 0x4000
 
 
 def msiexec(action, package, *properties):
@@ -71,3 +73,44 @@ def test_install_repair_upgrade_and_remove(newer, tmp_path, log):
     assert not INSTALLED.exists()
     assert (machine.export(IFEO), machine.export(LEDGER), machine.export(EVENT_SOURCE)) == (before, {}, {})
     assert program.exists()
+
+
+def table(name):
+    return [line.split("\t") for line in succeed("msiinfo", "export", MSI, name).splitlines()[3:]]
+
+
+def test_only_an_administrators_rights_change_rules():
+    """Wine runs every action as the caller, so this reads what Windows is told."""
+    actions = {command: int(kind) for name, kind, _, command, *_ in table("CustomAction") if "Import" in name}
+    assert [row[0] for row in table("CustomAction") if "[RULES]" in row[3]] == ["ImportRules"]
+    assert [kind & (NO_IMPERSONATION | TERMINAL_SERVER) for kind in actions.values()] == [TERMINAL_SERVER] * 3
+
+
+def test_an_import_follows_its_own_rollback():
+    """Wine's rollback removes the files before it runs such an action, so this too reads the tables."""
+    actions = {name: (command, int(kind) & ROLLBACK) for name, kind, _, command, *_ in table("CustomAction")}
+    steps = sorted(table("InstallExecuteSequence"), key=lambda row: int(row[2]))
+    assert [actions[name] for name, condition, _ in steps if "RULES" in condition] == [
+        ("auto save", 0),
+        ("auto restore", ROLLBACK),
+        ('auto import "[RULES]"', 0),
+    ]
+
+
+def test_a_failed_removal_leaves_the_rules_as_they_were(tmp_path):
+    package = shutil.copy(MSI, tmp_path / "failing.msi")
+    # With FAIL set, this copy fails right after it has removed the rules.
+    action = "CustomAction (Action, Type, Source, Target) VALUES ('Fail', 1042, 'CommandFile', 'nonsense')"
+    step = "InstallExecuteSequence (Action, Condition, Sequence) VALUES ('Fail', 'FAIL', 1701)"
+    succeed("msibuild", package, "-q", f"INSERT INTO {action}", "-q", f"INSERT INTO {step}")
+    machine.reset()
+    try:
+        assert msiexec("/i", package) == 0
+        machine.auto("add", on_c(add_program("a.exe")), "--audit")
+        before = machine.rules(), machine.export(IFEO)
+        assert msiexec("/x", package, "FAIL=1") != 0
+        assert (machine.rules(), machine.export(IFEO)) == before
+    finally:
+        msiexec("/x", package)
+        shutil.rmtree(INSTALLED, ignore_errors=True)
+        machine.reset()

@@ -201,3 +201,16 @@ def test_chromium_gets_a_rule_with_a_warning(rule_file):
         assert "remove this rule before you set Disabled=1" in result.stderr
     machine.edit_registry(f'[{POLICY}]\n"Disabled"=dword:00000001\n')
     assert [rule["health"] for rule in machine.rules()] == ["breaks-tabs"]
+
+
+def test_restore_undoes_an_import(rule_file):
+    changed, removed, added = (on_c(add_program(f"{name}.exe")) for name in "abc")
+    assert "there is no copy" in secheap("auto", "restore").stderr
+    auto("add", changed, "--audit", "--set", 'exclude=a "b"')
+    auto("add", removed)
+    before = machine.rules(), machine.export(IFEO)
+    auto("save")
+    auto("import", rule_file([{"path": changed}, {"path": added}]), "--replace")
+    assert [rule["path"] for rule in machine.rules()] == [changed, added]
+    auto("restore")
+    assert (machine.rules(), machine.export(IFEO)) == before
