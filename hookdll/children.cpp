@@ -3,7 +3,7 @@
 #include <windows.h>
 
 #include "handshake.h"
-#include "inject/offspring.h"
+#include "plant/offspring.h"
 #include "report/status.h"
 
 extern "C" IMAGE_DOS_HEADER __ImageBase;
@@ -12,13 +12,13 @@ namespace secheap::children {
 namespace {
 
 template <typename Call>
-class HookedCreation final : public inject::Creation {
+class HookedCreation final : public plant::Creation {
  public:
   explicit HookedCreation(Call call) : call_(call) {}
 
   bool create(DWORD flags, PROCESS_INFORMATION& child) override { return call_(flags, &child) != FALSE; }
 
-  void refused(DWORD pid, std::string_view image, inject::Obstacle obstacle) override {
+  void refused(DWORD pid, std::string_view image, plant::Obstacle obstacle) override {
     publish_refusal(pid, image, reason_of(obstacle), handshake::requested_options(), describe(obstacle));
   }
 
@@ -30,7 +30,7 @@ template <typename Call>
 BOOL follow(DWORD flags, PROCESS_INFORMATION* child, Call call) {
   if (child == nullptr) return call(flags, child);
   const DWORD error = GetLastError();
-  const auto own_file = inject::Path::of_module(reinterpret_cast<HMODULE>(&__ImageBase));
+  const auto own_file = plant::Path::of_module(reinterpret_cast<HMODULE>(&__ImageBase));
   SetLastError(error);
   HookedCreation creation(call);
   return create_child(creation, flags, *child, handshake::requested_options(), own_file) ? TRUE : FALSE;

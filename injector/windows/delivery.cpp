@@ -4,18 +4,18 @@
 
 #include "common/platform.h"
 #include "common/settings.h"
-#include "inject/inspect.h"
+#include "plant/inspect.h"
 
 namespace secheap {
 
-using inject::Obstacle;
-using inject::Reply;
+using plant::Obstacle;
+using plant::Reply;
 
 Refusal refusal_for(Obstacle obstacle) { return {reason_of(obstacle), std::string(describe(obstacle))}; }
 
 Refusal refusal_for(Obstacle obstacle, HANDLE process) {
   Refusal refusal = refusal_for(obstacle);
-  inject::Bitness bitness{};
+  plant::Bitness bitness{};
   if (is_own_fault(obstacle) && find_bitness(process, bitness) == Obstacle::kNone) {
     const auto name = obstacle >= Obstacle::kMissingHelper ? helper_name(bitness) : dll_name(bitness);
     refusal.cause += ": '" + to_text(own_path().replace_filename(name)) + "'";
@@ -33,7 +33,7 @@ Delivery::Delivery()
 Obstacle Delivery::send(HANDLE process, HANDLE first_thread, const Options& options) {
   const std::string text = options_to_text(options);
   return protect({process, first_thread, section_.get(), event_.get(), text},
-                 inject::Path::from(own_path().native()));
+                 plant::Path::from(own_path().native()));
 }
 
 // The other process can write anything into the reply.

@@ -5,7 +5,7 @@
 #include <cstdio>
 
 #include "common/failure.h"
-#include "inject/files.h"
+#include "plant/files.h"
 #include "windows/delivery.h"
 
 namespace secheap {
@@ -50,7 +50,7 @@ class Program {
     create(launch, launch.escape_rule);
     // The program has a rule, whose stub would bring the hook a second time. Another product's debugger
     // stays.
-    if (!launch.escape_rule && inject::is_stub(inject::Path::of_process(process()).name())) {
+    if (!launch.escape_rule && plant::is_stub(plant::Path::of_process(process()).name())) {
       TerminateProcess(process(), 0);
       create(launch, true);
     }
@@ -150,8 +150,8 @@ int run_plainly(const Launch& launch, const std::optional<Refusal>& refusal) {
 int run_hooked(const Launch& launch, const Options& options) {
   Delivery delivery;
   Program program(launch);
-  const inject::Obstacle obstacle = delivery.send(program.process(), program.first_thread(), options);
-  if (obstacle != inject::Obstacle::kNone) {
+  const plant::Obstacle obstacle = delivery.send(program.process(), program.first_thread(), options);
+  if (obstacle != plant::Obstacle::kNone) {
     const Refusal refusal = refusal_for(obstacle, program.process());
     if (is_own_fault(obstacle) && !launch.start_regardless) throw Failure(kExitOwnFailure, refusal.cause);
     tell(launch, program, refusal);
@@ -170,7 +170,7 @@ int run_hooked(const Launch& launch, const Options& options) {
     if (!launch.start_regardless) fail(launch, kExitCannotRun, failure->cause);
     return run_plainly(launch, delivery.refusal());
   }
-  tell(launch, program, late ? refusal_for(inject::Obstacle::kTimedOut) : delivery.refusal());
+  tell(launch, program, late ? refusal_for(plant::Obstacle::kTimedOut) : delivery.refusal());
   return program.wait();
 }
 

@@ -1,4 +1,4 @@
-"""The core's layer order, and that only core/os knows which system it is on."""
+"""The order of the layers, and that only core/os knows which system it is on."""
 
 import re
 
@@ -22,7 +22,7 @@ def violations(layer, text):
     found = []
     for header in INCLUDE.findall(text):
         folder = "api" if header.startswith("secheap/") else header.split("/")[0]
-        if folder in LAYERS[LAYERS.index(layer) + 1 :] or folder in ("..", "hookdll", "injector"):
+        if folder in LAYERS[LAYERS.index(layer) + 1 :] or folder in ("..", "plant", "hookdll", "injector"):
             found.append(f"includes {header}, which is above it")
         if layer not in ("os", "preload") and SYSTEM_HEADER.match(header):
             found.append(f"includes {header}, which belongs to one system")
@@ -41,9 +41,21 @@ def test_layers_include_only_those_below():
     assert not found, "\n".join(found)
 
 
+def folders_included_by(folder):
+    text = "".join(path.read_text() for path in (paths.SOURCE / folder).rglob("*") if path.is_file())
+    return set(re.findall(r'^#include "([^"/]+)[/"]', text, re.MULTILINE))
+
+
+def test_the_hook_and_the_command_share_only_plant_and_the_core():
+    assert {"plant"} < folders_included_by("plant") <= {"plant", "base", "os", "config", "report"}
+    assert folders_included_by("hookdll").isdisjoint({"..", "injector"})
+    assert folders_included_by("injector").isdisjoint({"..", "hookdll"})
+
+
 @pytest.mark.parametrize(
     "line",
     [
+        '#include "plant/plant.h"',
         '#include "heap/heap.h"',
         "#include <secheap/secheap.h>",
         '#include "../heap/heap.h"',

@@ -1,14 +1,14 @@
 #include <cstddef>
 
 #include "base/bits.h"
-#include "inject/inject.h"
-#include "inject/parcel.h"
 #include "os/windows/ntdll.h"
+#include "plant/parcel.h"
+#include "plant/plant.h"
 
 // It must follow windows.h.
 #include <detours.h>
 
-namespace secheap::inject {
+namespace secheap::plant {
 namespace {
 
 // An import's name is read in the child's ANSI code page, which its manifest may change. Only ASCII is safe.
@@ -131,7 +131,7 @@ bool plant_import(const Job& job, const Path& dll) {
 
 }  // namespace
 
-Obstacle plant(const Job& job, const Path& dll) {
+Obstacle plant_at_start(const Job& job, const Path& dll) {
   return plant_import(job, dll) ? Obstacle::kNone : plant_call(job, dll);
 }
 
@@ -147,4 +147,4 @@ Obstacle plant_call(const Job& job, const Path& dll) {
   return Obstacle::kNone;
 }
 
-}  // namespace secheap::inject
+}  // namespace secheap::plant

@@ -9,7 +9,7 @@
 #include "config/parser.h"
 #include "report/status.h"
 
-namespace secheap::inject {
+namespace secheap::plant {
 
 // An upgrade replaces the files under running parents, so the two sides may differ in version.
 inline constexpr uint32_t kRequestFormat = 1;
@@ -41,4 +41,4 @@ struct Reply {
   }
 };
 
-}  // namespace secheap::inject
+}  // namespace secheap::plant

@@ -2,9 +2,9 @@
 
 #include <windows.h>
 
-#include "inject/inject.h"
+#include "plant/plant.h"
 
-namespace secheap::inject {
+namespace secheap::plant {
 
 // A job's Request, and the DLL's path, placed in its process. Unless it is handed over, it is taken out
 // again.
@@ -36,4 +36,4 @@ class Parcel {
 // Windows maps kernel32 at one address in all processes of a bitness.
 void* load_library_address();
 
-}  // namespace secheap::inject
+}  // namespace secheap::plant

@@ -5,10 +5,10 @@
 
 #include <string_view>
 
-#include "inject/files.h"
-#include "inject/obstacle.h"
+#include "plant/files.h"
+#include "plant/obstacle.h"
 
-namespace secheap::inject {
+namespace secheap::plant {
 
 // How long a running process gets to load the DLL.
 inline constexpr DWORD kAttachMilliseconds = 10000;
@@ -33,11 +33,11 @@ Obstacle protect(const Job& job, const Path& own_file);
 
 // Has a suspended process load the DLL when it resumes: as its first import where the loader can spell the
 // path and the program's header allows, else by plant_call.
-Obstacle plant(const Job& job, const Path& dll);
+Obstacle plant_at_start(const Job& job, const Path& dll);
 // Queues LoadLibrary on its first thread. That runs after the imports have started, and before the entry
 // point.
 Obstacle plant_call(const Job& job, const Path& dll);
 // Has a running process load the DLL, and waits for that.
 Obstacle attach(const Job& job, const Path& dll);
 
-}  // namespace secheap::inject
+}  // namespace secheap::plant

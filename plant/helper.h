@@ -6,10 +6,10 @@
 
 #include <cstdint>
 
-#include "inject/inject.h"
-#include "inject/request.h"
+#include "plant/plant.h"
+#include "plant/request.h"
 
-namespace secheap::inject {
+namespace secheap::plant {
 
 struct HelperOrder {
   uint32_t process;  // The handles of a Job, valid in process PID.
@@ -22,4 +22,4 @@ struct HelperOrder {
 
 Obstacle ask_helper(const Job& job, const Path& helper);
 
-}  // namespace secheap::inject
+}  // namespace secheap::plant

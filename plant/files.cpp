@@ -1,8 +1,8 @@
-#include "inject/files.h"
+#include "plant/files.h"
 
 #include "os/windows/handle.h"
 
-namespace secheap::inject {
+namespace secheap::plant {
 namespace {
 
 template <typename T>
@@ -134,4 +134,4 @@ Obstacle check_dll(const Path& dll, Bitness bitness, Marks& marks) {
   return image ? Obstacle::kNone : Obstacle::kDamagedDll;
 }
 
-}  // namespace secheap::inject
+}  // namespace secheap::plant

@@ -1,11 +1,11 @@
-#include "inject/helper.h"
+#include "plant/helper.h"
 
 #include <cstring>
 
 #include "base/text.h"
 #include "os/windows/handle.h"
 
-namespace secheap::inject {
+namespace secheap::plant {
 namespace {
 
 constexpr DWORD kHelperMilliseconds = 2 * kAttachMilliseconds;
@@ -52,4 +52,4 @@ Obstacle ask_helper(const Job& job, const Path& helper) {
   return failure != Obstacle::kNone ? failure : order->result;
 }
 
-}  // namespace secheap::inject
+}  // namespace secheap::plant

@@ -1,6 +1,6 @@
-#include "inject/obstacle.h"
+#include "plant/obstacle.h"
 
-namespace secheap::inject {
+namespace secheap::plant {
 
 Reason reason_of(Obstacle obstacle) {
   switch (obstacle) {
@@ -47,4 +47,4 @@ std::string_view describe(Obstacle obstacle) {
   return {};
 }
 
-}  // namespace secheap::inject
+}  // namespace secheap::plant

@@ -1,4 +1,4 @@
-#include "inject/inspect.h"
+#include "plant/inspect.h"
 
 #include "os/windows/handle.h"
 
@@ -14,7 +14,7 @@ NTSYSAPI LONG NTAPI NtAccessCheck(void* descriptor, HANDLE token, ACCESS_MASK ac
                                   ACCESS_MASK* granted, LONG* verdict);
 }
 
-namespace secheap::inject {
+namespace secheap::plant {
 namespace {
 
 struct ObjectAttributes {
@@ -128,4 +128,4 @@ Access access_to(HANDLE process, const Path& dll) {
   return verdict >= 0 ? Access::kGranted : Access::kDenied;
 }
 
-}  // namespace secheap::inject
+}  // namespace secheap::plant
