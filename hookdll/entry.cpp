@@ -39,7 +39,7 @@ extern "C" BOOL WINAPI secheap_entry(HINSTANCE /*module*/, DWORD reason, void* s
   if (reason == DLL_THREAD_ATTACH) {
     os::thread_state_slot.renew();
   } else if (reason == DLL_THREAD_DETACH) {
-    const hook::Visit visit(hook::kInSystem);
+    const hook::ScopedPlace scope(hook::kInSystem);
     runtime::end_thread();
     os::thread_state_slot.retire();
   } else {

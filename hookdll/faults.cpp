@@ -51,7 +51,7 @@ void go_first() {
 }  // namespace
 
 void* NTAPI add_exception_handler(ULONG first, PVECTORED_EXCEPTION_HANDLER handler) {
-  const Visit visit(kInSystem);
+  const ScopedPlace scope(kInSystem);
   void* added = native.add_exception_handler(first, handler);
   if (added != nullptr && first != 0 && registration.load() != nullptr) go_first();
   return added;

@@ -19,7 +19,7 @@ namespace {
 bool sees_frees_inside_ntdll() {
   UNICODE_STRING text = {0, sizeof(wchar_t),
                          static_cast<wchar_t*>(HeapAlloc(GetProcessHeap(), 0, sizeof(wchar_t)))};
-  const Visit visit(kProbing);
+  const ScopedPlace scope(kProbing);
   RtlFreeUnicodeString(&text);
   return place.get() != kProbing;
 }

@@ -37,7 +37,7 @@ SECHEAP_NOINLINE void* allocate_slowly(HANDLE handle, ULONG flags, SIZE_T size) 
   }
   void* block = nullptr;
   {
-    const Turn turn(heap, flags);
+    const HeapCall call(heap, flags);
     block = allocate_secure(*heap, flags, size);
   }
   return block != nullptr ? block : fail_for_memory(flags);
@@ -47,7 +47,7 @@ SECHEAP_NOINLINE BOOL deallocate_slowly(HANDLE handle, ULONG flags, void* block)
   if (block != nullptr && is_secure_block(handle, block)) {
     if (place.get() == kExiting) return TRUE;
     const Heap* heap = find_heap(handle);
-    const Turn turn(heap, flags);
+    const HeapCall call(heap, flags);
     heap::deallocate(block, owner_of(heap));
     return TRUE;
   }
@@ -62,7 +62,7 @@ SECHEAP_NOINLINE BOOL deallocate_slowly(HANDLE handle, ULONG flags, void* block)
 SIZE_T secure_size(const void* block) { return heap::size_of(block, kNoSize); }
 
 void* resize_secure(const Heap* heap, ULONG flags, void* block, SIZE_T size) {
-  const Turn turn(heap, flags);
+  const HeapCall call(heap, flags);
   const SIZE_T old_size = (flags & HEAP_ZERO_MEMORY) != 0 ? secure_size(block) : kNoSize;
   void* result = nullptr;
   if ((flags & HEAP_REALLOC_IN_PLACE_ONLY) == 0) {
@@ -86,7 +86,7 @@ void* move_out_at_exit(HANDLE handle, ULONG flags, const void* block, SIZE_T siz
 SECHEAP_NOINLINE SIZE_T size_slowly(HANDLE handle, ULONG flags, const void* block) {
   SIZE_T size = kNoSize;
   if (is_secure_block(handle, block)) {
-    const Turn turn(find_heap(handle), flags);
+    const HeapCall call(find_heap(handle), flags);
     size = secure_size(block);
   } else if (!NativeQuarantine::holds(block)) {
     return native.size(handle, flags, block);
@@ -142,7 +142,7 @@ void* NTAPI reallocate(HANDLE handle, ULONG flags, void* block, SIZE_T size) {
   // Whatever the system's heap allocates to move the block must be its own.
   const Heap* known = find_heap_quickly(handle);
   const bool may_raise = (flags & HEAP_GENERATE_EXCEPTIONS) != 0 || known == nullptr || known->raises;
-  const Visit visit(may_raise || is_nested() ? place.get() : kInSystem);
+  const ScopedPlace scope(may_raise || is_nested() ? place.get() : kInSystem);
   return native.reallocate(handle, flags, block, size);
 }
 

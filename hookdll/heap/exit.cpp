@@ -9,7 +9,7 @@ namespace secheap::hook {
 void finish_process() {
   static constinit std::atomic<bool> finished{false};
   if (!is_registry_open() || is_nested() || finished.exchange(true)) return;
-  const Visit visit(kInSystem);
+  const ScopedPlace scope(kInSystem);
   for_each_heap([](Heap& heap) {
     if (NativeQuarantine* quarantine = heap.quarantine.load()) quarantine->check_all();
   });

@@ -58,7 +58,7 @@ HANDLE NTAPI create_heap(ULONG flags, void* base, SIZE_T reserve, SIZE_T commit,
     commit = smaller<SIZE_T>(commit, kMiB);
   HANDLE handle = nullptr;
   {
-    const Visit visit((flags & HEAP_GENERATE_EXCEPTIONS) != 0 ? kInProgram : kInSystem);
+    const ScopedPlace scope((flags & HEAP_GENERATE_EXCEPTIONS) != 0 ? kInProgram : kInSystem);
     handle = native.create(flags, base, reserve, commit, lock, parameters);
   }
   if (handle != nullptr) add_heap(handle, request);
@@ -69,7 +69,7 @@ HANDLE NTAPI create_heap(ULONG flags, void* base, SIZE_T reserve, SIZE_T commit,
 HANDLE NTAPI destroy_heap(HANDLE handle) {
   if (is_nested() || handle == GetProcessHeap() || find_heap(handle) == nullptr)
     return native.destroy(handle);
-  const Visit visit(kInSystem);
+  const ScopedPlace scope(kInSystem);
   remove_heap(handle);
   return native.destroy(handle);
 }
@@ -100,7 +100,7 @@ BOOL NTAPI validate_heap(HANDLE handle, ULONG flags, const void* block) {
     return native.validate(handle, flags, block) != 0 && !NativeQuarantine::holds(block) ? TRUE : FALSE;
   }
   const Heap* heap = find_heap(handle);
-  const Turn turn(heap, flags);
+  const HeapCall call(heap, flags);
   const Block found = heap::find(block);
   return is_served(heap) && found.start == block && found.owner == heap->owner && heap::is_intact(block)
              ? TRUE
@@ -111,7 +111,7 @@ BOOL NTAPI validate_heap(HANDLE handle, ULONG flags, const void* block) {
 NTSTATUS NTAPI walk_heap(HANDLE handle, WalkEntry* entry) {
   const Heap* heap = entry != nullptr ? find_heap(handle) : nullptr;
   if (heap == nullptr || heap->treatment == Treatment::kUntouched) return native.walk(handle, entry);
-  const Turn turn(heap, 0);
+  const HeapCall call(heap, 0);
   if (entry->data == nullptr && heap->is_locked()) wait_for_calls(*heap);
   if (heap::owns(entry->data)) {
     return is_served(heap) ? walk_secure_blocks(*heap, entry->data, *entry) : kInvalidParameter;
@@ -122,7 +122,7 @@ NTSTATUS NTAPI walk_heap(HANDLE handle, WalkEntry* entry) {
 
 SIZE_T NTAPI compact_heap(HANDLE handle, ULONG flags) {
   if (const Heap* heap = is_nested() ? nullptr : find_heap(handle); is_served(heap)) {
-    const Turn turn(heap, flags);
+    const HeapCall call(heap, flags);
     heap::trim();
   }
   return native.compact(handle, flags);

@@ -80,7 +80,7 @@ class KnownBlocks {
   // Drops what a destroyed heap has left there. Null when memory has run out, or cannot be had at once.
   SECHEAP_COLD Table* claim(const Heap& heap, const void* block) {
     if (os::metadata_is_busy()) return nullptr;
-    const Visit visit(kInSystem);  // Another product's hook on the system call may use a heap.
+    const ScopedPlace scope(kInSystem);  // Another product's hook on the system call may use a heap.
     Table* table = tables_.find_or_create(block);
     if (table == nullptr) return nullptr;
     for (std::atomic<uint16_t>& entry : table->entries) entry.store(0, std::memory_order_relaxed);

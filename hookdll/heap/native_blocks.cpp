@@ -13,11 +13,11 @@
 namespace secheap::hook {
 namespace {
 
-// A heap that raises exceptions would unwind past the visit, and leave the thread nested for ever.
+// A heap that raises exceptions would unwind past the scope, and leave the thread nested for ever.
 SECHEAP_INLINE uintptr_t place_for(const Heap& heap) { return heap.raises ? kInProgram : kInSystem; }
 
 void release(void* handle, void* block) {
-  const Visit visit(kInSystem);
+  const ScopedPlace scope(kInSystem);
   native.free(handle, 0, block);
 }
 
@@ -33,7 +33,7 @@ SECHEAP_COLD NativeQuarantine* make_quarantine(Heap& heap) {
 SECHEAP_INLINE void hold(Heap& heap, ULONG flags, void* block, size_t size, bool is_known) {
   known_blocks.forget(block);
   counters(0).frees.bump_shared();
-  const Turn turn(&heap, flags);
+  const HeapCall call(&heap, flags);
   NativeQuarantine* quarantine = heap.quarantine.load(std::memory_order_acquire);
   if (quarantine == nullptr) quarantine = make_quarantine(heap);
   if (quarantine != nullptr) {
@@ -61,7 +61,7 @@ SECHEAP_COLD void report_invalid(const void* block, Noticed noticed, HANDLE owne
 
 // Reports a block that its heap does not know, and then returns kNoSize.
 SECHEAP_NOINLINE SIZE_T validated_size(const Heap& heap, ULONG flags, const void* block, Noticed noticed) {
-  const Visit visit(kInSystem);
+  const ScopedPlace scope(kInSystem);
   HANDLE handle = heap.native_handle();
   flags &= HEAP_NO_SERIALIZE;
   const SIZE_T size =
@@ -73,14 +73,14 @@ SECHEAP_NOINLINE SIZE_T validated_size(const Heap& heap, ULONG flags, const void
 }
 
 SECHEAP_INLINE void* try_allocate(const Heap& heap, ULONG flags, SIZE_T size) {
-  const Visit visit(place_for(heap));
+  const ScopedPlace scope(place_for(heap));
   return native.allocate(heap.native_handle(), flags & ~HEAP_GENERATE_EXCEPTIONS, size);
 }
 
 SECHEAP_INLINE void* reuse(const Heap& heap, ULONG flags, SIZE_T size) {
   NativeQuarantine* quarantine = heap.quarantine.load(std::memory_order_acquire);
   if (quarantine == nullptr || (flags & ~kPlainFlags) != 0) return nullptr;
-  const Turn turn(&heap, flags);
+  const HeapCall call(&heap, flags);
   return quarantine->reuse(size);
 }
 
@@ -102,7 +102,7 @@ struct UserInfo {
 };
 
 UserInfo user_info_of(const Heap& heap, ULONG flags, void* block) {
-  const Visit visit(kInSystem);
+  const ScopedPlace scope(kInSystem);
   UserInfo info;
   native.get_user_info(heap.native_handle(), flags & HEAP_NO_SERIALIZE, block, &info.value, &info.flags);
   if (info.value != nullptr) info.flags |= kUserValueFlag;
@@ -110,7 +110,7 @@ UserInfo user_info_of(const Heap& heap, ULONG flags, void* block) {
 }
 
 bool resize_in_place(const Heap& heap, ULONG flags, void* block, SIZE_T size) {
-  const Visit visit(place_for(heap));
+  const ScopedPlace scope(place_for(heap));
   flags = (flags | HEAP_REALLOC_IN_PLACE_ONLY) & ~HEAP_GENERATE_EXCEPTIONS;
   if (native.reallocate(heap.native_handle(), flags, block, size) == nullptr) return false;
   note(heap, flags, block, size);

@@ -22,12 +22,13 @@ inline constexpr uintptr_t kProbing = 3;
 // A nested call goes to the system's heap as it is: that heap may be in the middle of its own work.
 SECHEAP_INLINE bool is_nested() { return place.get() != kInProgram; }
 
-class [[nodiscard]] Visit {
+// Moves the thread to another place, and back at the end of the scope.
+class [[nodiscard]] ScopedPlace {
  public:
-  SECHEAP_INLINE explicit Visit(uintptr_t where) { place.set(where); }
-  SECHEAP_INLINE ~Visit() { place.set(previous_); }
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
+  SECHEAP_INLINE explicit ScopedPlace(uintptr_t where) { place.set(where); }
+  SECHEAP_INLINE ~ScopedPlace() { place.set(previous_); }
+  ScopedPlace(const ScopedPlace&) = delete;
+  ScopedPlace& operator=(const ScopedPlace&) = delete;
 
  private:
   uintptr_t previous_ = place.get();
@@ -59,20 +60,20 @@ SECHEAP_INLINE void leave_quickly() { os::write_teb(place.offset(), kInProgram);
 
 // Work on a heap that the system's heap does not see. It waits, as that heap would, while another thread
 // holds HeapLock. It does nothing in a nested call, or if `heap` is null.
-class [[nodiscard]] Turn {
+class [[nodiscard]] HeapCall {
  public:
-  SECHEAP_INLINE Turn(const Heap* heap, ULONG flags) : entered_(heap != nullptr && !is_nested()) {
+  SECHEAP_INLINE HeapCall(const Heap* heap, ULONG flags) : entered_(heap != nullptr && !is_nested()) {
     if (entered_ && (announce(*heap) & ~Heap::kNotServed) != 0 && (flags & HEAP_NO_SERIALIZE) == 0) {
-      const Visit waiting(kInSystem);
+      const ScopedPlace waiting(kInSystem);
       if (native.lock(heap->native_handle()) != 0) locked_ = heap->native_handle();
     }
   }
-  SECHEAP_INLINE ~Turn() {
+  SECHEAP_INLINE ~HeapCall() {
     if (entered_) place.set(kInProgram);
     if (locked_ != nullptr) native.unlock(locked_);
   }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
+  HeapCall(const HeapCall&) = delete;
+  HeapCall& operator=(const HeapCall&) = delete;
 
  private:
   bool entered_;

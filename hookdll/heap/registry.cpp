@@ -106,7 +106,7 @@ void visit_all(Visitor visit) {
 Heap* find_or_adopt_heap(HANDLE handle) {
   if (!is_registry_open()) return nullptr;
   const bool may_adopt = !is_nested();
-  const Visit visit(kInSystem);
+  const ScopedPlace scope(kInSystem);
   OlderHeap older;
   const bool readable = may_adopt && examine(handle, older);
   const os::Lock lock(mutex);
@@ -126,7 +126,7 @@ Treatment treatment_for(const HeapRequest& request) {
 }
 
 void add_heap(HANDLE handle, const HeapRequest& request) {
-  const Visit visit(kInSystem);
+  const ScopedPlace scope(kInSystem);
   // The handle may have a stale record: a heap in its caller's memory need never be destroyed.
   remove_heap(handle);
   const os::Lock lock(mutex);
