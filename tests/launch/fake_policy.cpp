@@ -35,6 +35,20 @@ BOOL WINAPI report_policy(HANDLE /*process*/, PROCESS_MITIGATION_POLICY asked, v
   return name != "unreadable";
 }
 
+auto* next_resume = &ResumeThread;
+
+// Under the policy "fatal-cfg", the loader ends each child before any DLL has started.
+DWORD WINAPI resume_or_end(HANDLE thread) {
+  const char* chosen = std::getenv("PROBE_POLICY");
+  if (chosen != nullptr && std::string_view(chosen) == "fatal-cfg") {
+    constexpr UINT kStrictCfgViolation = 0xC0000606;
+    const DWORD pid = GetProcessIdOfThread(thread);
+    if (pid != GetCurrentProcessId())
+      TerminateProcess(OpenProcess(PROCESS_TERMINATE, FALSE, pid), kStrictCfgViolation);
+  }
+  return next_resume(thread);
+}
+
 auto* next_create = &CreateProcessW;
 
 BOOL WINAPI create_under_rule(const wchar_t* image, wchar_t* line, SECURITY_ATTRIBUTES* process,
@@ -63,5 +77,6 @@ extern "C" BOOL WINAPI DllMain(HINSTANCE /*module*/, DWORD reason, void* /*reser
   DetourTransactionBegin();
   DetourAttach(&original, reinterpret_cast<void*>(report_policy));
   DetourAttach(reinterpret_cast<void**>(&next_create), reinterpret_cast<void*>(create_under_rule));
+  DetourAttach(reinterpret_cast<void**>(&next_resume), reinterpret_cast<void*>(resume_or_end));
   return DetourTransactionCommit() == NO_ERROR;
 }

@@ -116,6 +116,10 @@ def test_a_policy_that_the_dll_does_not_meet_keeps_it_out(policy, cause):
     assert cause in result.stderr
 
 
+def test_a_death_by_strict_cfg_gets_one_line():
+    assert_one_line(secheap_exe_seeing("fatal-cfg", "run", PROBE[64], "show"), 126, "Control Flow Guard")
+
+
 class Image:
     """A program's file, whose header can be changed."""
 
