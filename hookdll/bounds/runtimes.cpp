@@ -135,6 +135,7 @@ BYTE* code_of(const Module& module, const char* name) {
 Functions functions_in(const Module& module) {
   Functions found = 0;
   for (size_t i = 0; i < kFunctions; ++i) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the names are literals.
     if (code_of(module, kCopierNames[i].data()) != nullptr) found |= 1U << i;
   }
   return found;

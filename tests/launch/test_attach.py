@@ -55,7 +55,9 @@ def test_a_name_stands_for_all_its_processes(tmp_path):
         closed.take("deny-access")
         result = secheap_exe("attach", "NÄME 日本")
         assert (result.returncode, result.stdout.count("\n")) == (3, 2)
-        assert result.stderr == f"secheap: {closed.pid} Näme 日本.exe: not attached: access denied: {ADVICE}\n"
+        assert (
+            result.stderr == f"secheap: {closed.pid} Näme 日本.exe: not attached: access denied: {ADVICE}\n"
+        )
         assert [each.take("show") for each in (first, second, closed)] == [
             ["32 hooked"],
             ["64 hooked"],

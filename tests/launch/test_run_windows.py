@@ -1,3 +1,4 @@
+import json
 import shutil
 import struct
 import subprocess
@@ -158,11 +159,16 @@ def test_a_dll_that_is_marked_for_a_policy_is_let_in(tmp_path):
         assert result.stdout == f"64 {state}\n", policy
 
 
-def test_a_program_with_a_rule_gets_the_command_lines_settings():
+def test_a_program_with_a_rule_gets_the_hook_once_with_the_command_lines_settings():
     stub = windows_path(paths.DIST / "windows/secheap-stub.exe")
-    words = ["run", "--audit", PROBE[64], "show", "double-free"]
-    result = secheap_exe_seeing("none", *words, debugger=f'"{stub}" "{PROBE[64]}"')
-    assert (result.stdout, result.stderr[:20]) == ("64 hooked\nsurvived\n", "secheap: double-free")
+    report = ["pid", "spawn", "wide", COMMAND, "status", "--json"]
+    result = secheap_exe_seeing(
+        "none", "run", "--audit", PROBE[64], *report, debugger=f'"{stub}" "{PROBE[64]}"'
+    )
+    pid, listing = result.stdout.split("\n", 1)
+    protected = {entry["pid"]: entry for entry in json.loads(listing)}
+    assert protected[int(pid)]["on_violation"] == "log"
+    assert protected[int(pid)]["parent_pid"] not in protected, "a stub with the hook stands in between"
 
 
 def test_another_products_debugger_stays():

@@ -75,8 +75,8 @@ SCENARIO(suspension_counts) {
   const BusyThread busy(GetProcessHeap());
   HANDLE thread = busy.open(THREAD_SUSPEND_RESUME);
   SetLastError(1234);
-  REQUIRE(SuspendThread(thread) == 0 && SuspendThread(thread) == 1 && GetLastError() == 1234);
-  REQUIRE(ResumeThread(thread) == 2 && ResumeThread(thread) == 1 && ResumeThread(thread) == 0);
+  for (const DWORD count : {0, 1}) REQUIRE(SuspendThread(thread) == count && GetLastError() == 1234);
+  for (const DWORD count : {2, 1, 0}) REQUIRE(ResumeThread(thread) == count);
   REQUIRE(SuspendThread(busy.open(SYNCHRONIZE)) == MAXDWORD && GetLastError() == ERROR_ACCESS_DENIED);
   REQUIRE(SuspendThread(nullptr) == MAXDWORD && GetLastError() == ERROR_INVALID_HANDLE);
   REQUIRE(ResumeThread(thread) == 0);
