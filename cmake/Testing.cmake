@@ -7,6 +7,10 @@ if(WIN32 AND CMAKE_CROSSCOMPILING)
   set(CMAKE_CROSSCOMPILING_EMULATOR "${PROJECT_SOURCE_DIR}/scripts/wine")
 endif()
 
+# A test with the label `long` runs only under `scripts/test --long`. What only such tests need is
+# EXCLUDE_FROM_ALL, and a dependency of this target.
+add_custom_target(long)
+
 # Optimising a test costs more time than it saves, and would remove the heap calls under test.
 function(secheap_skip_optimisation target)
   target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:$<IF:$<BOOL:${MSVC}>,/Od,-O0>>)
@@ -54,6 +58,8 @@ function(secheap_add_gtest_program target)
   secheap_add_test_program(${target} SOURCES ${arg_SOURCES} LIBRARIES ${arg_LIBRARIES} secheap_test_main)
   if(NOT MSVC)
     target_precompile_headers(${target} REUSE_FROM secheap_test_main)
+    # As one unit, its files share the instances of Google Test's templates.
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
     target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-error=invalid-pch>)
   endif()
   if(arg_DEPENDS)
@@ -78,13 +84,22 @@ function(secheap_add_gtest target)
   endif()
 endfunction()
 
-# secheap_add_pytest(NAME FILE [PROPERTIES NAME VALUE...]): a pytest file, run on the Linux host.
+# secheap_add_pytest(NAME FILE [PROPERTIES NAME VALUE...]): a pytest file, run on the Linux host. Its cases
+# that are marked `pytest.mark.long` become the test NAME/long.
 function(secheap_add_pytest name file)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" PROPERTIES)
   if(NOT CMAKE_HOST_UNIX)
     return()
   endif()
-  add_test(NAME ${SECHEAP_TARGET}.${name}
-    COMMAND "${PROJECT_SOURCE_DIR}/build/venv/bin/pytest" "${CMAKE_CURRENT_SOURCE_DIR}/${file}")
-  set_tests_properties(${SECHEAP_TARGET}.${name} PROPERTIES TIMEOUT ${SECHEAP_TEST_TIMEOUT} ${arg_PROPERTIES})
+  set(test ${SECHEAP_TARGET}.${name})
+  set(pytest "${PROJECT_SOURCE_DIR}/build/venv/bin/pytest" "${CMAKE_CURRENT_SOURCE_DIR}/${file}")
+  set(properties TIMEOUT ${SECHEAP_TEST_TIMEOUT})
+  file(STRINGS ${file} marks REGEX "mark\\.long")
+  if(marks)
+    add_test(NAME ${test}/long COMMAND ${pytest} -m long)
+    set_tests_properties(${test}/long PROPERTIES ${properties} LABELS long ${arg_PROPERTIES})
+    list(APPEND pytest -m "not long")
+  endif()
+  add_test(NAME ${test} COMMAND ${pytest})
+  set_tests_properties(${test} PROPERTIES ${properties} ${arg_PROPERTIES})
 endfunction()

@@ -1,7 +1,7 @@
 """Runs clang-tidy on C++ files, with the flags that the builds use for them.
 
-clang-tidy spends most of its time in the headers of Google Test, CLI11 and the standard library. So files
-with the same flags are included in one translation unit, and those headers are walked once for them all.
+clang-tidy spends most of its time reading the headers of Google Test, CLI11 and the standard library. So files
+with the same flags are included in one translation unit, and those headers are read once for them all.
 """
 
 import json
@@ -12,7 +12,6 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -97,28 +96,11 @@ def write_unit(unit: Unit, folder: Path) -> Path:
     return Path(file.name)
 
 
-def split_clashes(unit: Unit, folder: Path) -> Iterator[Unit]:
+def split(unit: Unit, errors: list[str]) -> list[Unit]:
     """Sources that do not compile together, say for a private name that both use, are moved apart."""
-    if len(unit.sources) == 1:
-        yield unit
-        return
-    command = [
-        "clang++-19",
-        "-fsyntax-only",
-        "-w",
-        "-ferror-limit=0",
-        *unit.flags,
-        str(write_unit(unit, folder)),
-    ]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode == 0:
-        yield unit
-        return
-    blamed = set(re.findall(r"^(.+?):\d+:\d+: (?:fatal )?error", result.stderr, re.MULTILINE))
-    moved = tuple(source for source in unit.sources[1:] if str(source) in blamed)
+    moved = tuple(source for source in unit.sources[1:] if str(source) in errors)
     moved = moved or unit.sources[len(unit.sources) // 2 :]
-    yield from split_clashes(Unit(unit.flags, tuple(s for s in unit.sources if s not in moved)), folder)
-    yield from split_clashes(Unit(unit.flags, moved), folder)
+    return [Unit(unit.flags, tuple(s for s in unit.sources if s not in moved)), Unit(unit.flags, moved)]
 
 
 def is_test(source: Path) -> bool:
@@ -126,15 +108,19 @@ def is_test(source: Path) -> bool:
 
 
 def tidy(unit: Unit, folder: Path) -> bool:
-    command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT}/.clang-tidy"]
+    command = ["clang-tidy-22", "--quiet", f"--config-file={ROOT}/.clang-tidy"]
     command.append(
         f"--header-filter=^{re.escape(str(ROOT))}/(core|plant|hookdll|injector|installer|tests|bench|examples)/"
     )
     if is_test(unit.sources[0]):  # Tests misuse the heap on purpose.
         command.append("--checks=-clang-analyzer-*,-bugprone-suspicious-realloc-usage")
     budget = ["-Xclang", "-analyzer-config", "-Xclang", "max-nodes=20000"]
-    command += [str(write_unit(unit, folder)), "--", *unit.flags, *budget]
+    command += [str(write_unit(unit, folder)), "--", *unit.flags, *budget, "-ferror-limit=0"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
+    errors = re.findall(r"^(.+?):\d+:\d+: error: .*\[clang-diagnostic-error\]", result.stdout, re.MULTILINE)
+    if errors and len(unit.sources) > 1:
+        passed = [tidy(part, folder) for part in split(unit, errors)]
+        return all(passed)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
     return result.returncode == 0
@@ -150,9 +136,6 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         folder = Path(name)
-        units = [
-            part for parts in pool.map(lambda u: list(split_clashes(u, folder)), units) for part in parts
-        ]
         units.sort(key=lambda unit: -len(unit.sources))
         passed = list(pool.map(lambda unit: tidy(unit, folder), units))
     return 0 if all(passed) else 1

@@ -8,10 +8,6 @@ else()
   list(APPEND libraries rapidcheck)
 endif()
 secheap_add_gtest_program(core_test SOURCES ${sources} LIBRARIES ${libraries})
-if(SECHEAP_BITS EQUAL 32)
-  # The core's headers need SSE2, and the shared header was compiled without it.
-  set_target_properties(core_test PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
-endif()
 secheap_add_test_program(core_stress SOURCES stress/stress.cpp LIBRARIES secheap_core)
 target_compile_options(core_stress PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-O2>)
 
@@ -45,7 +41,7 @@ secheap_add_core_test(OptionsFuzz "" "${CMAKE_CURRENT_SOURCE_DIR}/fuzz/run" -run
 
 # The core once more, instrumented.
 get_target_property(sources secheap_core SOURCES)
-add_executable(core_stress_tsan stress/stress.cpp ${sources})
+add_executable(core_stress_tsan EXCLUDE_FROM_ALL stress/stress.cpp ${sources})
 target_link_libraries(core_stress_tsan PRIVATE secheap_config Threads::Threads)
 target_compile_definitions(core_stress_tsan PRIVATE SECHEAP_THREAD_SANITIZER)
 target_compile_options(core_stress_tsan PRIVATE -O1 -g1 -fsanitize=thread -Wno-tsan)
@@ -53,3 +49,5 @@ target_link_options(core_stress_tsan PRIVATE -fsanitize=thread)
 set_target_properties(core_stress_tsan PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${SECHEAP_TEST_BIN_DIR}")
 secheap_add_core_test(Stress/thread-sanitizer quarantine_max=64K:sample_rate=500
   "${CMAKE_CURRENT_SOURCE_DIR}/stress/without-aslr" $<TARGET_FILE:core_stress_tsan> 40000 4)
+add_dependencies(long core_stress_tsan)
+set_tests_properties(linux.OptionsFuzz linux.Stress/thread-sanitizer PROPERTIES LABELS long)

@@ -63,6 +63,7 @@ def test_find_package(usr, tmp_path):
     build_consumer(tmp_path, f"-DCMAKE_PREFIX_PATH={usr}")
 
 
+@pytest.mark.long
 def test_fetch_content_needs_nothing_but_the_core(tmp_path):
     repository = tmp_path / "repository"
     for folder in ("cmake", "core"):

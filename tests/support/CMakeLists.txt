@@ -20,11 +20,14 @@ target_link_libraries(secheap_test_main PUBLIC secheap_test_support GTest::gmock
 secheap_skip_optimisation(secheap_test_main)
 if(NOT MSVC)
   target_precompile_headers(secheap_test_main PRIVATE
-    <gmock/gmock.h> <gtest/gtest.h> <chrono> <filesystem> <fstream> <random> <thread>)
+    <gmock/gmock.h> <gtest/gtest.h> <chrono> <filesystem> <fstream> <random> <thread> $<$<BOOL:${WIN32}>:<intrin.h$<ANGLE-R>>)
 endif()
 if(NOT WIN32)
   set_target_properties(secheap_test_main PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_compile_options(secheap_test_main PRIVATE -fPIE)
+elseif(MINGW AND SECHEAP_BITS EQUAL 32)
+  # The core's headers need it, and a suite must have the options of its precompiled header.
+  target_compile_options(secheap_test_main PUBLIC -msse2)
 endif()
 
 secheap_add_test_program(support_probe SOURCES probe.cpp)
