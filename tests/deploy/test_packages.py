@@ -16,13 +16,14 @@ from support import paths
 from deploy.systems import run, succeed
 
 QUIET = {"SECHEAP_OPTIONS": "system_log=off:log_path=/dev/null"}
+PACKAGE = paths.DIST / "secheap_amd64.deb"
 CONSUMER = Path(__file__).with_name("consumer")
 
 
 @pytest.fixture(scope="module")
 def usr(tmp_path_factory):
     root = tmp_path_factory.mktemp("unpacked")
-    succeed("dpkg-deb", "--extract", paths.DIST / "secheap_amd64.deb", root)
+    succeed("dpkg-deb", "--extract", PACKAGE, root)
     return root / "usr"
 
 
@@ -42,6 +43,27 @@ def build_consumer(folder, definition):
 
 def test_the_unpacked_package_stops_a_double_free(usr, system):
     assert_stopped(usr / "bin/secheap", "run", "--", system.subject, "bug")
+
+
+def test_the_package_asks_for_the_glibc_of_ubuntu_22_04_and_needs_no_newer(usr):
+    assert "libc6 (>= 2.35)" in succeed("dpkg-deb", "--field", PACKAGE, "Depends")
+    needs = succeed("readelf", "--version-info", usr / "bin/secheap", usr / "lib/libsecheap.so")
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", needs))) <= 35
+    assert "GLIBC_ABI_DT_RELR" not in needs  # It came with 2.36.
+
+
+def test_the_changelog_starts_with_the_packages_version(usr):
+    changelog = gzip.decompress((usr / "share/doc/secheap/changelog.gz").read_bytes()).decode()
+    version = succeed("dpkg-deb", "--field", PACKAGE, "Version").strip()
+    assert changelog.startswith(f"secheap ({version}) ")
+
+
+@pytest.mark.long
+def test_lintian_misses_only_the_maintainers_address():
+    succeed(paths.SOURCE / "scripts/setup", "lintian")
+    said = succeed("lintian", "--allow-root", "--fail-on", "none", PACKAGE)
+    errors = set(re.findall(r"^E: secheap: (\S+)", said, re.MULTILINE))
+    assert errors == {"malformed-contact", "bogus-mail-host-in-debian-changelog"}, said
 
 
 def test_the_man_page_has_every_command(usr):
