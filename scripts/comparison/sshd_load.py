@@ -91,7 +91,7 @@ def wait_for(condition: Callable[[], bool]) -> bool:
 
 
 def sandboxed_maps() -> list[str]:
-    """The mappings of each server process under a filter, which confines it until its client has logged in."""
+    """The mappings of each server process under a filter, which holds until its client has logged in."""
     found = subprocess.run(
         ["pgrep", "--uid=65534", "--nslist=net", f"--ns={os.getpid()}"], capture_output=True, text=True
     )

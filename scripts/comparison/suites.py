@@ -17,6 +17,8 @@ def windows_path(path: Path) -> str:
 
 class Suite(ABC):
     name: str
+    system = "linux"
+    programs = UNPACKED
     # A match for each case that failed, and for each number of cases that ran.
     failure: re.Pattern[str]
     count: re.Pattern[str]
@@ -56,9 +58,11 @@ class CPython(Suite):
 
 class WindowsCPython(CPython):
     name = "cpython-windows"
+    system = "windows"
+    programs = ROOT / "build/windows-suite"
 
     def python(self, launcher: list[str]) -> list[str]:
-        return [str(WINE), *launcher, str((ROOT / "build/windows-suite/python.exe").resolve())]
+        return [str(WINE), *launcher, str((self.programs / "python.exe").resolve())]
 
     def environment(self) -> dict[str, str]:
         return super().environment() | {"WINEDLLOVERRIDES": "ucrtbase=n,b"}
@@ -75,7 +79,9 @@ class Perl(Suite):
 
     def tests(self) -> list[str]:
         # t/porting checks the upkeep of Perl's repository, and the others need Windows or only measure.
-        test = re.compile(r"^(?!t/(?:porting|win32|benchmark)/)((?:t|lib|ext|dist|cpan)/\S+\.t)\s", re.MULTILINE)
+        test = re.compile(
+            r"^(?!t/(?:porting|win32|benchmark)/)((?:t|lib|ext|dist|cpan)/\S+\.t)\s", re.MULTILINE
+        )
         names = test.findall((UNPACKED / "perl/MANIFEST").read_text())
         return sorted(names, key=lambda name: not name.startswith("t/"))
 

@@ -22,11 +22,14 @@ class Verdict(StrEnum):
     DIFFERENT = "DIFFERED"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     verdict: Verdict
     cases: int
     detail: str = ""
+
+    def __post_init__(self) -> None:
+        self.verdict = Verdict(self.verdict)  # A journal holds it as a string.
 
 
 def differences(protected: Outcome, plain: Outcome) -> list[str]:
@@ -44,15 +47,22 @@ def agreement(outcome: Outcome) -> Verdict:
     return Verdict.HANGS_ALIKE if outcome.exit_code is None else Verdict.FAILS_ALIKE
 
 
-def judge(protected: Callable[[], Outcome], plain: Callable[[], Outcome], both: bool) -> Result:
-    """A report is never put down to chance. Any other difference must show on every try."""
+def judge(
+    protected: Callable[[], Outcome], plain: Callable[[], Outcome], kept: Outcome | None, both: bool
+) -> Result:
+    """A report is never put down to chance. Any other difference must show on every try.
+
+    `kept` is an earlier plain outcome. It serves for the first try only.
+    """
     first: list[str] = []
     for _ in range(TRIES):
         outcome = protected()
-        found = [] if outcome.passed and outcome.cases and not both else differences(outcome, plain())
+        if not kept and (both or first or not outcome.passed or not outcome.cases):
+            kept = plain()
+        found = differences(outcome, kept) if kept else []
         if not found:
             return Result(Verdict.FLAKY if first else agreement(outcome), outcome.cases, "\n".join(first))
-        first = first or found
+        first, kept = first or found, None
         if outcome.reports:
             break
     return Result(Verdict.DIFFERENT, outcome.cases, "\n".join(found))

@@ -1,6 +1,7 @@
 if(NOT WIN32)
   secheap_add_pytest(layers test_layers.py)
   secheap_add_pytest(bench test_bench.py)
+  secheap_add_pytest(comparison test_comparison.py)
 elseif(SECHEAP_BITS EQUAL 64)
   secheap_add_pytest(solution test_solution.py)
 endif()
