@@ -12,8 +12,9 @@ import select
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -170,22 +171,44 @@ def check(profile: str, attach: bool) -> str:
     return f"renderer {state}, {renderer['frees'] - before:,} frees in {seconds:.1f} s"
 
 
+def check_plain() -> str:
+    with Browser(None) as browser:
+        seconds = browser.work()
+        browser.close()
+    return f"{seconds:.1f} s"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "profiles", nargs="*", default=["compat", "balanced"], help="default: compat balanced"
     )
-    profiles = parser.parse_args().profiles
-    failed = False
+    parser.add_argument("--repeat", type=int, default=1, metavar="N", help="run every case N times")
+    parser.add_argument(
+        "--only",
+        choices=("launched", "attached", "plain"),
+        help="default: launched and attached; plain is without SecHeap",
+    )
+    arguments = parser.parse_args()
+    ways = [arguments.only] if arguments.only else ["launched", "attached"]
+    cases: dict[str, Callable[[], str]] = {
+        f"{profile}, {way}": partial(check, profile, way == "attached")
+        for profile in arguments.profiles
+        for way in ways
+    }
+    if arguments.only == "plain":
+        cases = {"plain": check_plain}
+    runs = [*cases.items()] * arguments.repeat
+    failures = 0
     with desktop():
-        for profile in profiles:
-            for attach in (False, True):
-                try:
-                    outcome = check(profile, attach)
-                except BrowserError as error:
-                    outcome, failed = f"FAILED: {error}", True
-                print(f"{profile}, {'attached' if attach else 'launched'}: {outcome}", flush=True)
-    return 1 if failed else 0
+        for name, case in runs:
+            try:
+                outcome = case()
+            except (BrowserError, subprocess.TimeoutExpired) as error:
+                outcome, failures = f"FAILED: {error}", failures + 1
+            print(f"{name}: {outcome}", flush=True)
+    print(f"{len(runs) - failures} of {len(runs)} passed")
+    return 1 if failures or not runs else 0
 
 
 if __name__ == "__main__":
