@@ -36,9 +36,9 @@ def main() -> None:
     args = parser.parse_args()
     specs = [line for line in args.specs.read_text().splitlines() if line and not line.startswith("#")]
     asyncio.run(install(specs, args.prefix, args.cache))
-    # rattler's threads outlive the call. One that touches the interpreter as it shuts down aborts the process.
-    os._exit(0)
 
 
 if __name__ == "__main__":
     main()
+    # rattler's threads outlive the call, and abort the process if they meet the interpreter's shutdown.
+    os._exit(0)
