@@ -1,7 +1,7 @@
 """Runs clang-tidy on C++ files, with the flags that the builds use for them.
 
-clang-tidy spends most of its time reading the headers of Google Test, CLI11 and the standard library. So files
-with the same flags are included in one translation unit, and those headers are read once for them all.
+clang-tidy spends most of its time reading the headers of Google Test, CLI11 and the standard library. So
+files with the same flags are included in one translation unit, and those headers are read once for them all.
 """
 
 import json
