@@ -2,6 +2,7 @@
 """Runs a multi-process Windows Chromium under Wine, launched by SecHeap and attached to while it runs.
 
 Each case builds and tears down a large DOM, finds the renderer in `status`, and expects a clean exit.
+The browser and its renderer use Microsoft's C runtime.
 Needs `scripts/build win32 win64`; the browser is installed on first use.
 """
 
@@ -9,11 +10,12 @@ import argparse
 import json
 import os
 import select
+import shutil
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -24,6 +26,8 @@ SECHEAP = str(ROOT / "dist/windows/secheap.exe")
 FONTS = ["MS Shell Dlg", "MS Shell Dlg 2", "sans", "Arial", "Segoe UI", "Times New Roman"]
 CHECKSUM = sum(row * column + round_ for round_ in range(4) for row in range(1000) for column in range(8))
 HANG_SECONDS = 240
+RUNTIME = ROOT / "build/windows-programs/ucrtbase.dll"
+RENDERER_RUNTIME = ROOT / "build/browser/PyQt5/Qt5/bin/ucrtbase.dll"
 
 
 class BrowserError(Exception):
@@ -47,6 +51,9 @@ def secheap(*words: str) -> str:
 def desktop() -> Iterator[None]:
     """Installs the browser, and gives it a display and a Wine prefix of its own."""
     subprocess.run([ROOT / "scripts/setup", "browser"], check=True)
+    # Wine gives a program Microsoft's runtime only if that lies beside it.
+    if not RENDERER_RUNTIME.exists():
+        shutil.copy(RUNTIME, RENDERER_RUNTIME)
     with subprocess.Popen(
         ["Xvfb", "-displayfd", "1", "-nolisten", "tcp"],
         stdout=subprocess.PIPE,
@@ -86,7 +93,8 @@ class Browser:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             bufsize=0,
-            env=os.environ | {"PYTHONPATH": windows_path(ROOT / "build/browser")},
+            env=os.environ
+            | {"PYTHONPATH": windows_path(ROOT / "build/browser"), "WINEDLLOVERRIDES": "ucrtbase=n,b"},
         )
         self._watchdog = threading.Timer(HANG_SECONDS, self._process.kill)
         self._watchdog.daemon = True
@@ -147,6 +155,18 @@ def status_of(pid: int) -> dict[str, Any]:
     raise BrowserError(f"process {pid} is not in the status: {entries}")
 
 
+def expect_microsofts_runtime() -> None:
+    prefix = b"WINEPREFIX=" + os.environb[b"SECHEAP_WINEPREFIX"]
+    maps = ""
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if prefix in (process / "environ").read_bytes().split(b"\0"):
+                maps += (process / "maps").read_text()
+    for runtime in (RUNTIME, RENDERER_RUNTIME):
+        if str(runtime.resolve()) not in maps:
+            raise BrowserError(f"no process has loaded {runtime}")
+
+
 def check(profile: str, attach: bool) -> str:
     settings = ["--profile", profile]
     events = secheap("events", "--json")
@@ -155,6 +175,7 @@ def check(profile: str, attach: bool) -> str:
             browser.work()
             secheap("attach", str(browser.pid), *settings)
             secheap("attach", "QtWebEngineProcess", *settings)
+        expect_microsofts_runtime()
         before = status_of(browser.renderer_pid)["frees"]
         seconds = browser.work()
         renderer = status_of(browser.renderer_pid)

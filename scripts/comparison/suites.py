@@ -47,7 +47,8 @@ class CPython(Suite):
 
     def tests(self) -> list[str]:
         command = [*self.python([]), "-m", "test", "--list-tests"]
-        return subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True).split()
+        # Python under Wine needs pipes for its output.
+        return subprocess.run(command, input="", capture_output=True, text=True, check=True).stdout.split()
 
     def command(self, test: str, launcher: list[str]) -> list[str]:
         return [*self.python(launcher), "-u", "-m", "test", "--verbose", "--tempdir", ".", test]
