@@ -59,7 +59,7 @@ def execute(
             stdout=sink.stdin,
             stderr=subprocess.STDOUT,
             cwd=folder,
-            env=os.environ | environment | {"SUITE_RUN": folder},
+            env=os.environ | environment | {"SUITE_RUN": folder, "HOME": folder},
             process_group=0,
         )
         sink.stdin.close()
@@ -85,7 +85,9 @@ def run_test(suite: Suite, test: str, protection: Protection | None, log: Path, 
     output = log.read_text(errors="replace")
     reports = REPORT.findall(output)
     for event in map(json.loads, events.read_text().splitlines() if events.exists() else []):
-        reports.append(" ".join(str(event.get(field, "")) for field in ("kind", "reason", "image")))
+        # A child that gets an environment of its own runs unprotected, which changes no result.
+        if event["kind"] != "refused":
+            reports.append(" ".join(str(event.get(field, "")) for field in ("kind", "reason", "image")))
     return Outcome(
         exit_code,
         cases=sum(map(int, suite.count.findall(output))),

@@ -51,7 +51,9 @@ class CPython(Suite):
         return subprocess.run(command, input="", capture_output=True, text=True, check=True).stdout.split()
 
     def command(self, test: str, launcher: list[str]) -> list[str]:
-        return [*self.python(launcher), "-u", "-m", "test", "--verbose", "--tempdir", ".", test]
+        # No namespace confines a VSOCK socket.
+        options = ["--verbose", "--tempdir", ".", "--ignore", "*VSOCK*"]
+        return [*self.python(launcher), "-u", "-m", "test", *options, test]
 
     def environment(self) -> dict[str, str]:
         return {"PYTHONMALLOC": "malloc", "PYTHONHASHSEED": "1"}

@@ -76,5 +76,11 @@ def test_a_report_from_a_child_that_the_test_ignores_is_seen(tmp_path):
     assert "double-free" in outcome.reports[0]
 
 
+def test_a_child_with_an_empty_environment_is_no_difference(tmp_path):
+    script = "import subprocess; subprocess.run('/bin/true', env={}); print('ran 1')"
+    protection = Protection(paths.DIST, ["--set", "system_log=off"])
+    assert run_test(Script(), script, protection, tmp_path / "log", 300).passed
+
+
 def test_a_hang_ends_in_a_time_out(tmp_path):
     assert run_test(Script(), "import signal; signal.pause()", None, tmp_path / "log", 0.1) == HUNG
