@@ -15,6 +15,9 @@ include(cmake/Compiler.cmake)
 include(cmake/Products.cmake)
 
 add_subdirectory(core)
+if(NOT WIN32)
+  add_subdirectory(preload)
+endif()
 
 if(SECHEAP_BUILD_TOOLS)
   include(cmake/Libraries.cmake)

@@ -22,7 +22,7 @@ endif()
 
 function(secheap_add_core_library name kind)
   add_library(${name} ${kind} ${ARGN})
-  target_include_directories(${name} PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/api/include>")
+  target_include_directories(${name} PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_FUNCTION_LIST_DIR}/api/include>")
   target_link_libraries(${name} PRIVATE $<BUILD_INTERFACE:secheap_core_flags>)
 endfunction()
 
@@ -35,8 +35,11 @@ endif()
 secheap_glob(config config)
 secheap_add_core_library(secheap_config STATIC ${config} base/text.cpp)
 target_include_directories(secheap_config PUBLIC .)
+target_compile_definitions(secheap_config PUBLIC $<$<CONFIG:Debug>:SECHEAP_ASSERTIONS>)
 
-secheap_glob(sources base os ${platform} report quarantine heap heap/alias api)
+set(heap region slots spans lone alias cache reclaim front)
+list(TRANSFORM heap PREPEND heap/)
+secheap_glob(sources base os ${platform} report quarantine native ${heap} api)
 list(FILTER sources EXCLUDE REGEX "base/text\\.cpp$")
 secheap_add_core_library(secheap_core STATIC ${sources})
 target_link_libraries(secheap_core PUBLIC secheap_config)
@@ -44,20 +47,4 @@ target_link_libraries(secheap_core PUBLIC secheap_config)
 if(WIN32)
   target_compile_options(secheap_core INTERFACE $<$<AND:$<BOOL:${MINGW}>,$<EQUAL:${SECHEAP_BITS},32>>:-msse2>)
   target_link_libraries(secheap_core PUBLIC ntdll)
-  return()
 endif()
-
-secheap_glob(sources preload)
-secheap_add_core_library(secheap SHARED ${sources})
-add_library(SecHeap::secheap ALIAS secheap)
-# --as-needed would drop the library from a program that allocates only through other libraries.
-target_link_options(secheap INTERFACE
-  LINKER:--push-state,--no-as-needed $<TARGET_LINKER_FILE:SecHeap::secheap> LINKER:--pop-state)
-# The compiler must not reason about the functions that these files define.
-set_property(SOURCE preload/malloc.cpp preload/copies.cpp PROPERTY COMPILE_OPTIONS
-  -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc -fno-builtin-wmemset -fno-delete-null-pointer-checks)
-target_link_libraries(secheap PRIVATE $<BUILD_INTERFACE:secheap_core> c gcc gcc_eh)
-target_link_options(secheap PRIVATE -nodefaultlibs -fno-sanitize=all
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/preload/exports.map
-  LINKER:--wrap=memcpy,--wrap=memmove,--wrap=memset,--undefined=secheap_is_active,--undefined=secheap_pool_create,--exclude-libs=libgcc_eh.a
-  LINKER:-z,initfirst,-z,nodelete,-z,defs,--gc-sections,--build-id)

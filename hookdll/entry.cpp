@@ -1,8 +1,8 @@
 // The DLL's entry point. There is no C runtime, so nothing runs before it.
 #include "api/runtime.h"
 #include "handshake.h"
-#include "heap/exit.h"
-#include "heap/place.h"
+#include "routing/exit.h"
+#include "routing/place.h"
 #include "os/platform.h"
 #include "os/system.h"
 #include "start.h"

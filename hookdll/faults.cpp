@@ -2,7 +2,7 @@
 
 #include "api/runtime.h"
 #include "base/bits.h"
-#include "heap/place.h"
+#include "routing/place.h"
 #include "os/windows/ntdll.h"
 
 // It must follow windows.h.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "heap/native.h"
+#include "routing/native.h"
 
 namespace secheap::hook {
 

@@ -2,10 +2,10 @@
 
 #include "children.h"
 #include "faults.h"
-#include "heap/blocks.h"
-#include "heap/exit.h"
-#include "heap/heaps.h"
-#include "heap/suspension.h"
+#include "routing/blocks.h"
+#include "routing/exit.h"
+#include "routing/heaps.h"
+#include "routing/suspension.h"
 
 namespace secheap::hook {
 namespace {

@@ -1,6 +1,6 @@
 #include "api/runtime.h"
-#include "heap/heap.h"
-#include "heap/region.h"
+#include "heap/front/heap.h"
+#include "heap/region/region.h"
 #include "report/status.h"
 #include "secheap/secheap.h"
 

@@ -1,7 +1,7 @@
 // The C interface for a program's own pools.
 #include "api/runtime.h"
 #include "api/stand_ins.h"
-#include "heap/heap.h"
+#include "heap/front/heap.h"
 #include "os/metadata.h"
 #include "report/report.h"
 #include "secheap/secheap.h"

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "base/bits.h"
-#include "heap/bounds.h"
+#include "heap/front/bounds.h"
 
 namespace secheap::hook::checks {
 

@@ -2,7 +2,7 @@
 #include <array>
 
 #include "core_test.h"
-#include "heap/size_classes.h"
+#include "heap/slots/size_classes.h"
 
 namespace secheap::test {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/random.h"
 #include "config/active.h"
-#include "heap/heap.h"
+#include "heap/front/heap.h"
 #include "start.h"
 
 namespace secheap::test {

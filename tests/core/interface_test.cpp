@@ -1,4 +1,4 @@
-// The C interface, and the parts of heap/heap.h that it does not reach.
+// The C interface, and the parts of heap/front/heap.h that it does not reach.
 #include <set>
 
 #include "core_test.h"

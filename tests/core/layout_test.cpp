@@ -9,8 +9,8 @@
 #include <set>
 
 #include "core_test.h"
-#include "heap/canary.h"
-#include "heap/region.h"
+#include "heap/region/canary.h"
+#include "heap/region/region.h"
 #include "os/metadata.h"
 
 namespace secheap::test {

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "core_test.h"
-#include "quarantine/native.h"
+#include "native/native_quarantine.h"
 
 namespace secheap::test {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "heap/size_classes.h"
-#include "heap/spans.h"
+#include "heap/slots/size_classes.h"
+#include "heap/spans/span_heap.h"
 
 namespace secheap::test {
 

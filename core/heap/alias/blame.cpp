@@ -3,9 +3,9 @@
 #include <initializer_list>
 
 #include "config/active.h"
-#include "heap/alias/arena.h"
-#include "heap/canary.h"
-#include "heap/neighbours.h"
+#include "heap/alias/alias_stock.h"
+#include "heap/region/canary.h"
+#include "heap/slots/neighbours.h"
 #include "os/lock.h"
 #include "report/report.h"
 

@@ -2,7 +2,7 @@
 // view, and those on its physical page, whose addresses lie in other views.
 #pragma once
 
-#include "heap/block.h"
+#include "heap/region/block.h"
 
 namespace secheap::heap::alias {
 

@@ -1,6 +1,6 @@
 #include "heap/alias/inheritance.h"
 
-#include "heap/alias/arena.h"
+#include "heap/alias/alias_stock.h"
 #include "os/system.h"
 #include "report/report.h"
 

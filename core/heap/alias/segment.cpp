@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-#include "heap/region.h"
+#include "heap/region/region.h"
 
 namespace secheap::heap::alias {
 namespace {

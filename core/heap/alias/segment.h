@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/list.h"
-#include "heap/request.h"
+#include "heap/region/request.h"
 #include "os/pages.h"
 #include "os/views.h"
 

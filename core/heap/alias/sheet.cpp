@@ -1,8 +1,8 @@
 #include "heap/alias/sheet.h"
 
-#include "heap/alias/arena.h"
-#include "heap/canary.h"
-#include "heap/spans.h"
+#include "heap/alias/alias_stock.h"
+#include "heap/region/canary.h"
+#include "heap/spans/span_heap.h"
 #include "os/lock.h"
 
 namespace secheap::heap::alias {

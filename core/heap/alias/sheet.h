@@ -2,9 +2,9 @@
 // Records are read without a lock. All changes need the arena's.
 #pragma once
 
-#include "heap/alias/budget.h"
+#include "heap/region/mapping_budget.h"
 #include "heap/alias/lifetimes.h"
-#include "heap/alias/space.h"
+#include "heap/region/single_use_space.h"
 #include "heap/alias/view.h"
 
 namespace secheap::heap::alias {

@@ -1,7 +1,7 @@
 #include "heap/alias/view.h"
 
-#include "heap/alias/budget.h"
-#include "heap/alias/space.h"
+#include "heap/region/mapping_budget.h"
+#include "heap/region/single_use_space.h"
 
 namespace secheap::heap::alias {
 namespace {

@@ -7,9 +7,9 @@
 #include <random>
 
 #include "../start.h"
-#include "heap/heap.h"
-#include "heap/lifecycle.h"
-#include "quarantine/native.h"
+#include "heap/front/heap.h"
+#include "heap/front/lifecycle.h"
+#include "native/native_quarantine.h"
 
 namespace secheap::test {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "../start.h"
-#include "heap/bounds.h"
-#include "heap/heap.h"
+#include "heap/front/bounds.h"
+#include "heap/front/heap.h"
 #include "report/status.h"
 
 namespace secheap::test {

@@ -1,0 +1,189 @@
+// Allocating and freeing. arena_stock.cpp keeps up the supply of pages.
+#include "heap/alias/alias_stock.h"
+
+#include "heap/alias/blame.h"
+#include "heap/slots/bag_stock.h"
+#include "heap/region/diagnosis.h"
+#include "os/lock.h"
+#include "os/signal_block.h"
+#include "quarantine/scrub.h"
+
+namespace secheap::heap::alias {
+namespace {
+
+using os::kPageSize;
+
+// Pages are opened this many at a time, less a guard where guards are light. Linux maps shared pages in
+// aligned groups of 16 for each fault, so aligned runs need the fewest.
+constexpr size_t kRunPages = 32;
+constexpr size_t kLongestGap = 4;  // Closed pages before a block of several pages.
+constexpr size_t kMostHeldPages = 4096;
+
+bool uses_entropy() { return active_options().entropy_bits != 0; }
+
+// A page has several places for a slot, so fewer pages give the 2^E candidates. Where each run of open pages
+// costs a mapping, it matters that blocks of one age lie together.
+size_t candidates_for(size_t band_grains) {
+  const size_t slots = size_t{1} << active_options().entropy_bits;
+  const size_t pages = slots * std::bit_ceil(band_grains) / kGrainsPerPage;
+  return larger<size_t>(smaller(closes_lightly() ? 2 * pages : pages, slots), 1);
+}
+
+}  // namespace
+
+char* Arena::allocate(const Request& request, Random& random) {
+  const SlotShape shape{(request.size + 2 + kGrain - 1) / kGrain, request.alignment / kGrain};
+  const os::Lock lock(mutex);
+  if (request.sampled || shape.alignment + shape.grains > kGrainsPerPage)
+    return allocate_pages(request, random);
+  size_t band = 0;
+  while (band + 1 < kBands && kBandGrains[band] < shape.step()) ++band;
+  if (closes_lightly()) return allocate_in_page(band, bands_[band].lasting, shape, request, random);
+
+  const auto [context, is_passing] = lifetimes_.on_allocation(request.size);
+  char* block = allocate_in_page(band, is_passing ? bands_[band].passing : bands_[band].lasting, shape,
+                                 request, random);
+  if (Sheet* sheet = Sheet::at(block)) {
+    if (Lifetimes::Context* noted = sheet->context_of(sheet->page_of(block))) *noted = context;
+  }
+  return block;
+}
+
+bool Arena::add_candidates(size_t band, Stream& stream) {
+  const os::SignalBlock no_fork;
+  Band* shared = band + 1 < kBands ? &bands_[band] : nullptr;
+  Page& next = stream.next;
+  if ((next.sheet == nullptr || next.index >= kSheetPages - 1) && !advance(next, shared)) return false;
+
+  Sheet& sheet = *next.sheet;
+  Segment* segment = sheet.view().segment;
+  const bool guarded = closes_lightly() && active_options().guard_pages != 0;
+  const size_t count = smaller(kRunPages - next.index % kRunPages, kSheetPages - 1 - next.index);
+  if (!sheet.open(next.index, count)) return false;
+  // Until a sheet is spent, pages get their memory as they are used, which spares a short-lived process.
+  if (segment == nullptr && !spent_.empty()) os::populate(sheet.page_start(next.index), count * kPageSize);
+  for (const size_t end = next.index + count; next.index < end; ++next.index) {
+    if (!stream.candidates.make_room()) return false;
+    stream.candidates.push(next);
+    sheet.set_state(next.index, kCandidate);
+    ++sheet.users;
+    if (segment != nullptr) segment->promised += kBandGrains[band];
+  }
+  if (guarded) ++next.index;
+  return true;
+}
+
+char* Arena::allocate_in_page(size_t band, Stream& stream, SlotShape shape, const Request& request,
+                              Random& random) {
+  os::Array<Page>& candidates = stream.candidates;
+  const uint32_t draw = uses_entropy() ? request.draw : 0;
+  const size_t window = candidates_for(kBandGrains[band]);
+  for (;;) {
+    while (candidates.size() < window) {
+      if (!add_candidates(band, stream)) return nullptr;
+    }
+    // The newest wait their turn, so that the choice is no wider than it has to be.
+    Page& pick = candidates[random.below(window)];
+    const auto [sheet, page] = pick;
+    pick = candidates[smaller(window, candidates.size() - 1)];
+    for (size_t at = window + 1; at < candidates.size(); ++at) candidates[at - 1] = candidates[at];
+    candidates.pop();
+
+    Segment* segment = sheet->view().segment;
+    if (segment == nullptr) return sheet->place(page, any_slot(shape, draw) * kGrain, 1, request);
+    segment->promised -= kBandGrains[band];
+    if (const size_t first = segment->take_slot(sheet->page_in_segment(page), shape, draw)) {
+      char* slot = sheet->page_start(page) + first * kGrain - 1;
+      if (freed_bytes_must_be_zero()) {
+        check_free_slot(*sheet, slot, shape.grains * kGrain);
+      } else if (request.zeroed) {
+        wipe(slot, shape.grains * kGrain);
+      }
+      return sheet->place(page, first * kGrain, shape.grains, request);
+    }
+    if (!sheet->close(page, 1)) return nullptr;
+    sheet->set_state(page, kUnused);
+    leave(*sheet);
+  }
+}
+
+char* Arena::allocate_pages(const Request& request, Random& random) {
+  const size_t bytes = larger<size_t>(request.size + 1, 8);
+  // A sampled block ends close to the guard behind it.
+  const size_t offset =
+      request.sampled
+          ? (align_down(0 - bytes, request.alignment) - 1) % kPageSize + 1
+          : request.alignment * (1 + (uses_entropy() ? random.below(kPageSize / request.alignment) : 0));
+  const size_t pages = align_up(offset + bytes, kPageSize) / kPageSize;
+  const size_t gap = 1 + (uses_entropy() ? random.below(kLongestGap) : 0);
+  Page& next = next_large_;
+  if ((next.sheet == nullptr || next.index + gap + pages >= kSheetPages) && !advance(next, nullptr))
+    return nullptr;
+  const size_t page = next.index + gap;
+  next.index = page + pages;
+  if (!next.sheet->open(page, pages)) return nullptr;
+  ++next.sheet->users;
+  return next.sheet->place(page, offset, pages, request);
+}
+
+void Arena::retire(Sheet& sheet, const Block& block, Retirement retirement) {
+  const os::Lock lock(mutex);
+  const size_t page = sheet.first_page_of(block);
+  const PageRecord record = sheet.record(page);
+  if (record.state != kLive) {
+    report_double_free(block, Noticed::kAtFree);
+    return;
+  }
+  if (active_options().neighbour_checks != 0 && active_options().canaries != 0) check_neighbours(sheet, page);
+  if (!closes_lightly() && sheet.pages_of(record) == 1) {
+    if (const Lifetimes::Context* context = sheet.context_of(page)) lifetimes_.on_free(block.size, *context);
+  }
+  sheet.note_freed_at(page, retirement.freed_at);
+  // A child that is forked from here on gets the page as its record says, so the wipe comes first. The record
+  // comes next, for a thread that faults on the page at once.
+  if (sheet.is_shared() && wipes_freed_blocks()) wipe(block.start - 1, block.room + 1);
+  sheet.set_state(page, kFreed);
+  if (!sheet.close(page, sheet.pages_of(record), is_auditing())) {
+    sheet.set_state(page, kFreedButOpen);
+    if (!sheet.is_shared() && wipes_freed_blocks()) wipe(block.start, block.size);
+    release({&sheet, page}, false);
+  } else if (is_auditing() && !retirement.leak && held_.make_room()) {
+    hold({&sheet, page});
+  } else {
+    release({&sheet, page}, !retirement.leak);
+  }
+}
+
+void Arena::release(Page page, bool reuse_slot) {
+  Sheet& sheet = *page.sheet;
+  const PageRecord record = sheet.record(page.index);
+  if (sheet.is_shared() && reuse_slot) {
+    sheet.view().segment->free_slot(sheet.page_in_segment(page.index), static_cast<size_t>(record.grain) + 1,
+                                    static_cast<size_t>(record.extent));
+  }
+  leave(sheet);
+}
+
+// A program in audit mode goes on after a fault, and should find what it left there.
+void Arena::hold(Page page) {
+  held_.push(page);
+  held_pages_ += page.sheet->pages_of(page.sheet->record(page.index));
+  const size_t most = larger(kMostHeldPages / arena_count(), kSheetPages);
+  if (held_pages_ <= most) return;
+
+  size_t gone = 0;
+  for (; held_pages_ > most / 2 && gone + 1 < held_.size(); ++gone) {
+    const auto [sheet, index] = held_[gone];
+    const size_t pages = sheet->pages_of(sheet->record(index));
+    held_pages_ -= pages;
+    // A fault may have opened it again. Private pages were only protected, which split their mapping.
+    const bool closed = sheet->view().close(sheet->page_start(index), pages * kPageSize);
+    if (closed && closes_lightly() && !sheet->is_shared())
+      os::protect(sheet->page_start(index), pages * kPageSize, os::Access::kReadWrite);
+    release(held_[gone], closed);
+  }
+  for (size_t at = gone; at < held_.size(); ++at) held_[at - gone] = held_[at];
+  held_.truncate(held_.size() - gone);
+}
+
+}  // namespace secheap::heap::alias

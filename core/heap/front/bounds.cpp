@@ -1,0 +1,41 @@
+#include "heap/front/bounds.h"
+
+#include "heap/region/diagnosis.h"
+#include "heap/front/heap.h"
+#include "report/report.h"
+
+namespace secheap::heap {
+namespace {
+
+size_t bytes_left(const Block& block, const void* address) {
+  if (block.state == BlockState::kForeign) return SIZE_MAX;
+  const size_t offset = address_of(address) - address_of(block.start);
+  return block.state == BlockState::kLive && offset < block.size ? block.size - offset : 0;
+}
+
+SECHEAP_NOINLINE void look_closer(const void* start, size_t size, bool is_write) {
+  if (size <= bytes_left(find(start), start)) return;
+  const Violation violation = diagnose_copy(static_cast<const char*>(start), size, is_write);
+  report(violation);
+  // Audit mode: the copy goes ahead, and the canary that it breaks is not news.
+  const Block block = violation.block == nullptr ? Block{} : find(violation.block);
+  if (is_write && block.state == BlockState::kLive) page_map.find(block.start)->mark_reported(block);
+}
+
+}  // namespace
+
+void check_read(const void* source, size_t size) {
+  if (active_options().bound_reads != 0 && !is_plainly_in_bounds(source, size))
+    look_closer(source, size, false);
+}
+
+void check_write(const void* destination, size_t size) {
+  if (active_options().bound_writes != 0 && !is_plainly_in_bounds(destination, size))
+    look_closer(destination, size, true);
+}
+
+size_t readable_bytes(const void* source) {
+  return active_options().bound_reads == 0 ? SIZE_MAX : bytes_left(find(source), source);
+}
+
+}  // namespace secheap::heap

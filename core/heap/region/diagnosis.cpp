@@ -1,0 +1,138 @@
+#include "heap/region/diagnosis.h"
+
+#include "config/active.h"
+#include "heap/alias/blame.h"
+#include "heap/region/canary.h"
+#include "heap/region/chunk.h"
+#include "heap/front/heap.h"
+#include "heap/slots/neighbours.h"
+#include "report/recent_frees.h"
+#include "report/report.h"
+
+namespace secheap::heap {
+namespace {
+
+Violation about(const Block& block, Kind kind, Noticed noticed, const void* address) {
+  const bool known =
+      block.state == BlockState::kLive || (block.state == BlockState::kFreed && block.room != 0);
+  return known ? Violation{kind, noticed, address, block.start, block.size, block.stacks}
+               : Violation{kind, noticed, address};
+}
+
+bool is_live(const Block& block) { return block.state == BlockState::kLive; }
+
+// Another thread may be freeing the block, so these only ever refine a report that is due anyway. They read
+// bags alone, whose pages stay accessible.
+bool looks_overflowed(const Block& block) {
+  return is_live(block) && active_options().canaries != 0 && page_map.find(block.start)->is_bag() &&
+         peek(block.start + block.size) != block.canary;
+}
+
+// The nearest live block that ends before the address, or starts after it, within a chunk's length.
+Block nearest_live(const char* address, bool backwards) {
+  for (const char* at = address; static_cast<size_t>(backwards ? address - at : at - address) < kChunkSize;) {
+    const Block block = find(at);
+    if (block.state == BlockState::kForeign) break;
+    if (is_live(block) && (block.start <= address) == backwards) return block;
+    at += backwards ? -ptrdiff_t{kMinAlignment} : ptrdiff_t{kMinAlignment};
+  }
+  return {BlockState::kVacant};
+}
+
+// A long overflow tramples the blocks in its way. It began at the last one, going back, whose front is whole.
+Block origin_of_overflow(Block block) {
+  while (looks_overflowed(block) && !Canary(block).front_is_whole()) {
+    const Block before = nearest_live(block.start - 2, true);
+    if (!looks_overflowed(before)) break;
+    block = before;
+  }
+  return block;
+}
+
+// The live block whose overflow runs up to the byte before `block`, if there is one.
+Block overflowing_into(const Block& block) {
+  if (const Block sharer = alias::overflowing_into(block); is_live(sharer)) return sharer;
+  if (block.start == nullptr || !page_map.find(block.start)->is_bag() || peek(block.start - 1) == 0)
+    return {};
+  const Block next_to_it = find(block.start - 2);
+  if (is_live(next_to_it)) return looks_overflowed(next_to_it) ? origin_of_overflow(next_to_it) : Block{};
+  const Block before = nearest_live(block.start - 2, true);
+  return looks_overflowed(before) ? origin_of_overflow(before) : Block{};
+}
+
+Kind kind_outside(bool is_write, bool before_block) {
+  if (!is_write) return Kind::kOverRead;
+  return before_block ? Kind::kUnderflow : Kind::kOverflow;
+}
+
+}  // namespace
+
+void report_double_free(const Block& block, Noticed noticed) {
+  report(about(block, Kind::kDoubleFree, noticed, block.start));
+}
+
+bool check_pointer(const Block& block, const void* pointer, Noticed noticed) {
+  if (is_live(block) && block.start == pointer) return true;
+  const Violation violation =
+      about(block, block.start == pointer ? Kind::kDoubleFree : Kind::kInvalidFree, noticed, pointer);
+  report(is_live(block) ? violation : in_hindsight(violation));
+  return false;
+}
+
+bool check_canaries(const Block& block, Noticed noticed) {
+  const Canary canary(block);
+  if (active_options().canaries == 0 || canary.is_whole()) return true;
+  if (block.reported) return false;
+  const Block culprit = canary.front_is_whole() ? Block{} : overflowing_into(block);
+  if (is_live(culprit)) {
+    if (culprit.reported) return false;
+    page_map.find(culprit.start)->mark_reported(culprit);
+    report(about(culprit, Kind::kOverflow, Noticed::kAtNeighbourFree, culprit.start + culprit.size));
+  } else if (const char* damage = canary.first_damage_behind()) {
+    report(about(block, Kind::kOverflow, noticed, damage));
+  } else {
+    report(about(block, Kind::kUnderflow, noticed, block.start - 1));
+  }
+  return false;
+}
+
+Violation write_to_freed(const Block& block, const char* written, Noticed noticed) {
+  const Block culprit = written < block.start ? overflowing_into(block) : Block{};
+  if (is_live(culprit)) return about(culprit, Kind::kOverflow, noticed, culprit.start + culprit.size);
+  return about(block, Kind::kUseAfterFree, noticed, written);
+}
+
+Violation diagnose_fault(const void* address, bool is_write) {
+  const auto* byte = static_cast<const char*>(address);
+  Block block = alias::running_into(byte, is_write);
+  if (!is_live(block)) block = find(address);
+  if (block.state == BlockState::kFreed)
+    return about(block, Kind::kUseAfterFree, Noticed::kAtAccess, address);
+  if (!is_live(block)) {
+    // A run of accesses meets a guard page at its near end.
+    const bool descending = address_of(address) % os::kPageSize >= os::kPageSize - 256;
+    block = nearest_live(byte, !descending);
+    if (!is_live(block)) block = nearest_live(byte, descending);
+    if (is_write && block.start < byte) block = origin_of_overflow(block);
+  }
+  return about(block, kind_outside(is_write, is_live(block) && byte < block.start), Noticed::kAtAccess,
+               address);
+}
+
+Violation diagnose_copy(const char* address, size_t size, bool is_write) {
+  Block block = find(address);
+  const bool inside = block.start != nullptr && address >= block.start && address <= block.start + block.size;
+  if (!inside || block.state == BlockState::kVacant) {
+    // It begins between blocks. If it runs into a live one, it was meant for that.
+    const Block next = nearest_live(address, false);
+    if (is_live(next) && static_cast<size_t>(next.start - address) <= size) block = next;
+  }
+  if (block.state == BlockState::kFreed) return about(block, Kind::kUseAfterFree, Noticed::kAtCopy, address);
+  if (!is_live(block)) block = nearest_live(address, true);
+  const bool before = is_live(block) && address < block.start;
+  const char* first_bad =
+      before || !is_live(block) ? address : larger<const char*>(address, block.start + block.size);
+  return about(block, kind_outside(is_write, before), Noticed::kAtCopy, first_bad);
+}
+
+}  // namespace secheap::heap

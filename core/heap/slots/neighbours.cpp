@@ -1,0 +1,40 @@
+#include "heap/slots/neighbours.h"
+
+#include "os/lock.h"
+#include "report/report.h"
+
+namespace secheap::heap {
+namespace {
+
+// With one checker at a time, a pin that is still there is the one that this checker set. Nothing is locked
+// while it is held.
+constinit os::Mutex pin_mutex;
+
+// The slot's holder stores to the record before it changes the canary, and any store clears the pin. So if
+// the pin outlasts the look, the canary was the live block's.
+bool confirm_damage(Record& record, uint32_t word, const char* canary) {
+  const os::Lock lock(pin_mutex);
+  if (!record.word.compare_exchange_strong(word, word | kPinnedBit)) return false;
+  const bool damaged = peek(canary) != canary_in(word);
+  uint32_t pinned = word | kPinnedBit;
+  return record.word.compare_exchange_strong(pinned, damaged ? word | kReportedBit : word) && damaged;
+}
+
+}  // namespace
+
+void check_neighbours(Bag& bag, size_t index) {
+  const size_t end = smaller<size_t>(index + kNeighbours + 1, bag.slot_count);
+  for (size_t other = index - smaller(index, kNeighbours); other < end; ++other) {
+    const uint32_t word = bag.record(other).word.load(std::memory_order_acquire);
+    if (other == index || (word & (kLiveBit | kChangingBit | kReportedBit | kPinnedBit)) != kLiveBit)
+      continue;
+    const char* canary = bag.slot(other) + size_in(word);
+    if (peek(canary) == canary_in(word) || !confirm_damage(bag.record(other), word, canary)) continue;
+    report({Kind::kOverflow, Noticed::kAtNeighbourFree, canary, bag.slot(other), size_in(word),
+            bag.block_at(other).stacks});
+  }
+}
+
+void neighbours_at_fork(os::ForkStep step) { os::hold_across_fork(pin_mutex, step); }
+
+}  // namespace secheap::heap

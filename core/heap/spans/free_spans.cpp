@@ -1,0 +1,149 @@
+#include "heap/spans/free_spans.h"
+
+#include <initializer_list>
+
+#include "heap/region/diagnosis.h"
+#include "quarantine/scrub.h"
+#include "report/report.h"
+
+namespace secheap::heap {
+namespace {
+
+constexpr size_t kSpanCandidates = 4;
+
+Span* if_free(Span* span) {
+  return span != nullptr && span->state.load(std::memory_order_relaxed) == SpanState::kFree ? span : nullptr;
+}
+
+Span* free_before(const Span& span) { return if_free(span.chunk->span_at(span.page() - 1)); }
+Span* free_after(const Span& span) { return if_free(span.chunk->span_at(span.page() + span.pages)); }
+
+size_t dirty_bytes_of(const Span& span) {
+  size_t total = 0;
+  span.chunk->for_each_dirty_run(span, [&total](const char* /*start*/, size_t size) { total += size; });
+  return total;
+}
+
+}  // namespace
+
+void check_dirty_pages(const Span& span) {
+  span.chunk->for_each_dirty_run(span, [&span](const char* start, size_t size) {
+    if (const char* written = find_write(start, size, kNoChecksum)) {
+      report(write_to_freed(span.chunk->former_block(written, 1), written, Noticed::kAtReuse));
+    }
+  });
+}
+
+void FreeSpans::insert(SpanChunk& chunk, size_t page, size_t pages) {
+  if (pages != 0) by_length_[pages].push_front(&chunk.define(page, pages, SpanState::kFree));
+}
+
+void FreeSpans::remove(Span& span) {
+  by_length_[span.pages].remove(&span);
+  span.state.store(SpanState::kNone, std::memory_order_relaxed);
+}
+
+Span& FreeSpans::cut(Span& free, size_t pages, bool from_end) {
+  SpanChunk& chunk = *free.chunk;
+  const size_t page = free.page();
+  const size_t rest = free.pages - pages;
+  remove(free);
+  insert(chunk, from_end ? page : page + pages, rest);
+  Span& span = chunk.define(from_end ? page + rest : page, pages, SpanState::kTaken);
+  dirty_bytes_ -= dirty_bytes_of(span);
+  return span;
+}
+
+Span* FreeSpans::take(size_t pages, Random& random) {
+  Span* candidates[kSpanCandidates];
+  size_t count = 0;
+  for (size_t length = pages; length < kChunkPages && count < kSpanCandidates; ++length) {
+    for (Span* span = by_length_[length].first(); span != nullptr && count < kSpanCandidates;
+         span = span->link.next) {
+      candidates[count++] = span;
+    }
+  }
+  if (count == 0) return nullptr;
+  const uint32_t choice = active_options().entropy_bits == 0 ? 0 : random.below(2 * count);
+  Span& span = cut(*candidates[choice / 2], pages, choice % 2 != 0);
+  ++span.chunk->busy_spans;
+  return &span;
+}
+
+Span* FreeSpans::take_after(const Span& span, size_t pages) {
+  Span* next = free_after(span);
+  return next == nullptr || next->pages < pages ? nullptr : &cut(*next, pages, false);
+}
+
+void FreeSpans::put(Span& span) {
+  SpanChunk& chunk = *span.chunk;
+  chunk.set_dirty(span, true);
+  dirty_bytes_ += span.bytes();
+  --chunk.busy_spans;
+  size_t page = span.page();
+  size_t pages = span.pages;
+  for (Span* neighbour : {free_before(span), free_after(span)}) {
+    if (neighbour == nullptr) continue;
+    remove(*neighbour);
+    page = smaller(page, neighbour->page());
+    pages += neighbour->pages;
+  }
+  span.state.store(SpanState::kNone, std::memory_order_relaxed);
+  insert(chunk, page, pages);
+}
+
+bool FreeSpans::has_free_neighbour(const Span& span) {
+  return free_before(span) != nullptr || free_after(span) != nullptr;
+}
+
+bool FreeSpans::add_chunk(size_t pages, Random& random) {
+  auto* chunk = os::create<SpanChunk>();
+  if (chunk == nullptr) return false;
+  if (!chunk->map()) {
+    os::destroy(chunk);
+    return false;
+  }
+  constexpr size_t kUsable = kChunkPages - 2;
+  const size_t before = pages * random.below((kUsable - 1) / pages + 1);
+  if (before != 0 && active_options().guard_percent != 0 && chunk->add_random_guard(1 + before)) {
+    insert(*chunk, 1, before);
+    insert(*chunk, 2 + before, kUsable - before - 1);
+  } else {
+    insert(*chunk, 1, kUsable);
+  }
+  return true;
+}
+
+void FreeSpans::purge_span(Span& span) {
+  const size_t dirty = dirty_bytes_of(span);
+  if (dirty == 0) return;
+  check_dirty_pages(span);
+  // Linux's clean pages are taken for zero.
+  if (!os::discard(span.start(), span.bytes()) && !os::kIsWindows) span.chunk->for_each_dirty_run(span, wipe);
+  span.chunk->set_dirty(span, false);
+  dirty_bytes_ -= dirty;
+}
+
+void FreeSpans::purge(size_t keep) {
+  for (size_t length = kChunkPages - 1; length > 0 && dirty_bytes_ > keep; --length) {
+    for (Span* span = by_length_[length].last(); span != nullptr && dirty_bytes_ > keep;) {
+      SpanChunk* chunk = span->chunk;
+      if (chunk->busy_spans != 0) {
+        purge_span(*span);
+        span = span->link.previous;
+        continue;
+      }
+      while (span != nullptr && span->chunk == chunk) span = span->link.previous;
+      for (size_t page = 1; page < kChunkPages; ++page) {
+        if (Span* part = if_free(chunk->span_at(page))) {
+          purge_span(*part);
+          remove(*part);
+        }
+      }
+      chunk->unmap();
+      os::destroy(chunk);
+    }
+  }
+}
+
+}  // namespace secheap::heap

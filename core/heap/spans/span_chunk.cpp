@@ -1,0 +1,80 @@
+#include "heap/spans/span_chunk.h"
+
+#include "heap/region/canary.h"
+#include "heap/spans/span_heap.h"
+
+namespace secheap::heap {
+
+size_t Span::page() const { return static_cast<size_t>(this - chunk->spans_); }
+char* Span::start() const { return chunk->base() + page() * os::kPageSize; }
+
+Block Span::block() const {
+  const bool live = state.load(std::memory_order_acquire) == SpanState::kLive;
+  return {live ? BlockState::kLive : BlockState::kFreed,
+          owner,
+          start() + offset,
+          size.load(std::memory_order_relaxed),
+          stacks,
+          live ? bytes() - offset : size.load(std::memory_order_relaxed) + size_t{1},
+          canary,
+          reported.load(std::memory_order_relaxed)};
+}
+
+Span& SpanChunk::define(size_t page, size_t pages, SpanState state) {
+  for (size_t at = page; at < page + pages; ++at)
+    first_page_[at].store(static_cast<uint16_t>(page), std::memory_order_relaxed);
+  Span& span = spans_[page];
+  span.chunk = this;
+  span.pages = static_cast<uint16_t>(pages);
+  span.state.store(state, std::memory_order_release);
+  return span;
+}
+
+Span* SpanChunk::span_at(size_t page) {
+  const size_t first = first_page_[page].load(std::memory_order_relaxed);
+  return first == 0 ? nullptr : &spans_[first];
+}
+
+Block SpanChunk::former_block(const void* address, size_t from) const {
+  for (size_t page = page_of(address); page >= from; --page) {
+    if (spans_[page].offset == 0) continue;
+    const Block block = spans_[page].block();
+    if (address_of(address) - address_of(block.start) <= block.size) return block;
+  }
+  return {BlockState::kVacant};
+}
+
+Block SpanChunk::find(const void* address) const {
+  const size_t first = first_page_[page_of(address)].load(std::memory_order_relaxed);
+  if (first == 0) return {BlockState::kVacant};
+  const SpanState state = spans_[first].state.load(std::memory_order_acquire);
+  return state == SpanState::kLive || state == SpanState::kFreed ? spans_[first].block()
+                                                                 : former_block(address, first);
+}
+
+Block SpanChunk::next_block(Owner owner, const void* after) const {
+  for (size_t page = after == nullptr ? 1 : page_of(after) + 1; page < kChunkPages; ++page) {
+    const Span& span = spans_[page];
+    if (span.state.load(std::memory_order_acquire) == SpanState::kLive && span.owner == owner)
+      return span.block();
+  }
+  return {};
+}
+
+void SpanChunk::retire(ThreadCache& cache, const Block& block, Retirement retirement) {
+  retire_span(cache, *span_at(page_of(block.start)), retirement);
+}
+
+bool SpanChunk::resize(const Block& block, size_t size, bool insist) {
+  Span& span = *span_at(page_of(block.start));
+  if (size >= block.room ? !extend_span(span, size) : !insist && size < block.room / 2) return false;
+  move_canary(block, size, span.bytes() - span.offset);
+  span.size.store(static_cast<uint32_t>(size), std::memory_order_relaxed);
+  return true;
+}
+
+void SpanChunk::mark_reported(const Block& block) {
+  span_at(page_of(block.start))->reported.store(true, std::memory_order_relaxed);
+}
+
+}  // namespace secheap::heap

@@ -1,0 +1,197 @@
+#include "native/native_quarantine.h"
+
+#include "os/keys.h"
+#include "quarantine/scrub.h"
+#include "report/recent_frees.h"
+#include "report/report.h"
+#include "report/stacks.h"
+
+namespace secheap {
+namespace {
+
+constexpr size_t kLargestMiddle = 64 * kKiB;
+
+constinit std::atomic<size_t> quarantine_count{0};
+
+ThresholdRange current_range() { return configured_range(quarantine_count.load(std::memory_order_relaxed)); }
+
+size_t lane_for(size_t size) {
+  return size <= SmallBlock::kLargest ? 0 : 1 + static_cast<size_t>(size > kLargestMiddle);
+}
+
+void check(const HeldBlock& block, Noticed noticed) {
+  if (const char* written = find_write(block.start, block.size, block.checksum)) {
+    report({Kind::kUseAfterFree, noticed, written, block.start, block.size, {0, block.freed_at}});
+  }
+}
+
+}  // namespace
+
+void NativeQuarantine::Departures::add(const HeldBlock& block) {
+  if (blocks_.is_full() && gone_ != 0) {
+    std::copy(begin(), end(), blocks_.begin());
+    blocks_.truncate(size());
+    gone_ = 0;
+  }
+  // Without memory for the queue the block is lost: the native heap must not be called under the lock.
+  if (blocks_.make_room()) {
+    blocks_.push(block);
+  } else {
+    held_set.erase(block.start);
+  }
+}
+
+SECHEAP_INLINE HeldBlock NativeQuarantine::Departures::take() {
+  constexpr size_t kAhead = 8;
+  if (size() > kAhead) {
+    // A heap reads the headers on both sides of a block.
+    const HeldBlock& later = begin()[kAhead];
+    const size_t reach = smaller(later.size, SmallBlock::kLargest);
+    for (size_t offset = 0; offset < reach + 8; offset += kCacheLine) prefetch(later.start - 8 + offset);
+    prefetch(later.start + later.size);
+    prefetch(held_set.word_of(later.start));
+  }
+  return blocks_[gone_++];
+}
+
+void NativeQuarantine::Departures::dispose() {
+  blocks_.dispose();
+  gone_ = 0;
+}
+
+template <class Visit>
+void NativeQuarantine::for_each(Visit visit) {
+  for (MergingQuarantine& lane : lanes_) lane.for_each(visit);
+  small_.for_each(visit);
+  for (const HeldBlock& block : departures_) visit(block);
+}
+
+NativeQuarantine* NativeQuarantine::create(Release release, void* heap, bool shared,
+                                           CanGoAlone can_go_alone) {
+  auto* quarantine = os::create<NativeQuarantine>();
+  if (quarantine == nullptr) return nullptr;
+  quarantine->release_ = release;
+  quarantine->can_go_alone_ = can_go_alone;
+  quarantine->heap_ = heap;
+  quarantine->shared_ = shared;
+  quarantine->usual_options_ =
+      active_options().quarantine != 0 && freed_bytes_must_be_zero() && active_options().stack_depth == 0;
+  os::rekey(quarantine->random_);
+  quarantine_count.fetch_add(1, std::memory_order_relaxed);
+  return quarantine;
+}
+
+void NativeQuarantine::destroy(NativeQuarantine* quarantine) {
+  quarantine->for_each([](const HeldBlock& block) { held_set.erase(block.start); });
+  for (MergingQuarantine& lane : quarantine->lanes_) lane.drain([](const HeldBlock&) {});
+  quarantine->small_.drain([](const HeldBlock&) {});
+  quarantine->departures_.dispose();
+  os::destroy(quarantine);
+  quarantine_count.fetch_sub(1, std::memory_order_relaxed);
+}
+
+bool NativeQuarantine::holds(const void* block) { return held_set.contains(block); }
+
+SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size, bool reusable) {
+  const Options& options = active_options();
+  const auto insertion = options.quarantine != 0 ? held_set.insert(block) : HeldSet::kNoMemory;
+  if (insertion == HeldSet::kAlreadyThere) {
+    report_double_free(block, size);
+    return;
+  }
+  const StackId freed_at = options.stack_depth != 0 ? record_stack(options.stack_depth) : 0;
+  const HeldBlock held{block, size, scrub(block, size), freed_at & 0xFFFFFFF, 0};
+  if (insertion == HeldSet::kAdded) {
+    if (admit(held, reusable)) return;
+    held_set.erase(block);
+  }
+  release_(heap_, block);
+}
+
+bool NativeQuarantine::admit(const HeldBlock& block, bool reusable) {
+  const size_t lane = lane_for(block.size);
+  const auto depart = [this](const HeldBlock& held) { departures_.add(held); };
+  {
+    const Exclusive exclusive(*this);
+    if (lane == 0 && usual_options_) {
+      if (!small_.make_room()) return false;
+      small_.add({block.start, block.size, reusable});
+      if (small_.is_due()) small_.release(random_, current_range(), depart);
+    } else {
+      if (!lanes_[lane].make_room()) return false;
+      lanes_[lane].add(block);
+      if (lanes_[lane].is_due()) {
+        lanes_[lane].release(
+            random_, current_range(), lane != 0 && can_go_alone_ != nullptr,
+            [this](const HeldBlock& held) { return can_go_alone_(held.start); }, depart);
+      }
+    }
+    if (departures_.size() == 0) return true;
+  }
+  let_go();
+  return true;
+}
+
+bool NativeQuarantine::let_go() {
+  for (bool any = false;; any = true) {
+    HeldBlock batch[16];
+    size_t count = 0;
+    {
+      const Exclusive exclusive(*this);
+      while (count < std::size(batch) && departures_.size() != 0) batch[count++] = departures_.take();
+    }
+    if (count == 0) return any;
+    for (const HeldBlock& block : std::span(batch, count)) hand_back(block);
+  }
+}
+
+bool NativeQuarantine::drain() {
+  // This runs when memory is short, so it takes the lanes whole and needs none.
+  SmallLane taken_small;
+  MergingQuarantine taken[kLanes];
+  {
+    const Exclusive exclusive(*this);
+    std::swap(taken_small, small_);
+    for (size_t lane = 0; lane < kLanes; ++lane) std::swap(taken[lane], lanes_[lane]);
+  }
+  bool any = let_go();
+  const auto leave = [&](const HeldBlock& block) {
+    hand_back(block);
+    any = true;
+  };
+  taken_small.drain(leave);
+  for (MergingQuarantine& lane : taken) lane.drain(leave);
+  return any;
+}
+
+void NativeQuarantine::hand_back(const HeldBlock& block) {
+  check(block, Noticed::kAtReuse);
+  if (block.size > kLargestMiddle) note_recent_free(block.start, block.size);
+  held_set.erase(block.start);
+  release_(heap_, block.start);
+}
+
+SECHEAP_COLD void NativeQuarantine::report_write(char* block, size_t size) {
+  check({block, size, kNoChecksum, 0, 0}, Noticed::kAtReuse);
+}
+
+void NativeQuarantine::check_all() {
+  if (changing_.is_set() || !mutex_.try_lock()) return;
+  for_each([](const HeldBlock& block) { check(block, Noticed::kAtExit); });
+  mutex_.unlock();
+}
+
+void NativeQuarantine::report_double_free(void* block, size_t size) {
+  Violation violation{Kind::kDoubleFree, Noticed::kAtFree, block, block, size};
+  {
+    const Exclusive exclusive(*this);
+    for_each([&](const HeldBlock& held) {
+      if (held.start == block) violation.stacks.freed = held.freed_at;
+    });
+  }
+  report(violation);
+}
+
+void NativeQuarantine::rekey() { os::rekey(random_); }
+
+}  // namespace secheap

@@ -1,0 +1,127 @@
+// HeapRevolver's quarantine over a heap that is not SecHeap's.
+#pragma once
+
+#include <cstddef>
+
+#include "base/change_mark.h"
+#include "os/platform.h"
+#include "native/held_set.h"
+#include "quarantine/merging.h"
+#include "native/small_lane.h"
+
+namespace secheap {
+
+// Holds freed blocks of one native heap. It calls that heap only from hold() and drain(), and with no lock of
+// its own held. So a heap is entered only where the program was about to enter it anyway.
+class NativeQuarantine {
+ public:
+  using Release = void (*)(void* heap, void* block);
+  // Whether a held block would merge with a free neighbour, or is of a kind that never merges.
+  using CanGoAlone = bool (*)(const void* block);
+
+  // With `shared`, several threads may call at once. The merge rule applies if `can_go_alone` is given.
+  // Null when memory has run out.
+  static NativeQuarantine* create(Release release, void* heap, bool shared,
+                                  CanGoAlone can_go_alone = nullptr);
+  // Forgets the held blocks without releasing them: for a heap that is being destroyed.
+  static void destroy(NativeQuarantine* quarantine);
+
+  // Whether any quarantine holds the block. Takes no lock.
+  static bool holds(const void* block);
+
+  // Frees a valid block of `size` bytes, later. Reports a double free, and writes to the blocks that leave.
+  // A `reusable` block is one that the heap could return for any plain request of that size.
+  SECHEAP_INLINE void hold(void* block, size_t size, bool reusable) {
+    auto* bytes = static_cast<char*>(block);
+    if (size > SmallBlock::kLargest || !hold_quickly(bytes, size, reusable)) [[unlikely]]
+      hold_slowly(bytes, size, reusable);
+  }
+
+  // A zeroed block that has served its time, or null. The heap still takes it for allocated. This does not
+  // wait for the lock, whose holder the caller may have suspended.
+  SECHEAP_INLINE void* reuse(size_t size) {
+    if (size > SmallBlock::kLargest || (shared_ && !mutex_.try_lock())) return nullptr;
+    char* block = small_.take(size);
+    if (shared_) mutex_.unlock();
+    if (block == nullptr) return nullptr;
+    held_set.erase(block);
+    if (!is_zero_any(block, size)) [[unlikely]]
+      report_write(block, size);
+    return block;
+  }
+
+  // Releases everything, when the native heap has run out. False if there was nothing.
+  bool drain();
+  // Reports writes to held blocks, at exit.
+  void check_all();
+
+  // In the child of a fork.
+  void rekey();
+
+ private:
+  class Exclusive {
+   public:
+    SECHEAP_INLINE explicit Exclusive(NativeQuarantine& owner) : owner_(owner), shared_(owner.shared_) {
+      shared_ ? owner_.mutex_.lock() : owner_.changing_.begin();
+    }
+    SECHEAP_INLINE ~Exclusive() { shared_ ? owner_.mutex_.unlock() : owner_.changing_.end(); }
+    Exclusive(const Exclusive&) = delete;
+    Exclusive& operator=(const Exclusive&) = delete;
+
+   private:
+    NativeQuarantine& owner_;
+    bool shared_;
+  };
+
+  // Blocks that were picked to leave, oldest first.
+  class Departures {
+   public:
+    [[nodiscard]] size_t size() const { return blocks_.size() - gone_; }
+    HeldBlock* begin() { return blocks_.begin() + gone_; }
+    HeldBlock* end() { return blocks_.end(); }
+    void add(const HeldBlock& block);
+    // There must be one. It fetches the memory of those that follow.
+    HeldBlock take();
+    void dispose();
+
+   private:
+    os::Array<HeldBlock> blocks_;
+    size_t gone_ = 0;
+  };
+
+  // False, with nothing changed, if anything is out of the ordinary.
+  SECHEAP_INLINE bool hold_quickly(char* block, size_t size, bool reusable) {
+    const Exclusive exclusive(*this);
+    if (!small_.accepts_more() || held_set.insert(block) != HeldSet::kAdded) return false;
+    wipe_any(block, size);
+    small_.add({block, size, reusable});
+    return true;
+  }
+
+  void hold_slowly(char* block, size_t size, bool reusable);
+  bool admit(const HeldBlock& block, bool reusable);
+  bool let_go();
+  void hand_back(const HeldBlock& block);
+  static void report_write(char* block, size_t size);
+  void report_double_free(void* block, size_t size);
+
+  template <class Visit>
+  void for_each(Visit visit);
+
+  // Blocks wait among others of their size, so that one large free does not flush the small ones.
+  static constexpr size_t kLanes = 3;
+
+  Release release_ = nullptr;
+  CanGoAlone can_go_alone_ = nullptr;
+  void* heap_ = nullptr;
+  bool shared_ = false;
+  bool usual_options_ = false;  // The quarantine, wiping and the check are on, and no stacks are recorded.
+  ChangeMark changing_;         // In place of the mutex, if it is not shared.
+  os::Mutex mutex_;
+  SmallLane small_;  // With the usual options it stands in for the first lane. Otherwise it accepts nothing.
+  MergingQuarantine lanes_[kLanes];
+  Departures departures_;
+  Random random_;
+};
+
+}  // namespace secheap

@@ -1,0 +1,87 @@
+// Where each thread is: in the program, in a call on one heap, or in the system on the hook's behalf.
+#pragma once
+
+#include <atomic>
+
+#include "routing/registry.h"
+#include "os/platform.h"
+
+namespace secheap::hook {
+
+// Holds one of the values below, or the address of the Heap that the thread is working on.
+inline constinit os::ThreadSlot place;
+
+inline constexpr uintptr_t kInProgram = 0;
+inline constexpr uintptr_t kInSystem = 1;
+// The thread is ending the process. The others are killed wherever they are, so it keeps out of SecHeap's
+// heap.
+inline constexpr uintptr_t kExiting = 2;
+// The thread waits for a free to reach the hook, which then moves it to kInSystem.
+inline constexpr uintptr_t kProbing = 3;
+
+// A nested call goes to the system's heap as it is: that heap may be in the middle of its own work.
+SECHEAP_INLINE bool is_nested() { return place.get() != kInProgram; }
+
+// Moves the thread to another place, and back at the end of the scope.
+class [[nodiscard]] ScopedPlace {
+ public:
+  SECHEAP_INLINE explicit ScopedPlace(uintptr_t where) { place.set(where); }
+  SECHEAP_INLINE ~ScopedPlace() { place.set(previous_); }
+  ScopedPlace(const ScopedPlace&) = delete;
+  ScopedPlace& operator=(const ScopedPlace&) = delete;
+
+ private:
+  uintptr_t previous_ = place.get();
+};
+
+// Announces the thread before it looks at the gate, so that wait_for_calls() misses no one.
+SECHEAP_INLINE uint32_t announce(const Heap& heap) {
+  place.set(address_of(&heap));
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  return heap.gate.load(std::memory_order_relaxed);
+}
+
+// The fast path's way in. It is only for a process whose thread slots lie in the TEB, and saying so here lets
+// the compiler drop the other case from the core's inline code. If it returns true, leave_quickly() must
+// follow.
+SECHEAP_INLINE bool enter_quickly(const Heap* heap) {
+  if (heap == nullptr || place.offset() == 0 || is_nested()) [[unlikely]] {
+    return false;
+  }
+  const size_t offset = place.offset();
+  if (announce(*heap) == 0 && os::thread_state_slot.offset() != 0) [[likely]] {
+    return true;
+  }
+  os::write_teb(offset, kInProgram);
+  return false;
+}
+
+SECHEAP_INLINE void leave_quickly() { os::write_teb(place.offset(), kInProgram); }
+
+// Work on a heap that the system's heap does not see. It waits, as that heap would, while another thread
+// holds HeapLock. It does nothing in a nested call, or if `heap` is null.
+class [[nodiscard]] HeapCall {
+ public:
+  SECHEAP_INLINE HeapCall(const Heap* heap, ULONG flags) : entered_(heap != nullptr && !is_nested()) {
+    if (entered_ && (announce(*heap) & ~Heap::kNotServed) != 0 && (flags & HEAP_NO_SERIALIZE) == 0) {
+      const ScopedPlace waiting(kInSystem);
+      if (native.lock(heap->native_handle()) != 0) locked_ = heap->native_handle();
+    }
+  }
+  SECHEAP_INLINE ~HeapCall() {
+    if (entered_) place.set(kInProgram);
+    if (locked_ != nullptr) native.unlock(locked_);
+  }
+  HeapCall(const HeapCall&) = delete;
+  HeapCall& operator=(const HeapCall&) = delete;
+
+ private:
+  bool entered_;
+  HANDLE locked_ = nullptr;
+};
+
+// HeapLock stops new calls only. This waits for those that had already passed the gate, for a bounded time,
+// since their threads may be suspended.
+void wait_for_calls(const Heap& heap);
+
+}  // namespace secheap::hook

@@ -1,0 +1,15 @@
+secheap_glob(sources .)
+secheap_add_core_library(secheap SHARED ${sources})
+target_include_directories(secheap PRIVATE ..)
+add_library(SecHeap::secheap ALIAS secheap)
+# --as-needed would drop the library from a program that allocates only through other libraries.
+target_link_options(secheap INTERFACE
+  LINKER:--push-state,--no-as-needed $<TARGET_LINKER_FILE:SecHeap::secheap> LINKER:--pop-state)
+# The compiler must not reason about the functions that these files define.
+set_property(SOURCE malloc.cpp copies.cpp PROPERTY COMPILE_OPTIONS
+  -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc -fno-builtin-wmemset -fno-delete-null-pointer-checks)
+target_link_libraries(secheap PRIVATE $<BUILD_INTERFACE:secheap_core> c gcc gcc_eh)
+target_link_options(secheap PRIVATE -nodefaultlibs -fno-sanitize=all
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+  LINKER:--wrap=memcpy,--wrap=memmove,--wrap=memset,--undefined=secheap_is_active,--undefined=secheap_pool_create,--exclude-libs=libgcc_eh.a
+  LINKER:-z,initfirst,-z,nodelete,-z,defs,--gc-sections,--build-id)

@@ -1,0 +1,140 @@
+// glibc's malloc interface, with its rules for errno and alignment.
+#include <malloc.h>
+
+#include <cerrno>
+#include <cstdlib>
+
+#include "base/text.h"
+#include "heap/front/heap.h"
+#include "preload/blocks.h"
+#include "preload/next.h"
+#include "preload/startup.h"
+#include "preload/system_heap.h"
+#include "report/report.h"
+
+namespace secheap::preload {
+namespace {
+
+void* fail(int error) {
+  errno = error;
+  return nullptr;
+}
+
+void* or_no_memory(void* block) { return block != nullptr ? block : fail(ENOMEM); }
+
+// As in glibc, an alignment that is no power of two is rounded up.
+void* allocate_roughly_aligned(size_t size, size_t alignment) {
+  return alignment > SIZE_MAX / 2 + 1 ? fail(EINVAL)
+                                      : allocate_aligned(size, std::bit_ceil(alignment), kMalloc);
+}
+
+SECHEAP_NOINLINE void* allocate_zeroed_slowly(size_t size, Owner family) {
+  if (is_left_alone()) return SECHEAP_NEXT(calloc)(1, size);
+  return mode() == Mode::kSecure ? or_no_memory(heap::allocate_zeroed_slowly(size, family))
+                                 : system_allocate_zeroed(size);
+}
+
+void* reallocate(void* block, size_t size) {
+  if (is_left_alone() && !heap::owns(block)) return SECHEAP_NEXT(realloc)(block, size);
+  if (block == nullptr) return allocate(size, kMalloc);
+  if (size == 0) {
+    deallocate(block, kMalloc);
+    return nullptr;
+  }
+  return heap::owns(block) ? or_no_memory(heap::reallocate(block, size, kMalloc))
+                           : system_reallocate(block, size);
+}
+
+}  // namespace
+
+SECHEAP_NOINLINE void* allocate_slowly(size_t size, Owner family) {
+  if (is_left_alone()) return SECHEAP_NEXT(malloc)(size);
+  return mode() == Mode::kSecure ? or_no_memory(heap::allocate_slowly(size, family)) : system_allocate(size);
+}
+
+void* allocate_aligned(size_t size, size_t alignment, Owner family) {
+  if (is_left_alone()) return SECHEAP_NEXT(memalign)(alignment, size);
+  return mode() == Mode::kSecure ? or_no_memory(heap::allocate_aligned(size, alignment, family))
+                                 : system_allocate_aligned(size, alignment);
+}
+
+SECHEAP_NOINLINE void deallocate_slowly(void* block, Owner family) {
+  if (block == nullptr) return;
+  if (heap::owns(block)) {
+    heap::deallocate_slowly(block, family);
+  } else if (is_left_alone()) {
+    SECHEAP_NEXT(free)(block);
+  } else {
+    system_free(block);
+  }
+}
+
+void check_size(const void* block, size_t size) {
+  const Block found = heap::find(block);
+  if (!found.is_live_at(block) || found.size == size) return;
+  Text<64> note;
+  (note << "the caller gave its size as ").decimal(size);
+  report({Kind::kSizeMismatch, Noticed::kAtFree, block, block, found.size, found.stacks, note.c_str()});
+}
+
+SECHEAP_EXPORT void* malloc(size_t size) noexcept { return allocate(size, kMalloc); }
+
+SECHEAP_EXPORT void free(void* block) noexcept { deallocate(block, kMalloc); }
+
+SECHEAP_EXPORT void cfree(void* block) noexcept { deallocate(block, kMalloc); }
+
+SECHEAP_EXPORT void free_sized(void* block, size_t size) noexcept { deallocate_sized(block, size, kMalloc); }
+
+SECHEAP_EXPORT void free_aligned_sized(void* block, size_t /*alignment*/, size_t size) noexcept {
+  deallocate_sized(block, size, kMalloc);
+}
+
+SECHEAP_EXPORT void* calloc(size_t count, size_t size) noexcept {
+  size_t total = 0;
+  if (__builtin_mul_overflow(count, size, &total)) return fail(ENOMEM);
+  return heap::allocate_or<allocate_zeroed_slowly, true>(total, kMalloc);
+}
+
+SECHEAP_EXPORT void* realloc(void* block, size_t size) noexcept { return reallocate(block, size); }
+
+SECHEAP_EXPORT void* reallocarray(void* block, size_t count, size_t size) noexcept {
+  // Through the exported name, as in glibc, so that a program's own realloc is used.
+  size_t total = 0;
+  return __builtin_mul_overflow(count, size, &total) ? fail(ENOMEM) : realloc(block, total);
+}
+
+SECHEAP_EXPORT int posix_memalign(void** result, size_t alignment, size_t size) noexcept {
+  if (is_left_alone()) return SECHEAP_NEXT(posix_memalign)(result, alignment, size);
+  if (alignment < sizeof(void*) || !std::has_single_bit(alignment)) return EINVAL;
+  const int saved_errno = errno;
+  void* block = allocate_aligned(size, alignment, kMalloc);
+  errno = saved_errno;
+  if (block == nullptr) return ENOMEM;
+  *result = block;
+  return 0;
+}
+
+SECHEAP_EXPORT void* memalign(size_t alignment, size_t size) noexcept {
+  return allocate_roughly_aligned(size, alignment);
+}
+
+SECHEAP_EXPORT void* aligned_alloc(size_t alignment, size_t size) noexcept {
+  return is_left_alone() ? SECHEAP_NEXT(aligned_alloc)(alignment, size)
+                         : allocate_roughly_aligned(size, alignment);
+}
+
+SECHEAP_EXPORT void* valloc(size_t size) noexcept { return allocate_aligned(size, os::kPageSize, kMalloc); }
+
+SECHEAP_EXPORT void* pvalloc(size_t size) noexcept {
+  return size > SIZE_MAX - os::kPageSize
+             ? fail(ENOMEM)
+             : allocate_aligned(align_up(size, os::kPageSize), os::kPageSize, kMalloc);
+}
+
+SECHEAP_EXPORT size_t malloc_usable_size(void* block) noexcept {
+  if (block == nullptr) return 0;
+  if (heap::owns(block)) return heap::size_of(block);
+  return is_left_alone() ? SECHEAP_NEXT(malloc_usable_size)(block) : system_usable_size(block);
+}
+
+}  // namespace secheap::preload

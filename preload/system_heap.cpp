@@ -1,0 +1,283 @@
+#include "preload/system_heap.h"
+
+#include <dlfcn.h>
+#include <malloc.h>
+
+#include <cerrno>
+
+#include "heap/cache/threads.h"
+#include "os/zero.h"
+#include "preload/glibc_chunk.h"
+#include "preload/libc_symbols.h"
+#include "preload/next.h"
+#include "preload/startup.h"
+#include "report/recent_frees.h"
+#include "report/report.h"
+
+extern "C" {
+void* __libc_malloc(size_t);
+void* __libc_calloc(size_t, size_t);
+void* __libc_memalign(size_t, size_t);
+void* __libc_realloc(void*, size_t);
+void __libc_free(void*);
+}
+
+namespace secheap::preload {
+namespace {
+
+using heap::CacheLease;
+
+constexpr size_t kLargeBuffer = 128 * kKiB;
+
+// Set if the program is linked with another allocator, whose own functions may hand out blocks for free() to
+// take.
+struct LinkedAllocator {
+  void (*free)(void*);
+  void* (*realloc)(void*, size_t);
+  size_t (*usable_size)(void*);
+};
+
+constinit os::Sealed<LinkedAllocator> linked{};
+
+struct Glibc {
+  decltype(&__libc_malloc) malloc = __libc_malloc;
+  decltype(&__libc_calloc) calloc = __libc_calloc;
+  decltype(&__libc_memalign) memalign = __libc_memalign;
+  decltype(&__libc_realloc) realloc = __libc_realloc;
+  decltype(&__libc_free) free = __libc_free;
+  uint64_t cache_mark = 1;  // What glibc writes into the second word of a block in a thread's cache.
+};
+
+constinit os::Sealed<Glibc> glibc{};
+
+template <class Function>
+void bind(Function*& function, void* address) {
+  if (address != nullptr) function = reinterpret_cast<Function*>(address);
+}
+
+void learn_cache_mark() {
+  auto* block = static_cast<char*>(glibc.value.calloc(1, 16));
+  if (block == nullptr) return;
+  glibc.value.free(block);
+  const uint64_t mark = load_word(block + 8);
+  if (mark != 0) glibc.value.cache_mark = mark;
+}
+
+void release(void* /*heap*/, void* block) { glibc.value.free(block); }
+
+bool can_go_alone(const void* block) {
+  const GlibcChunk chunk(block);
+  return chunk.is_mapped() || !chunk.follows_block_in_use();
+}
+
+SECHEAP_COLD bool drain() {
+  const CacheLease cache;
+  return cache->native != nullptr && cache->native->drain();
+}
+
+template <class Allocate>
+SECHEAP_INLINE void* counted(size_t size, Allocate allocate) {
+  void* block = allocate();
+  if (block == nullptr && size <= PTRDIFF_MAX && drain()) block = allocate();
+  if (block != nullptr) CacheLease()->counters->allocations.bump();
+  return block;
+}
+
+// Null unless the thread has a quarantine to itself.
+SECHEAP_INLINE heap::ThreadCache* cache_with_quarantine() {
+  heap::ThreadCache* cache = heap::own_cache();
+  return cache != nullptr && !cache->is_shared && cache->native != nullptr ? cache : nullptr;
+}
+
+template <bool kZeroed>
+SECHEAP_NOINLINE void* ask_glibc(size_t size) {
+  return counted(size, [size] { return kZeroed ? glibc.value.calloc(1, size) : glibc.value.malloc(size); });
+}
+
+template <bool kZeroed>
+SECHEAP_INLINE void* reuse_or_ask(size_t size) {
+  heap::ThreadCache* cache = cache_with_quarantine();
+  if (cache == nullptr || size > SmallBlock::kLargest) return ask_glibc<kZeroed>(size);
+  void* block = cache->native->reuse(GlibcChunk::usable_size_for(size));
+  if (block == nullptr) return ask_glibc<kZeroed>(size);
+  cache->counters->allocations.bump();
+  return block;
+}
+
+enum class Origin : uint8_t { kGlibc, kFreedByGlibc, kForGlibcToJudge, kUnreadable, kLinked, kNowhere };
+
+// Where glibc serves everything, it is the likely source, and so gets the benefit of the doubt.
+SECHEAP_INLINE bool glibc_is_likely() { return mode() == Mode::kSystem && linked.value.free == nullptr; }
+
+// For one of glibc's blocks.
+SECHEAP_INLINE Origin state_of(void* block) {
+  // Wiping a block that has left the quarantine would hide its second free from glibc's own checks.
+  if (GlibcChunk(block).is_binned())
+    return active_options().quarantine != 0 ? Origin::kFreedByGlibc : Origin::kForGlibcToJudge;
+  // A live block may hold a stale copy of the mark. Only glibc can tell, by searching its cache.
+  return !GlibcChunk(block).is_mapped() && load_word(static_cast<char*>(block) + 8) == glibc.value.cache_mark
+             ? Origin::kForGlibcToJudge
+             : Origin::kGlibc;
+}
+
+Origin origin_of(void* block) {
+  const bool likely = glibc_is_likely();
+  if (!likely && !knows_glibcs_layout())
+    return linked.value.free != nullptr ? Origin::kLinked : Origin::kUnreadable;
+  if ((likely && looks_like_glibc_block(block)) || is_glibc_block(block, likely)) return state_of(block);
+  return linked.value.free != nullptr ? Origin::kLinked : Origin::kNowhere;
+}
+
+SECHEAP_COLD void report_late_free(void* block, Noticed noticed) {
+  report({Kind::kDoubleFree, noticed, block, block, GlibcChunk(block).usable_size()});
+}
+
+SECHEAP_COLD void report_stranger(void* pointer, Noticed noticed) {
+  report(in_hindsight({.kind = Kind::kInvalidFree,
+                       .noticed = noticed,
+                       .address = pointer,
+                       .note = "no heap knows it; it may be from a second allocator in this process"}));
+}
+
+// glibc would only unmap such a block, so the program may have left its pages protected.
+void reopen_if_mapped(void* block) {
+  const GlibcChunk chunk(block);
+  if (!chunk.is_mapped()) return;
+  char* first = align_down(static_cast<char*>(block), os::kPageSize);
+  const char* end = align_up(static_cast<char*>(block) + chunk.usable_size(), os::kPageSize);
+  os::protect(first, static_cast<size_t>(end - first), os::Access::kReadWrite);
+}
+
+void hold(void* block) {
+  const CacheLease cache;
+  if (cache->native == nullptr) [[unlikely]]
+    cache->native = NativeQuarantine::create(release, nullptr, false, can_go_alone);
+  cache->counters->frees.bump();
+  if (cache->native == nullptr) [[unlikely]] {
+    glibc.value.free(block);
+  } else {
+    const GlibcChunk chunk(block);
+    cache->native->hold(block, chunk.usable_size(), !chunk.is_mapped());
+  }
+}
+
+void* move(void* block, size_t size) {
+  const size_t usable = GlibcChunk(block).usable_size();
+  const bool freed = NativeQuarantine::holds(block);
+  if (freed) report_late_free(block, Noticed::kAtRealloc);
+  // glibc shrinks in place.
+  if (!freed && size <= usable) return size >= usable / 2 ? block : glibc.value.realloc(block, size);
+  // glibc would often grow in place too, but cannot be asked for that alone. Some slack keeps a run of small
+  // growths from copying the block each time.
+  const size_t roomy = usable >= kKiB && size > usable ? larger(size, usable + usable / 2) : size;
+  void* moved = system_allocate(roomy);
+  if (moved == nullptr && roomy != size) moved = system_allocate(size);
+  if (moved == nullptr) return nullptr;
+  std::memcpy(moved, block, smaller(size, usable));
+  if (freed) return moved;
+  // A growing buffer leaves a trail of sizes that are seldom asked for again.
+  if (usable >= kLargeBuffer && wipes_freed_blocks()) os::zero_and_discard(static_cast<char*>(block), usable);
+  hold(block);
+  return moved;
+}
+
+SECHEAP_NOINLINE void free_carefully(void* block) {
+  switch (origin_of(block)) {
+    case Origin::kGlibc:
+      reopen_if_mapped(block);
+      hold(block);
+      break;
+    case Origin::kFreedByGlibc:
+      report_late_free(block, Noticed::kAtFree);
+      break;
+    case Origin::kForGlibcToJudge:
+      if (!is_auditing()) glibc.value.free(block);
+      break;
+    case Origin::kUnreadable:
+      glibc.value.free(block);
+      break;
+    case Origin::kLinked:
+      linked.value.free(block);
+      break;
+    case Origin::kNowhere:
+      report_stranger(block, Noticed::kAtFree);
+  }
+}
+
+}  // namespace
+
+void resolve_system_heap() {
+  // Some allocators define glibc's internal names too.
+  if (!is_in_libc(reinterpret_cast<void*>(__libc_free))) {
+    bind(glibc.value.malloc, find_in_libc("__libc_malloc"));
+    bind(glibc.value.calloc, find_in_libc("__libc_calloc"));
+    bind(glibc.value.memalign, find_in_libc("__libc_memalign"));
+    bind(glibc.value.realloc, find_in_libc("__libc_realloc"));
+    bind(glibc.value.free, find_in_libc("__libc_free"));
+  }
+  if (mode() == Mode::kSystem) learn_cache_mark();
+  glibc.seal();
+
+  if (void* next_free = dlsym(RTLD_NEXT, "free"); next_free != nullptr && !is_in_libc(next_free)) {
+    bind(linked.value.free, next_free);
+    bind(linked.value.realloc, dlsym(RTLD_NEXT, "realloc"));
+    bind(linked.value.usable_size, dlsym(RTLD_NEXT, "malloc_usable_size"));
+  } else if (!is_left_alone() && is_ours("free")) {
+    serve_deep_bound_plugins();
+  }
+  linked.seal();
+}
+
+void* system_allocate(size_t size) { return reuse_or_ask<false>(size); }
+
+void* system_allocate_zeroed(size_t size) { return reuse_or_ask<true>(size); }
+
+void* system_allocate_aligned(size_t size, size_t alignment) {
+  return counted(size, [=] { return glibc.value.memalign(alignment, size); });
+}
+
+void* system_reallocate(void* block, size_t size) {
+  switch (origin_of(block)) {
+    case Origin::kGlibc:
+    case Origin::kForGlibcToJudge:
+      return move(block, size);
+    case Origin::kFreedByGlibc:
+      report_late_free(block, Noticed::kAtRealloc);
+      return system_allocate(size);
+    case Origin::kUnreadable:
+      return glibc.value.realloc(block, size);
+    case Origin::kLinked:
+      return linked.value.realloc(block, size);
+    case Origin::kNowhere:
+      report_stranger(block, Noticed::kAtRealloc);
+  }
+  errno = ENOMEM;
+  return nullptr;
+}
+
+void system_free(void* block) {
+  heap::ThreadCache* cache = cache_with_quarantine();
+  if (cache == nullptr || !glibc_is_likely() || !looks_like_glibc_block(block) ||
+      state_of(block) != Origin::kGlibc) [[unlikely]]
+    return free_carefully(block);
+  cache->counters->frees.bump();
+  cache->native->hold(block, GlibcChunk(block).usable_size(), true);
+}
+
+size_t system_usable_size(void* block) {
+  switch (origin_of(block)) {
+    case Origin::kGlibc:
+    case Origin::kForGlibcToJudge:
+      return NativeQuarantine::holds(block) ? 0 : GlibcChunk(block).usable_size();
+    case Origin::kUnreadable:
+      return SECHEAP_NEXT(malloc_usable_size)(block);
+    case Origin::kLinked:
+      return linked.value.usable_size(block);
+    case Origin::kFreedByGlibc:
+    case Origin::kNowhere:
+      break;
+  }
+  return 0;
+}
+
+}  // namespace secheap::preload
