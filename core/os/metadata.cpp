@@ -32,7 +32,7 @@ constexpr PieceClass class_for(size_t size) {
   return {4 * shift + (lines >> shift), (((lines >> shift) + 1) << shift) * kCacheLine};
 }
 
-constinit Mutex mutex;
+constinit RankedMutex<Rank::kMetadata> mutex;
 constinit FreePiece* free_pieces[class_for(kLargestShared).index + 1]{};
 constinit char* cursor = nullptr;
 constinit char* committed_end = nullptr;

@@ -1,5 +1,5 @@
 // Memory for records. It lies in mappings of its own, between inaccessible pages, where no write through a
-// user's pointer runs into it. Its lock comes after every other but that of os/placement.h.
+// user's pointer runs into it.
 #pragma once
 
 #include <atomic>

@@ -14,6 +14,8 @@ enum class Access : uint8_t { kNone, kRead, kReadWrite };
 
 // Inaccessible address space, at `hint` if that is not null and is free. Null when there is none.
 char* reserve(size_t size, void* hint = nullptr);
+// The same, as high as there is room.
+char* reserve_high(size_t size);
 // As reserve, then commit.
 char* map(size_t size, void* hint = nullptr);
 // Gives back one whole reservation.

@@ -20,7 +20,7 @@ struct Window {
   uint32_t run_left;
 };
 
-constinit Mutex mutex;
+constinit RankedMutex<Rank::kPlacement> mutex;
 constinit Random generator;
 constinit Window windows[3]{};
 constinit bool is_left_to_system = false;
@@ -63,7 +63,11 @@ void placement_at_fork(ForkStep step) {
 
 bool placement_is_busy() { return mutex.is_held(); }
 
-char* reserve_in(Zone zone, size_t size) { return place(zone, size, reserve); }
+// Records are never unmapped. Among the blocks they would cut up the few addresses that 32 bits have.
+char* reserve_in(Zone zone, size_t size) {
+  return !kIs64Bit && zone == Zone::kMetadata ? reserve_high(size) : place(zone, size, reserve);
+}
+
 char* map_in(Zone zone, size_t size) { return place(zone, size, map); }
 
 }  // namespace secheap::os

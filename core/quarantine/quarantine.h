@@ -21,7 +21,14 @@ inline ThresholdRange configured_range(size_t sharers = 1) {
   return {active_options().quarantine_min / divisor, active_options().quarantine_max / divisor};
 }
 
-// An Entry is plain data with a charge(): the bytes that holding it costs.
+// An Entry is plain data with a charge(): the bytes that holding it costs. It is one block, or a group of
+// up to 64 that were freed at about the same time.
+template <class Entry>
+concept GroupOfBlocks = requires(const Entry& group, uint64_t choice) {
+  group.only(choice);
+  group.empty();
+};
+
 template <class Entry>
 class Quarantine {
  public:
@@ -38,7 +45,7 @@ class Quarantine {
     held_ += charge;
   }
 
-  // The one place that decides which blocks may leave: each of the older ones with a chance of three in four,
+  // The one place that decides which blocks have served their time: each of the older ones with a chance of three in four,
   // up to half of the held bytes. The newest three eighths always stay, and at least two. Then it draws the
   // next threshold.
   template <class Leave>
@@ -59,6 +66,36 @@ class Quarantine {
   Entry* end() { return entries_.end(); }
 
  private:
+  template <class Leave>
+    requires GroupOfBlocks<Entry>
+  void pick_leavers(Random& random, ThresholdRange /*range*/, Leave leave) {
+    Entry* entries = entries_.begin();
+    const size_t count = entries_.size();
+    size_t older_bytes = held_ / 8 * 5;
+    size_t allowance = held_ / 2;
+    size_t kept = 0;
+    size_t next = 0;
+    for (; next + 2 < count && older_bytes != 0; ++next) {
+      const Entry group = entries[next];
+      older_bytes -= smaller(older_bytes, group.charge());
+      const uint32_t* draws = random.take(4);
+      const uint64_t staying = load_word(draws) & load_word(draws + 2);
+      const Entry leavers = group.only(~staying);
+      if (leavers.charge() > allowance) {
+        entries[kept++] = group;
+        continue;
+      }
+      allowance -= leavers.charge();
+      const Entry stayers = group.only(staying);
+      held_ -= group.charge() - stayers.charge();
+      entries[kept] = stayers;
+      kept += stayers.empty() ? 0 : 1;
+      if (!leavers.empty()) leave(leavers);
+    }
+    for (; next < count; ++next) entries[kept++] = entries[next];
+    entries_.truncate(kept);
+  }
+
   template <class Leave>
   void pick_leavers(Random& random, ThresholdRange range, Leave leave) {
     Entry* entries = entries_.begin();

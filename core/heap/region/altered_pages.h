@@ -9,7 +9,7 @@ namespace secheap::heap {
 // Any range may be named.
 void note_altered_pages(const void* start, size_t size);
 
-// These take a live block of the region that the page map names.
+// These take a live block and its region.
 void reopen_altered_pages(const Region& region, const Block& block);
 void renew_altered_pages(const Region& region, const Block& block);
 

@@ -17,6 +17,13 @@ struct CanaryKeys {
 inline constinit os::Sealed<CanaryKeys> canary_keys{};
 
 inline constexpr uint8_t kCanaryMark = 0x80;
+// A free also checks the canaries of this many blocks on each side.
+inline constexpr size_t kNeighbours = 2;
+
+// For a look at a canary whose block may be changing hands.
+SECHEAP_UNCHECKED_RACE inline uint8_t peek(const char* byte) {
+  return *reinterpret_cast<const volatile uint8_t*>(byte);
+}
 
 SECHEAP_INLINE uint8_t first_canary_byte(uint32_t draw) {
   return static_cast<uint8_t>(draw >> 24 | kCanaryMark);

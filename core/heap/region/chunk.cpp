@@ -1,11 +1,12 @@
 #include "heap/region/chunk.h"
 
+#include "heap/region/disposal.h"
 #include "heap/region/guards.h"
 #include "os/placement.h"
 
 namespace secheap::heap {
 
-bool Chunk::map() {
+bool Chunk::map(Regions& regions) {
   base_ = os::map_in(os::Zone::kChunks, kChunkSize);
   if (base_ == nullptr) return false;
   if (!page_map.set(base_, kChunkSize, this)) {
@@ -13,25 +14,29 @@ bool Chunk::map() {
     return false;
   }
   // The first page usually shares its mapping with the last of the chunk before, so the two count as one.
-  if (place_guard(base_ + kChunkSize - os::kPageSize, os::kPageSize, GuardNeed::kRequired, guards_drawn_)) {
+  if (guard_budget.place(base_ + kChunkSize - os::kPageSize, os::kPageSize, GuardNeed::kRequired, guards_drawn_)) {
     if (!os::guard(base_, os::kPageSize, guards_drawn_ == 0))
-      place_guard(base_, os::kPageSize, GuardNeed::kRequired, guards_drawn_);
+      guard_budget.place(base_, os::kPageSize, GuardNeed::kRequired, guards_drawn_);
   }
-  count_mapped(kChunkSize);
-  enlist(*this);
+  regions.usage.count_mapped(kChunkSize);
+  regions.enlist(*this);
   return true;
 }
 
-void Chunk::unmap() {
-  delist(*this);
+void Chunk::destroy(Regions& regions) {
+  regions.delist(*this);
+  regions.usage.count_mapped(-static_cast<ptrdiff_t>(kChunkSize));
   page_map.set(base_, kChunkSize, nullptr);
+  dispose_of(*this);
+}
+
+void Chunk::unmap() const {
   os::release(base_, kChunkSize);
-  return_guards(guards_drawn_);
-  count_mapped(-static_cast<ptrdiff_t>(kChunkSize));
+  guard_budget.give_back(guards_drawn_);
 }
 
 bool Chunk::add_random_guard(size_t page) {
-  return place_guard(base_ + page * os::kPageSize, os::kPageSize, GuardNeed::kRandom, guards_drawn_);
+  return guard_budget.place(base_ + page * os::kPageSize, os::kPageSize, GuardNeed::kRandom, guards_drawn_);
 }
 
 }  // namespace secheap::heap

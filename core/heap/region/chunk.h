@@ -1,7 +1,7 @@
 // A chunk is 2 MiB of address space that begins and ends with a guard page. Bags and spans live in chunks.
 #pragma once
 
-#include "heap/region/region.h"
+#include "heap/region/regions.h"
 
 namespace secheap::heap {
 
@@ -10,20 +10,31 @@ inline constexpr size_t kChunkPages = kChunkSize / os::kPageSize;
 
 class Chunk : public Region {
  public:
-  [[nodiscard]] char* base() const { return base_; }
+  // Maps a chunk of a derived class, and enters it in the page map. Null when memory has run out.
+  template <class Derived, class... Arguments>
+  static Derived* create(Regions& regions, Arguments... arguments) {
+    auto* chunk = os::create<Derived>(arguments...);
+    if (chunk == nullptr || chunk->map(regions)) return chunk;
+    os::destroy(chunk);
+    return nullptr;
+  }
+  void destroy(Regions& regions);
 
-  // Maps the memory and enters it in the page map. False when memory has run out.
-  bool map();
-  void unmap();
+  [[nodiscard]] char* base() const { return base_; }
 
   // False if the page stays an ordinary one.
   bool add_random_guard(size_t page);
 
  protected:
-  Chunk() = default;
+  using Region::Region;
   ~Chunk() = default;
 
+  // For dispose().
+  void unmap() const;
+
  private:
+  bool map(Regions& regions);
+
   char* base_ = nullptr;
   size_t guards_drawn_ = 0;
 };

@@ -1,11 +1,9 @@
 #include "heap/region/diagnosis.h"
 
 #include "config/active.h"
-#include "heap/alias/blame.h"
 #include "heap/region/canary.h"
 #include "heap/region/chunk.h"
-#include "heap/front/heap.h"
-#include "heap/slots/neighbours.h"
+#include "heap/region/disposal.h"
 #include "report/recent_frees.h"
 #include "report/report.h"
 
@@ -21,10 +19,15 @@ Violation about(const Block& block, Kind kind, Noticed noticed, const void* addr
 
 bool is_live(const Block& block) { return block.state == BlockState::kLive; }
 
+bool is_in_bag(const Block& block) {
+  const Region* region = page_map.find(block.start);
+  return region != nullptr && region->is_bag();
+}
+
 // Another thread may be freeing the block, so these only ever refine a report that is due anyway. They read
 // bags alone, whose pages stay accessible.
 bool looks_overflowed(const Block& block) {
-  return is_live(block) && active_options().canaries != 0 && page_map.find(block.start)->is_bag() &&
+  return is_live(block) && active_options().canaries != 0 && is_in_bag(block) &&
          peek(block.start + block.size) != block.canary;
 }
 
@@ -51,9 +54,10 @@ Block origin_of_overflow(Block block) {
 
 // The live block whose overflow runs up to the byte before `block`, if there is one.
 Block overflowing_into(const Block& block) {
-  if (const Block sharer = alias::overflowing_into(block); is_live(sharer)) return sharer;
-  if (block.start == nullptr || !page_map.find(block.start)->is_bag() || peek(block.start - 1) == 0)
-    return {};
+  if (const Region* region = region_at(block.start)) {
+    if (const Block sharer = region->overflowing_into(block); is_live(sharer)) return sharer;
+  }
+  if (!is_in_bag(block) || peek(block.start - 1) == 0) return {};
   const Block next_to_it = find(block.start - 2);
   if (is_live(next_to_it)) return looks_overflowed(next_to_it) ? origin_of_overflow(next_to_it) : Block{};
   const Block before = nearest_live(block.start - 2, true);
@@ -66,6 +70,11 @@ Kind kind_outside(bool is_write, bool before_block) {
 }
 
 }  // namespace
+
+void mark_reported(const Block& block) {
+  const RegionReader reader;
+  if (Region* region = region_at(block.start)) region->mark_reported(block);
+}
 
 void report_double_free(const Block& block, Noticed noticed) {
   report(about(block, Kind::kDoubleFree, noticed, block.start));
@@ -83,10 +92,11 @@ bool check_canaries(const Block& block, Noticed noticed) {
   const Canary canary(block);
   if (active_options().canaries == 0 || canary.is_whole()) return true;
   if (block.reported) return false;
+  const RegionReader reader;
   const Block culprit = canary.front_is_whole() ? Block{} : overflowing_into(block);
   if (is_live(culprit)) {
     if (culprit.reported) return false;
-    page_map.find(culprit.start)->mark_reported(culprit);
+    mark_reported(culprit);
     report(about(culprit, Kind::kOverflow, Noticed::kAtNeighbourFree, culprit.start + culprit.size));
   } else if (const char* damage = canary.first_damage_behind()) {
     report(about(block, Kind::kOverflow, noticed, damage));
@@ -97,6 +107,7 @@ bool check_canaries(const Block& block, Noticed noticed) {
 }
 
 Violation write_to_freed(const Block& block, const char* written, Noticed noticed) {
+  const RegionReader reader;
   const Block culprit = written < block.start ? overflowing_into(block) : Block{};
   if (is_live(culprit)) return about(culprit, Kind::kOverflow, noticed, culprit.start + culprit.size);
   return about(block, Kind::kUseAfterFree, noticed, written);
@@ -104,7 +115,9 @@ Violation write_to_freed(const Block& block, const char* written, Noticed notice
 
 Violation diagnose_fault(const void* address, bool is_write) {
   const auto* byte = static_cast<const char*>(address);
-  Block block = alias::running_into(byte, is_write);
+  const RegionReader reader;
+  const Region* region = region_at(address);
+  Block block = region == nullptr ? Block{} : region->running_into(byte, is_write);
   if (!is_live(block)) block = find(address);
   if (block.state == BlockState::kFreed)
     return about(block, Kind::kUseAfterFree, Noticed::kAtAccess, address);
@@ -120,6 +133,7 @@ Violation diagnose_fault(const void* address, bool is_write) {
 }
 
 Violation diagnose_copy(const char* address, size_t size, bool is_write) {
+  const RegionReader reader;
   Block block = find(address);
   const bool inside = block.start != nullptr && address >= block.start && address <= block.start + block.size;
   if (!inside || block.state == BlockState::kVacant) {

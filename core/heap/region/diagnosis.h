@@ -5,6 +5,9 @@
 
 namespace secheap::heap {
 
+// Audit mode has reported a write outside this live block.
+void mark_reported(const Block& block);
+
 void report_double_free(const Block& block, Noticed noticed);
 
 // Whether `pointer` is the start of this live block. If not, that is reported.

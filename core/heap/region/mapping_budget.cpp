@@ -1,58 +1,37 @@
 #include "heap/region/mapping_budget.h"
 
-#include "config/active.h"
-#include "heap/alias/alias_heap.h"
 #include "heap/region/guards.h"
 #include "os/views.h"
 #include "report/status.h"
 
-namespace secheap::heap::alias {
-namespace {
+namespace secheap::heap {
 
-constexpr size_t kMostMappings = size_t{1} << 30;
-constexpr size_t kViewsPerDoubling = 2048;
-constexpr size_t kMostDoublings = 7;
-
-struct Budget {
-  bool light;
-  size_t mappings;
-};
-
-constinit os::Sealed<Budget> budget{};
-constinit std::atomic<ptrdiff_t> mappings_taken{0};
-constinit std::atomic<bool> has_fallen_back{false};
-
-}  // namespace
-
-void start_budget() {
-  budget.value = {guards_are_light() && os::views_take_light_guards(),
+void MappingBudget::start() {
+  constexpr size_t kMostMappings = size_t{1} << 30;
+  fixed_.value = {guard_budget.has_light_guards() && os::views_take_light_guards(),
                   smaller(os::mapping_limit(), kMostMappings)};
-  budget.seal();
+  fixed_.seal();
 }
 
-bool closes_lightly() { return budget.value.light; }
-
-bool in_use() { return active_options().aliases != 0 && !has_fallen_back.load(std::memory_order_relaxed); }
-
-bool take_mappings(ptrdiff_t count, Need need) {
+bool MappingBudget::take(ptrdiff_t count, Need need) {
   // The rest is for the program, and for the heap that takes over.
-  const auto most = static_cast<ptrdiff_t>(budget.value.mappings / 32 * (need == Need::kToFree ? 28 : 26));
-  if (mappings_taken.fetch_add(count, std::memory_order_relaxed) + count <= most || count <= 0) return true;
-  return_mappings(count);
+  const auto most = static_cast<ptrdiff_t>(fixed_.value.mappings / 32 * (need == Need::kToFree ? 28 : 26));
+  if (taken_.fetch_add(count, std::memory_order_relaxed) + count <= most || count <= 0) return true;
+  give_back(count);
   fall_back("the budget of mappings is spent");
   return false;
 }
 
-void return_mappings(ptrdiff_t count) { mappings_taken.fetch_sub(count, std::memory_order_relaxed); }
-
-unsigned view_doublings(size_t views) {
-  const size_t steps = views / kViewsPerDoubling;
+unsigned MappingBudget::view_doublings() const {
+  constexpr size_t kViewsPerDoubling = 2048;
+  constexpr size_t kMostDoublings = 7;
+  const size_t steps = views_.load(std::memory_order_relaxed) / kViewsPerDoubling;
   return static_cast<unsigned>(steps == 0 ? 0 : smaller(steps - 1, kMostDoublings));
 }
 
-void fall_back(std::string_view cause) {
-  if (!has_fallen_back.exchange(true))
+void MappingBudget::fall_back(std::string_view cause) {
+  if (!has_fallen_back_.exchange(true))
     announce_fallback(smaller(active_options().profile, Profile::kBalanced), cause);
 }
 
-}  // namespace secheap::heap::alias
+}  // namespace secheap::heap

@@ -1,28 +1,55 @@
-// What the alias heap may spend of the process's mappings, and the fallback for when something has run out.
+// What single-use addresses may spend of the process's mappings, and the fallback for when something has run
+// out.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <string_view>
 
-namespace secheap::heap::alias {
+#include "config/active.h"
 
-void start_budget();
+namespace secheap::heap {
 
-// Whether pages are closed by light guards. If not, each run of open pages is a mapping.
-bool closes_lightly();
+class MappingBudget {
+ public:
+  // A free may go on splitting mappings for a while after allocations have had to stop.
+  enum class Need : bool { kToAllocate, kToFree };
 
-// A free may go on splitting mappings for a while after allocations have had to stop.
-enum class Need : bool { kToAllocate, kToFree };
+  void start();
 
-// False, after a fallback, if there are not so many. A negative count gives some back.
-bool take_mappings(ptrdiff_t count, Need need);
-void return_mappings(ptrdiff_t count);
+  // Whether new blocks get addresses that are never used again. It ends with a fallback.
+  [[nodiscard]] bool serves_aliases() const {
+    return active_options().aliases != 0 && !has_fallen_back_.load(std::memory_order_relaxed);
+  }
+  // Whether pages are closed by light guards. If not, each run of open pages is a mapping.
+  [[nodiscard]] bool closes_lightly() const { return fixed_.value.light; }
 
-// How many times a new view is to be doubled in size, while the process has this many. Larger views cost
-// memory, but they keep scattered survivors from pinning a mapping each.
-unsigned view_doublings(size_t views);
+  // False, after a fallback, if there are not so many. A negative count gives some back.
+  bool take(ptrdiff_t count, Need need);
+  void give_back(ptrdiff_t count) { taken_.fetch_sub(count, std::memory_order_relaxed); }
 
-// From now on `balanced` serves new blocks. Blocks that have an alias keep it.
-void fall_back(std::string_view cause);
+  void count_views(ptrdiff_t change) {
+    views_.fetch_add(static_cast<size_t>(change), std::memory_order_relaxed);
+  }
+  // How many times a new view is to be doubled in size. Larger views cost memory, but they keep scattered
+  // survivors from pinning a mapping each.
+  [[nodiscard]] unsigned view_doublings() const;
 
-}  // namespace secheap::heap::alias
+  // From now on `balanced` serves new blocks. Blocks that have an alias keep it.
+  void fall_back(std::string_view cause);
+
+ private:
+  struct Fixed {
+    bool light;
+    size_t mappings;
+  };
+
+  os::Sealed<Fixed> fixed_{};
+  std::atomic<ptrdiff_t> taken_{0};
+  std::atomic<size_t> views_{0};
+  std::atomic<bool> has_fallen_back_{false};
+};
+
+inline constinit MappingBudget mapping_budget;
+
+}  // namespace secheap::heap

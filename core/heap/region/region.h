@@ -1,24 +1,19 @@
 // A region is a stretch of address space with one way of keeping blocks: a bag, a chunk of spans, a lone
-// block. The page map leads from any address to its region.
-//
-// Lock order in the heap: a shared thread cache; an arena; the spans, the lone blocks or the bag store; the
-// list of regions; os/metadata.h; os/placement.h.
+// block, a sheet of aliases. The page map leads from any address to its region.
 #pragma once
 
 #include "base/list.h"
 #include "heap/region/block.h"
 #include "os/address_map.h"
-#include "os/fork.h"
-#include "os/lock.h"
 
 namespace secheap::heap {
 
-struct ThreadCache;
-
-// What the caller of Region::retire wants done.
-struct Retirement {
-  StackId freed_at = 0;
-  bool leak = false;  // The block is suspect: mark it freed, but never use its memory again.
+enum class RegionKind : uint8_t {
+  kBag,
+  kSpans,
+  kLoneBlock,
+  kSheet,
+  kOther,  // It has no live block of its own.
 };
 
 class Region {
@@ -26,37 +21,36 @@ class Region {
   // The block that `address` lies in or beside. Takes no lock.
   [[nodiscard]] virtual Block find(const void* address) const = 0;
   // The owner's first live block that starts after `after`, which is null or lies in this region.
-  [[nodiscard]] virtual Block next_block(Owner owner, const void* after) const = 0;
-
-  // These take a live block that find() gave, and whose canaries have been checked.
-  virtual void retire(ThreadCache& cache, const Block& block, Retirement retirement) = 0;
-  // In place. Unless `insist` is set it may refuse a size for which the block had better move.
-  virtual bool resize(const Block& block, size_t size, bool insist) = 0;
-  virtual void mark_reported(const Block& block) = 0;
-  // Gives the block's contents to the larger block `to`, which was just allocated.
-  virtual void move_contents(const Block& block, char* to, size_t size);
-
+  [[nodiscard]] virtual Block next_block(Owner /*owner*/, const void* /*after*/) const { return {}; }
   // The enlisted region that answers for an address which the page map leads here, or null.
-  [[nodiscard]] virtual const Region* part_at(const void* /*address*/) const { return this; }
+  [[nodiscard]] virtual Region* part_at(const void* /*address*/) { return this; }
+  virtual void mark_reported(const Block& /*block*/) {}
 
-  [[nodiscard]] virtual bool is_sheet() const { return false; }
-  [[nodiscard]] bool is_bag() const { return (traits() & kBag) != 0; }
+  // For regions whose blocks have neighbours that their addresses do not show. Each gives the live block to
+  // blame, if there is one: for a broken front canary, and for a fault on a closed page.
+  [[nodiscard]] virtual Block overflowing_into(const Block& /*block*/) const { return {}; }
+  [[nodiscard]] virtual Block running_into(const char* /*address*/, bool /*is_write*/) const { return {}; }
+
+  // Gives back its record and its memory, and takes no lock of the heap's. See heap/region/disposal.h.
+  virtual void dispose() {}
+
+  [[nodiscard]] RegionKind kind() const { return static_cast<RegionKind>(traits() & ~kAltered); }
+  [[nodiscard]] bool is_bag() const { return kind() == RegionKind::kBag; }
 
   // The program has changed the protection, advice or locking of a page here, which no later block may
   // inherit.
   void mark_altered() { traits_.fetch_or(kAltered, std::memory_order_relaxed); }
   [[nodiscard]] bool is_altered() const { return (traits() & kAltered) != 0; }
-  [[nodiscard]] bool is_unaltered_bag() const { return traits() == kBag; }
+  [[nodiscard]] bool is_unaltered_bag() const { return traits() == static_cast<uint8_t>(RegionKind::kBag); }
 
   Link<Region> region_link;
 
  protected:
-  constexpr explicit Region(bool is_bag = false) : traits_(is_bag ? kBag : 0) {}
+  constexpr explicit Region(RegionKind kind) : traits_(static_cast<uint8_t>(kind)) {}
   ~Region() = default;
 
  private:
-  static constexpr uint8_t kBag = 1;
-  static constexpr uint8_t kAltered = 2;
+  static constexpr uint8_t kAltered = 0x80;
 
   [[nodiscard]] uint8_t traits() const { return traits_.load(std::memory_order_relaxed); }
 
@@ -65,27 +59,16 @@ class Region {
 
 inline constinit os::AddressMap<Region> page_map;
 
-// The list that walks follow. A region is enlisted once it is whole, and delisted before it is taken apart.
-void enlist(Region& region);
-void delist(Region& region);
+// The region that keeps the records of an address, or null.
+inline Region* region_at(const void* address) {
+  Region* region = page_map.find(address);
+  return region == nullptr ? nullptr : region->part_at(address);
+}
 
-// Keeps the list as it is.
-class [[nodiscard]] RegionWalk {
- public:
-  RegionWalk();
-  [[nodiscard]] const Region* first() const { return first_; }
-
- private:
-  os::Lock lock_;
-  const Region* first_;
-};
-
-void regions_at_fork(os::ForkStep step);
-
-// Address space for blocks is counted as it comes and goes.
-void count_mapped(ptrdiff_t bytes);
-size_t mapped_bytes();
-// The requested bytes of all live blocks. It reads every record.
-size_t live_bytes();
+// The block that `address` lies in or beside, in its slot or on its pages. Takes no lock and reports nothing.
+inline Block find(const void* address) {
+  const Region* region = page_map.find(address);
+  return region == nullptr ? Block{} : region->find(address);
+}
 
 }  // namespace secheap::heap

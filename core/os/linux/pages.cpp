@@ -60,6 +60,7 @@ char* map_aligned(size_t size, void* hint, int access) {
 }  // namespace
 
 char* reserve(size_t size, void* hint) { return map_aligned(size, hint, PROT_NONE); }
+char* reserve_high(size_t size) { return reserve(size); }
 char* map(size_t size, void* hint) { return map_aligned(size, hint, kReadWrite); }
 void release(void* start, size_t size) { unmap_pages(start, size); }
 

@@ -23,6 +23,11 @@ inline bool set_thread_state(void* state) {
   return true;
 }
 
+inline uint32_t* held_ranks() {
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local uint32_t ranks = 0;
+  return &ranks;
+}
+
 SECHEAP_INLINE bool is_only_thread() { return __libc_single_threaded != 0; }
 
 }  // namespace secheap::os

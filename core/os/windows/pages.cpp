@@ -26,6 +26,8 @@ bool free_pages(void* start, SIZE_T size, ULONG type) {
 
 char* reserve(size_t size, void* hint) { return place(size, hint, MEM_RESERVE); }
 
+char* reserve_high(size_t size) { return place(size, nullptr, MEM_RESERVE | MEM_TOP_DOWN); }
+
 char* map(size_t size, void* hint) { return place(size, hint, MEM_RESERVE | MEM_COMMIT); }
 
 void release(void* start, size_t /*size*/) { free_pages(start, 0, MEM_RELEASE); }

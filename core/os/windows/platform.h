@@ -20,6 +20,8 @@ inline bool set_thread_state(void* state) {
   return thread_state_slot.set(reinterpret_cast<uintptr_t>(state));
 }
 
+constexpr uint32_t* held_ranks() { return nullptr; }
+
 // Another process may start a thread here at any moment.
 constexpr bool is_only_thread() { return false; }
 
