@@ -56,6 +56,13 @@ SECHEAP_INLINE T* choose_by_bit(uint32_t word, T* yes, T* no) {
 #endif
 }
 
+// std::popcount is a call, where the build may not assume the instruction.
+constexpr size_t count_bits(uint64_t word) {
+  word -= (word >> 1) & 0x5555555555555555;
+  word = (word & 0x3333333333333333) + ((word >> 2) & 0x3333333333333333);
+  return static_cast<size_t>((((word + (word >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101) >> 56);
+}
+
 // Bits [first, last] of a word.
 constexpr uint64_t bit_range(size_t first, size_t last) {
   return (~uint64_t{0} << first) & (~uint64_t{0} >> (63 - last));

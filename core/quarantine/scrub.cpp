@@ -12,16 +12,6 @@ constexpr size_t kDiscardSize = 2 * kMiB;
 // Reading a page that was given back costs a fault, so the middle of a vast block is passed over.
 constexpr size_t kCheckedAtEachEnd = 16 * kMiB;
 
-uint32_t checksum_of(const char* bytes, size_t size) {
-  uint64_t sum = size;
-  const auto mix = [&sum](uint64_t word) { sum = std::rotl((sum ^ word) * 0x9E3779B97F4A7C15, 29); };
-  size = smaller(size, kDiscardSize);
-  size_t at = 0;
-  for (; at + 8 <= size; at += 8) mix(load_word(bytes + at));
-  for (; at < size; ++at) mix(static_cast<unsigned char>(bytes[at]));
-  return static_cast<uint32_t>(sum ^ (sum >> 32)) | 1;
-}
-
 const char* find_nonzero(const char* bytes, size_t size) {
   if (is_zero(bytes, size)) return nullptr;
   for (size_t at = 0; at < size; ++at) {
@@ -33,7 +23,7 @@ const char* find_nonzero(const char* bytes, size_t size) {
 }  // namespace
 
 uint32_t scrub(char* bytes, size_t size) {
-  if (!wipes_freed_blocks()) return sums_freed_blocks() ? checksum_of(bytes, size) : kNoChecksum;
+  if (!wipes_freed_blocks()) return sums_freed_blocks() ? checksum_of(bytes, smaller(size, kDiscardSize)) : kNoChecksum;
   if (size < kDiscardSize) {
     wipe(bytes, size);
   } else {
@@ -44,7 +34,7 @@ uint32_t scrub(char* bytes, size_t size) {
 
 const char* find_write(const char* bytes, size_t size, uint32_t checksum) {
   if (!freed_bytes_must_be_zero()) {
-    return checksum == kNoChecksum || checksum == checksum_of(bytes, size) ? nullptr : bytes;
+    return checksum == kNoChecksum || checksum == checksum_of(bytes, smaller(size, kDiscardSize)) ? nullptr : bytes;
   }
   if (size <= 2 * kCheckedAtEachEnd) return find_nonzero(bytes, size);
   const char* found = find_nonzero(bytes, kCheckedAtEachEnd);

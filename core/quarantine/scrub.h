@@ -2,7 +2,7 @@
 // must stay zero. Where wiping is off, as in audit mode, they stay as they are and a checksum stands in.
 #pragma once
 
-#include "base/bits.h"
+#include "base/vector.h"
 #include "config/active.h"
 
 namespace secheap {
@@ -15,6 +15,31 @@ inline bool freed_bytes_must_be_zero() {
 
 // Stands for a block whose checksum is not known. Any contents pass.
 inline constexpr uint32_t kNoChecksum = 0;
+
+// Fletcher's sums, in two lanes of 64 bits. It is there to notice a bug, not to withstand an attacker.
+SECHEAP_INLINE uint32_t checksum_of(const char* bytes, size_t size) {
+  __m128i sum = _mm_setzero_si128();
+  __m128i weighted = sum;
+  const auto add = [&](size_t offset) {
+    sum = _mm_add_epi64(sum, _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes + offset)));
+    weighted = _mm_add_epi64(weighted, sum);
+  };
+  if (size < 16) {
+    std::memcpy(&sum, bytes, size);
+  } else if (size <= kShortRun) {
+    cover_short_run(size, add);
+  } else {
+    size_t at = 0;
+    for (; at + 64 < size; at += 64) add(at), add(at + 16), add(at + 32), add(at + 48);
+    add(size - 64), add(size - 48), add(size - 32), add(size - 16);
+  }
+  uint64_t lanes[4];
+  std::memcpy(lanes, &sum, sizeof sum);
+  std::memcpy(lanes + 2, &weighted, sizeof weighted);
+  const auto spread = [](uint64_t lane) { return (lane ^ lane >> 32) * 0x9E3779B97F4A7C15; };
+  const uint64_t mixed = spread(lanes[0] + spread(lanes[2])) + std::rotl(spread(lanes[1] + spread(lanes[3])), 7);
+  return static_cast<uint32_t>(mixed ^ mixed >> 32) | 1;
+}
 
 // Returns the checksum that find_write needs.
 uint32_t scrub(char* bytes, size_t size);

@@ -1,10 +1,7 @@
 // A bag's layout, and its blocks as the page map's users see them.
 #include "heap/slots/bag.h"
 
-#include "heap/region/canary.h"
 #include "heap/region/diagnosis.h"
-#include "heap/slots/neighbours.h"
-#include "heap/cache/thread_cache.h"
 #include "quarantine/scrub.h"
 #include "report/report.h"
 
@@ -16,10 +13,10 @@ Bag* Bag::create(const BagPlace& place, size_t size_class, Random& random) {
   const size_t usable = bag_size_for(size_class) - alignment;
   const size_t count = usable / stride;
   const size_t words = (count + 63) / 64;
-  const bool with_notes = active_options().stack_depth != 0 || sums_freed_blocks();
   const size_t bitmaps_at = align_up(sizeof(Bag) + (count + 2 * kNeighbours) * sizeof(Record), kCacheLine);
-  const size_t notes_at = bitmaps_at + words * sizeof(Bitmaps);
-  const size_t metadata_size = notes_at + (with_notes ? count * sizeof(SlotNotes) : 0);
+  const size_t stacks_at = bitmaps_at + words * sizeof(Bitmaps);
+  const size_t checksums_at = stacks_at + (active_options().stack_depth != 0 ? count * sizeof(Stacks) : 0);
+  const size_t metadata_size = checksums_at + (sums_freed_blocks() ? count * sizeof(uint32_t) : 0);
   auto* memory = static_cast<char*>(os::allocate_metadata(metadata_size));
   if (memory == nullptr) return nullptr;
 
@@ -32,9 +29,10 @@ Bag* Bag::create(const BagPlace& place, size_t size_class, Random& random) {
   bag->reciprocal = (uint64_t{1} << 40) / stride + 1;
   bag->place = place;
   bag->bitmaps_ = reinterpret_cast<Bitmaps*>(memory + bitmaps_at);
-  bag->notes_ = with_notes ? reinterpret_cast<SlotNotes*>(memory + notes_at) : nullptr;
+  if (stacks_at != checksums_at) bag->stacks_ = reinterpret_cast<Stacks*>(memory + stacks_at);
+  if (checksums_at != metadata_size) bag->checksums_ = reinterpret_cast<uint32_t*>(memory + checksums_at);
   bag->metadata_size_ = static_cast<uint32_t>(metadata_size);
-  for (size_t word = 0; word < words; ++word) bag->bitmaps_[word].out_of_use = ~uint64_t{0};
+  for (size_t word = 0; word < words; ++word) bag->bitmaps_[word].unusable = ~uint64_t{0};
 
   const auto mark_absent = [](Record* from, const Record* to) {
     for (; from < to; ++from) from->word.store(kAbsentBit, std::memory_order_relaxed);
@@ -48,15 +46,10 @@ Bag* Bag::create(const BagPlace& place, size_t size_class, Random& random) {
     bag->slots_in_unit(static_cast<size_t>(std::countr_zero(units)), from, to);
     mark_absent(records + from, records + to);
   }
-  page_map.set(place.base, bag->size(), bag);
-  enlist(*bag);
   return bag;
 }
 
-void Bag::destroy(bool give_back) {
-  delist(*this);
-  os::free_metadata(this, metadata_size_, give_back);
-}
+void Bag::dispose() { os::free_metadata(this, metadata_size_, !keeps_metadata); }
 
 void Bag::slots_in_unit(size_t unit, size_t& from, size_t& to) const {
   const auto lead = static_cast<size_t>(first - 1 - place.base);
@@ -73,7 +66,7 @@ Block Bag::block_at(size_t index) const {
           record(index).owner_of(word),
           slot(index),
           size_in(word),
-          notes_ == nullptr ? Stacks{} : notes_[index].stacks,
+          stacks_ == nullptr ? Stacks{} : stacks_[index],
           stride - size_t{1},
           canary_in(word),
           (word & kReportedBit) != 0};
@@ -85,8 +78,7 @@ Block Bag::find(const void* address) const {
 }
 
 Block Bag::next_block(Owner owner, const void* after) const {
-  if (!may_hold(owner)) return {};
-  const size_t end = carved_.load(std::memory_order_relaxed);
+  const size_t end = carved();
   size_t index = after == nullptr ? 0 : index_at(address_of(after) - address_of(first)) + 1;
   for (; index < end; ++index) {
     const uint32_t word = record(index).word.load(std::memory_order_acquire);
@@ -95,53 +87,21 @@ Block Bag::next_block(Owner owner, const void* after) const {
   return {};
 }
 
-void Bag::retire(ThreadCache& cache, const Block& block, Retirement retirement) {
-  const size_t index = index_at(static_cast<size_t>(block.start - first));
-  if (active_options().neighbour_checks != 0 && active_options().canaries != 0 &&
-      !neighbours_look_whole(record(index), block.start, stride)) {
-    check_neighbours(*this, index);
-  }
-  set_freed(record(index), block.size);
-  const uint32_t checksum =
-      retirement.leak ? kNoChecksum : scrub(block.start - 1, footprint(block.size, stride));
-  if (notes_ != nullptr) notes_[index] = {{block.stacks.allocated, retirement.freed_at}, checksum};
-  if (!retirement.leak) cache.dispose_of(ref(index));
-}
-
-bool Bag::resize(const Block& block, size_t size, bool insist) {
-  if (insist ? size > stride - kSlotOverhead : !suits(size, block.size)) return false;
-  resize_slot(record(index_at(static_cast<size_t>(block.start - first))), block.start, stride, size,
-              block.owner);
-  return true;
-}
-
-void resize_slot(Record& record, char* slot, size_t stride, size_t size, Owner owner) {
-  const uint32_t word = record.word.load(std::memory_order_relaxed);
-  const size_t old_size = size_in(word);
-  // This store takes the pin from a neighbour that is looking, and keeps others from starting.
-  record.word.store((word & ~kPinnedBit) | kChangingBit, std::memory_order_relaxed);
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  if (size < old_size && stride > kShortRun && wipes_freed_blocks()) wipe(slot + size, old_size - size);
-  Canary(slot, old_size, stride - 1, canary_in(word)).erase();
-  Canary(slot, size, stride - 1, canary_in(word)).place_keeping_contents();
-  record.set_live(size, canary_in(word), owner);
-}
-
 void Bag::mark_reported(const Block& block) {
   std::atomic<uint32_t>& word = record(index_at(static_cast<size_t>(block.start - first))).word;
   uint32_t seen = word.load(std::memory_order_relaxed);
   if ((seen & kLiveBit) != 0) word.compare_exchange_strong(seen, seen | kReportedBit);
 }
 
-void Bag::check_free_slot(size_t index, Noticed noticed) {
+void Bag::check_free_slot(size_t index, Noticed noticed) const {
   const Block block = block_at(index);
   if (block.state != BlockState::kFreed) return;
   const char* written = find_write(block.start - 1, footprint(block.size, stride),
-                                   notes_ == nullptr ? kNoChecksum : notes_[index].checksum);
+                                   checksums_ == nullptr ? kNoChecksum : checksums_[index]);
   if (written == nullptr) return;
   if (sums_freed_blocks()) {
     written = block.start;
-    notes_[index].checksum = kNoChecksum;
+    checksums_[index] = kNoChecksum;
   }
   report(write_to_freed(block, written, noticed));
 }

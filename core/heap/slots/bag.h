@@ -2,10 +2,12 @@
 // A slot's bytes run from one before its address, which is its front canary, to one before the next slot.
 #pragma once
 
+#include <utility>
+
 #include "base/random.h"
-#include "heap/slots/class_map.h"
+#include "heap/region/canary.h"
+#include "heap/region/regions.h"
 #include "heap/slots/record.h"
-#include "heap/region/region.h"
 #include "heap/slots/size_classes.h"
 
 namespace secheap::heap {
@@ -13,7 +15,6 @@ namespace secheap::heap {
 class Bag;
 class BagChunk;
 
-inline constexpr size_t kNeighbours = 2;  // On each side.
 // A bag is guarded and purged in 64 units: pages for small classes, four pages for the others.
 inline constexpr size_t kBagUnits = 64;
 
@@ -36,17 +37,35 @@ class SlotRef {
     return *pointer_to<Bag>(static_cast<uintptr_t>(bits_ >> 16));
   }
   [[nodiscard]] SECHEAP_INLINE size_t index() const { return static_cast<uint16_t>(bits_); }
-  [[nodiscard]] size_t charge() const;
 
  private:
   uint64_t bits_;
+};
+
+// Some of the 64 slots that share a word of their bag's bitmaps.
+struct SlotGroup {
+  SlotRef any;  // Any of the 64.
+  uint64_t members;
+
+  static SlotGroup of(SlotRef slot) { return {slot, uint64_t{1} << (slot.index() % 64)}; }
+
+  [[nodiscard]] SECHEAP_INLINE Bag& bag() const { return any.bag(); }
+  [[nodiscard]] SECHEAP_INLINE size_t word() const { return any.index() / 64; }
+  [[nodiscard]] SECHEAP_INLINE bool empty() const { return members == 0; }
+  [[nodiscard]] SECHEAP_INLINE SlotGroup only(uint64_t choice) const { return {any, members & choice}; }
+  [[nodiscard]] size_t charge() const;
+
+  template <class Visit>
+  void for_each_index(Visit visit) const {
+    for (uint64_t rest = members; rest != 0; rest &= rest - 1)
+      visit(64 * word() + static_cast<size_t>(std::countr_zero(rest)));
+  }
 };
 
 class alignas(kCacheLine) Bag final : public Region {
  public:
   // Null when memory has run out.
   static Bag* create(const BagPlace& place, size_t size_class, Random& random);
-  void destroy(bool give_back);
 
   // Fixed for the bag's life, and read without a lock.
   uint8_t size_class = 0;
@@ -56,7 +75,6 @@ class alignas(kCacheLine) Bag final : public Region {
   uint32_t origin = 0;  // The low half of the address at which the first absent slot would lie.
   char* first = nullptr;
   uint64_t reciprocal = 0;
-  std::atomic<uint64_t> owners{0};  // Bit (owner % 64) of each owner that has had a block here.
 
   // Exact for every offset within a bag.
   [[nodiscard]] SECHEAP_INLINE size_t index_at(size_t offset) const {
@@ -77,94 +95,87 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] SECHEAP_INLINE Record& record(size_t index) const {
     return *pointer_to<Record>(address_of(this) + sizeof(Bag) + (kNeighbours + index) * sizeof(Record));
   }
-  [[nodiscard]] SlotNotes* notes(size_t index) const { return notes_ == nullptr ? nullptr : notes_ + index; }
+  [[nodiscard]] SECHEAP_INLINE size_t index_of(const Record* own) const {
+    return static_cast<size_t>(own - &record(0));
+  }
+  // These exist only where the options need them.
+  [[nodiscard]] SECHEAP_INLINE uint32_t& checksum(size_t index) const { return checksums_[index]; }
+  [[nodiscard]] SECHEAP_INLINE Stacks& stacks(size_t index) const { return stacks_[index]; }
+
   [[nodiscard]] SECHEAP_INLINE SlotRef ref(size_t index) const { return {this, index}; }
   [[nodiscard]] size_t size() const { return bag_size_for(size_class); }
-  // Whether a block that is resized had best stay in its slot.
-  [[nodiscard]] SECHEAP_INLINE bool suits(size_t size, size_t old_size) const {
-    return size <= stride - kSlotOverhead && (size >= smaller<size_t>(old_size, stride / 2) || stride <= 64 ||
-                                              serving_class(size) == size_class);
-  }
   [[nodiscard]] Block block_at(size_t index) const;
 
-  SECHEAP_INLINE void note_owner(Owner owner) {
-    if (!may_hold(owner)) owners.fetch_or(uint64_t{1} << (owner % 64));
-  }
-  [[nodiscard]] SECHEAP_INLINE bool may_hold(Owner owner) const {
-    return !os::kIsWindows || (owners.load(std::memory_order_relaxed) >> (owner % 64) & 1) != 0;
-  }
-
   // Reports a write to a slot that is not in use.
-  void check_free_slot(size_t index, Noticed noticed);
+  void check_free_slot(size_t index, Noticed noticed) const;
 
   [[nodiscard]] Block find(const void* address) const override;
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
-  void retire(ThreadCache& cache, const Block& block, Retirement retirement) override;
-  bool resize(const Block& block, size_t size, bool insist) override;
   void mark_reported(const Block& block) override;
+  void dispose() override;
 
   // The rest is under the lock of the bag's arena, or of the bag store while the bag is idle.
 
-  // Takes up to `most` slots that were used before, in the order of their addresses.
-  size_t take_used(SlotRef* out, size_t most);
+  // Takes up to `most` slots that were used before, in the order of their addresses, from where the last call
+  // stopped. Fewer means that it has reached the end, and will start anew.
+  size_t take_used(Slot* out, size_t most);
   // Takes up to `most` slots that were never used, and skips some for good.
-  size_t take_fresh(SlotRef* out, size_t most, Random& random);
-  // False if the slot is here already, which only a double free in two threads at once can cause.
-  SECHEAP_INLINE bool put_back(size_t index) {
-    uint64_t& word = bitmaps_[index / 64].free;
-    const uint64_t bit = uint64_t{1} << (index % 64);
-    if ((word & bit) != 0) return false;
-    word |= bit;
-    ++free_count;
-    --in_use;
-    return true;
+  size_t take_fresh(Slot* out, size_t most, Random& random);
+  // Returns how many there were.
+  size_t put_back(const SlotGroup& group);
+
+  // Marks gather slots into groups. True for the first mark in a group.
+  SECHEAP_INLINE bool mark(size_t index) {
+    uint64_t& word = bitmaps_[index / 64].marked;
+    const uint64_t before = word;
+    word = before | uint64_t{1} << (index % 64);
+    return before == 0;
   }
-  // Checks every slot that is in the bag.
-  void check_free_slots(Noticed noticed);
-  // Gives back each unit that has no slot in use, and returns those. They are still checked for writes.
-  uint64_t discard_idle_units();
-  // The same, and they count as clean until a slot in them is taken.
-  void purge();
-  // Between these two, a free slot that a thread holds counts as out of use.
-  void lend(size_t index);
-  void end_loan(size_t index);
-  // The bytes of free slots that purge() has not given back.
-  [[nodiscard]] size_t idle_bytes() const { return size_t{free_count} * stride - purged_bytes_; }
-  [[nodiscard]] size_t touched_bytes() const {
-    return size_t{carved_.load(std::memory_order_relaxed)} * stride;
+  void mark(const SlotGroup& group) { bitmaps_[group.word()].marked |= group.members; }
+  SECHEAP_INLINE SlotGroup take_marks(SlotRef any) {
+    return {any, std::exchange(bitmaps_[any.index() / 64].marked, 0)};
   }
 
+  // Checks every slot that is in the bag.
+  void check_free_slots(Noticed noticed) const;
+  // Gives back each unit that has no slot in use. They count as clean until a slot in them is taken.
+  void purge();
+  // Gives back each unit that has only free slots and marked ones. They are still checked for writes.
+  void discard_around_marks();
+  // The bytes of free slots that purge() has not given back.
+  [[nodiscard]] size_t idle_bytes() const { return size_t{free_count} * stride - purged_bytes_; }
+  [[nodiscard]] size_t touched_bytes() const { return carved() * stride; }
+
+  void verify() const;
+
+  enum class Age : uint8_t { kSettled, kAging, kDrained };
+
   alignas(kCacheLine) uint32_t free_count = 0;
-  uint32_t in_use = 0;    // Slots that are live, quarantined or in a thread's pool.
+  uint32_t in_use = 0;    // Slots that are out of the bag: candidates, picks, live or quarantined ones.
   uint32_t purge_at = 0;  // The value of in_use at which a purge is next worth a try.
-  bool listed = false;
-  bool aging = false;
-  bool has_loans = false;
-  Link<Bag> link;  // In its arena's list, or in the store's list for its class.
+  bool is_offered = false;
+  bool is_resting = false;
+  bool keeps_metadata = false;  // Its successor is about to want as much.
+  Age age = Age::kSettled;
 
  private:
   struct Bitmaps {
     uint64_t free;
-    uint64_t out_of_use;  // Absent, over-provisioned, not carved yet, or lent.
+    uint64_t marked;
+    uint64_t unusable;  // Absent, over-provisioned, or not carved yet.
   };
 
-  Bag() : Region(true) {}
+  Bag() : Region(RegionKind::kBag) {}
   ~Bag() = default;
 
+  [[nodiscard]] size_t carved() const { return carved_.load(std::memory_order_relaxed); }
   [[nodiscard]] size_t unit_size() const { return size() / kBagUnits; }
   // The slots that have a byte in the unit.
   void slots_in_unit(size_t unit, size_t& from, size_t& to) const;
-  [[nodiscard]] bool is_free(size_t index) const {
-    return (bitmaps_[index / 64].free >> (index % 64) & 1) != 0;
-  }
-  SECHEAP_INLINE void set_out_of_use(size_t index, bool out) {
-    uint64_t& word = bitmaps_[index / 64].out_of_use;
-    const uint64_t bit = uint64_t{1} << (index % 64);
-    word = out ? word | bit : word & ~bit;
-  }
-  [[nodiscard]] bool any_in_use(size_t from, size_t to) const;
+  [[nodiscard]] bool any_in_use(size_t from, size_t to, bool counts_marked) const;
   void count_purged_bytes();
-  void check_unit(size_t unit, Noticed noticed);
+  void check_unit(size_t unit, Noticed noticed, bool marked_too) const;
+  uint64_t discard_idle_units(bool marked_too);
 
   Bitmaps* bitmaps_ = nullptr;
   uint64_t purged_ = 0;
@@ -172,21 +183,28 @@ class alignas(kCacheLine) Bag final : public Region {
   std::atomic<uint32_t> carved_{0};
   uint32_t cursor_ = 0;
   uint32_t metadata_size_ = 0;
-  SlotNotes* notes_ = nullptr;
 
  public:
-  Link<Bag> age_link;  // In the store's list of all idle bags, or its arena's list of those not yet purged.
-  uint32_t aging_since = 0;  // While it is in that list, its arena's growth at the last take.
+  Link<Bag> link;  // Among its class's offered bags, or its class's idle ones.
+  Link<Bag> age_link;
+  uint32_t aging_since = 0;
   BagPlace place{};
+
+ private:
+  alignas(kCacheLine) uint32_t* checksums_ = nullptr;
+  Stacks* stacks_ = nullptr;
 };
 
-SECHEAP_INLINE size_t SlotRef::charge() const { return bag().stride + sizeof bits_; }
-
-// For a live block whose canaries have been checked.
-void resize_slot(Record& record, char* slot, size_t stride, size_t size, Owner owner);
+// Each slot counts with its record and its entry in the bitmaps, which are rounded up.
+SECHEAP_INLINE size_t charge_for(size_t stride) { return stride + 8; }
+SECHEAP_INLINE size_t SlotGroup::charge() const { return count_bits(members) * charge_for(bag().stride); }
 
 // For a slot that the caller holds.
-inline Bag& bag_of(const void* slot) { return *static_cast<Bag*>(page_map.find(slot)); }
+SECHEAP_INLINE Bag& bag_of(const void* slot) { return *static_cast<Bag*>(page_map.find(slot)); }
+SECHEAP_INLINE SlotRef ref_of(const Slot& slot) {
+  const Bag& bag = bag_of(slot.start);
+  return bag.ref(bag.index_of(slot.record));
+}
 
 // The bytes of a slot, from the one before it, that a block of this size and its canaries may have changed.
 // The rest of the slot is as clean as the block found it, so only these are wiped and checked.

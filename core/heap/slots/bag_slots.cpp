@@ -1,45 +1,51 @@
-// A bag's stock of free slots, and giving its idle pages back.
+// A bag's free slots, and giving its idle pages back.
+#include "heap/region/diagnosis.h"
 #include "heap/slots/bag.h"
 #include "quarantine/scrub.h"
 
 namespace secheap::heap {
 
-size_t Bag::take_used(SlotRef* out, size_t most) {
-  const size_t wanted = smaller<size_t>(most, free_count);
-  const size_t words = (carved_.load(std::memory_order_relaxed) + size_t{63}) / 64;
+size_t Bag::take_used(Slot* out, size_t most) {
+  const size_t words = (carved() + 63) / 64;
+  const size_t step = stride;
+  Slot* next = out;
   size_t cursor = cursor_;
-  for (size_t taken = 0; taken < wanted;) {
-    while (bitmaps_[cursor].free == 0) cursor = cursor + 1 == words ? 0 : cursor + 1;
+  for (const Slot* end = out + most; cursor < words; ++cursor) {
     uint64_t word = bitmaps_[cursor].free;
-    for (; word != 0 && taken < wanted; word &= word - 1) {
-      out[taken++] = ref(64 * cursor + static_cast<size_t>(std::countr_zero(word)));
+    if (word == 0) continue;
+    char* starts = slot(64 * cursor);
+    Record* records = &record(64 * cursor);
+    for (; word != 0 && next != end; word &= word - 1) {
+      const auto bit = static_cast<unsigned>(std::countr_zero(word));
+      *next++ = {starts + bit * step, records + bit};
     }
     bitmaps_[cursor].free = word;
+    if (next == end) break;
   }
-  cursor_ = static_cast<uint32_t>(cursor);
-  free_count -= static_cast<uint32_t>(wanted);
-  in_use += static_cast<uint32_t>(wanted);
+  const auto taken = static_cast<uint32_t>(next - out);
+  cursor_ = cursor < words ? static_cast<uint32_t>(cursor) : 0;
+  free_count -= taken;
+  in_use += taken;
   purge_at = in_use / 4;
-  if (purged_ != 0) {
-    for (size_t at = 0; at < wanted; ++at) {
-      const auto offset = static_cast<size_t>(slot(out[at].index()) - 1 - place.base);
-      purged_ &= ~bit_range(offset / unit_size(), (offset + stride - 1) / unit_size());
-    }
+  if (purged_ != 0 && taken != 0) {
+    purged_ &= ~bit_range(static_cast<size_t>(out->start - 1 - place.base) / unit_size(),
+                          static_cast<size_t>(next[-1].start + step - 2 - place.base) / unit_size());
+    count_purged_bytes();
   }
-  count_purged_bytes();
-  return wanted;
+  return taken;
 }
 
-size_t Bag::take_fresh(SlotRef* out, size_t most, Random& random) {
+size_t Bag::take_fresh(Slot* out, size_t most, Random& random) {
   const uint32_t one_in = active_options().over_provision;
   const uint32_t skip_below = one_in == 0 ? 0 : UINT32_MAX / one_in;
-  size_t index = carved_.load(std::memory_order_relaxed);
+  size_t index = carved();
   size_t taken = 0;
   for (; index < slot_count && taken < most; ++index) {
-    if (record(index).word.load(std::memory_order_relaxed) == kAbsentBit) continue;
+    // Only a bag with guards has absent records here. Reading the others would fault their page in twice.
+    if (place.guarded != 0 && record(index).word.load(std::memory_order_relaxed) == kAbsentBit) continue;
     if (one_in != 0 && random.next() < skip_below) continue;
-    set_out_of_use(index, false);
-    out[taken++] = ref(index);
+    bitmaps_[index / 64].unusable &= ~(uint64_t{1} << (index % 64));
+    out[taken++] = {slot(index), &record(index)};
   }
   carved_.store(static_cast<uint32_t>(index), std::memory_order_relaxed);
   in_use += static_cast<uint32_t>(taken);
@@ -47,57 +53,65 @@ size_t Bag::take_fresh(SlotRef* out, size_t most, Random& random) {
   return taken;
 }
 
-void Bag::lend(size_t index) {
-  // One that was never used has no pages to give. One that is live was freed by two threads at once.
-  if ((record(index).word.load(std::memory_order_relaxed) & kFreedBit) == 0) return;
-  check_free_slot(index, Noticed::kAtReuse);
-  set_out_of_use(index, true);
-  has_loans = true;
+size_t Bag::put_back(const SlotGroup& group) {
+  uint64_t& word = bitmaps_[group.word()].free;
+  // Only two frees of one block at the same moment can bring a slot here twice.
+  group.only(word).for_each_index(
+      [this](size_t index) { report_double_free(block_at(index), Noticed::kAtReuse); });
+  const auto count = static_cast<uint32_t>(count_bits(group.members & ~word));
+  word |= group.members;
+  SECHEAP_ASSERT(count <= in_use);
+  free_count += count;
+  in_use -= count;
+  return count;
 }
-
-void Bag::end_loan(size_t index) { set_out_of_use(index, false); }
 
 void Bag::count_purged_bytes() {
-  const size_t bytes = purged_ == 0 ? 0 : static_cast<size_t>(std::popcount(purged_)) * unit_size();
-  purged_bytes_ = static_cast<uint32_t>(smaller(bytes, size_t{free_count} * stride));
+  purged_bytes_ = static_cast<uint32_t>(smaller(count_bits(purged_) * unit_size(), size_t{free_count} * stride));
 }
 
-bool Bag::any_in_use(size_t from, size_t to) const {
+bool Bag::any_in_use(size_t from, size_t to, bool counts_marked) const {
   for (size_t word = from / 64; from < to; from = 64 * ++word) {
+    const Bitmaps& bits = bitmaps_[word];
     const uint64_t wanted = bit_range(from % 64, smaller<size_t>(to - 1 - 64 * word, 63));
-    if ((~(bitmaps_[word].free | bitmaps_[word].out_of_use) & wanted) != 0) return true;
+    if ((~(bits.free | bits.unusable | (counts_marked ? 0 : bits.marked)) & wanted) != 0) return true;
   }
   return false;
 }
 
-void Bag::check_unit(size_t unit, Noticed noticed) {
+void Bag::check_unit(size_t unit, Noticed noticed, bool marked_too) const {
   if (active_options().check_on_reuse == 0 || (purged_ >> unit & 1) != 0) return;
   size_t from = 0;
   size_t to = 0;
   slots_in_unit(unit, from, to);
-  if (from == to || from >= carved_.load(std::memory_order_relaxed)) return;
-  const bool readable = (place.guarded >> unit & 1) == 0 && !any_in_use(from, to);
-  if (readable && freed_bytes_must_be_zero() && is_zero(place.base + unit * unit_size(), unit_size())) return;
+  if (from == to || from >= carved()) return;
+  // Reading all of a unit of wide slots would fault in pages that their blocks never had.
+  const bool reads_all = unit_size() == os::kPageSize && (place.guarded >> unit & 1) == 0 &&
+                         freed_bytes_must_be_zero() && !any_in_use(from, to, !marked_too);
+  if (reads_all && is_zero(place.base + unit * unit_size(), unit_size())) return;
   for (; from < to; ++from) {
-    if (is_free(from)) check_free_slot(from, noticed);
+    const Bitmaps& bits = bitmaps_[from / 64];
+    if (((bits.free | (marked_too ? bits.marked : 0)) >> (from % 64) & 1) != 0) check_free_slot(from, noticed);
   }
 }
 
-void Bag::check_free_slots(Noticed noticed) {
-  for (size_t unit = 0; unit < kBagUnits; ++unit) check_unit(unit, noticed);
+void Bag::check_free_slots(Noticed noticed) const {
+  for (size_t unit = 0; unit < kBagUnits; ++unit) check_unit(unit, noticed, false);
 }
 
-uint64_t Bag::discard_idle_units() {
+uint64_t Bag::discard_idle_units(bool marked_too) {
   uint64_t idle = 0;
+  size_t checked_to = 0;
   for (size_t unit = 0; unit < kBagUnits; ++unit) {
     size_t from = 0;
     size_t to = 0;
     slots_in_unit(unit, from, to);
     // Slots that are still to be carved must not be counted as purged.
-    const bool carved = to <= carved_.load(std::memory_order_relaxed);
-    if (!carved || ((purged_ | place.guarded) >> unit & 1) != 0 || any_in_use(from, to)) continue;
-    check_unit(unit, Noticed::kAtReuse);
-    for (; notes_ != nullptr && from < to; ++from) notes_[from].checksum = kNoChecksum;
+    if (to > carved() || ((purged_ | place.guarded) >> unit & 1) != 0 || any_in_use(from, to, !marked_too))
+      continue;
+    if (to > checked_to) check_unit(unit, Noticed::kAtReuse, marked_too);
+    checked_to = to;
+    for (; checksums_ != nullptr && from < to; ++from) checksums_[from] = kNoChecksum;
     idle |= uint64_t{1} << unit;
   }
   for (uint64_t rest = idle; rest != 0;) {
@@ -110,8 +124,36 @@ uint64_t Bag::discard_idle_units() {
 }
 
 void Bag::purge() {
-  purged_ |= discard_idle_units();
+  purged_ |= discard_idle_units(false);
   count_purged_bytes();
+}
+
+void Bag::discard_around_marks() {
+  discard_idle_units(true);
+  for (size_t word = 0; 64 * word < slot_count; ++word) bitmaps_[word].marked = 0;
+}
+
+void Bag::verify() const {
+  size_t free = 0;
+  size_t out = 0;
+  for (size_t index = 0; index < slot_count; ++index) {
+    const Bitmaps& bits = bitmaps_[index / 64];
+    const uint64_t bit = uint64_t{1} << (index % 64);
+    const uint32_t word = record(index).word.load(std::memory_order_relaxed);
+    const bool is_claimed = (word & (kLiveBit | kFreedBit | kClaimedBit)) == (kFreedBit | kClaimedBit);
+    if ((bits.unusable & bit) != 0) {
+      SECHEAP_REQUIRE((word == 0 || word == kAbsentBit) && ((bits.free | bits.marked) & bit) == 0);
+    } else if ((bits.free & bit) != 0) {
+      SECHEAP_REQUIRE((word == 0 || is_claimed) && (bits.marked & bit) == 0);
+      ++free;
+    } else {
+      SECHEAP_REQUIRE(index < carved() && size_in(word) <= stride - kSlotOverhead);
+      SECHEAP_REQUIRE(is_claimed || (bits.marked & bit) == 0);
+      ++out;
+    }
+  }
+  SECHEAP_REQUIRE(free == free_count && out == in_use && purged_bytes_ <= free * stride);
+  SECHEAP_REQUIRE(page_map.find(place.base) == this && page_map.find(place.base + size() - 1) == this);
 }
 
 }  // namespace secheap::heap

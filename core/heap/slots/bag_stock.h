@@ -1,49 +1,68 @@
-// An arena is a set of bags behind one lock. Threads are spread over the arenas, so that those which run at
-// the same time seldom share a bag or its records' cache lines.
+// The free slots of one arena's bags. They leave one bag at a time, in the order of their addresses, so that
+// blocks which are made together lie together. Its arena's lock guards it.
 #pragma once
 
-#include <span>
-
-#include "heap/slots/bag.h"
+#include "heap/slots/bag_store.h"
+#include "quarantine/gate.h"
 
 namespace secheap::heap {
 
-inline constexpr size_t kMostArenas = kIs64Bit ? 32 : 4;
-
-size_t arena_count();
-
-// Takes up to `count` free slots that lie close together. Fewer only when memory has run out.
-size_t take_slots(size_t arena, size_t size_class, SlotRef* out, size_t count, Random& random);
-
-// Puts slots back into their bags, in batches, so that each arena is locked once for many.
-class SlotReturn {
+class BagStock {
  public:
-  SlotReturn() {}  // NOLINT(modernize-use-equals-default): the batch is left unset
-  SlotReturn(const SlotReturn&) = delete;
-  SlotReturn& operator=(const SlotReturn&) = delete;
-  ~SlotReturn() { flush(); }
+  BagStock(BagStore& store, uint8_t arena) : store_(store), arena_(arena) {}
 
-  SECHEAP_INLINE void operator()(SlotRef slot) {
-    slots_[count_++] = slot;
-    if (count_ == kBatch) flush();
-  }
+  // Fewer than `count` only when memory has run out.
+  size_t take(size_t size_class, Slot* out, size_t count, Random& random);
+  SECHEAP_INLINE void put_back(const SlotGroup& group, Clearance /*clearance*/) { restock(group); }
+  // For slots that take() gave, and that have had no block since.
+  void restock(const SlotGroup& group);
+
+  // The bytes of free slots that may still have pages. Takes no lock.
+  [[nodiscard]] size_t idle_bytes() const { return idle_bytes_.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool has_drained_bags() const { return has_drained_bags_.load(std::memory_order_relaxed); }
+
+  // Each gives back the idle pages of some bags.
+  void purge_all();
+  // Of those that have lost most of their blocks.
+  void purge_drained();
+  // Of those that no slot was taken from while the stock grew by `age` bags, up to about this many bytes.
+  void purge_stale(size_t bytes, uint32_t age);
+
+  // Checks free slots for writes, and lowers `budget` by the bytes read.
+  void check_at_exit(size_t& budget) const;
+  void verify() const;
 
  private:
-  static constexpr uint32_t kBatch = 128;
+  using AgeList = List<Bag, &Bag::age_link>;
 
-  void flush();
+  struct Supply {
+    Bag* current = nullptr;          // Slots that were used before are being taken from it.
+    Bag* fresh = nullptr;            // It has slots that were never used.
+    List<Bag, &Bag::link> offered;  // Newest first.
+  };
 
-  uint32_t count_ = 0;
-  SlotRef slots_[kBatch];
+  // A bag that is nearly full is passed over, or the candidates would lie all over the heap.
+  static bool is_worth_offering(const Bag& bag) { return 7 * bag.free_count > bag.in_use; }
+
+  void count_idle(size_t change) { idle_bytes_.store(idle_bytes() + change, std::memory_order_relaxed); }
+  AgeList& list_of(const Bag& bag) { return bag.age == Bag::Age::kSettled ? settled_ : aging_; }
+  void set_age(Bag& bag, Bag::Age age);
+  void offer(Bag& bag);
+  size_t take_from_current(Supply& supply, Slot* out, size_t count);
+  bool add_bag(size_t size_class, Random& random);
+  bool offer_all(size_t size_class);
+  void reconsider(Bag& bag);
+  void give_up(Bag& bag);
+  void purge(Bag& bag);
+
+  BagStore& store_;
+  uint8_t arena_;
+  std::atomic<bool> has_drained_bags_{false};
+  uint32_t growth_ = 0;  // Counts the bags that it has added.
+  std::atomic<size_t> idle_bytes_{0};
+  AgeList aging_;    // Bags that have had slots back since their last purge: the drained, then the oldest.
+  AgeList settled_;  // The others.
+  Supply supplies_[kClassCount];
 };
-
-// Gives back every page of a bag that holds no slot in use.
-void purge_arenas();
-// Gives back the pages that hold only free slots and these, which are wiped and stay the caller's.
-void discard_around(size_t arena, std::span<const SlotRef> held);
-// Checks free slots for writes, and lowers `budget` by the bytes read. Waits for no lock.
-void check_arenas(size_t& budget);
-
-void arenas_at_fork(os::ForkStep step);
 
 }  // namespace secheap::heap

@@ -1,21 +1,50 @@
-// Where bags come from and go to. An empty bag stays idle for a while, ready for any class; beyond a limit
-// its pages go back to the system, and so does a chunk without bags.
+// Where bags come from and go to. An empty bag stays idle, ready for any class, until it is purged. Its pages
+// then go back to the system, and so does a chunk without bags.
 #pragma once
 
 #include "heap/slots/bag.h"
+#include "heap/slots/bag_chunk.h"
 
 namespace secheap::heap {
 
-// A bag with no slot in use. Null when memory has run out.
-Bag* obtain_bag(size_t size_class, Random& random, bool& is_new_memory);
-void shelve_bag(Bag& bag);
+class BagStore {
+ public:
+  constexpr explicit BagStore(Regions& regions) : regions_(regions) {}
 
-// Gives back the memory of about this many bytes of idle bags, oldest first.
-void purge_idle_bags(size_t bytes);
+  // A bag with no slot in use. Null when memory has run out.
+  Bag* obtain(size_t size_class, Random& random);
+  void shelve(Bag& bag);
 
-// Checks idle bags for writes, newest first, and lowers `budget` by the bytes read. Waits for no lock.
-void check_idle_bags(size_t& budget);
+  [[nodiscard]] size_t idle_bytes() const { return idle_bytes_.load(std::memory_order_relaxed); }
+  // Gives back about this many bytes of idle bags, oldest first.
+  void purge(size_t bytes);
 
-void bag_store_at_fork(os::ForkStep step);
+  // Checks idle bags for writes, newest first, and lowers `budget` by the bytes read. Waits for no lock.
+  void check_at_exit(size_t& budget);
+  void verify();
+  void at_fork(os::ForkStep step) { os::hold_across_fork(mutex_, step); }
+
+  [[nodiscard]] Regions& regions() const { return regions_; }
+
+ private:
+  // All that concerns bags of one size.
+  struct Shelf {
+    List<BagChunk, &BagChunk::link> chunks_with_room;
+    List<Bag, &Bag::age_link> idle;  // Newest first.
+  };
+
+  Shelf& shelf_for(size_t bag_size) { return shelves_[bag_size == bag_size_for(0) ? 0 : 1]; }
+  Bag* find_or_make(size_t size_class, Random& random);
+  Bag* create(const BagPlace& place, size_t size_class, Random& random);
+  Bag* create_in_vacant_place(size_t size_class, Random& random);
+  void unshelve(Bag& bag);
+  void vacate(const BagPlace& place, Bag* bag);
+
+  Regions& regions_;
+  os::RankedMutex<os::Rank::kBagStore> mutex_;
+  Shelf shelves_[2];
+  List<Bag, &Bag::link> idle_by_class_[kClassCount];
+  std::atomic<size_t> idle_bytes_{0};
+};
 
 }  // namespace secheap::heap

@@ -4,7 +4,8 @@
 
 #include <utility>
 
-#include "heap/cache/candidates.h"
+#include "base/vector.h"
+#include "heap/slots/record.h"
 
 namespace secheap::heap {
 
@@ -29,10 +30,10 @@ SECHEAP_INLINE void fetch_body(const char* slot, size_t size) {
 }
 
 // What an allocation touches in any profile. `size` is a guess.
-SECHEAP_INLINE void fetch_ends(const Pool::Pick& pick, size_t size) {
-  prefetch(pick.record);
-  prefetch(pick.slot - 1);
-  prefetch(pick.slot + size);
+SECHEAP_INLINE void fetch_ends(const Slot& slot, size_t size) {
+  prefetch(slot.record);
+  prefetch(slot.start - 1);
+  prefetch(slot.start + size);
 }
 
 // Blocks that were allocated together lie shuffled within a short stretch, and tend to be freed together. So

@@ -6,9 +6,8 @@
 namespace secheap::heap {
 namespace {
 
-// With one checker at a time, a pin that is still there is the one that this checker set. Nothing is locked
-// while it is held.
-constinit os::Mutex pin_mutex;
+// With one checker at a time, a pin that is still there is the one that this checker set.
+constinit os::RankedMutex<os::Rank::kNeighbours> pin_mutex;
 
 // The slot's holder stores to the record before it changes the canary, and any store clears the pin. So if
 // the pin outlasts the look, the canary was the live block's.
@@ -22,7 +21,7 @@ bool confirm_damage(Record& record, uint32_t word, const char* canary) {
 
 }  // namespace
 
-void check_neighbours(Bag& bag, size_t index) {
+void check_neighbours(const Bag& bag, size_t index) {
   const size_t end = smaller<size_t>(index + kNeighbours + 1, bag.slot_count);
   for (size_t other = index - smaller(index, kNeighbours); other < end; ++other) {
     const uint32_t word = bag.record(other).word.load(std::memory_order_acquire);

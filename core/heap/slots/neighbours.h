@@ -3,12 +3,9 @@
 #pragma once
 
 #include "heap/slots/bag.h"
+#include "os/fork.h"
 
 namespace secheap::heap {
-
-SECHEAP_UNCHECKED_RACE inline uint8_t peek(const char* byte) {
-  return *reinterpret_cast<const volatile uint8_t*>(byte);
-}
 
 inline constexpr char kNoCanary = 0;
 
@@ -36,7 +33,7 @@ SECHEAP_INLINE bool neighbours_look_whole(const Record& record, const char* slot
 }
 
 // Reports a live neighbour whose canary is broken, and never one that is merely changing hands.
-void check_neighbours(Bag& bag, size_t index);
+void check_neighbours(const Bag& bag, size_t index);
 
 void neighbours_at_fork(os::ForkStep step);
 

@@ -1,5 +1,6 @@
 // A slot's record. It has one writer at a time, the thread that holds the slot, so it changes by plain
 // stores. The one exception is a flag that a checker sets on a live record, and which the next store clears.
+// heap/slots/life.h has the changes of state.
 #pragma once
 
 #include <atomic>
@@ -10,17 +11,21 @@
 
 namespace secheap::heap {
 
-// Bits 0-15 are the requested size. Bits 16-23 are the canary's first byte. A word of zero is a slot that was
-// never used.
+// Bits 0-15 are the requested size. Bits 16-23 are a live block's first canary byte, or the tag of the
+// thread that keeps a freed slot for itself. A word of zero is a slot that was never used.
+inline constexpr uint32_t kSizeBits = 0xFFFF;
 inline constexpr uint32_t kLiveBit = 1U << 24;
 inline constexpr uint32_t kFreedBit = 1U << 25;
-inline constexpr uint32_t kAbsentBit = 1U << 26;    // There is no slot: a guard page, or the end of the bag.
+inline constexpr uint32_t kAbsentBit = 1U << 26;  // There is no slot: a guard page, or the end of the bag.
+// With kLiveBit:
 inline constexpr uint32_t kPinnedBit = 1U << 27;    // A neighbour is taking a second look at the canary.
 inline constexpr uint32_t kReportedBit = 1U << 28;  // See Block::reported.
 inline constexpr uint32_t kChangingBit = 1U << 29;  // The canary is being moved.
 inline constexpr int kFamilyShift = 30;
+// With kFreedBit:
+inline constexpr uint32_t kClaimedBit = 1U << 27;  // An arena has taken the slot, or the tagged thread.
 
-SECHEAP_INLINE size_t size_in(uint32_t word) { return word & 0xFFFF; }
+SECHEAP_INLINE size_t size_in(uint32_t word) { return word & kSizeBits; }
 SECHEAP_INLINE uint8_t canary_in(uint32_t word) { return static_cast<uint8_t>(word >> 16); }
 
 // Linux's owners fit into the word.
@@ -55,16 +60,10 @@ struct WideRecord {
 
 using Record = std::conditional_t<os::kIsWindows, WideRecord, NarrowRecord>;
 
-// A record stops being live before its slot's bytes change: neighbour checks rely on that order.
-SECHEAP_INLINE void set_freed(Record& record, size_t size) {
-  record.word.store(static_cast<uint32_t>(size) | kFreedBit, std::memory_order_relaxed);
-  std::atomic_signal_fence(std::memory_order_seq_cst);  // x86 keeps stores in order; this holds the compiler.
-}
-
-// Kept beside the records only where the options need them.
-struct SlotNotes {
-  Stacks stacks;
-  uint32_t checksum;
+// A slot, with all that an allocation needs of it.
+struct alignas(2 * sizeof(void*)) Slot {
+  char* start;
+  Record* record;
 };
 
 }  // namespace secheap::heap

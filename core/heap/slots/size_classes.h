@@ -1,22 +1,17 @@
-// The sizes of slots. A slot holds a block, at least one byte of its canary, and the byte before the next
-// slot.
+// The sizes of slots.
 #pragma once
 
 #include <array>
 
-#include "base/bits.h"
+#include "heap/region/request.h"
 
 namespace secheap::heap {
 
-inline constexpr size_t kSlotOverhead = 2;
-inline constexpr size_t kLargestStride = 64 * kKiB;
-inline constexpr size_t kLargestSlotRequest = kLargestStride - kSlotOverhead;
 // Classes up to this stride serve requests of up to 4 KiB, and get the full entropy and delay.
-inline constexpr size_t kLargestSmallStride = 4608;
+inline constexpr size_t kLargestSmallStride = 4352;
 
 constexpr size_t next_stride(size_t stride) {
-  const size_t per_doubling = stride < 16 * kKiB ? 8 : 4;
-  return stride + larger<size_t>(std::bit_floor(stride) / per_doubling, 16);
+  return stride + larger<size_t>(std::bit_floor(stride) / 16, 16);
 }
 
 inline constexpr size_t kClassCount = [] {
@@ -50,7 +45,7 @@ inline constexpr size_t kSmallClassCount = class_of(kLargestSmallStride - kSlotO
 
 // Every slot of the class is aligned to this.
 constexpr size_t alignment_of(size_t size_class) {
-  return smaller<size_t>(size_t{1} << std::countr_zero(kStrides[size_class]), 4 * kKiB);
+  return size_t{1} << std::countr_zero(kStrides[size_class]);
 }
 
 }  // namespace secheap::heap

@@ -1,0 +1,120 @@
+// Each change of a slot's state, written once for the fast path and the slow one.
+//
+//   never used ──► live ──► freed ──► claimed ──► live
+//               occupy   vacate    claim      occupy
+//
+// A free takes no lock, so two threads that free one block at the same moment may both get as far as `freed`.
+// Only one of them can then claim the slot, and only a claimed slot can be occupied.
+#pragma once
+
+#include "heap/slots/bag.h"
+#include "quarantine/scrub.h"
+
+namespace secheap::heap {
+
+// What the options ask of a slot. A fast path passes constants, and the compiler drops what it does not need.
+struct Defences {
+  bool quarantines = false;
+  bool checks_neighbours = false;
+  bool wipes = false;
+  bool checks_for_zeros = false;
+  bool keeps_checksums = false;
+  bool records_stacks = false;
+
+  static Defences of_options() {
+    const Options& options = active_options();
+    return {options.quarantine != 0, options.neighbour_checks != 0 && options.canaries != 0,
+            wipes_freed_blocks(),    freed_bytes_must_be_zero(),
+            sums_freed_blocks(),     options.stack_depth != 0};
+  }
+
+  bool operator==(const Defences&) const = default;
+};
+
+// Short slots are wiped and checked whole, and without a call.
+enum class Width : uint8_t { kShort, kAny };
+
+// What a record says of a freed slot, apart from its size.
+enum class FreedState : uint32_t { kUnclaimed = kFreedBit, kClaimed = kFreedBit | kClaimedBit };
+
+// For a thread that keeps its freed slots, and so has no arena to tell it of another's claim.
+constexpr FreedState claimed_by(uint8_t tag) {
+  return static_cast<FreedState>(kFreedBit | kClaimedBit | uint32_t{tag} << 16);
+}
+
+SECHEAP_INLINE bool is_in_state(uint32_t word, FreedState state) {
+  return (word ^ static_cast<uint32_t>(state)) <= kSizeBits;
+}
+
+// False, with nothing changed, if the slot is not in the state `from`.
+SECHEAP_INLINE bool claim(Record& record, FreedState from, FreedState to) {
+  const uint32_t word = record.word.load(std::memory_order_relaxed);
+  if (!is_in_state(word, from)) [[unlikely]]
+    return false;
+  record.word.store(word ^ static_cast<uint32_t>(from) ^ static_cast<uint32_t>(to), std::memory_order_relaxed);
+  return true;
+}
+
+// Whether a freed slot, whose record is `word`, is as its free left it.
+template <Width kWidth>
+SECHEAP_INLINE bool is_untouched(Defences defences, const Slot& slot, size_t stride, uint32_t word) {
+  const char* bytes = slot.start - 1;
+  const size_t size = kWidth == Width::kShort ? stride : footprint(size_in(word), stride);
+  if (defences.checks_for_zeros)
+    return kWidth == Width::kShort ? is_zero_short(bytes, size) : is_zero(bytes, size);
+  if (!defences.keeps_checksums) return true;
+  const Bag& bag = bag_of(slot.start);
+  const uint32_t kept = bag.checksum(bag.index_of(slot.record));
+  return kept == checksum_of(bytes, size) || kept == kNoChecksum;
+}
+
+struct Occupant {
+  size_t size;
+  Owner owner;
+  uint8_t canary;
+  bool zeroed;
+  StackId allocated_at;
+};
+
+SECHEAP_INLINE void occupy(Defences defences, const Slot& slot, size_t stride, const Occupant& occupant) {
+  SECHEAP_ASSERT(occupant.size <= stride - kSlotOverhead);
+  if (defences.records_stacks) {
+    const Bag& bag = bag_of(slot.start);
+    bag.stacks(bag.index_of(slot.record)) = {occupant.allocated_at, 0};
+  }
+  if (occupant.zeroed && !defences.checks_for_zeros)
+    wipe_any(slot.start, larger<size_t>(occupant.size, 1));
+  Canary(slot.start, occupant.size, stride - 1, occupant.canary).place();
+  slot.record->set_live(occupant.size, occupant.canary, occupant.owner);
+}
+
+// For a live block whose canaries, and neighbours, have been checked.
+template <Width kWidth>
+SECHEAP_INLINE void vacate(Defences defences, const Bag& bag, size_t index, char* start, size_t size,
+                           FreedState state, StackId freed_at) {
+  const size_t bytes = kWidth == Width::kShort ? bag.stride : footprint(size, bag.stride);
+  // A signal handler may exit, which checks freed slots. It finds this one only once the caller has passed it
+  // on. Neighbour checks rely on the record changing before the bytes do.
+  bag.record(index).word.store(static_cast<uint32_t>(size) | static_cast<uint32_t>(state),
+                               std::memory_order_relaxed);
+  std::atomic_signal_fence(std::memory_order_seq_cst);  // x86 keeps stores in order; this holds the compiler.
+  if (defences.wipes) kWidth == Width::kShort ? wipe_short(start - 1, bytes) : wipe(start - 1, bytes);
+  if (defences.keeps_checksums) bag.checksum(index) = checksum_of(start - 1, bytes);
+  if (defences.records_stacks) bag.stacks(index).freed = freed_at;
+}
+
+// For a live block whose canaries have been checked.
+inline void resize_slot(const Slot& slot, size_t stride, size_t size, Owner owner) {
+  SECHEAP_ASSERT(size <= stride - kSlotOverhead);
+  const uint32_t word = slot.record->word.load(std::memory_order_relaxed);
+  const size_t old_size = size_in(word);
+  // This store takes the pin from a neighbour that is looking, and keeps others from starting.
+  slot.record->word.store((word & ~kPinnedBit) | kChangingBit, std::memory_order_relaxed);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  if (size < old_size && stride > kShortRun && wipes_freed_blocks()) wipe(slot.start + size, old_size - size);
+  Canary(slot.start, old_size, stride - 1, canary_in(word)).erase();
+  Canary(slot.start, size, stride - 1, canary_in(word)).place_keeping_contents();
+  slot.record->set_live(size, canary_in(word), owner);
+}
+
+}  // namespace secheap::heap
