@@ -1,27 +1,35 @@
-// The alias heap, as the rest of the core sees it. Each block has pages of its own, at addresses that are
-// never used again, and a free closes them. Small blocks still share physical pages: see segment.h.
-//
-// Lock order: a shared thread cache; an arena; the lone blocks; the space; the list of regions.
+// Each block has pages of its own, at addresses that are never used again, and a free closes them. Small
+// blocks still share physical pages: see segment.h.
 #pragma once
 
-#include "heap/region/request.h"
-#include "os/fork.h"
+#include <span>
 
-namespace secheap::heap {
-struct ThreadCache;
-}
+#include "heap/alias/alias_stock.h"
 
 namespace secheap::heap::alias {
 
-// For active_options().
-void start();
+class AliasHeap {
+ public:
+  constexpr explicit AliasHeap(Regions& regions) : regions_(regions) {}
 
-// Whether new blocks get addresses that are never used again. It ends with a fallback.
-bool in_use();
+  // For active_options(). Threads are spread over `stock_count` stocks.
+  void start(size_t stock_count);
 
-// For a request that fits a span. Null after a fallback, which the call itself may announce.
-char* allocate(ThreadCache& cache, const Request& request);
+  [[nodiscard]] static bool serves(const Request& request) {
+    return mapping_budget.serves_aliases() && request.size <= kLargestSpanRequest &&
+           request.alignment <= os::kPageSize;
+  }
+  // Null after a fallback, which the call itself may announce.
+  char* allocate(size_t thread_number, const Request& request, Random& random);
 
-void at_fork(os::ForkStep step);
+  [[nodiscard]] std::span<AliasStock> stocks() const { return stocks_; }
+
+  void verify();
+  void at_fork(os::ForkStep step);
+
+ private:
+  Regions& regions_;
+  std::span<AliasStock> stocks_;
+};
 
 }  // namespace secheap::heap::alias

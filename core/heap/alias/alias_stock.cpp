@@ -1,8 +1,7 @@
-// Allocating and freeing. arena_stock.cpp keeps up the supply of pages.
+// Allocating and freeing. sheet_supply.cpp keeps up the supply of pages.
 #include "heap/alias/alias_stock.h"
 
 #include "heap/alias/blame.h"
-#include "heap/slots/bag_stock.h"
 #include "heap/region/diagnosis.h"
 #include "os/lock.h"
 #include "os/signal_block.h"
@@ -26,19 +25,19 @@ bool uses_entropy() { return active_options().entropy_bits != 0; }
 size_t candidates_for(size_t band_grains) {
   const size_t slots = size_t{1} << active_options().entropy_bits;
   const size_t pages = slots * std::bit_ceil(band_grains) / kGrainsPerPage;
-  return larger<size_t>(smaller(closes_lightly() ? 2 * pages : pages, slots), 1);
+  return larger<size_t>(smaller(mapping_budget.closes_lightly() ? 2 * pages : pages, slots), 1);
 }
 
 }  // namespace
 
-char* Arena::allocate(const Request& request, Random& random) {
+char* AliasStock::allocate(const Request& request, Random& random) {
   const SlotShape shape{(request.size + 2 + kGrain - 1) / kGrain, request.alignment / kGrain};
   const os::Lock lock(mutex);
   if (request.sampled || shape.alignment + shape.grains > kGrainsPerPage)
     return allocate_pages(request, random);
   size_t band = 0;
   while (band + 1 < kBands && kBandGrains[band] < shape.step()) ++band;
-  if (closes_lightly()) return allocate_in_page(band, bands_[band].lasting, shape, request, random);
+  if (mapping_budget.closes_lightly()) return allocate_in_page(band, bands_[band].lasting, shape, request, random);
 
   const auto [context, is_passing] = lifetimes_.on_allocation(request.size);
   char* block = allocate_in_page(band, is_passing ? bands_[band].passing : bands_[band].lasting, shape,
@@ -49,7 +48,7 @@ char* Arena::allocate(const Request& request, Random& random) {
   return block;
 }
 
-bool Arena::add_candidates(size_t band, Stream& stream) {
+bool AliasStock::add_candidates(size_t band, Stream& stream) {
   const os::SignalBlock no_fork;
   Band* shared = band + 1 < kBands ? &bands_[band] : nullptr;
   Page& next = stream.next;
@@ -57,7 +56,7 @@ bool Arena::add_candidates(size_t band, Stream& stream) {
 
   Sheet& sheet = *next.sheet;
   Segment* segment = sheet.view().segment;
-  const bool guarded = closes_lightly() && active_options().guard_pages != 0;
+  const bool guarded = mapping_budget.closes_lightly() && active_options().guard_pages != 0;
   const size_t count = smaller(kRunPages - next.index % kRunPages, kSheetPages - 1 - next.index);
   if (!sheet.open(next.index, count)) return false;
   // Until a sheet is spent, pages get their memory as they are used, which spares a short-lived process.
@@ -73,7 +72,7 @@ bool Arena::add_candidates(size_t band, Stream& stream) {
   return true;
 }
 
-char* Arena::allocate_in_page(size_t band, Stream& stream, SlotShape shape, const Request& request,
+char* AliasStock::allocate_in_page(size_t band, Stream& stream, SlotShape shape, const Request& request,
                               Random& random) {
   os::Array<Page>& candidates = stream.candidates;
   const uint32_t draw = uses_entropy() ? request.draw : 0;
@@ -107,7 +106,7 @@ char* Arena::allocate_in_page(size_t band, Stream& stream, SlotShape shape, cons
   }
 }
 
-char* Arena::allocate_pages(const Request& request, Random& random) {
+char* AliasStock::allocate_pages(const Request& request, Random& random) {
   const size_t bytes = larger<size_t>(request.size + 1, 8);
   // A sampled block ends close to the guard behind it.
   const size_t offset =
@@ -126,7 +125,7 @@ char* Arena::allocate_pages(const Request& request, Random& random) {
   return next.sheet->place(page, offset, pages, request);
 }
 
-void Arena::retire(Sheet& sheet, const Block& block, Retirement retirement) {
+void AliasStock::retire(Sheet& sheet, const Block& block, Retirement retirement) {
   const os::Lock lock(mutex);
   const size_t page = sheet.first_page_of(block);
   const PageRecord record = sheet.record(page);
@@ -135,7 +134,7 @@ void Arena::retire(Sheet& sheet, const Block& block, Retirement retirement) {
     return;
   }
   if (active_options().neighbour_checks != 0 && active_options().canaries != 0) check_neighbours(sheet, page);
-  if (!closes_lightly() && sheet.pages_of(record) == 1) {
+  if (!mapping_budget.closes_lightly() && sheet.pages_of(record) == 1) {
     if (const Lifetimes::Context* context = sheet.context_of(page)) lifetimes_.on_free(block.size, *context);
   }
   sheet.note_freed_at(page, retirement.freed_at);
@@ -154,7 +153,13 @@ void Arena::retire(Sheet& sheet, const Block& block, Retirement retirement) {
   }
 }
 
-void Arena::release(Page page, bool reuse_slot) {
+bool AliasStock::resize(Sheet& sheet, const Block& block, size_t size, bool insist) {
+  const os::Lock lock(mutex);
+  return sheet.resize(block, size, insist);
+}
+
+// The block's addresses are never used again, so its memory need not pass the gate.
+void AliasStock::release(Page page, bool reuse_slot) {
   Sheet& sheet = *page.sheet;
   const PageRecord record = sheet.record(page.index);
   if (sheet.is_shared() && reuse_slot) {
@@ -165,10 +170,10 @@ void Arena::release(Page page, bool reuse_slot) {
 }
 
 // A program in audit mode goes on after a fault, and should find what it left there.
-void Arena::hold(Page page) {
+void AliasStock::hold(Page page) {
   held_.push(page);
   held_pages_ += page.sheet->pages_of(page.sheet->record(page.index));
-  const size_t most = larger(kMostHeldPages / arena_count(), kSheetPages);
+  const size_t most = larger(kMostHeldPages / sharers_, kSheetPages);
   if (held_pages_ <= most) return;
 
   size_t gone = 0;
@@ -178,7 +183,7 @@ void Arena::hold(Page page) {
     held_pages_ -= pages;
     // A fault may have opened it again. Private pages were only protected, which split their mapping.
     const bool closed = sheet->view().close(sheet->page_start(index), pages * kPageSize);
-    if (closed && closes_lightly() && !sheet->is_shared())
+    if (closed && mapping_budget.closes_lightly() && !sheet->is_shared())
       os::protect(sheet->page_start(index), pages * kPageSize, os::Access::kReadWrite);
     release(held_[gone], closed);
   }

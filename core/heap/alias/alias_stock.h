@@ -1,19 +1,24 @@
-// An arena serves the threads of one arena of the heap, and takes its blocks back from any thread.
+// A stock serves some of the threads, and takes its blocks back from any.
 #pragma once
-
-#include <span>
 
 #include "base/random.h"
 #include "heap/alias/sheet.h"
-#include "os/metadata.h"
+#include "heap/region/regions.h"
 
 namespace secheap::heap::alias {
 
-class Arena {
+class AliasStock {
  public:
+  // It shares its budgets with so many stocks, itself included.
+  AliasStock(Regions& regions, size_t sharers) : regions_(regions), sharers_(sharers) {}
+
   // Null if something has run out.
   char* allocate(const Request& request, Random& random);
+  // These take a live block whose canaries have been checked.
   void retire(Sheet& sheet, const Block& block, Retirement retirement);
+  bool resize(Sheet& sheet, const Block& block, size_t size, bool insist);
+
+  void verify();
 
   template <class Visit>
   void for_each_view(Visit visit) const {
@@ -27,7 +32,7 @@ class Arena {
     }
   }
 
-  os::Mutex mutex;
+  os::RankedMutex<os::Rank::kAliasStock> mutex;
 
  private:
   // Blocks that fit a page are kept apart by size, so that small ones do not fragment the room for others.
@@ -56,7 +61,7 @@ class Arena {
   char* allocate_pages(const Request& request, Random& random);
   bool add_candidates(size_t band, Stream& stream);
 
-  // arena_stock.cpp
+  // sheet_supply.cpp
   bool advance(Page& next, Band* shared);
   View* add_view(Band* shared);
   void leave(Sheet& sheet);
@@ -65,6 +70,8 @@ class Arena {
   void hold(Page page);
   void release(Page page, bool reuse_slot);
 
+  Regions& regions_;
+  size_t sharers_;
   Band bands_[kBands];
   Page next_large_{};
   List<View, &View::link> views_;
@@ -74,8 +81,5 @@ class Arena {
   size_t held_pages_ = 0;
   Lifetimes lifetimes_;
 };
-
-// Only once the alias heap has started.
-std::span<Arena> arenas();
 
 }  // namespace secheap::heap::alias

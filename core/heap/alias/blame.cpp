@@ -5,7 +5,6 @@
 #include "config/active.h"
 #include "heap/alias/alias_stock.h"
 #include "heap/region/canary.h"
-#include "heap/slots/neighbours.h"
 #include "os/lock.h"
 #include "report/report.h"
 
@@ -33,7 +32,7 @@ Block nearest_sharer(const Sheet& sheet, const char* address, bool before, Test 
   const size_t offset = offset_in_page(address);
   Block nearest;
   size_t least = kPageSize;
-  own.arena->for_each_view([&](const View& view) {
+  own.stock->for_each_view([&](const View& view) {
     const char* same_place = view.base + (address - own.base);
     const Sheet* other = view.segment == own.segment ? Sheet::at(same_place) : nullptr;
     const Block block = other == nullptr ? Block{} : other->find(same_place);
@@ -89,25 +88,22 @@ void check_free_slot(const Sheet& sheet, const char* slot, size_t size) {
   report({Kind::kOverflow, Noticed::kAtReuse, slot, nullptr, 0, {}, "a write between blocks"});
 }
 
-Block overflowing_into(const Block& block) {
-  const Sheet* sheet = Sheet::at(block.start);
-  if (sheet == nullptr) return {};
-  const os::Lock lock(sheet->arena().mutex);
-  if (!is_live(sheet->find(block.start))) return {};
+Block blame_for_front(const Sheet& sheet, const Block& block) {
+  const os::Lock lock(sheet.stock().mutex);
+  if (!is_live(sheet.find(block.start))) return {};
   const Block sharer =
-      sheet->is_shared() ? nearest_sharer(*sheet, block.start, true, began_overflow) : Block{};
+      sheet.is_shared() ? nearest_sharer(sheet, block.start, true, began_overflow) : Block{};
   if (is_live(sharer)) return sharer;
   // An overflow from an earlier page has left its mark on the first byte of this one.
-  char* page = sheet->page_start(sheet->first_page_of(block));
-  return peek(page) == 0 ? Block{} : running_into(page, true);
+  char* page = sheet.page_start(sheet.first_page_of(block));
+  return peek(page) == 0 ? Block{} : blame_for_fault(sheet, page, true);
 }
 
-Block running_into(const char* address, bool is_write) {
-  const Sheet* sheet = Sheet::at(address);
+Block blame_for_fault(const Sheet& sheet, const char* address, bool is_write) {
   const size_t offset = offset_in_page(address);
   const bool rising = offset < kWidestAccess;
-  if (sheet == nullptr || (!rising && offset < kPageSize - kWidestAccess)) return {};
-  const Block here = sheet->find(address);
+  if (!rising && offset < kPageSize - kWidestAccess) return {};
+  const Block here = sheet.find(address);
   const bool is_freed = here.state == BlockState::kFreed;
   if (is_freed && address >= here.start && address <= here.start + here.size) return {};
 
@@ -116,9 +112,9 @@ Block running_into(const char* address, bool is_write) {
   const bool reads_canaries = is_write && !is_auditing() && active_options().canaries != 0;
   const size_t direction = rising ? ~size_t{0} : 1;
   Block nearest;
-  for (size_t page = sheet->page_of(address) + direction; page < kSheetPages && sheet->is_open(page);
+  for (size_t page = sheet.page_of(address) + direction; page < kSheetPages && sheet.is_open(page);
        page += direction) {
-    const Block block = sheet->block_at(page);
+    const Block block = sheet.block_at(page);
     if (!is_live(block)) continue;
     if (!is_live(nearest)) nearest = block;
     if (!reads_canaries) break;

@@ -8,16 +8,16 @@ namespace secheap::heap::alias {
 
 class Sheet;
 
-// These two need the arena's lock.
+// These two need the stock's lock.
 // Reports a broken canary among the two nearest live blocks on each side of the page.
 void check_neighbours(Sheet& sheet, size_t page);
 // Reports a write to the bytes of a slot that was free.
 void check_free_slot(const Sheet& sheet, const char* slot, size_t size);
 
 // For a block whose front canary is broken: the live block on its physical page that overflowed, if any.
-Block overflowing_into(const Block& block);
+Block blame_for_front(const Sheet& sheet, const Block& block);
 
 // For a fault on a closed page: the live block that the access ran out of, if it looks like that.
-Block running_into(const char* address, bool is_write);
+Block blame_for_fault(const Sheet& sheet, const char* address, bool is_write);
 
 }  // namespace secheap::heap::alias

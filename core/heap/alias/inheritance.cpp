@@ -1,28 +1,10 @@
 #include "heap/alias/inheritance.h"
 
-#include "heap/alias/alias_stock.h"
 #include "os/system.h"
 #include "report/report.h"
 
 namespace secheap::heap::alias {
 namespace {
-
-constinit bool is_prepared = false;
-constinit bool is_complete = false;
-
-template <class Visit>
-void for_each_segment(Visit visit) {
-  for (const Arena& arena : arenas()) arena.for_each_segment(visit);
-}
-
-template <class Visit>
-void for_each_shared_view(Visit visit) {
-  for (const Arena& arena : arenas()) {
-    arena.for_each_view([&visit](const View& view) {
-      if (view.segment != nullptr) visit(view);
-    });
-  }
-}
 
 bool map_again(const View& view) {
   if (!view.map()) return false;
@@ -35,32 +17,47 @@ bool map_again(const View& view) {
 
 }  // namespace
 
-bool has_segments() {
+template <class Visit>
+void Inheritance::for_each_segment(Visit visit) const {
+  for (const AliasStock& stock : heap_.stocks()) stock.for_each_segment(visit);
+}
+
+template <class Visit>
+void Inheritance::for_each_shared_view(Visit visit) const {
+  for (const AliasStock& stock : heap_.stocks()) {
+    stock.for_each_view([&visit](const View& view) {
+      if (view.segment != nullptr) visit(view);
+    });
+  }
+}
+
+bool Inheritance::is_needed() const {
   bool any = false;
   for_each_segment([&any](const Segment& /*segment*/) { any = true; });
   return any;
 }
 
-void prepare_inheritance() {
-  is_prepared = is_complete = true;
-  for_each_segment([](Segment& segment) { is_complete = is_complete && segment.make_copy(); });
+// A child cannot do without its copy, so each step that fails gets a second try.
+void Inheritance::prepare() {
+  is_prepared_ = is_complete_ = true;
+  for_each_segment([this](Segment& segment) { is_complete_ = is_complete_ && (segment.make_copy() || segment.make_copy()); });
   for_each_shared_view([](const View& view) { os::set_inherited(view.base, view.size, false); });
 }
 
 // Views are inherited at other times, for the sake of a bare clone whose child only calls exec.
-void drop_inheritance() {
-  if (!is_prepared) return;
-  is_prepared = false;
+void Inheritance::drop() {
+  if (!is_prepared_) return;
+  is_prepared_ = false;
   for_each_segment([](Segment& segment) { segment.drop_copy(); });
   for_each_shared_view([](const View& view) { os::set_inherited(view.base, view.size, true); });
 }
 
-bool take_inheritance() {
-  if (!is_prepared) return false;
-  is_prepared = false;
-  if (is_complete) for_each_segment([](Segment& segment) { segment.switch_to_copy(); });
-  for_each_shared_view([](const View& view) { is_complete = is_complete && map_again(view); });
-  if (is_complete) return true;
+bool Inheritance::take() {
+  if (!is_prepared_) return false;
+  is_prepared_ = false;
+  if (is_complete_) for_each_segment([](Segment& segment) { segment.switch_to_copy(); });
+  for_each_shared_view([this](const View& view) { is_complete_ = is_complete_ && (map_again(view) || map_again(view)); });
+  if (is_complete_) return true;
   warn("there is no memory for the heap of this forked child");
   os::terminate();
 }

@@ -3,16 +3,33 @@
 // keeps other threads from running between the copy and the fork.
 #pragma once
 
+#include "heap/alias/alias_heap.h"
+
 namespace secheap::heap::alias {
 
-// Whether there is anything to copy.
-bool has_segments();
+class Inheritance {
+ public:
+  constexpr explicit Inheritance(AliasHeap& heap) : heap_(heap) {}
 
-void prepare_inheritance();
-// In the parent, also if the fork failed.
-void drop_inheritance();
-// In the child, before it can use the heap. It ends the process if memory has run out. False if there was
-// nothing left to do.
-bool take_inheritance();
+  // Whether there is anything to copy.
+  [[nodiscard]] bool is_needed() const;
+
+  void prepare();
+  // In the parent, also if the fork failed.
+  void drop();
+  // In the child, before it can use the heap. It ends the process if memory has run out. False if there was
+  // nothing left to do.
+  bool take();
+
+ private:
+  template <class Visit>
+  void for_each_segment(Visit visit) const;
+  template <class Visit>
+  void for_each_shared_view(Visit visit) const;
+
+  AliasHeap& heap_;
+  bool is_prepared_ = false;
+  bool is_complete_ = false;
+};
 
 }  // namespace secheap::heap::alias

@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-#include "heap/region/region.h"
+#include "os/metadata.h"
 
 namespace secheap::heap::alias {
 namespace {
@@ -42,14 +42,12 @@ Segment* Segment::create(size_t size) {
   segment->fill_limit_ = size / kGrain / 4 * 3;
   segment->use_ = static_cast<PageUse*>(os::allocate_metadata(segment->pages() * sizeof(PageUse)));
   segment->backing_ = os::create_backing(size);
-  count_mapped(static_cast<ptrdiff_t>(size));
   if (segment->use_ != nullptr && segment->backing_ != nullptr) return segment;
   segment->destroy();
   return nullptr;
 }
 
 void Segment::destroy() {
-  count_mapped(-static_cast<ptrdiff_t>(size_));
   if (backing_ != nullptr) os::destroy_backing(backing_, size_);
   if (use_ != nullptr) os::free_metadata(use_, pages() * sizeof(PageUse));
   os::destroy(this);

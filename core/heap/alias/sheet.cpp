@@ -1,9 +1,8 @@
 #include "heap/alias/sheet.h"
 
-#include "heap/alias/alias_stock.h"
+#include "heap/alias/blame.h"
 #include "heap/region/canary.h"
-#include "heap/spans/span_heap.h"
-#include "os/lock.h"
+#include "heap/region/disposal.h"
 
 namespace secheap::heap::alias {
 namespace {
@@ -22,23 +21,26 @@ Sheet* Sheet::create(View& view, char* base) {
   if (sheet == nullptr) return nullptr;
   sheet->base_ = base;
   sheet->view_ = &view;
-  sheet->arena_ = view.arena;
+  sheet->stock_ = view.stock;
   sheet->is_shared_ = view.segment != nullptr;
-  claim(base, kSheetSize, sheet);
-  enlist(*sheet);
+  single_use_space.claim(base, kSheetSize, sheet);
   return sheet;
 }
 
 void Sheet::destroy() {
-  disclaim(base_, kSheetSize);
+  single_use_space.disclaim(base_, kSheetSize);
+  dispose_of(*this);
+}
+
+void Sheet::dispose() {
   if (Stacks* stacks = stacks_.load()) os::free_metadata(stacks, kSheetPages * sizeof(Stacks), false);
   if (contexts_ != nullptr) os::free_metadata(contexts_, kSheetPages * sizeof *contexts_, false);
   os::free_metadata(this, sizeof *this, false);
 }
 
 Sheet* Sheet::at(const void* address) {
-  Region* region = in_space(address) ? claimant_of(address) : nullptr;
-  return region != nullptr && region->is_sheet() ? static_cast<Sheet*>(region) : nullptr;
+  Region* region = region_at(address);
+  return region != nullptr && region->kind() == RegionKind::kSheet ? static_cast<Sheet*>(region) : nullptr;
 }
 
 Block Sheet::block_at(size_t page) const {
@@ -69,8 +71,10 @@ Block Sheet::next_block(Owner owner, const void* after) const {
   return {};
 }
 
-void Sheet::retire(ThreadCache& /*cache*/, const Block& block, Retirement retirement) {
-  arena_->retire(*this, block, retirement);
+Block Sheet::overflowing_into(const Block& block) const { return blame_for_front(*this, block); }
+
+Block Sheet::running_into(const char* address, bool is_write) const {
+  return blame_for_fault(*this, address, is_write);
 }
 
 bool Sheet::resize(const Block& block, size_t size, bool insist) {
@@ -78,7 +82,6 @@ bool Sheet::resize(const Block& block, size_t size, bool insist) {
   // A block that moves leaves less slack for an overflow to hide in.
   const size_t most_slack = is_shared_ ? larger(block.room / 2, 2 * kGrain) : kPageSize;
   if (!insist && size < block.size && block.room - size > most_slack) return false;
-  const os::Lock lock(arena_->mutex);
   PageRecord changed = record(first_page_of(block));
   if (changed.state != kLive) return false;
   move_canary(block, size, block.room);
@@ -106,31 +109,31 @@ bool Sheet::is_open(size_t page) const {
 }
 
 ptrdiff_t Sheet::splits_to_open(size_t page, size_t count) const {
-  if (closes_lightly()) return 0;
+  if (mapping_budget.closes_lightly()) return 0;
   return (is_open(page - 1) ? -1 : 1) + (is_open(page + count) ? -1 : 1);
 }
 
 bool Sheet::open(size_t page, size_t count) {
   const ptrdiff_t splits = splits_to_open(page, count);
-  if (splits != 0 && !take_mappings(splits, Need::kToAllocate)) return false;
+  if (splits != 0 && !mapping_budget.take(splits, MappingBudget::Need::kToAllocate)) return false;
   view_->splits += splits;
   return view_->open(page_start(page), count * kPageSize);
 }
 
 bool Sheet::close(size_t page, size_t count, bool keep_contents) {
   const ptrdiff_t splits = -splits_to_open(page, count);
-  if (splits != 0 && !take_mappings(splits, Need::kToFree)) return false;
+  if (splits != 0 && !mapping_budget.take(splits, MappingBudget::Need::kToFree)) return false;
   view_->splits += splits;
   char* start = page_start(page);
   if (keep_contents && !is_shared_ ? os::protect(start, count * kPageSize, os::Access::kNone)
                                    : view_->close(start, count * kPageSize))
     return true;
   // A page that the program has locked takes no light guard.
-  if (closes_lightly() && take_mappings(2, Need::kToFree)) {
+  if (mapping_budget.closes_lightly() && mapping_budget.take(2, MappingBudget::Need::kToFree)) {
     view_->splits += 2;
     if (os::protect(start, count * kPageSize, os::Access::kNone)) return true;
   }
-  fall_back("the system refused to close a freed block's page");
+  mapping_budget.fall_back("the system refused to close a freed block's page");
   return false;
 }
 

@@ -1,5 +1,5 @@
 // A sheet is 2 MiB of a view, with a record for each page. Its first and last pages are never opened.
-// Records are read without a lock. All changes need the arena's.
+// Records are read without a lock. All changes need the stock's.
 #pragma once
 
 #include "heap/region/mapping_budget.h"
@@ -32,6 +32,8 @@ struct PageRecord {
 
 class Sheet final : public Region {
  public:
+  Sheet() : Region(RegionKind::kSheet) {}
+
   // Null when memory has run out.
   static Sheet* create(View& view, char* base);
   // For a spent one, whose view may be gone.
@@ -39,11 +41,11 @@ class Sheet final : public Region {
   // The sheet that answers for the address, or null.
   static Sheet* at(const void* address);
 
-  [[nodiscard]] bool is_sheet() const override { return true; }
   [[nodiscard]] Block find(const void* address) const override;
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
-  void retire(ThreadCache& cache, const Block& block, Retirement retirement) override;
-  bool resize(const Block& block, size_t size, bool insist) override;
+  [[nodiscard]] Block overflowing_into(const Block& block) const override;
+  [[nodiscard]] Block running_into(const char* address, bool is_write) const override;
+  void dispose() override;
   void mark_reported(const Block& block) override;
 
   // Only while the sheet is not spent.
@@ -52,7 +54,7 @@ class Sheet final : public Region {
     return static_cast<size_t>(base_ - view_->base) / os::kPageSize + page;
   }
 
-  [[nodiscard]] Arena& arena() const { return *arena_; }
+  [[nodiscard]] AliasStock& stock() const { return *stock_; }
   [[nodiscard]] bool is_shared() const { return is_shared_; }
   [[nodiscard]] char* page_start(size_t page) const { return base_ + page * os::kPageSize; }
   [[nodiscard]] size_t page_of(const void* address) const {
@@ -78,6 +80,7 @@ class Sheet final : public Region {
 
   // Makes open pages a live block, `offset` bytes into the first.
   char* place(size_t page, size_t offset, size_t extent, const Request& request);
+  bool resize(const Block& block, size_t size, bool insist);
   void note_freed_at(size_t page, StackId stack);
   // Null when memory has run out.
   Lifetimes::Context* context_of(size_t page);
@@ -94,7 +97,7 @@ class Sheet final : public Region {
 
   char* base_ = nullptr;
   View* view_ = nullptr;
-  Arena* arena_ = nullptr;
+  AliasStock* stock_ = nullptr;
   bool is_shared_ = false;
   std::atomic<uint64_t> owners_{0};  // A bit for each owner it ever had, modulo 64.
   std::atomic<Stacks*> stacks_{nullptr};

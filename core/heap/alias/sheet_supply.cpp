@@ -1,50 +1,53 @@
-// How an arena's sheets, views and segments come and go.
+// How a stock's sheets, views and segments come and go.
 #include "heap/alias/alias_stock.h"
-#include "heap/slots/bag_stock.h"
 #include "os/signal_block.h"
 
 namespace secheap::heap::alias {
 namespace {
 
-// For all arenas together: the records of about 100,000 blocks.
+// For all stocks together: the records of about 100,000 blocks.
 constexpr size_t kMostSpentSheets = 256;
 
 }  // namespace
 
 // The oldest segment with room is used first, so that the newer ones can empty and go.
-View* Arena::add_view(Band* shared) {
+View* AliasStock::add_view(Band* shared) {
   const size_t size = View::next_size();
   Segment* segment = shared == nullptr ? nullptr : shared->segments.first();
   while (segment != nullptr && (segment->size() < size || !segment->has_room())) segment = segment->link.next;
   if (segment == nullptr && shared != nullptr) {
-    if (!take_mappings(1, Need::kToAllocate)) return nullptr;
+    if (!mapping_budget.take(1, MappingBudget::Need::kToAllocate)) return nullptr;
     segment = Segment::create(size);
     if (segment == nullptr) return nullptr;
+    regions_.usage.count_mapped(static_cast<ptrdiff_t>(size));
     segment->band = static_cast<size_t>(shared - bands_);
     shared->segments.push_back(segment);
   }
   View* view = View::create(*this, segment, segment == nullptr ? size : segment->size());
   if (view == nullptr) return nullptr;
   if (segment != nullptr) ++segment->views;
+  if (segment == nullptr) regions_.usage.count_mapped(static_cast<ptrdiff_t>(size));
   views_.push_back(view);
   return view;
 }
 
-void Arena::remove(View& view) {
+void AliasStock::remove(View& view) {
   const os::SignalBlock no_fork;
   Segment* segment = view.segment;
   views_.remove(&view);
+  if (segment == nullptr) regions_.usage.count_mapped(-static_cast<ptrdiff_t>(view.size));
   view.destroy();
   if (segment == nullptr || --segment->views != 0) return;
   // A band's first two may take turns, and the one that rests should not have to be made again.
   const Segment* before = segment->link.previous;
   if ((before == nullptr || before->link.previous == nullptr) && segment->size() == View::next_size()) return;
   bands_[segment->band].segments.remove(segment);
+  regions_.usage.count_mapped(-static_cast<ptrdiff_t>(segment->size()));
   segment->destroy();
-  return_mappings(1);
+  mapping_budget.give_back(1);
 }
 
-bool Arena::advance(Page& next, Band* shared) {
+bool AliasStock::advance(Page& next, Band* shared) {
   Sheet* last = next.sheet;
   char* base = last == nullptr ? nullptr : last->page_start(kSheetPages);
   View* view = last == nullptr ? nullptr : &last->view();
@@ -55,21 +58,39 @@ bool Arena::advance(Page& next, Band* shared) {
   }
   Sheet* sheet = Sheet::create(*view, base);
   if (sheet == nullptr) return false;
+  regions_.enlist(*sheet);
   next = {sheet, 1};
   if (last != nullptr) leave(*last);
   return true;
 }
 
-void Arena::leave(Sheet& sheet) {
+void AliasStock::leave(Sheet& sheet) {
   if (--sheet.users != 0) return;
-  delist(sheet);
+  regions_.delist(sheet);
   if (View& view = sheet.view(); --view.sheets_left == 0) remove(view);
   spent_.push_back(&sheet);
-  if (spent_count_ < kMostSpentSheets / arena_count()) {
+  if (spent_count_ < kMostSpentSheets / sharers_) {
     ++spent_count_;
   } else {
     spent_.pop_front()->destroy();
   }
+}
+
+void AliasStock::verify() {
+  const os::Lock lock(mutex);
+  for_each_view([](const View& view) {
+    size_t unspent = 0;
+    for (const char* at = view.base; at < view.base + view.size; at += kSheetSize) {
+      const Sheet* sheet = Sheet::at(at);
+      if (sheet == nullptr || sheet->users == 0) continue;
+      ++unspent;
+      size_t users = 0;
+      for (size_t page = 0; page < kSheetPages; ++page)
+        users += sheet->record(page).state == kLive || sheet->record(page).state == kCandidate ? 1 : 0;
+      SECHEAP_REQUIRE(users <= sheet->users && !sheet->is_open(0) && !sheet->is_open(kSheetPages - 1));
+    }
+    SECHEAP_REQUIRE(unspent <= view.sheets_left);
+  });
 }
 
 }  // namespace secheap::heap::alias

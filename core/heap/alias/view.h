@@ -1,17 +1,17 @@
 // A view is one mapping: of a segment, or of private memory. Its pages start closed, and are opened once.
-// It is retired whole, when the last of its sheets is spent. Its arena's lock guards it.
+// It is retired whole, when the last of its sheets is spent. Its stock's lock guards it.
 #pragma once
 
 #include "heap/alias/segment.h"
 
 namespace secheap::heap::alias {
 
-class Arena;
+class AliasStock;
 
 class View {
  public:
   // `segment` is null for private memory. Null after a fallback.
-  static View* create(Arena& arena, Segment* segment, size_t size);
+  static View* create(AliasStock& stock, Segment* segment, size_t size);
   void destroy();
 
   // The size for a new one.
@@ -23,7 +23,7 @@ class View {
   // Private pages lose their memory.
   [[nodiscard]] bool close(char* start, size_t size) const;
 
-  Arena* arena = nullptr;
+  AliasStock* stock = nullptr;
   Segment* segment = nullptr;
   char* base = nullptr;
   size_t size = 0;

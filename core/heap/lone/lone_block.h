@@ -1,21 +1,70 @@
 // A lone block has a reservation to itself, and ends close to the guard behind it. Huge blocks are lone, and
-// so are sampled ones. A freed one is inaccessible, and its addresses wait in a quarantine.
+// so are sampled ones.
 #pragma once
 
-#include "heap/region/region.h"
+#include "heap/lone/warm_pages.h"
+#include "heap/region/regions.h"
 #include "heap/region/request.h"
 
 namespace secheap::heap {
 
-// Whether there is room for one more sampled block.
-bool may_sample();
+class LoneBlock final : public Region {
+ public:
+  LoneBlock() : Region(RegionKind::kLoneBlock) {}
 
-// Null when memory has run out.
-char* allocate_lone_block(const Request& request);
+  // False when memory has run out.
+  bool map(const Request& request, WarmPages& warm);
+  // False if it was not live.
+  bool mark_freed(StackId freed_at);
+  // Makes a freed block's pages inaccessible.
+  void close_body(WarmPages& warm);
+  // Takes it out of the page map, and gives back its addresses.
+  void unmap();
 
-// Gives back the quarantined addresses, when memory has run out.
-void drain_lone_quarantine();
+  // In place. Unless `insist` is set it may refuse a size for which the block had better move.
+  bool resize(const Block& block, size_t size, bool insist);
+  // Takes the contents of another lone block, by moving its pages if it can. This one is new.
+  void take_contents(LoneBlock& from, const Block& block);
 
-void lone_blocks_at_fork(os::ForkStep step);
+  [[nodiscard]] char* start() const { return start_; }
+  [[nodiscard]] size_t body_size() const { return static_cast<size_t>(body_end_ - body()); }
+  [[nodiscard]] size_t reserved() const { return reserved_; }
+  [[nodiscard]] bool is_sampled() const { return sampled_; }
+  [[nodiscard]] bool is_warm() const { return warm_; }
+
+  [[nodiscard]] Block find(const void* address) const override;
+  [[nodiscard]] Block next_block(Owner owner, const void* after) const override {
+    return after == nullptr && owner == owner_ ? find(start_) : Block{};
+  }
+  void mark_reported(const Block& /*block*/) override { reported_.store(true, std::memory_order_relaxed); }
+  void dispose() override { os::destroy(this); }
+
+ private:
+  enum class Fence : uint8_t { kLight, kUncommitted, kNone };
+
+  [[nodiscard]] char* body() const { return align_down(start_ - 1, os::kPageSize); }
+  [[nodiscard]] char* last_page() const { return base_ + reserved_ - os::kPageSize; }
+  [[nodiscard]] bool suits(size_t size, size_t old_size) const;
+  bool reserve();
+  bool open_body();
+  void close(char* from, char* to) const;
+
+  char* base_ = nullptr;
+  size_t reserved_ = 0;
+  char* start_ = nullptr;
+  char* body_end_ = nullptr;  // The body is the pages that are accessible.
+  std::atomic<size_t> size_{0};
+  std::atomic<bool> live_{false};
+  std::atomic<bool> reported_{false};
+  bool sampled_ = false;
+  bool warm_ = false;
+  bool has_grown_ = false;
+  bool has_given_pages_ = false;
+  bool is_single_use_ = false;
+  Fence fence_ = Fence::kNone;
+  uint8_t canary_ = 0;
+  Owner owner_ = 0;
+  Stacks stacks_;
+};
 
 }  // namespace secheap::heap

@@ -1,12 +1,10 @@
 #include "heap/lone/warm_pages.h"
 
 #include <iterator>
-
 #include <utility>
 
 #include "base/vector.h"
 #include "heap/region/guards.h"
-#include "os/lock.h"
 #include "os/pages.h"
 #include "os/placement.h"
 #include "os/system.h"
@@ -15,32 +13,7 @@ namespace secheap::heap {
 namespace {
 
 constexpr size_t kSmallestWarm = 512 * kKiB;
-constexpr size_t kMostWarmBytes = 64 * kMiB;
-
-// Inaccessible pages lie on both sides.
-struct Lot {
-  char* start = nullptr;
-  size_t size = 0;
-
-  [[nodiscard]] size_t reserved() const { return align_up(size + 2 * os::kPageSize, os::kGranule); }
-  void release() const {
-    if (start != nullptr) os::release(start - os::kPageSize, reserved());
-  }
-};
-
-// Only the locks of os/ are taken while this is held.
-constinit os::Mutex lot_mutex;
-constinit Lot lots[4];
-constinit size_t next_lot = 0;
-constinit std::atomic<size_t> warm_bytes{0};
-// Pages are kept only once a block of the size has been freed before, so that a single large free gives all
-// back.
-constinit std::atomic<size_t> largest_freed{0};
-
-Lot exchange(Lot& place, Lot lot) {
-  warm_bytes.fetch_add(lot.size - place.size, std::memory_order_relaxed);
-  return std::exchange(place, lot);
-}
+constexpr size_t kLargestWarm = 32 * kMiB;
 
 size_t distance(size_t a, size_t b) { return larger(a, b) - smaller(a, b); }
 
@@ -60,62 +33,71 @@ bool seems_used(const char* body, size_t size) {
 
 }  // namespace
 
-void keep_warm(char* body, size_t size) {
-  if (os::kIsWindows || size < kSmallestWarm || size > kMostWarmBytes / 2 || os::address_space_is_scarce())
+size_t WarmPages::Mapping::reserved() const { return align_up(size + 2 * os::kPageSize, os::kGranule); }
+
+void WarmPages::Mapping::release() const {
+  if (start != nullptr) os::release(start - os::kPageSize, reserved());
+}
+
+WarmPages::Mapping WarmPages::exchange(Mapping& place, Mapping mapping) {
+  bytes_.fetch_add(mapping.size - place.size, std::memory_order_relaxed);
+  return std::exchange(place, mapping);
+}
+
+void WarmPages::keep(char* body, size_t size) {
+  if (os::kIsWindows || size < kSmallestWarm || size > kLargestWarm || os::address_space_is_scarce() ||
+      !guard_budget.has_room_for(GuardNeed::kWarmPages))
     return;
-  if (size > largest_freed.load(std::memory_order_relaxed)) {
-    largest_freed.store(size + size / 16, std::memory_order_relaxed);
+  if (size > largest_freed_.load(std::memory_order_relaxed)) {
+    largest_freed_.store(size + size / 16, std::memory_order_relaxed);
     return;
   }
   if (!seems_used(body, size)) return;
-  Lot lot{nullptr, size};
-  char* reservation = os::reserve_in(os::Zone::kLoneBlocks, lot.reserved());
+  Mapping mapping{nullptr, size};
+  char* reservation = os::reserve_in(os::Zone::kLoneBlocks, mapping.reserved());
   if (reservation == nullptr) return;
-  lot.start = reservation + os::kPageSize;
-  if (!os::move_pages(body, size, lot.start, size) || !os::protect(lot.start, size, os::Access::kReadWrite)) {
-    lot.release();
+  mapping.start = reservation + os::kPageSize;
+  if (!os::move_pages(body, size, mapping.start, size) || !os::protect(mapping.start, size, os::Access::kReadWrite)) {
+    mapping.release();
     return;
   }
-  wipe(lot.start, size);
-  drop_warm_pages(larger(warm_bytes.load(std::memory_order_relaxed) + size, kMostWarmBytes) - kMostWarmBytes);
-  const os::Lock lock(lot_mutex);
-  for (size_t tried = 0; tried < std::size(lots) && lots[next_lot].start != nullptr; ++tried)
-    next_lot = (next_lot + 1) % std::size(lots);
-  exchange(lots[next_lot], lot).release();
-  next_lot = (next_lot + 1) % std::size(lots);
+  wipe(mapping.start, size);
+  const os::Lock lock(mutex_);
+  for (size_t tried = 0; tried < std::size(mappings_) && mappings_[next_].start != nullptr; ++tried)
+    next_ = (next_ + 1) % std::size(mappings_);
+  exchange(mappings_[next_], mapping).release();
+  next_ = (next_ + 1) % std::size(mappings_);
 }
 
-bool take_warm(char* body, size_t size) {
-  if (size < kSmallestWarm || warm_bytes.load(std::memory_order_relaxed) == 0 ||
-      !take_guard(GuardNeed::kRandom))
+bool WarmPages::take(char* body, size_t size) {
+  if (size < kSmallestWarm || idle_bytes() == 0 ||
+      !guard_budget.take(GuardNeed::kWarmPages))
     return false;
-  Lot lot;
+  Mapping mapping;
   {
-    const os::Lock lock(lot_mutex);
-    Lot* best = lots;
-    for (Lot& other : lots) {
+    const os::Lock lock(mutex_);
+    Mapping* best = mappings_;
+    for (Mapping& other : mappings_) {
       if (best->start == nullptr ||
           (other.start != nullptr && distance(other.size, size) < distance(best->size, size)))
         best = &other;
     }
-    lot = exchange(*best, {});
+    mapping = exchange(*best, {});
   }
-  const bool moved = lot.start != nullptr && os::move_pages(lot.start, smaller(lot.size, size), body, size);
-  lot.release();
-  if (!moved) return_guards(1);
+  const bool moved = mapping.start != nullptr && os::move_pages(mapping.start, smaller(mapping.size, size), body, size);
+  mapping.release();
+  if (!moved) guard_budget.give_back(1);
   return moved;
 }
 
-void drop_warm_pages(size_t bytes) {
-  if (warm_bytes.load(std::memory_order_relaxed) == 0) return;
-  const os::Lock lock(lot_mutex);
-  for (Lot& lot : lots) {
+void WarmPages::purge(size_t bytes) {
+  if (idle_bytes() == 0) return;
+  const os::Lock lock(mutex_);
+  for (Mapping& mapping : mappings_) {
     if (bytes == 0) break;
-    bytes -= smaller(bytes, lot.size);
-    exchange(lot, {}).release();
+    bytes -= smaller(bytes, mapping.size);
+    exchange(mapping, {}).release();
   }
 }
-
-void warm_pages_at_fork(os::ForkStep step) { os::hold_across_fork(lot_mutex, step); }
 
 }  // namespace secheap::heap

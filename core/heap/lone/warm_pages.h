@@ -2,22 +2,46 @@
 // them over by a move of page tables, which costs far less than a fault on each page.
 #pragma once
 
-#include <cstddef>
-
+#include "base/bits.h"
 #include "os/fork.h"
+#include "os/lock.h"
 
 namespace secheap::heap {
 
-// May take the pages of a block that is being freed. The range stays mapped.
-void keep_warm(char* body, size_t size);
+class WarmPages {
+ public:
+  // May take the pages of a block that is being freed. The range stays mapped.
+  void keep(char* body, size_t size);
+  // Gives a new block's untouched pages zeroed memory that is already there. If it returns true, the range is
+  // now a mapping of its own, which was drawn from the budget of guards.
+  bool take(char* body, size_t size);
 
-// Gives a new block's untouched pages zeroed memory that is already there. If it returns true, the range is
-// now a mapping of its own, which was drawn from the budget of guards.
-bool take_warm(char* body, size_t size);
+  // Takes no lock.
+  [[nodiscard]] size_t idle_bytes() const { return bytes_.load(std::memory_order_relaxed); }
+  // Gives back about this many bytes.
+  void purge(size_t bytes);
 
-// Gives back about this many bytes, as the rest of the heap grows.
-void drop_warm_pages(size_t bytes);
+  void at_fork(os::ForkStep step) { os::hold_across_fork(mutex_, step); }
 
-void warm_pages_at_fork(os::ForkStep step);
+ private:
+  // Inaccessible pages lie on both sides.
+  struct Mapping {
+    char* start = nullptr;
+    size_t size = 0;
+
+    [[nodiscard]] size_t reserved() const;
+    void release() const;
+  };
+
+  Mapping exchange(Mapping& place, Mapping mapping);
+
+  os::RankedMutex<os::Rank::kWarmPages> mutex_;
+  Mapping mappings_[4];
+  size_t next_ = 0;
+  std::atomic<size_t> bytes_{0};
+  // Pages are kept only once a block of the size has been freed before, so that a single large free gives all
+  // back.
+  std::atomic<size_t> largest_freed_{0};
+};
 
 }  // namespace secheap::heap

@@ -174,7 +174,8 @@ class alignas(kCacheLine) Bag final : public Region {
   void slots_in_unit(size_t unit, size_t& from, size_t& to) const;
   [[nodiscard]] bool any_in_use(size_t from, size_t to, bool counts_marked) const;
   void count_purged_bytes();
-  void check_unit(size_t unit, Noticed noticed, bool marked_too) const;
+  // For units in rising order. `checked_to` keeps a slot that lies in several from being read again.
+  void check_unit(size_t unit, Noticed noticed, bool marked_too, size_t& checked_to) const;
   uint64_t discard_idle_units(bool marked_too);
 
   Bitmaps* bitmaps_ = nullptr;

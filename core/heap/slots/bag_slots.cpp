@@ -79,7 +79,7 @@ bool Bag::any_in_use(size_t from, size_t to, bool counts_marked) const {
   return false;
 }
 
-void Bag::check_unit(size_t unit, Noticed noticed, bool marked_too) const {
+void Bag::check_unit(size_t unit, Noticed noticed, bool marked_too, size_t& checked_to) const {
   if (active_options().check_on_reuse == 0 || (purged_ >> unit & 1) != 0) return;
   size_t from = 0;
   size_t to = 0;
@@ -89,14 +89,15 @@ void Bag::check_unit(size_t unit, Noticed noticed, bool marked_too) const {
   const bool reads_all = unit_size() == os::kPageSize && (place.guarded >> unit & 1) == 0 &&
                          freed_bytes_must_be_zero() && !any_in_use(from, to, !marked_too);
   if (reads_all && is_zero(place.base + unit * unit_size(), unit_size())) return;
-  for (; from < to; ++from) {
+  for (from = larger(from, std::exchange(checked_to, to)); from < to; ++from) {
     const Bitmaps& bits = bitmaps_[from / 64];
     if (((bits.free | (marked_too ? bits.marked : 0)) >> (from % 64) & 1) != 0) check_free_slot(from, noticed);
   }
 }
 
 void Bag::check_free_slots(Noticed noticed) const {
-  for (size_t unit = 0; unit < kBagUnits; ++unit) check_unit(unit, noticed, false);
+  size_t checked_to = 0;
+  for (size_t unit = 0; unit < kBagUnits; ++unit) check_unit(unit, noticed, false, checked_to);
 }
 
 uint64_t Bag::discard_idle_units(bool marked_too) {
@@ -109,8 +110,7 @@ uint64_t Bag::discard_idle_units(bool marked_too) {
     // Slots that are still to be carved must not be counted as purged.
     if (to > carved() || ((purged_ | place.guarded) >> unit & 1) != 0 || any_in_use(from, to, !marked_too))
       continue;
-    if (to > checked_to) check_unit(unit, Noticed::kAtReuse, marked_too);
-    checked_to = to;
+    check_unit(unit, Noticed::kAtReuse, marked_too, checked_to);
     for (; checksums_ != nullptr && from < to; ++from) checksums_[from] = kNoChecksum;
     idle |= uint64_t{1} << unit;
   }

@@ -82,8 +82,7 @@ SECHEAP_INLINE void occupy(Defences defences, const Slot& slot, size_t stride, c
     const Bag& bag = bag_of(slot.start);
     bag.stacks(bag.index_of(slot.record)) = {occupant.allocated_at, 0};
   }
-  if (occupant.zeroed && !defences.checks_for_zeros)
-    wipe_any(slot.start, larger<size_t>(occupant.size, 1));
+  if (occupant.zeroed && !defences.checks_for_zeros) std::memset(slot.start, 0, occupant.size);
   Canary(slot.start, occupant.size, stride - 1, occupant.canary).place();
   slot.record->set_live(occupant.size, occupant.canary, occupant.owner);
 }

@@ -26,10 +26,10 @@ size_t dirty_bytes_of(const Span& span) {
 
 }  // namespace
 
-void check_dirty_pages(const Span& span) {
-  span.chunk->for_each_dirty_run(span, [&span](const char* start, size_t size) {
+void check_dirty_pages(const Span& span, Noticed noticed) {
+  span.chunk->for_each_dirty_run(span, [&](const char* start, size_t size) {
     if (const char* written = find_write(start, size, kNoChecksum)) {
-      report(write_to_freed(span.chunk->former_block(written, 1), written, Noticed::kAtReuse));
+      report(write_to_freed(span.chunk->former_block(written, 1), written, noticed));
     }
   });
 }
@@ -43,18 +43,20 @@ void FreeSpans::remove(Span& span) {
   span.state.store(SpanState::kNone, std::memory_order_relaxed);
 }
 
-Span& FreeSpans::cut(Span& free, size_t pages, bool from_end) {
+Span& FreeSpans::cut(Span& free, size_t page, size_t pages) {
   SpanChunk& chunk = *free.chunk;
-  const size_t page = free.page();
-  const size_t rest = free.pages - pages;
+  const size_t first = free.page();
+  const size_t end = first + free.pages;
+  SECHEAP_ASSERT(first <= page && page + pages <= end);
   remove(free);
-  insert(chunk, from_end ? page : page + pages, rest);
-  Span& span = chunk.define(from_end ? page + rest : page, pages, SpanState::kTaken);
-  dirty_bytes_ -= dirty_bytes_of(span);
+  insert(chunk, first, page - first);
+  insert(chunk, page + pages, end - page - pages);
+  Span& span = chunk.define(page, pages, SpanState::kTaken);
+  count_dirty(0 - dirty_bytes_of(span));
   return span;
 }
 
-Span* FreeSpans::take(size_t pages, Random& random) {
+Span* FreeSpans::choose(size_t pages, Random& random, bool& from_end) {
   Span* candidates[kSpanCandidates];
   size_t count = 0;
   for (size_t length = pages; length < kChunkPages && count < kSpanCandidates; ++length) {
@@ -65,20 +67,32 @@ Span* FreeSpans::take(size_t pages, Random& random) {
   }
   if (count == 0) return nullptr;
   const uint32_t choice = active_options().entropy_bits == 0 ? 0 : random.below(2 * count);
-  Span& span = cut(*candidates[choice / 2], pages, choice % 2 != 0);
+  from_end = choice % 2 != 0;
+  return candidates[choice / 2];
+}
+
+Span* FreeSpans::take(size_t pages, size_t alignment, Random& random) {
+  const size_t padded = pages + alignment - 1;
+  bool from_end = false;
+  Span* free = choose(padded, random, from_end);
+  if (free == nullptr && add_chunk(padded, random)) free = choose(padded, random, from_end);
+  if (free == nullptr) return nullptr;
+  const char* lowest = free->start() + (from_end ? free->pages - padded : 0) * os::kPageSize;
+  const char* second = align_up(lowest + os::kPageSize, alignment * os::kPageSize);
+  Span& span = cut(*free, free->chunk->page_of(second) - 1, pages);
   ++span.chunk->busy_spans;
   return &span;
 }
 
 Span* FreeSpans::take_after(const Span& span, size_t pages) {
   Span* next = free_after(span);
-  return next == nullptr || next->pages < pages ? nullptr : &cut(*next, pages, false);
+  return next == nullptr || next->pages < pages ? nullptr : &cut(*next, next->page(), pages);
 }
 
-void FreeSpans::put(Span& span) {
+void FreeSpans::put(Span& span, Clearance /*clearance*/) {
   SpanChunk& chunk = *span.chunk;
   chunk.set_dirty(span, true);
-  dirty_bytes_ += span.bytes();
+  count_dirty(span.bytes());
   --chunk.busy_spans;
   size_t page = span.page();
   size_t pages = span.pages;
@@ -96,13 +110,10 @@ bool FreeSpans::has_free_neighbour(const Span& span) {
   return free_before(span) != nullptr || free_after(span) != nullptr;
 }
 
+// Its random guard lies where it splits no span of this length.
 bool FreeSpans::add_chunk(size_t pages, Random& random) {
-  auto* chunk = os::create<SpanChunk>();
+  auto* chunk = Chunk::create<SpanChunk>(regions_);
   if (chunk == nullptr) return false;
-  if (!chunk->map()) {
-    os::destroy(chunk);
-    return false;
-  }
   constexpr size_t kUsable = kChunkPages - 2;
   const size_t before = pages * random.below((kUsable - 1) / pages + 1);
   if (before != 0 && active_options().guard_percent != 0 && chunk->add_random_guard(1 + before)) {
@@ -117,16 +128,16 @@ bool FreeSpans::add_chunk(size_t pages, Random& random) {
 void FreeSpans::purge_span(Span& span) {
   const size_t dirty = dirty_bytes_of(span);
   if (dirty == 0) return;
-  check_dirty_pages(span);
+  check_dirty_pages(span, Noticed::kAtReuse);
   // Linux's clean pages are taken for zero.
   if (!os::discard(span.start(), span.bytes()) && !os::kIsWindows) span.chunk->for_each_dirty_run(span, wipe);
   span.chunk->set_dirty(span, false);
-  dirty_bytes_ -= dirty;
+  count_dirty(0 - dirty);
 }
 
 void FreeSpans::purge(size_t keep) {
-  for (size_t length = kChunkPages - 1; length > 0 && dirty_bytes_ > keep; --length) {
-    for (Span* span = by_length_[length].last(); span != nullptr && dirty_bytes_ > keep;) {
+  for (size_t length = kChunkPages - 1; length > 0 && dirty_bytes() > keep; --length) {
+    for (Span* span = by_length_[length].last(); span != nullptr && dirty_bytes() > keep;) {
       SpanChunk* chunk = span->chunk;
       if (chunk->busy_spans != 0) {
         purge_span(*span);
@@ -140,10 +151,30 @@ void FreeSpans::purge(size_t keep) {
           remove(*part);
         }
       }
-      chunk->unmap();
-      os::destroy(chunk);
+      chunk->destroy(regions_);
     }
   }
+}
+
+void FreeSpans::check_at_exit(size_t& budget) const {
+  for (const auto& list : by_length_) {
+    for (const Span* span = list.first(); span != nullptr && budget > 0; span = span->link.next) {
+      check_dirty_pages(*span, Noticed::kAtExit);
+      budget -= smaller(budget, dirty_bytes_of(*span));
+    }
+  }
+}
+
+void FreeSpans::verify() const {
+  size_t dirty = 0;
+  for (size_t length = 0; length < kChunkPages; ++length) {
+    for (Span* span = by_length_[length].first(); span != nullptr; span = span->link.next) {
+      SECHEAP_REQUIRE(if_free(span) != nullptr && span->pages == length && !has_free_neighbour(*span));
+      SECHEAP_REQUIRE(span->chunk->span_at(span->page() + length - 1) == span);
+      dirty += dirty_bytes_of(*span);
+    }
+  }
+  SECHEAP_REQUIRE(dirty == dirty_bytes());
 }
 
 }  // namespace secheap::heap

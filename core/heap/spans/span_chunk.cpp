@@ -1,8 +1,5 @@
 #include "heap/spans/span_chunk.h"
 
-#include "heap/region/canary.h"
-#include "heap/spans/span_heap.h"
-
 namespace secheap::heap {
 
 size_t Span::page() const { return static_cast<size_t>(this - chunk->spans_); }
@@ -61,20 +58,13 @@ Block SpanChunk::next_block(Owner owner, const void* after) const {
   return {};
 }
 
-void SpanChunk::retire(ThreadCache& cache, const Block& block, Retirement retirement) {
-  retire_span(cache, *span_at(page_of(block.start)), retirement);
-}
-
-bool SpanChunk::resize(const Block& block, size_t size, bool insist) {
-  Span& span = *span_at(page_of(block.start));
-  if (size >= block.room ? !extend_span(span, size) : !insist && size < block.room / 2) return false;
-  move_canary(block, size, span.bytes() - span.offset);
-  span.size.store(static_cast<uint32_t>(size), std::memory_order_relaxed);
-  return true;
+void SpanChunk::dispose() {
+  unmap();
+  os::destroy(this);
 }
 
 void SpanChunk::mark_reported(const Block& block) {
-  span_at(page_of(block.start))->reported.store(true, std::memory_order_relaxed);
+  if (Span* span = span_at(page_of(block.start))) span->reported.store(true, std::memory_order_relaxed);
 }
 
 }  // namespace secheap::heap

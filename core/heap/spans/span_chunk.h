@@ -32,6 +32,8 @@ struct Span {
 
 class SpanChunk final : public Chunk {
  public:
+  SpanChunk() : Chunk(RegionKind::kSpans) {}
+
   // Makes pages [page, page + pages) one span.
   Span& define(size_t page, size_t pages, SpanState state);
   // Null on a guard page.
@@ -39,9 +41,8 @@ class SpanChunk final : public Chunk {
 
   [[nodiscard]] Block find(const void* address) const override;
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
-  void retire(ThreadCache& cache, const Block& block, Retirement retirement) override;
-  bool resize(const Block& block, size_t size, bool insist) override;
   void mark_reported(const Block& block) override;
+  void dispose() override;
 
   [[nodiscard]] size_t page_of(const void* address) const {
     return (address_of(address) - address_of(base())) / os::kPageSize;

@@ -1,35 +1,49 @@
-// The process's one heap of spans, behind one lock. Wiping and checking happen outside it where they can.
+// Blocks of middle size, behind one lock. Wiping and checking happen outside it where they can.
 #pragma once
 
 #include "heap/region/request.h"
-#include "heap/spans/span_chunk.h"
+#include "heap/spans/free_spans.h"
+#include "quarantine/merging.h"
 
 namespace secheap::heap {
 
-// Two of the largest fit into a chunk.
-inline constexpr size_t kLargestSpanRequest = (kChunkPages / 2 - 3) * os::kPageSize;
+class SpanHeap {
+ public:
+  constexpr explicit SpanHeap(Regions& regions) : usage_(regions.usage), free_(regions) {}
 
-constexpr bool fits_span(const Request& request) {
-  return request.size <= kLargestSpanRequest && request.alignment <= os::kPageSize;
-}
+  // For a request that fits a span. Null when memory has run out.
+  char* allocate(const Request& request, Random& random);
+  // These take a live block whose canaries have been checked.
+  void retire(const Block& block, Retirement retirement, Random& random);
+  bool resize(const Block& block, size_t size, bool insist);
 
-// Null when memory has run out.
-char* allocate_span(ThreadCache& cache, const Request& request);
-void retire_span(ThreadCache& cache, Span& span, Retirement retirement);
-// Grows a live span into the free one after it, so that its block can have this size.
-bool extend_span(Span& span, size_t size);
+  // Of free spans. Takes no lock.
+  [[nodiscard]] size_t idle_bytes() const { return free_.dirty_bytes(); }
+  // Of all spans so far. It wraps around.
+  [[nodiscard]] uint32_t served_bytes() const { return served_bytes_.load(std::memory_order_relaxed); }
 
-// Gives back the memory of about this many bytes of free spans.
-void purge_free_spans(size_t bytes);
-// As the rest of the heap grows: the same, once it has grown for a while with no span allocated.
-void purge_stale_spans(size_t bytes);
-// If few spans have been freed of late, those in the quarantine give their pages back. They must be wiped.
-void rest_span_quarantine();
-// Releases all that is quarantined, when memory has run out.
-void drain_span_quarantine();
-// Checks the quarantined spans for writes. Waits for no lock.
-void check_span_quarantine();
+  // Gives back the memory of about this many bytes of free spans.
+  void purge(size_t bytes);
+  // The quarantined spans give their pages back, and stay. They must be wiped.
+  void rest_quarantine();
+  // Releases all that is quarantined, when memory has run out.
+  void drain();
 
-void spans_at_fork(os::ForkStep step);
+  // Checks freed spans for writes, and lowers `budget` by the bytes of free ones. Waits for no lock.
+  void check_at_exit(size_t& budget);
+  void verify();
+  void at_fork(os::ForkStep step) { os::hold_across_fork(mutex_, step); }
+
+ private:
+  void prepare(const Span& span, bool zeroed);
+  bool extend(Span& span, size_t size);
+  void let_go(const HeldBlock& held);
+
+  Usage& usage_;
+  os::RankedMutex<os::Rank::kSpans> mutex_;
+  std::atomic<uint32_t> served_bytes_{0};
+  MergingQuarantine quarantine_;
+  FreeSpans free_;
+};
 
 }  // namespace secheap::heap
