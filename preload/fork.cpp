@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "api/runtime.h"
-#include "heap/alias/inheritance.h"
+#include "heap/front/parts.h"
 #include "os/identity.h"
 #include "os/linux/pause.h"
 #include "os/linux/syscall.h"
@@ -23,7 +23,7 @@ void _IO_list_resetlock();
 namespace secheap::preload {
 namespace {
 
-namespace alias = heap::alias;
+constexpr heap::alias::Inheritance& kInheritance = heap::process_heap.inheritance;
 
 // The heap's locks guard this.
 struct Copying {
@@ -52,12 +52,12 @@ void block_signals() {
 
 // Nothing may write to a block from the copy until the fork: no other thread, and no signal handler.
 void copy_aliases() {
-  if (!alias::has_segments()) return;
+  if (!kInheritance.is_needed()) return;
   block_signals();
   copying.is_under_way = true;
   copying.has_threads = __libc_single_threaded == 0;
   copying.all_paused = !copying.has_threads || os::pause_other_threads();
-  alias::prepare_inheritance();
+  kInheritance.prepare();
   if (copying.has_threads) os::limit_pause();
 }
 
@@ -78,7 +78,7 @@ void in_parent() {
   os::rekey_process(std::exchange(keys, {}).parent);
   if (copied) {
     const bool stayed_paused = !copying.has_threads || os::resume_other_threads();
-    alias::drop_inheritance();
+    kInheritance.drop();
     if (!(copying.all_paused && stayed_paused) && !has_warned.exchange(true))
       warn("a thread could not be paused for fork, so the child may lack its last writes to the heap");
   }
@@ -88,7 +88,7 @@ void in_parent() {
 }
 
 void in_child() {
-  alias::take_inheritance();
+  kInheritance.take();
   os::note_process_id();
   os::rekey_process(std::exchange(keys, {}).child);
   runtime::at_fork(os::ForkStep::kInChild);
@@ -102,7 +102,7 @@ void in_child() {
 void start_fork_handlers() { pthread_atfork(before_fork, in_parent, in_child); }
 
 bool mend_early_fault() {
-  return copying.is_under_way && os::process_id() != os::noted_process_id() && alias::take_inheritance();
+  return copying.is_under_way && os::process_id() != os::noted_process_id() && kInheritance.take();
 }
 
 }  // namespace secheap::preload

@@ -7,7 +7,6 @@
 
 #include "api/runtime.h"
 #include "heap/front/lifecycle.h"
-#include "heap/cache/threads.h"
 #include "os/linux/system.h"
 #include "preload/next.h"
 #include "preload/startup.h"
@@ -15,14 +14,7 @@
 namespace secheap::preload {
 namespace {
 
-// A signal handler may make these calls while its thread holds a lock of the heap's.
-bool release_addresses() {
-  const heap::ThreadCache* cache = heap::own_cache();
-  if (!runtime::is_started() || (cache != nullptr && cache->changing.is_set())) return false;
-  const heap::CacheLease busy;
-  heap::release_addresses();
-  return true;
-}
+bool release_addresses() { return runtime::is_started() && heap::release_addresses(); }
 
 int after_setting(int resource, int result) {
   if (result == 0 && resource == RLIMIT_AS) heed_address_limit();

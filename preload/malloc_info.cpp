@@ -7,7 +7,6 @@
 #include <cstdio>
 
 #include "heap/front/heap.h"
-#include "heap/region/region.h"
 #include "preload/startup.h"
 
 namespace secheap::preload {

@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "heap/cache/threads.h"
+#include "heap/front/parts.h"
 #include "os/zero.h"
 #include "preload/glibc_chunk.h"
 #include "preload/libc_symbols.h"
@@ -25,7 +25,9 @@ void __libc_free(void*);
 namespace secheap::preload {
 namespace {
 
-using heap::CacheLease;
+struct CacheLease : heap::CacheLease {
+  CacheLease() : heap::CacheLease(heap::process_heap.threads) {}
+};
 
 constexpr size_t kLargeBuffer = 128 * kKiB;
 
@@ -86,7 +88,7 @@ SECHEAP_INLINE void* counted(size_t size, Allocate allocate) {
 // Null unless the thread has a quarantine to itself.
 SECHEAP_INLINE heap::ThreadCache* cache_with_quarantine() {
   heap::ThreadCache* cache = heap::own_cache();
-  return cache != nullptr && !cache->is_shared && cache->native != nullptr ? cache : nullptr;
+  return cache != nullptr && !cache->is_shared() && cache->native != nullptr ? cache : nullptr;
 }
 
 template <bool kZeroed>

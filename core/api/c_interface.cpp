@@ -1,6 +1,5 @@
 #include "api/runtime.h"
 #include "heap/front/heap.h"
-#include "heap/region/region.h"
 #include "report/status.h"
 #include "secheap/secheap.h"
 

@@ -5,7 +5,6 @@
 #include "heap/region/diagnosis.h"
 #include "heap/front/heap.h"
 #include "heap/front/lifecycle.h"
-#include "heap/cache/threads.h"
 #include "os/placement.h"
 #include "os/system.h"
 #include "native/held_set.h"
@@ -69,7 +68,7 @@ bool handle_fault(const void* address, bool is_write, uintptr_t instruction) {
   violation.instruction = instruction;
   report(violation);
   char* page = align_down(static_cast<const char*>(address), os::kPageSize);
-  heap::alias::note_opened(page);
+  heap::single_use_space.note_opened(page);
   return os::unguard(page, os::kPageSize) || os::renew(page, os::kPageSize);
 }
 

@@ -10,6 +10,7 @@ enum class Rank : uint8_t {
   kThreads,
   kSharedCache,
   kReclaimer,
+  kArenas,
   kArena,
   kAliasStock,
   kSpans,
@@ -17,8 +18,8 @@ enum class Rank : uint8_t {
   kBagStore,
   kSingleUseSpace,
   kWarmPages,
-  kNeighbours,
   kRegions,
+  kNeighbours,
   kMetadata,
   kPlacement,
 };

@@ -25,6 +25,8 @@ class Counter {
  public:
   SECHEAP_INLINE void bump() { value_.store(get() + 1, std::memory_order_relaxed); }
   void bump_shared() { value_.fetch_add(1, std::memory_order_relaxed); }
+  void add_shared(uint64_t count) { value_.fetch_add(count, std::memory_order_relaxed); }
+  uint64_t take() { return value_.exchange(0, std::memory_order_relaxed); }
   void reset() { value_.store(0, std::memory_order_relaxed); }
   [[nodiscard]] uint64_t get() const { return value_.load(std::memory_order_relaxed); }
 

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "heap/slots/size_classes.h"
-#include "heap/spans/span_heap.h"
 
 namespace secheap::test {
 

@@ -1,85 +1,82 @@
-// One thread's free slots of one class (Guarder's allocation buffer). A slot first waits in a queue, which is
-// always long enough to delay it, and then among 2^E candidates, of which each allocation gets one at random.
-// Picks are made in batches and early, so that their memory can be fetched before it is needed.
+// Free slots of one class that wait to be picked (Guarder's allocation buffer). A slot first waits in a queue,
+// which is always long enough to delay it, and then among 2^E candidates, of which each pick takes one at
+// random.
 #pragma once
 
-#include "heap/slots/bag.h"
+#include "base/random.h"
+#include "heap/slots/record.h"
+#include "os/assertion.h"
+#include "quarantine/gate.h"
 
 namespace secheap::heap {
 
-class alignas(kCacheLine) Pool {
+class Candidates {
  public:
-  struct Pick {
-    char* slot;
-    Record* record;
-  };
+  static constexpr size_t kMostDrawn = 80;
 
-  [[nodiscard]] SECHEAP_INLINE bool is_ready() const { return next_ != end_; }
-  [[nodiscard]] SECHEAP_INLINE size_t stride() const { return stride_; }
+  // Makes up to `count` picks, and none only when memory has run out. supply(out, count) writes free slots,
+  // and returns how many.
+  template <class Supply>
+  size_t draw(size_t size_class, Slot* out, size_t count, Random& random, Supply supply) {
+    SECHEAP_ASSERT(count <= kMostDrawn);
+    if (queue_ == nullptr && !allocate_storage(size_class)) return 0;
+    if (missing_ != 0) missing_ -= static_cast<uint32_t>(supply(candidates() + present(), missing_));
+    if (missing_ != 0) return 0;
+    if (2 * queued() < 2 * size_t{delay_} + count) fill_queue(delay_ + count - queued(), supply);
+    return queued() <= delay_ ? 0 : pick(out, smaller(count, queued() - delay_), random);
+  }
 
-  // The pool must be ready for these three.
-  [[nodiscard]] SECHEAP_INLINE const Pick& pick() const { return *next_; }
-  // The pick whose memory it is time to fetch.
-  [[nodiscard]] SECHEAP_INLINE const Pick& later_pick() const { return next_[ahead_]; }
-  SECHEAP_INLINE void advance() { ++next_; }
+  // A freed slot may join the queue directly, up to this many beyond the delay, once a draw has succeeded.
+  void accept_freed(size_t count) { limit_ = static_cast<uint16_t>(smaller(delay_ + count, size_t{queue_mask_})); }
+  [[nodiscard]] SECHEAP_INLINE bool has_room() const { return queued() < limit_; }
+  SECHEAP_INLINE void enqueue(const Slot& slot, Clearance /*clearance*/) {
+    const uint32_t tail = tail_;
+    queue_[tail & queue_mask_] = slot;
+    std::atomic_signal_fence(std::memory_order_release);
+    tail_ = tail + 1;
+  }
 
-  // A freed slot may join the queue directly, where there is no quarantine.
-  [[nodiscard]] SECHEAP_INLINE bool has_room() const { return tail_ - head_ < limit_; }
-  SECHEAP_INLINE void enqueue(SlotRef slot) { queue_[tail_++ & queue_mask_] = slot; }
-
-  // False when memory has run out.
-  bool make_room(size_t size_class);
-  bool make_ready(size_t arena, size_t size_class, Random& random);
-
-  // The memory that a pool of this class keeps from other use.
-  static size_t reserved_bytes(size_t size_class);
-
-  // Gives every slot back.
-  void dissolve();
-  // Trades the picks for random candidates, so that the child of a fork does not share them.
-  void redraw(Random& random);
-  void check_slots(Noticed noticed);
+  [[nodiscard]] bool exists() const { return queue_ != nullptr; }
+  // All so far. It wraps around.
+  [[nodiscard]] uint32_t picks_made() const { return head_; }
 
   template <class Visit>
-  void for_each_slot(Visit visit) {
+  void for_each(Visit visit) const {
+    if (!exists()) return;
     for (uint32_t at = head_; at != tail_; ++at) visit(queue_[at & queue_mask_]);
-    if (!has_candidates()) return;
-    for (size_t at = 0; at <= candidate_mask_; ++at) visit(candidates()[at]);
-    for (const Pick* picked = next_; picked < end_ + ahead_; ++picked) visit(ref_for(*picked));
+    for (size_t at = 0; at < present(); ++at) visit(candidates()[at]);
   }
-
-  // Of all its picks so far. It wraps around.
-  [[nodiscard]] uint32_t served_bytes() const { return has_candidates() ? (head_ + delay_) * stride_ : 0; }
+  // Forgets its slots.
+  void clear();
 
  private:
-  [[nodiscard]] bool has_candidates() const { return next_ != nullptr; }
-
-  // One piece of storage holds the queue, the candidates and the picks.
-  [[nodiscard]] SlotRef* candidates() const { return queue_ + queue_mask_ + 1; }
-  [[nodiscard]] Pick* picks() const { return reinterpret_cast<Pick*>(candidates() + candidate_mask_ + 1); }
-  [[nodiscard]] size_t storage_size() const {
-    return (size_t{queue_mask_} + 1 + candidate_mask_ + 1) * sizeof(SlotRef) +
-           (size_t{batch_} + ahead_) * sizeof(Pick);
-  }
+  [[nodiscard]] SECHEAP_INLINE size_t queued() const { return tail_ - head_; }
+  [[nodiscard]] size_t present() const { return size_t{candidate_mask_} + 1 - missing_; }
+  // One piece of storage holds the queue and the candidates.
+  [[nodiscard]] Slot* candidates() const { return queue_ + queue_mask_ + 1; }
+  [[nodiscard]] size_t storage_size() const { return (size_t{queue_mask_} + candidate_mask_ + 2) * sizeof(Slot); }
   bool allocate_storage(size_t size_class);
-  bool draw_candidates(size_t arena, size_t size_class, Random& random);
-  void fill_queue(size_t arena, size_t size_class, size_t count, Random& random);
-  void make_picks(Pick* out, size_t count, Random& random);
+  size_t pick(Slot* out, size_t count, Random& random);
 
-  static SlotRef ref_for(const Pick& pick);
+  template <class Supply>
+  void fill_queue(size_t count, Supply supply) {
+    while (count != 0) {
+      const size_t at = tail_ & queue_mask_;
+      const size_t wanted = smaller<size_t>(count, size_t{queue_mask_} + 1 - at);
+      const size_t taken = supply(queue_ + at, wanted);
+      tail_ += static_cast<uint32_t>(taken);
+      count = taken < wanted ? 0 : count - taken;
+    }
+  }
 
-  Pick* next_ = nullptr;
-  Pick* end_ = nullptr;       // `ahead_` more picks follow.
-  SlotRef* queue_ = nullptr;  // A ring.
-  uint32_t ahead_ = 0;
-  uint32_t stride_ = 0;
+  Slot* queue_ = nullptr;  // A ring.
   uint32_t head_ = 0;
   uint32_t tail_ = 0;
-  uint32_t delay_ = 0;  // The queue never gets shorter while there are candidates.
-  uint32_t batch_ = 0;
-  uint32_t limit_ = 0;
-  uint32_t queue_mask_ = 0;
-  uint32_t candidate_mask_ = 0;
+  uint32_t missing_ = 0;  // Of the candidates.
+  uint16_t candidate_mask_ = 0;
+  uint16_t queue_mask_ = 0;
+  uint16_t delay_ = 0;
+  uint16_t limit_ = 0;
 };
 
 }  // namespace secheap::heap

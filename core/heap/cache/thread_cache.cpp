@@ -1,17 +1,19 @@
 #include "heap/cache/thread_cache.h"
 
-#include "heap/slots/bag_stock.h"
-#include "heap/region/canary.h"
-#include "heap/cache/threads.h"
 #include "os/keys.h"
 
 namespace secheap::heap {
 namespace {
 
-// Past this, threads share the candidates of their arena.
-constexpr size_t kCandidateBudget = kIs64Bit ? 256 * kMiB : 48 * kMiB;
+constexpr uint32_t kMostOwnEntropyBits = 4;
+// In a crowd, only classes up to this stride have candidates in each thread.
+constexpr size_t kLargestAlwaysOwn = 1152;
 
-constinit std::atomic<size_t> candidate_bytes{0};
+Path path_for(const Options& options, Defences defences) {
+  if (options.heap != HeapChoice::kSecure || options.aliases != 0) return Path::kNone;
+  if (defences == kCheckedDefences) return Path::kChecked;
+  return defences == kLeanDefences && options.entropy_bits <= kMostOwnEntropyBits ? Path::kLean : Path::kGeneral;
+}
 
 uint32_t gap_to_next_sample(Random& random) {
   const size_t rate = active_options().sample_rate;
@@ -20,88 +22,160 @@ uint32_t gap_to_next_sample(Random& random) {
 
 }  // namespace
 
-void ThreadCache::rekey() {
-  os::rekey(random);
+void ThreadCache::start(Arenas& arenas, size_t number, Counters* lane, bool is_shared) {
+  arenas_ = &arenas;
+  number_ = number;
+  is_shared_ = is_shared;
+  counters = lane != nullptr ? lane : &private_counters_;
+  defences = Defences::of_options();
+  const Path fitting = path_for(active_options(), defences);
+  fitting_path_ = is_shared ? Path::kNone : fitting;
+  if (fitting == Path::kLean) {
+    ready_state = claimed_by(static_cast<uint8_t>(1 + number % UINT8_MAX));
+    // Slots that never return to an arena would share their records' cache lines for good.
+    arena_index_ = number % arena_limit();
+  }
+  mark_stale();
+}
+
+void ThreadCache::mark_stale() {
+  is_stale_ = true;
+  path = Path::kNone;
   if (native != nullptr) native->rekey();
+}
+
+void ThreadCache::refresh() {
+  os::rekey(random);
   canaries_left = 0;
-  until_sample = gap_to_next_sample(random);
-  changing.begin();
-  for (Pool& pool : pools) pool.redraw(random);
-  changing.end();
+  until_sample_ = gap_to_next_sample(random);
+  empty();
+  is_stale_ = false;
 }
 
 uint32_t ThreadCache::draw(bool& sample) {
   sample = false;
   if (canaries_left == 0) {
-    uint32_t count = sizeof canaries;
+    uint32_t count = sizeof canaries_;
     if (active_options().sample_rate != 0) {
-      sample = until_sample == 0;
+      sample = until_sample_ == 0;
       if (sample) {
-        until_sample = gap_to_next_sample(random);
+        until_sample_ = gap_to_next_sample(random);
         return random.next();
       }
-      count = smaller(count, until_sample);
-      until_sample -= count;
+      count = smaller(count, until_sample_);
+      until_sample_ -= count;
     }
-    random.fill(canaries);
-    for (uint32_t& four : canaries) four |= 0x01010101U * kCanaryMark;
+    random.fill(canaries_);
+    for (uint32_t& four : canaries_) four |= 0x01010101U * kCanaryMark;
     canaries_left = count;
   }
   --canaries_left;
   return random.next();
 }
 
-bool ThreadCache::may_have_candidates(size_t size_class) {
-  if (is_shared || is_reserved[size_class]) return true;
-  const size_t bytes = Pool::reserved_bytes(size_class);
-  if (candidate_bytes.load(std::memory_order_relaxed) + bytes > kCandidateBudget) return false;
-  candidate_bytes.fetch_add(bytes, std::memory_order_relaxed);
-  reserved += bytes;
-  is_reserved[size_class] = true;
-  return true;
+Arena* ThreadCache::arena() {
+  Arena* arena = arenas_->open(arena_index_);
+  if (arena != nullptr && !arena->is_stuck()) [[likely]]
+    return arena;
+  arena_index_ = arena == nullptr ? 0 : (arena_index_ + 1) % arena_limit();
+  return arenas_->open(arena_index_);
 }
 
-void ThreadCache::dispose_of(SlotRef slot) {
-  const size_t size_class = slot.bag().size_class;
-  if (active_options().quarantine == 0) {
-    Pool& pool = pools[size_class];
-    if (pool.has_room() || pool.make_room(size_class)) {
-      pool.enqueue(slot);
-      return;
+size_t ThreadCache::draw_from_arena(size_t size_class, Slot* out, size_t count) {
+  constexpr uint32_t kFirstPatience = 256;
+  Arena* from = arena();
+  bool is_shared = false;
+  const size_t drawn = from == nullptr ? 0 : from->draw(size_class, out, count, random, this, is_shared);
+  jostling_ = is_shared ? jostling_ + 4 : larger(jostling_, 1U) - 1;
+  // Where there are more busy threads than arenas, no move helps, so each takes longer than the last.
+  if (jostling_ > kFirstPatience << moves_) {
+    arena_index_ = arenas_->next_index();
+    jostling_ = 0;
+    moves_ = smaller(moves_ + 1, 12U);
+  }
+  return drawn;
+}
+
+// A slot that cannot be claimed keeps its state, and is reported when its turn comes.
+size_t ThreadCache::claim_all(const Slot* slots, size_t count) const {
+  for (const Slot& slot : std::span(slots, count)) {
+    const uint32_t word = slot.record->word.load(std::memory_order_relaxed);
+    const FreedState last = claimed_by(canary_in(word));
+    if (word != 0) claim(*slot.record, last, ready_state);
+  }
+  return count;
+}
+
+bool ThreadCache::refill(size_t size_class) {
+  const bool is_crowded = arenas_->is_crowded();
+  ClassCache& cache = classes[size_class];
+  return cache.picks.refill(size_class, Picks::kMostBytes / (is_crowded ? 8 : 1), [&](Slot* out, size_t count) {
+    if (!is_lean()) return draw_from_arena(size_class, out, count);
+    if (is_crowded && !cache.own.exists() && kStrides[size_class] > kLargestAlwaysOwn)
+      return claim_all(out, draw_from_arena(size_class, out, count));
+    const size_t drawn = cache.own.draw(size_class, out, count, random, [&](Slot* to, size_t wanted) {
+      Arena* from = arena();
+      return from == nullptr ? 0 : claim_all(to, from->take(size_class, to, wanted, random));
+    });
+    if (drawn != 0) cache.own.accept_freed(3 * cache.picks.batch() + 4);
+    return drawn;
+  });
+}
+
+void ThreadCache::flush() {
+  arenas_->hold(freed.all(), random);
+  // See Lanes::hold for the share of the quarantine.
+  const size_t most = defences.quarantines ? active_options().quarantine_min / 8 : FreedSlots::kMostBytes;
+  freed.clear(most / (arenas_->is_crowded() ? 4 : 1));
+}
+
+void ThreadCache::empty() {
+  flush();
+  SlotRef unused[64];
+  size_t count = 0;
+  const auto give_back = [&](const Slot& slot) {
+    unused[count++] = ref_of(slot);
+    if (count == std::size(unused)) arenas_->restock({unused, std::exchange(count, 0)});
+  };
+  for (ClassCache& cache : classes) {
+    if (cache.picks.batch() == 0) continue;
+    for (const Slot& slot : cache.picks.all()) give_back(slot);
+    cache.picks.clear();
+    cache.own.for_each(give_back);
+    cache.own.clear();
+  }
+  arenas_->restock({unused, count});
+  jostling_ = moves_ = 0;
+}
+
+void ThreadCache::check_at_exit() {
+  if (is_busy()) return;
+  for (const SlotRef slot : freed.all()) slot.bag().check_free_slot(slot.index(), Noticed::kAtExit);
+  for (const ClassCache& cache : classes) {
+    for (const Slot& slot : cache.picks.all()) {
+      const SlotRef ref = ref_of(slot);
+      ref.bag().check_free_slot(ref.index(), Noticed::kAtExit);
     }
-  } else if (Quarantine<SlotRef>& quarantine = quarantine_for(size_class); quarantine.make_room()) {
-    quarantine.add(slot, slot.charge());
-    if (!quarantine.is_due()) return;
-    SlotReturn give_back;
-    quarantine.release(random, configured_range(thread_count()), [&](SlotRef leaver) { give_back(leaver); });
-    return;
   }
-  SlotReturn give_back;
-  give_back(slot);
+  if (native != nullptr) native->check_all();
 }
 
-void ThreadCache::dissolve_pools() {
-  for (Pool& pool : pools) pool.dissolve();
-  forget_reservation(*this);
-  reserved = 0;
-  for (bool& flag : is_reserved) flag = false;
-}
-
-void ThreadCache::drain_quarantines() {
-  SlotReturn give_back;
-  for (Quarantine<SlotRef>& quarantine : quarantines)
-    quarantine.drain([&](SlotRef slot) { give_back(slot); });
-}
-
-void ThreadCache::check_freed_slots(Noticed noticed) {
-  for (Quarantine<SlotRef>& quarantine : quarantines) {
-    for (const SlotRef slot : quarantine) slot.bag().check_free_slot(slot.index(), noticed);
+void ThreadCache::verify() {
+  for (const SlotRef slot : freed.all())
+    SECHEAP_REQUIRE(is_in_state(slot.bag().record(slot.index()).word, FreedState::kUnclaimed));
+  for (size_t size_class = 0; size_class < kClassCount; ++size_class) {
+    const auto is_ready = [&](const Slot& slot) {
+      SECHEAP_REQUIRE(bag_of(slot.start).size_class == size_class);
+      SECHEAP_REQUIRE(slot.record->word == 0 || is_in_state(slot.record->word, ready_state));
+    };
+    for (const Slot& slot : classes[size_class].picks.all()) is_ready(slot);
+    classes[size_class].own.for_each(is_ready);
   }
-  for (Pool& pool : pools) pool.check_slots(noticed);
 }
 
-void forget_reservation(const ThreadCache& cache) {
-  candidate_bytes.fetch_sub(cache.reserved, std::memory_order_relaxed);
+void ThreadCache::publish_counts() {
+  secheap::counters(0).allocations.add_shared(private_counters_.allocations.take());
+  secheap::counters(0).frees.add_shared(private_counters_.frees.take());
 }
 
 }  // namespace secheap::heap

@@ -2,71 +2,139 @@
 #pragma once
 
 #include "base/change_mark.h"
-#include "heap/reclaim/activity.h"
-#include "heap/cache/candidates.h"
-#include "os/thread_watch.h"
+#include "heap/cache/arenas.h"
+#include "heap/cache/freed_slots.h"
+#include "heap/cache/picks.h"
 #include "native/native_quarantine.h"
+#include "os/thread_watch.h"
 #include "report/status.h"
 
 namespace secheap::heap {
 
-// Which version of the fast path fits the options. The slow path serves all others.
+// Which version of the fast path serves a thread.
 enum class Path : uint8_t {
-  kSlowOnly,
-  kLean,     // Canaries alone.
-  kChecked,  // Also the quarantine, wiping, the check before reuse and neighbour checks.
+  kNone,
+  kLean,     // For kLeanDefences, with few candidates. The thread has its own, and its frees refill them.
+  kChecked,  // For kCheckedDefences.
+  kGeneral,  // It asks ThreadCache::defences.
 };
 
-struct alignas(kCacheLine) ThreadCache {
-  Path path = Path::kSlowOnly;
-  uint8_t arena = 0;
-  bool is_shared = false;
-  bool is_stale = false;  // A fork has copied its draws and picks. The next slow path makes them anew.
-  ChangeMark changing;    // By a slow path. The fast paths leave the cache readable at each step.
+inline constexpr Defences kLeanDefences{};
+inline constexpr Defences kCheckedDefences{
+    .quarantines = true, .checks_neighbours = true, .wipes = true, .checks_for_zeros = true};
+
+struct alignas(kCacheLine) ClassCache {
+  Picks picks;
+  Candidates own;  // For Path::kLean.
+};
+
+class alignas(kCacheLine) ThreadCache {
+ public:
+  // `number` is not that of another cache. Without `lane`, it counts privately and adds that to lane 0.
+  void start(Arenas& arenas, size_t number, Counters* lane, bool is_shared);
+
+  // A slow path lies between these two. The fast paths are closed meanwhile, for a signal handler's sake.
+  SECHEAP_INLINE void enter() {
+    path = Path::kNone;
+    changing_.begin();
+  }
+  SECHEAP_INLINE void leave() {
+    if (counters == &private_counters_) [[unlikely]]
+      publish_counts();
+    changing_.end();
+    if (!is_stale_ && !is_busy()) path = fitting_path_;
+  }
+  [[nodiscard]] bool is_busy() const { return changing_.is_set(); }
+  [[nodiscard]] bool is_shared() const { return is_shared_; }
+  [[nodiscard]] size_t number() const { return number_; }
+
+  // In the child of a fork, which must not share its draws and picks. refresh() then makes them anew.
+  void mark_stale();
+  [[nodiscard]] bool is_stale() const { return is_stale_; }
+  void refresh();
+
+  // There must be one left.
+  SECHEAP_INLINE uint8_t next_canary() { return reinterpret_cast<const uint8_t*>(canaries_)[--canaries_left]; }
+  // The random word for one allocation on the slow path. `sample` says that this is one of the sampled ones.
+  uint32_t draw(bool& sample);
+
+  SECHEAP_INLINE void count_allocation(size_t size) {
+    counters->allocations.bump();
+    count_resize(0, size);
+  }
+  SECHEAP_INLINE void count_free(size_t size) {
+    counters->frees.bump();
+    count_resize(size, 0);
+  }
+  SECHEAP_INLINE void count_resize(size_t from, size_t to) {
+    live_bytes_.store(live_bytes() + to - from, std::memory_order_relaxed);
+  }
+  // What its threads allocated, less what they freed. Only the sum over all caches means anything.
+  [[nodiscard]] SECHEAP_INLINE size_t live_bytes() const { return live_bytes_.load(std::memory_order_relaxed); }
+
+  // Makes the class's picks ready. False when memory has run out.
+  bool refill(size_t size_class);
+
+  // Vacates a live slot and passes it on. Without room for it, it returns false and has changed nothing.
+  template <Width kWidth>
+  SECHEAP_INLINE bool free_slot(Defences with, bool is_lean, const Bag& bag, size_t index, char* start, size_t size, StackId freed_at) {
+    if (Candidates& own = classes[bag.size_class].own; is_lean && own.has_room()) {
+      vacate<kWidth>(with, bag, index, start, size, ready_state, freed_at);
+      Gate::pass(Slot{start, &bag.record(index)}, [&own](const Slot& slot, Clearance clearance) { own.enqueue(slot, clearance); });
+      return true;
+    }
+    if (!freed.has_room()) [[unlikely]]
+      return false;
+    const size_t stride = kWidth == Width::kShort ? kShortRun : bag.stride;
+    vacate<kWidth>(with, bag, index, start, size, FreedState::kUnclaimed, freed_at);
+    freed.add(bag.ref(index), stride);
+    return true;
+  }
+  [[nodiscard]] bool is_lean() const { return ready_state != FreedState::kClaimed; }
+
+  // Hands the freed slots to their arenas.
+  void flush();
+  // Hands over every slot that it has.
+  void empty();
+  void check_at_exit();
+  void verify();
+
+  Path path = Path::kNone;
+  Defences defences;
+  FreedState ready_state = FreedState::kClaimed;  // That of its picks, unless they were never used.
   // The fast path ends when this is zero, which is also how it comes to sample a block.
   size_t canaries_left = 0;
   Counters* counters = nullptr;
   NativeQuarantine* native = nullptr;  // For the preload library.
-  // Small and large slots wait apart, so that a few large frees do not flush the small ones.
-  Quarantine<SlotRef> quarantines[2];
-  Pool pools[kClassCount];
-  uint32_t canaries[kChaChaWords]{};  // Each byte is the first of a canary.
-  uint32_t until_sample = 0;
-  size_t reserved = 0;  // Its part of the process's budget of candidates.
-  bool is_reserved[kClassCount]{};
+
+ private:
+  std::atomic<size_t> live_bytes_{0};
+
+ public:
+  FreedSlots freed;
+  ClassCache classes[kClassCount];
+  Random random;
   Link<ThreadCache> link;
   os::ThreadWatch watch;
-  Random random;
-  GrowthWatch growth;
-  Activity activity[kClassCount];
 
-  SECHEAP_INLINE Quarantine<SlotRef>& quarantine_for(size_t size_class) {
-    return quarantines[size_class < kSmallClassCount ? 0 : 1];
-  }
+ private:
+  Arena* arena();
+  size_t draw_from_arena(size_t size_class, Slot* out, size_t count);
+  size_t claim_all(const Slot* slots, size_t count) const;
+  void publish_counts();
 
-  // There must be one left.
-  SECHEAP_INLINE uint8_t next_canary() { return reinterpret_cast<const uint8_t*>(canaries)[--canaries_left]; }
-
-  // Also forgets the draws and picks that were made ahead.
-  void rekey();
-
-  // The random word for one allocation on the slow path. `sample` says that this is one of the sampled ones.
-  uint32_t draw(bool& sample);
-
-  // Whether the pool has its candidates, or the budget allows them.
-  bool may_have_candidates(size_t size_class);
-
-  // Takes a freed and scrubbed slot.
-  void dispose_of(SlotRef slot);
-
-  // Gives back the pools' slots.
-  void dissolve_pools();
-  // Releases all that is quarantined, when memory has run out.
-  void drain_quarantines();
-  void check_freed_slots(Noticed noticed);
+  Arenas* arenas_ = nullptr;
+  size_t number_ = 0;
+  size_t arena_index_ = 0;
+  uint32_t jostling_ = 0;  // It rises while another thread draws from the arena by turns.
+  uint32_t moves_ = 0;
+  uint32_t until_sample_ = 0;
+  Path fitting_path_ = Path::kNone;
+  bool is_shared_ = false;
+  bool is_stale_ = false;
+  ChangeMark changing_;
+  uint32_t canaries_[kChaChaWords]{};  // Each byte is the first of a canary.
+  Counters private_counters_;
 };
-
-// In the child of a fork, for the cache of a thread that is no longer there.
-void forget_reservation(const ThreadCache& cache);
 
 }  // namespace secheap::heap

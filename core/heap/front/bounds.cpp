@@ -1,7 +1,6 @@
 #include "heap/front/bounds.h"
 
 #include "heap/region/diagnosis.h"
-#include "heap/front/heap.h"
 #include "report/report.h"
 
 namespace secheap::heap {
@@ -19,7 +18,7 @@ SECHEAP_NOINLINE void look_closer(const void* start, size_t size, bool is_write)
   report(violation);
   // Audit mode: the copy goes ahead, and the canary that it breaks is not news.
   const Block block = violation.block == nullptr ? Block{} : find(violation.block);
-  if (is_write && block.state == BlockState::kLive) page_map.find(block.start)->mark_reported(block);
+  if (is_write && block.state == BlockState::kLive) mark_reported(block);
 }
 
 }  // namespace

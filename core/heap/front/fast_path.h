@@ -2,67 +2,73 @@
 // Whatever is unusual, any misuse included, leaves with nothing changed, and the slow path looks again.
 #pragma once
 
-#include "heap/region/canary.h"
+#include "heap/cache/threads.h"
 #include "heap/slots/class_map.h"
 #include "heap/slots/fetch.h"
 #include "heap/slots/neighbours.h"
-#include "heap/cache/threads.h"
+#include "report/stacks.h"
 
 namespace secheap::heap {
-
-// Short slots are wiped and checked whole, and without a call.
-enum class Width : uint8_t { kShort, kWide };
 
 inline constexpr size_t kLargestShortRequest = kShortRun - kSlotOverhead;
 
 using SlowAllocate = void* (*)(size_t size, Owner owner);
 using SlowDeallocate = void (*)(void* block, Owner owner);
 
+template <Path kPath>
+SECHEAP_INLINE Defences defences_on(const ThreadCache& cache) {
+  return kPath == Path::kLean ? kLeanDefences : kPath == Path::kChecked ? kCheckedDefences : cache.defences;
+}
+
+SECHEAP_INLINE StackId stack_for(Defences defences) {
+  return defences.records_stacks ? record_stack(active_options().stack_depth) : 0;
+}
+
 // Each case is a function of its own, reached by a jump, so that none pays for another's registers.
 template <Path kPath, Width kWidth, SlowAllocate kSlow, bool kZeroed>
 SECHEAP_NOINLINE void* take_slot(size_t size, Owner owner, ThreadCache& cache) {
-  if (kWidth == Width::kWide && size > kLargestSlotRequest) [[unlikely]]
+  const Defences defences = defences_on<kPath>(cache);
+  if (kWidth == Width::kAny && size > kLargestSlotRequest) [[unlikely]]
     return kSlow(size, owner);
-  Pool& pool = cache.pools[kWidth == Width::kShort ? grain_of(size) : serving_class(size)];
-  if (cache.canaries_left == 0 || !pool.is_ready()) [[unlikely]]
+  const StackId allocated_at = stack_for(defences);
+  Picks& picks = cache.classes[kWidth == Width::kShort ? grain_of(size) : class_map.serving(size)].picks;
+  if (cache.canaries_left == 0 || !picks.is_ready()) [[unlikely]]
     return kSlow(size, owner);
 
-  const auto [slot, record] = pool.pick();
-  const size_t stride = pool.stride();
+  const Slot slot = picks.next();
+  const size_t stride = picks.stride();
   // A slot that was never used is not read, which would fault its page in twice.
-  if (const uint32_t word = record->word.load(std::memory_order_relaxed); word != 0) {
-    if ((word & kLiveBit) != 0) [[unlikely]]
-      return kSlow(size, owner);
-    if (kPath == Path::kChecked &&
-        !(kWidth == Width::kShort ? is_zero_short(slot - 1, stride)
-                                  : is_zero(slot - 1, footprint(size_in(word), stride)))) [[unlikely]]
+  if (const uint32_t word = slot.record->word.load(std::memory_order_relaxed); word != 0) {
+    if (!is_in_state(word, kPath == Path::kLean ? cache.ready_state : FreedState::kClaimed) ||
+        !is_untouched<kWidth>(defences, slot, stride, word)) [[unlikely]]
       return kSlow(size, owner);
   }
 
-  const Pool::Pick later = pool.later_pick();
-  pool.advance();
+  const Slot later = picks.later();
+  picks.advance();
   fetch_ends(later, size);
-  if constexpr (kPath == Path::kChecked) {
-    kWidth == Width::kShort ? prefetch(later.slot + size / 2) : fetch_body(later.slot, size);
+  if constexpr (kPath != Path::kLean) {
+    kWidth == Width::kShort ? prefetch(later.start + size / 2) : fetch_body(later.start, size);
   }
-  cache.counters->allocations.bump();
-  if constexpr (os::kIsWindows) bag_of(slot).note_owner(owner);
-  const uint8_t canary = cache.next_canary();
-  Canary(slot, size, stride - 1, canary).place();
-  record->set_live(size, canary, owner);
-  return kZeroed && kPath == Path::kLean ? std::memset(slot, 0, size) : slot;
+  cache.count_allocation(size);
+  occupy(defences, slot, stride, {size, owner, cache.next_canary(), kZeroed, allocated_at});
+  return slot.start;
+}
+
+template <Path kPath, SlowAllocate kSlow, bool kZeroed>
+SECHEAP_INLINE void* take_slot_by_width(size_t size, Owner owner, ThreadCache& cache) {
+  if (size <= kLargestShortRequest) [[likely]]
+    return take_slot<kPath, Width::kShort, kSlow, kZeroed>(size, owner, cache);
+  return take_slot<kPath, Width::kAny, kSlow, kZeroed>(size, owner, cache);
 }
 
 template <SlowAllocate kSlow, bool kZeroed = false>
-SECHEAP_INLINE void* allocate_or(size_t size, Owner owner) {
-  if (ThreadCache* cache = own_cache()) [[likely]] {
-    if (cache->path == Path::kChecked) [[likely]] {
-      if (size <= kLargestShortRequest) [[likely]]
-        return take_slot<Path::kChecked, Width::kShort, kSlow, kZeroed>(size, owner, *cache);
-      return take_slot<Path::kChecked, Width::kWide, kSlow, kZeroed>(size, owner, *cache);
-    }
-    if (cache->path == Path::kLean)
-      return take_slot<Path::kLean, Width::kWide, kSlow, kZeroed>(size, owner, *cache);
+SECHEAP_INLINE void* allocate_or(size_t size, Owner owner, ThreadCache* cache = own_cache()) {
+  if (cache != nullptr) [[likely]] {
+    if (cache->path == Path::kChecked) [[likely]]
+      return take_slot_by_width<Path::kChecked, kSlow, kZeroed>(size, owner, *cache);
+    if (cache->path == Path::kLean) return take_slot<Path::kLean, Width::kAny, kSlow, kZeroed>(size, owner, *cache);
+    if (cache->path == Path::kGeneral) return take_slot_by_width<Path::kGeneral, kSlow, kZeroed>(size, owner, *cache);
   }
   return kSlow(size, owner);
 }
@@ -93,28 +99,24 @@ struct SoundSlot {
 };
 
 // For a slot that was found sound.
-template <Width kWidth, SlowDeallocate kSlow>
-SECHEAP_NOINLINE void quarantine_slot(char* slot, const Bag& bag, ThreadCache& cache, size_t index) {
-  Record& record = bag.record(index);
-  const size_t stride = bag.stride;
-  Quarantine<SlotRef>& quarantine = cache.quarantine_for(kWidth == Width::kShort ? 0 : bag.size_class);
-  if (!quarantine.accepts_more()) [[unlikely]]
-    return kSlow(slot, record.owner_of(record.word.load(std::memory_order_relaxed)));
-  if (has_live_neighbour(record)) {
-    if constexpr (kWidth == Width::kShort) {
-      fetch_surroundings(slot);
-    } else {
-      fetch_body(slot, size_in(record.word.load(std::memory_order_relaxed)));
-    }
-    if (!neighbours_look_whole(record, slot, stride)) [[unlikely]]
-      return kSlow(slot, record.owner_of(record.word.load(std::memory_order_relaxed)));
+template <Path kPath, Width kWidth, SlowDeallocate kSlow>
+SECHEAP_INLINE void give_sound_slot(char* slot, const Bag& bag, ThreadCache& cache, size_t index, size_t size) {
+  const Defences defences = defences_on<kPath>(cache);
+  const Record& record = bag.record(index);
+  const auto leave_to_slow_path = [&] { kSlow(slot, record.owner_of(record.word.load(std::memory_order_relaxed))); };
+  if (defences.checks_neighbours && has_live_neighbour(record)) {
+    kWidth == Width::kShort ? fetch_surroundings(slot) : fetch_body(slot, size);
+    if (!neighbours_look_whole(record, slot, bag.stride)) [[unlikely]]
+      return leave_to_slow_path();
   }
-  const size_t size = size_in(record.word.load(std::memory_order_relaxed));
-  set_freed(record, size);
-  cache.counters->frees.bump();
-  // The wipe comes first, since a signal handler may exit, which checks the quarantine.
-  kWidth == Width::kShort ? wipe_short(slot - 1, stride) : wipe(slot - 1, footprint(size, stride));
-  quarantine.add(bag.ref(index), stride + sizeof(SlotRef));
+  if (!cache.free_slot<kWidth>(defences, kPath == Path::kLean, bag, index, slot, size, stack_for(defences))) [[unlikely]]
+    return leave_to_slow_path();
+  cache.count_free(size);
+}
+
+template <Path kPath, SlowDeallocate kSlow>
+SECHEAP_NOINLINE void give_wide_slot(char* slot, const Bag& bag, ThreadCache& cache, size_t index, size_t size) {
+  give_sound_slot<kPath, Width::kAny, kSlow>(slot, bag, cache, index, size);
 }
 
 template <Path kPath, SlowDeallocate kSlow>
@@ -122,28 +124,22 @@ SECHEAP_NOINLINE void give_slot(void* block, Owner owner, ThreadCache& cache) {
   SoundSlot found;
   if (!found.find(block, owner)) [[unlikely]]
     return kSlow(block, owner);
-  if constexpr (kPath == Path::kChecked) {
-    auto* slot = static_cast<char*>(block);
-    if (found.stride <= kShortRun) [[likely]]
-      return quarantine_slot<Width::kShort, kSlow>(slot, *found.bag, cache, found.index);
-    return quarantine_slot<Width::kWide, kSlow>(slot, *found.bag, cache, found.index);
-  } else {
-    Pool& pool = cache.pools[found.bag->size_class];
-    if (!pool.has_room()) [[unlikely]]
-      return kSlow(block, owner);
-    set_freed(*found.record, size_in(found.word));
-    pool.enqueue(found.bag->ref(found.index));
-    cache.counters->frees.bump();
-  }
+  auto* slot = static_cast<char*>(block);
+  if (kPath == Path::kLean)
+    return give_sound_slot<kPath, Width::kAny, kSlow>(slot, *found.bag, cache, found.index, size_in(found.word));
+  if (found.stride > kShortRun) [[unlikely]]
+    return give_wide_slot<kPath, kSlow>(slot, *found.bag, cache, found.index, size_in(found.word));
+  give_sound_slot<kPath, Width::kShort, kSlow>(slot, *found.bag, cache, found.index, size_in(found.word));
 }
 
 // Null and foreign pointers go to the slow path too.
 template <SlowDeallocate kSlow>
-SECHEAP_INLINE void deallocate_or(void* block, Owner owner) {
-  if (ThreadCache* cache = own_cache()) [[likely]] {
+SECHEAP_INLINE void deallocate_or(void* block, Owner owner, ThreadCache* cache = own_cache()) {
+  if (cache != nullptr) [[likely]] {
     if (cache->path == Path::kChecked) [[likely]]
       return give_slot<Path::kChecked, kSlow>(block, owner, *cache);
     if (cache->path == Path::kLean) return give_slot<Path::kLean, kSlow>(block, owner, *cache);
+    if (cache->path == Path::kGeneral) return give_slot<Path::kGeneral, kSlow>(block, owner, *cache);
   }
   kSlow(block, owner);
 }

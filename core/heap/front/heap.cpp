@@ -1,143 +1,29 @@
 #include "heap/front/heap.h"
 
-#include "heap/alias/alias_heap.h"
-#include "heap/region/altered_pages.h"
-#include "heap/slots/bag_store.h"
-#include "heap/region/diagnosis.h"
 #include "heap/front/fast_path.h"
-#include "heap/front/lifecycle.h"
-#include "heap/lone/lone_block.h"
-#include "heap/reclaim/reclaimer.h"
-#include "heap/slots.h"
-#include "heap/spans/span_heap.h"
-#include "heap/lone/warm_pages.h"
-#include "report/recent_frees.h"
-#include "report/report.h"
-#include "report/stacks.h"
+#include "heap/front/slow_path.h"
 
 namespace secheap::heap {
 namespace {
 
-constexpr size_t kSampleStackDepth = 16;
-constexpr size_t kMostLeakedBytes = 16 * kMiB;
-
-constinit std::atomic<size_t> leaked_bytes{0};
-
-StackId stack_if(bool sampled) {
-  const size_t depth = larger<size_t>(active_options().stack_depth, sampled ? kSampleStackDepth : 0);
-  return depth == 0 ? 0 : record_stack(depth);
+template <class Call>
+SECHEAP_INLINE auto slowly(Call call) {
+  const CacheLease cache(process_heap.threads);
+  SlowPath path(process_heap, *cache);
+  return call(path);
 }
 
-char* place(ThreadCache& cache, Request request) {
-  if (alias::in_use() && fits_span(request)) {
-    if (char* block = alias::allocate(cache, request)) return block;
-  }
-  if (request.sampled) {
-    if (char* block = allocate_lone_block(request)) return block;
-    request.sampled = false;
-  }
-  if (const size_t size_class = class_for(request); size_class < kClassCount)
-    return allocate_slot(cache, size_class, request);
-  if (fits_span(request)) return allocate_span(cache, request);
-  char* block = allocate_lone_block(request);
-  if (block != nullptr) {
-    // The process grows, so idle memory of the other kinds makes way.
-    purge_idle_bags(request.size);
-    purge_free_spans(request.size);
-    if (request.growing) drop_warm_pages(request.size);
-  }
-  return block;
-}
-
-char* try_to_serve(Request request) {
-  const CacheLease cache;
-  bool sample = false;
-  request.draw = cache->draw(sample);
-  request.sampled = sample && fits_span(request) && may_sample();
-  request.allocated_at = stack_if(sample);
-  char* block = place(*cache, request);
-  if (block != nullptr) cache->counters->allocations.bump();
-  if (cache->growth.has_grown()) rest_quiet_memory(*cache);
-  return block;
-}
-
-char* serve(const Request& request) {
-  char* block = try_to_serve(request);
-  return block == nullptr && reclaim_for(request.size) ? try_to_serve(request) : block;
-}
-
-// The live block that a call may go on with. Its state is another if the pointer was a bad one.
-struct Admitted {
-  Region* region;
-  Block block;
-  bool suspect = false;
-
-  explicit operator bool() const { return block.state == BlockState::kLive; }
-};
-
-Admitted admit(void* pointer, Owner owner, Noticed noticed) {
-  Region* region = page_map.find(pointer);
-  Block block = region == nullptr ? Block{} : region->find(pointer);
-  if (!check_pointer(block, pointer, noticed)) {
-    if (block.start != pointer) block = {};
-    return {region, block};
-  }
-  reopen_altered_pages(*region, block);
-  if (block.owner != owner) {
-    report({Kind::kWrongHeap, noticed, pointer, pointer, block.size, block.stacks,
-            os::kIsWindows ? "it belongs to another heap" : "it came from another of malloc, new and new[]"});
-  }
-  return {region, block, !check_canaries(block, noticed) || block.reported};
-}
-
-void retire(const Admitted& admitted) {
-  const Block& block = admitted.block;
-  const bool leak =
-      admitted.suspect && leaked_bytes.load(std::memory_order_relaxed) + block.room <= kMostLeakedBytes;
-  if (leak) leaked_bytes.fetch_add(block.room, std::memory_order_relaxed);
-  const StackId freed_at = stack_if(block.stacks.allocated != 0 && active_options().stack_depth == 0);
-  if (block.size > kLargestSlotRequest) note_recent_free(block.start, block.size);
-  renew_altered_pages(*admitted.region, block);
-  const CacheLease cache;
-  admitted.region->retire(*cache, block, {freed_at, leak});
-  cache->counters->frees.bump();
-}
-
-// A freed block's pages may be closed, and a fault on them would be reported as a second mistake.
-void recover_contents(const Block& freed, char* to, size_t size) {
-  char* first = align_down(freed.start, os::kPageSize);
-  if (os::unguard(first, static_cast<size_t>(align_up(freed.start + freed.size, os::kPageSize) - first)))
-    std::memmove(to, freed.start, smaller(size, freed.size));
+SECHEAP_NOINLINE void* serve(const Request& request) {
+  return slowly([&request](SlowPath& path) { return path.allocate(request); });
 }
 
 SECHEAP_NOINLINE void* reallocate_slowly(void* block, size_t size, Owner owner) {
-  const Admitted old = admit(block, owner, Noticed::kAtRealloc);
-  if (old.block.start == nullptr) return nullptr;
-  if (old && !old.suspect && old.region->resize(old.block, size, false)) return block;
-
-  const bool huge_growth = size > kLargestSpanRequest && size > old.block.size;
-  Request request{.size = size, .owner = owner, .growing = huge_growth};
-  if (huge_growth && old.block.size > kLargestSpanRequest)
-    request.page_offset = (address_of(block) - 1) % os::kPageSize + 1;
-  auto* moved = static_cast<char*>(huge_growth ? serve(request) : allocate(size, owner));
-  if (moved == nullptr)
-    return old && size <= old.block.size && old.region->resize(old.block, size, true) ? block : nullptr;
-
-  if (!old) {
-    // Audit mode: the block was freed, and the program expects its bytes.
-    if (find(block).start == block) recover_contents(old.block, moved, size);
-  } else {
-    old.region->move_contents(old.block, moved, size);
-    retire(old);
-  }
-  return moved;
+  return slowly([=](SlowPath& path) { return path.reallocate(block, size, owner); });
 }
 
 }  // namespace
 
-SECHEAP_NOINLINE void* allocate_slowly(size_t size, Owner owner) {
-  return serve({.size = size, .owner = owner});
-}
+SECHEAP_NOINLINE void* allocate_slowly(size_t size, Owner owner) { return serve({.size = size, .owner = owner}); }
 
 void* allocate(size_t size, Owner owner) { return allocate_or<allocate_slowly>(size, owner); }
 
@@ -155,34 +41,36 @@ void* allocate_aligned(size_t size, size_t alignment, Owner owner) {
 }
 
 SECHEAP_NOINLINE void deallocate_slowly(void* block, Owner owner) {
-  if (const Admitted admitted = admit(block, owner, Noticed::kAtFree)) retire(admitted);
+  slowly([=](SlowPath& path) { path.deallocate(block, owner); });
 }
 
 void deallocate(void* block, Owner owner) { deallocate_or<deallocate_slowly>(block, owner); }
 
 void* reallocate(void* block, size_t size, Owner owner) {
-  const ThreadCache* cache = own_cache();
+  ThreadCache* cache = own_cache();
   SoundSlot found;
-  if (cache == nullptr || cache->path == Path::kSlowOnly || size > kLargestSlotRequest ||
-      !found.find(block, owner))
+  if (cache == nullptr || cache->path == Path::kNone || size > kLargestSlotRequest || !found.find(block, owner))
     return reallocate_slowly(block, size, owner);
   const size_t old_size = size_in(found.word);
-  if (!found.bag->suits(size, old_size)) {
-    if (void* moved = allocate(size, owner)) {
-      std::memcpy(moved, block, smaller(size, old_size));
-      deallocate(block, owner);
-      return moved;
-    }
-    if (size > old_size) return nullptr;
+  if (!suits(found.bag->size_class, found.stride, size, old_size)) {
+    void* moved = headroom_for(old_size, size) == 0 ? allocate(size, owner) : nullptr;
+    if (moved == nullptr) return reallocate_slowly(block, size, owner);
+    std::memcpy(moved, block, smaller(size, old_size));
+    deallocate(block, owner);
+    return moved;
   }
-  resize_slot(*found.record, static_cast<char*>(block), found.stride, size, owner);
+  resize_slot({static_cast<char*>(block), found.record}, found.stride, size, owner);
+  cache->count_resize(old_size, size);
   return block;
 }
 
 bool resize_in_place(void* block, size_t size, Owner owner) {
-  const Admitted admitted = admit(block, owner, Noticed::kAtRealloc);
-  return admitted && admitted.region->resize(admitted.block, size, true);
+  return slowly([=](SlowPath& path) { return path.resize_in_place(block, size, owner); });
 }
+
+bool owns(const void* address) { return page_map.find(address) != nullptr; }
+
+Block next_block(Owner owner, const void* after) { return process_heap.regions.next_block(owner, after); }
 
 void deallocate_all(Owner owner) {
   // The walk is a step ahead, because freeing a block may take its region away.
@@ -207,6 +95,15 @@ size_t size_of(const void* block, size_t otherwise) {
 bool is_intact(const void* block) {
   const Block found = find(block);
   return found.is_live_at(block) && (active_options().canaries == 0 || Canary(found).is_whole());
+}
+
+size_t mapped_bytes() { return process_heap.regions.usage.mapped(); }
+size_t live_bytes() { return process_heap.threads.live_bytes(); }
+
+void trim() {
+  const CacheLease cache(process_heap.threads);
+  cache->flush();
+  process_heap.reclaimer.trim();
 }
 
 }  // namespace secheap::heap

@@ -2,7 +2,7 @@
 // Misuse is reported. In audit mode the call then returns, having done what is safe.
 #pragma once
 
-#include "heap/region/block.h"
+#include "heap/region/region.h"
 
 namespace secheap::heap {
 
@@ -24,9 +24,6 @@ void* reallocate(void* block, size_t size, Owner owner);
 // Never moves the block, and always succeeds in shrinking a live one.
 bool resize_in_place(void* block, size_t size, Owner owner);
 
-// The block that `address` lies in or beside, in its slot or on its pages. Takes no lock and reports nothing.
-Block find(const void* address);
-
 // The requested size, or `otherwise` if `block` is no live block.
 size_t size_of(const void* block, size_t otherwise = 0);
 
@@ -41,6 +38,10 @@ bool is_intact(const void* block);
 void* allocate_slowly(size_t size, Owner owner);
 void* allocate_zeroed_slowly(size_t size, Owner owner);
 void deallocate_slowly(void* block, Owner owner);
+
+// The address space that the heap has for blocks, and the requested bytes of the live ones.
+size_t mapped_bytes();
+size_t live_bytes();
 
 // Gives free memory back to the system. Quarantined blocks stay.
 void trim();

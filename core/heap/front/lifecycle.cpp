@@ -1,79 +1,39 @@
 #include "heap/front/lifecycle.h"
 
-#include "heap/alias/alias_heap.h"
-#include "heap/region/single_use_space.h"
-#include "heap/slots/bag_stock.h"
-#include "heap/slots/bag_store.h"
-#include "heap/region/canary.h"
-#include "heap/slots/class_map.h"
+#include "heap/front/parts.h"
+#include "heap/region/disposal.h"
 #include "heap/region/guards.h"
-#include "heap/front/heap.h"
-#include "heap/lone/lone_block.h"
+#include "heap/slots/class_map.h"
 #include "heap/slots/neighbours.h"
-#include "heap/spans/span_heap.h"
-#include "heap/cache/threads.h"
-#include "heap/lone/warm_pages.h"
 #include "os/system.h"
 #include "report/report.h"
 
 namespace secheap::heap {
-namespace {
-
-constexpr size_t kBytesCheckedAtExit = 8 * kMiB;
-
-void for_own_and_unowned_caches(void (*visit)(ThreadCache&), bool wait) {
-  if (ThreadCache* own = own_cache(); own != nullptr && !own->is_shared) visit(*own);
-  for_each_unowned_cache(visit, wait);
-}
-
-}  // namespace
 
 void start(void (*on_new_thread)()) {
   os::entropy(&canary_keys.value, sizeof canary_keys.value);
   canary_keys.value.multiplier |= 1;
   canary_keys.seal();
   page_map.fence();
-  start_guards();
-  alias::start();
-  start_class_map();
-  start_threads(on_new_thread);
+  guard_budget.start();
+  if (active_options().aliases != 0) mapping_budget.start();
+  class_map.start();
+  set_thread_hook(on_new_thread);
+  process_heap.start();
 }
 
 void at_fork(os::ForkStep step) {
-  // In the order of the locks.
-  threads_at_fork(step);
-  arenas_at_fork(step);
-  alias::at_fork(step);
-  spans_at_fork(step);
-  lone_blocks_at_fork(step);
-  alias::space_at_fork(step);
-  bag_store_at_fork(step);
-  warm_pages_at_fork(step);
+  process_heap.at_fork(step);
   neighbours_at_fork(step);
-  regions_at_fork(step);
+  disposal_at_fork(step);
 }
 
-void release_addresses() {
-  alias::release_idle_addresses();
-  drain_lone_quarantine();
-  trim();
-}
+void end_thread() { process_heap.threads.end_thread(); }
 
-bool reclaim_for(size_t size) {
-  if (os::met_lock_limit()) warn_of_lock_limit();
-  if (size > mapped_bytes() + 4 * kChunkSize && !os::address_space_is_scarce()) return false;
-  if (size > SIZE_MAX / 2) return false;
-  for_own_and_unowned_caches(
-      [](ThreadCache& cache) {
-        cache.changing.begin();
-        cache.drain_quarantines();
-        cache.dissolve_pools();
-        cache.changing.end();
-      },
-      true);
-  drain_span_quarantine();
-  drain_lone_quarantine();
-  trim();
+bool release_addresses() {
+  if (own_cache() != nullptr && own_cache()->is_busy()) return false;
+  const CacheLease busy(process_heap.threads);
+  process_heap.reclaimer.release_addresses();
   return true;
 }
 
@@ -85,26 +45,12 @@ void warn_of_lock_limit() {
       "(ulimit -l, LimitMEMLOCK=), or set profile=compat, which needs the least");
 }
 
-void trim() {
-  purge_arenas();
-  purge_idle_bags(SIZE_MAX);
-  purge_free_spans(SIZE_MAX);
-  drop_warm_pages(SIZE_MAX);
-}
-
 void check_at_exit() {
   if (active_options().check_on_reuse == 0) return;
-  for_own_and_unowned_caches(
-      [](ThreadCache& cache) {
-        if (cache.changing.is_set()) return;
-        cache.check_freed_slots(Noticed::kAtExit);
-        if (cache.native != nullptr) cache.native->check_all();
-      },
-      false);
-  check_span_quarantine();
-  size_t budget = kBytesCheckedAtExit;
-  check_arenas(budget);
-  check_idle_bags(budget);
+  if (ThreadCache* own = own_cache(); own != nullptr && !own->is_shared()) own->check_at_exit();
+  process_heap.check_at_exit();
 }
+
+void verify_heap() { process_heap.verify(); }
 
 }  // namespace secheap::heap

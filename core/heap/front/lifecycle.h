@@ -1,23 +1,21 @@
-// What concerns all parts of the heap at once.
+// The life of the process's heap.
 #pragma once
-
-#include <cstddef>
 
 #include "os/fork.h"
 
 namespace secheap::heap {
 
-// For active_options(). See start_threads.
+// For active_options(). `on_new_thread`, if given, runs in each thread once it has its own cache. It may
+// allocate.
 void start(void (*on_new_thread)());
 
 void at_fork(os::ForkStep step);
+// Keeps the thread's cache for the next new thread.
+void end_thread();
 
-// After an allocation has failed: ends the quarantines early, and gives back all that can go. False, with
-// nothing done, if all of the heap could not make up for `size`, so that an absurd request flushes nothing.
-bool reclaim_for(size_t size);
-
-// Gives back the addresses that no live block and no quarantined slot needs, for the program to map.
-void release_addresses();
+// Gives back the addresses that no live block and no quarantined slot needs, for the program to map. False if
+// the thread is in the middle of a call, as a signal handler may be.
+bool release_addresses();
 
 // One line, once.
 void warn_of_lock_limit();
@@ -25,5 +23,8 @@ void warn_of_lock_limit();
 // Reports writes to freed blocks that were never used again. It reads a bounded amount, and waits for no
 // lock.
 void check_at_exit();
+
+// For tests: ends the process if an invariant is broken. No other thread may be in a call.
+void verify_heap();
 
 }  // namespace secheap::heap

@@ -1,25 +1,10 @@
-// When the heap reaches a new peak, memory that is kept ready but hardly used gives its pages back. Only a
-// new peak counts, so a program in a steady state pays no page faults for this.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 namespace secheap::heap {
 
-// Called as bags, spans and lone blocks go into and out of use.
-void count_in_use(ptrdiff_t bytes);
-
-class GrowthWatch {
- public:
-  // True once for each step that the peak has risen.
-  bool has_grown();
-
- private:
-  size_t last_peak_ = 0;
-};
-
-// For one store of free memory.
+// Tells when one store of free memory has fallen quiet.
 class Activity {
  public:
   // To be asked at each step of growth, with all the bytes that the store has served, which may wrap around.

@@ -1,43 +1,122 @@
 #include "heap/reclaim/reclaimer.h"
 
-#include "heap/slots/bag_stock.h"
-#include "heap/spans/span_heap.h"
-#include "heap/cache/thread_cache.h"
-#include "quarantine/scrub.h"
+#include "heap/region/single_use_space.h"
+#include "os/system.h"
 
 namespace secheap::heap {
 namespace {
 
-void rest_quiet_classes(ThreadCache& cache) {
-  // Smaller classes hold too little.
-  constexpr size_t kFirstClass = class_of(256);
+constexpr size_t kMostInIdleBags = kIs64Bit ? 64 * kMiB : 16 * kMiB;
+constexpr size_t kMostBetweenLiveSlots = 32 * kMiB;
+constexpr size_t kMostInFreeSpans = kIs64Bit ? 32 * kMiB : 8 * kMiB;
+constexpr size_t kMostInWarmPages = 64 * kMiB;
 
-  os::Array<SlotRef> slots;
-  const auto gather = [&slots](SlotRef slot) {
-    if (slots.make_room()) slots.push(slot);
-  };
-  bool rests[kClassCount] = {};
-  for (size_t size_class = kFirstClass; size_class < kClassCount; ++size_class) {
-    Pool& pool = cache.pools[size_class];
-    rests[size_class] = cache.activity[size_class].is_due_to_rest(pool.served_bytes());
-    if (rests[size_class]) pool.for_each_slot(gather);
-  }
-  if (slots.size() == 0) return;
-  for (Quarantine<SlotRef>& quarantine : cache.quarantines) {
-    for (const SlotRef slot : quarantine) {
-      if (rests[slot.bag().size_class]) gather(slot);
-    }
-  }
-  discard_around(cache.arena, {slots.begin(), slots.size()});
-  slots.dispose();
-}
+constexpr uint32_t kBagsUntilStale = 8;
+constexpr size_t kStepOfGrowth = kMiB;
+// Smaller classes hold too little to be worth a rest.
+constexpr size_t kFirstRestingClass = class_of(256);
+
+size_t excess(size_t bytes, size_t limit) { return bytes - smaller(bytes, limit); }
 
 }  // namespace
 
-void rest_quiet_memory(ThreadCache& cache) {
-  if (!wipes_freed_blocks()) return;
-  rest_quiet_classes(cache);
-  rest_span_quarantine();
+void Reclaimer::react(ThreadCache& cache) {
+  os::if_unlocked(mutex_, [&] {
+    usage_.forget_change();
+    make_way();
+    keep_within_limits();
+    if (usage_.peak() - last_peak_ < kStepOfGrowth) return;
+    last_peak_ = usage_.peak();
+    if (wipes_freed_blocks()) rest_quiet_memory(cache);
+  });
+}
+
+// Idle memory gives back as much as the heap has grown. That bounds the page faults which purging can cause by
+// those of the growth itself.
+void Reclaimer::make_way() {
+  const size_t in_bags = usage_.take_growth(Growth::kBags);
+  const size_t in_spans = usage_.take_growth(Growth::kSpans);
+  const size_t in_buffers = usage_.take_growth(Growth::kBuffers);
+  const size_t in_lone_blocks = usage_.take_growth(Growth::kLoneBlocks) + in_buffers;
+  if (in_bags + in_spans + in_lone_blocks == 0) return;
+
+  if (std::exchange(spans_served_, spans_.served_bytes()) != spans_.served_bytes()) growth_since_last_span_ = 0;
+  growth_since_last_span_ = smaller(growth_since_last_span_ + in_bags, kChunkSize);
+  const size_t for_spans = in_lone_blocks + (growth_since_last_span_ == kChunkSize ? in_bags : 0);
+
+  bags_.purge(in_bags + in_spans + in_lone_blocks);
+  if (for_spans != 0) spans_.purge(for_spans);
+  if (in_bags + in_buffers != 0) lone_.warm.purge(in_bags + in_buffers);
+  if (in_bags == 0) return;
+  threads_.arenas.for_each([in_bags](Arena& arena, size_t /*index*/) {
+    if (arena.stock.idle_bytes() == 0) return;
+    os::if_unlocked(arena.mutex, [&] { arena.stock.purge_stale(in_bags, kBagsUntilStale); });
+  });
+}
+
+void Reclaimer::keep_within_limits() {
+  if (bags_.idle_bytes() > kMostInIdleBags) bags_.purge(excess(bags_.idle_bytes(), kMostInIdleBags));
+  if (spans_.idle_bytes() > kMostInFreeSpans) spans_.purge(excess(spans_.idle_bytes(), kMostInFreeSpans / 2));
+  if (lone_.warm.idle_bytes() > kMostInWarmPages) lone_.warm.purge(excess(lone_.warm.idle_bytes(), kMostInWarmPages));
+
+  size_t between_live_slots = 0;
+  threads_.arenas.for_each([&](Arena& arena, size_t /*index*/) { between_live_slots += arena.stock.idle_bytes(); });
+  if (between_live_slots <= kMostBetweenLiveSlots) return;
+  threads_.arenas.for_each([](Arena& arena, size_t /*index*/) {
+    if (!arena.stock.has_drained_bags()) return;
+    const os::Lock lock(arena.mutex);
+    arena.stock.purge_drained();
+  });
+}
+
+// Candidates and quarantines hold megabytes of wiped pages, also in classes that have fallen out of use. The
+// blocks stay where they are, so entropy, delays and checks are unchanged.
+void Reclaimer::rest_quiet_memory(ThreadCache& cache) {
+  cache.flush();
+  threads_.arenas.for_each([this](Arena& arena, size_t index) {
+    Activity*& activity = class_activity_[index];
+    if (activity == nullptr) activity = static_cast<Activity*>(os::allocate_metadata(kClassCount * sizeof(Activity)));
+    if (activity == nullptr) return;
+    arena.rest([activity](size_t size_class, uint32_t served) {
+      return size_class >= kFirstRestingClass && activity[size_class].is_due_to_rest(served);
+    });
+  });
+  if (span_activity_.is_due_to_rest(spans_.served_bytes())) spans_.rest_quarantine();
+}
+
+void Reclaimer::trim() {
+  threads_.arenas.for_each([](Arena& arena, size_t /*index*/) {
+    const os::Lock lock(arena.mutex);
+    arena.stock.purge_all();
+  });
+  bags_.purge(SIZE_MAX);
+  spans_.purge(SIZE_MAX);
+  lone_.warm.purge(SIZE_MAX);
+}
+
+void Reclaimer::release_addresses() {
+  single_use_space.release_idle_addresses();
+  lone_.drain();
+  trim();
+}
+
+bool Reclaimer::make_up_for(size_t size, ThreadCache& cache, size_t live_bytes) {
+  // What the heap cannot give has to be there already.
+  const size_t at_most = excess(usage_.mapped(), live_bytes) + 4 * kChunkSize;
+  if (size > SIZE_MAX / 2) return false;
+  if (size > at_most) {
+    const size_t rest = align_up(size - at_most, os::kGranule);
+    char* trial = os::map(rest);
+    if (trial == nullptr) return false;
+    os::release(trial, rest);
+  }
+  cache.empty();
+  threads_.empty_shared_cache();
+  threads_.arenas.for_each([](Arena& arena, size_t /*index*/) { arena.drain(); });
+  spans_.drain();
+  lone_.drain();
+  trim();
+  return true;
 }
 
 }  // namespace secheap::heap

@@ -1,13 +1,54 @@
-// A thread's candidates and quarantined slots hold megabytes of wiped pages, also in classes that it has
-// stopped using. As the heap grows, those pages go back to the system. The slots stay where they are, so
-// entropy, delays and checks are unchanged.
+// The one policy for giving memory back. The kinds of region know only how.
+//
+// A page fault costs about as much as the work that fills the page. So a bounded amount of free memory is
+// kept, and it makes way when another part of the heap grows. A program in a steady state pays nothing.
 #pragma once
+
+#include "heap/cache/threads.h"
+#include "heap/lone/lone_heap.h"
+#include "heap/reclaim/activity.h"
+#include "heap/spans/span_heap.h"
 
 namespace secheap::heap {
 
-struct ThreadCache;
+class Reclaimer {
+ public:
+  constexpr Reclaimer(Usage& usage, BagStore& bags, Threads& threads, SpanHeap& spans, LoneHeap& lone)
+      : usage_(usage), bags_(bags), threads_(threads), spans_(spans), lone_(lone) {}
 
-// For each step of growth. It covers the quarantined spans too.
-void rest_quiet_memory(ThreadCache& cache);
+  // At the end of each slow call, with no lock held but the cache's.
+  SECHEAP_INLINE void settle(ThreadCache& cache) {
+    if (usage_.has_changed()) react(cache);
+  }
+
+  // Gives back all free memory. Quarantined blocks stay.
+  void trim();
+  // Also the addresses that no live block and no quarantined slot needs, for the program to map.
+  void release_addresses();
+  // After an allocation has failed: ends the quarantines early, and gives back all that can go. False, with
+  // nothing done, if that could not make up for `size`, so that a hopeless request flushes nothing.
+  bool make_up_for(size_t size, ThreadCache& cache, size_t live_bytes);
+
+  void at_fork(os::ForkStep step) { os::hold_across_fork(mutex_, step); }
+
+ private:
+  void react(ThreadCache& cache);
+  void make_way();
+  void keep_within_limits();
+  void rest_quiet_memory(ThreadCache& cache);
+
+  Usage& usage_;
+  BagStore& bags_;
+  Threads& threads_;
+  SpanHeap& spans_;
+  LoneHeap& lone_;
+
+  os::RankedMutex<os::Rank::kReclaimer> mutex_;
+  size_t last_peak_ = 0;
+  size_t growth_since_last_span_ = 0;
+  uint32_t spans_served_ = 0;
+  Activity span_activity_;
+  Activity* class_activity_[kMostArenas]{};  // For each class.
+};
 
 }  // namespace secheap::heap

@@ -132,6 +132,7 @@ class alignas(kCacheLine) Bag final : public Region {
     return before == 0;
   }
   void mark(const SlotGroup& group) { bitmaps_[group.word()].marked |= group.members; }
+  [[nodiscard]] SlotGroup marks(SlotRef any) const { return {any, bitmaps_[any.index() / 64].marked}; }
   SECHEAP_INLINE SlotGroup take_marks(SlotRef any) {
     return {any, std::exchange(bitmaps_[any.index() / 64].marked, 0)};
   }

@@ -1,0 +1,58 @@
+#include "heap/cache/lanes.h"
+
+#include "heap/region/diagnosis.h"
+
+namespace secheap::heap {
+
+size_t Lanes::hold(std::span<SlotRef> slots, uint8_t arena, Random& random) {
+  SECHEAP_ASSERT(slots.size() <= kMostAtOnce);
+  size_t others = 0;
+  size_t open_count = open_count_;
+  size_t bytes = gathered_bytes_;
+  for (const SlotRef slot : slots) {
+    Bag& bag = slot.bag();
+    if (bag.arena != arena) {
+      slots[others++] = slot;
+    } else if (claim(bag.record(slot.index()), FreedState::kUnclaimed, FreedState::kClaimed)) [[likely]] {
+      open_[open_count] = slot;
+      open_count += bag.mark(slot.index()) ? 1 : 0;
+      bytes += charge_for(bag.stride);
+    } else {
+      report_double_free(bag.block_at(slot.index()), Noticed::kAtFree);
+    }
+  }
+  open_count_ = open_count;
+  gathered_bytes_ = bytes;
+
+  // A group does not know the order of its frees. So all that is gathered at once has to be among the newest
+  // blocks, which a release leaves alone.
+  const ThresholdRange range = configured_range();
+  if (active_options().quarantine != 0 && bytes < range.low / 4 && open_count <= std::size(open_) - kMostAtOnce)
+    return others;
+  close_groups();
+  for (Quarantine<SlotGroup>& lane : lanes_) {
+    if (lane.is_due()) lane.release(random, range, [this](const SlotGroup& group) { let_go(group); });
+  }
+  return others;
+}
+
+void Lanes::close_groups() {
+  const bool quarantines = active_options().quarantine != 0;
+  for (const SlotRef slot : std::span(open_, std::exchange(open_count_, 0))) {
+    const SlotGroup group = slot.bag().take_marks(slot);
+    Quarantine<SlotGroup>& lane = lanes_[slot.bag().size_class < kSmallClassCount ? 0 : 1];
+    quarantines && lane.make_room() ? lane.add(group, group.charge()) : let_go(group);
+  }
+  gathered_bytes_ = 0;
+}
+
+SECHEAP_INLINE void Lanes::let_go(const SlotGroup& group) {
+  Gate::pass(group, [this](const SlotGroup& cleared, Clearance clearance) { stock_.put_back(cleared, clearance); });
+}
+
+void Lanes::drain() {
+  close_groups();
+  for (Quarantine<SlotGroup>& lane : lanes_) lane.drain([this](const SlotGroup& group) { let_go(group); });
+}
+
+}  // namespace secheap::heap

@@ -1,0 +1,58 @@
+#include "heap/front/parts.h"
+
+namespace secheap::heap {
+
+constinit Heap process_heap;
+
+void Heap::start() {
+  aliases.start(arena_limit());
+  threads.start();
+}
+
+// In the order of os::Rank.
+void Heap::at_fork(os::ForkStep step) {
+  threads.at_fork(step);
+  reclaimer.at_fork(step);
+  threads.arenas.at_fork(step);
+  aliases.at_fork(step);
+  spans.at_fork(step);
+  lone.at_fork(step);
+  bags.at_fork(step);
+  single_use_space.at_fork(step);
+  lone.warm.at_fork(step);
+  regions.at_fork(step);
+}
+
+void Heap::check_at_exit() {
+  constexpr size_t kMostBytes = 8 * kMiB;
+  threads.check_at_exit();
+  size_t budget = kMostBytes;
+  threads.arenas.for_each([&budget](Arena& arena, size_t /*index*/) { arena.check_at_exit(budget); });
+  bags.check_at_exit(budget);
+  budget = kMostBytes;
+  spans.check_at_exit(budget);
+}
+
+void Heap::verify() {
+  threads.verify();
+  bags.verify();
+  spans.verify();
+  lone.verify();
+  aliases.verify();
+
+  size_t live_bytes = 0;
+  regions.for_each([&live_bytes](const Region& region) {
+    for (Owner owner = 0; owner < 4; ++owner) {
+      for (Block block = region.next_block(owner, nullptr); block.state == BlockState::kLive;
+           block = region.next_block(owner, block.start)) {
+        SECHEAP_REQUIRE(region_at(block.start) == &region && block.size < block.room);
+        SECHEAP_REQUIRE(Canary(block).is_whole());
+        live_bytes += block.size;
+      }
+    }
+  });
+  // Windows has more owners.
+  SECHEAP_REQUIRE(os::kIsWindows || live_bytes == threads.live_bytes());
+}
+
+}  // namespace secheap::heap

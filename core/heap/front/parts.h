@@ -1,0 +1,32 @@
+#pragma once
+
+#include "heap/alias/inheritance.h"
+#include "heap/reclaim/reclaimer.h"
+
+namespace secheap::heap {
+
+// A whole heap. The process has one, and a test may make more. They share only what belongs to the address
+// space: the page map, the class map, the keys, and the budgets of mappings.
+struct Heap {
+  void start();
+  void at_fork(os::ForkStep step);
+  // Reports writes to freed blocks that were never used again. It reads a bounded amount, and waits for no
+  // lock.
+  void check_at_exit();
+  // Ends the process if an invariant is broken. No other thread may be in a call.
+  void verify();
+
+  Regions regions;
+  BagStore bags{regions};
+  SpanHeap spans{regions};
+  LoneHeap lone{regions};
+  alias::AliasHeap aliases{regions};
+  alias::Inheritance inheritance{aliases};
+  Threads threads{bags};
+  Reclaimer reclaimer{regions.usage, bags, threads, spans, lone};
+  std::atomic<size_t> leaked_bytes{0};
+};
+
+extern constinit Heap process_heap;
+
+}  // namespace secheap::heap

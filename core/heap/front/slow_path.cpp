@@ -1,0 +1,210 @@
+#include "heap/front/slow_path.h"
+
+#include "heap/front/lifecycle.h"
+#include "heap/region/altered_pages.h"
+#include "heap/region/diagnosis.h"
+#include "heap/slots/class_map.h"
+#include "heap/slots/fetch.h"
+#include "heap/slots/neighbours.h"
+#include "os/system.h"
+#include "report/recent_frees.h"
+#include "report/report.h"
+#include "report/stacks.h"
+
+namespace secheap::heap {
+namespace {
+
+constexpr size_t kSampleStackDepth = 16;
+constexpr size_t kMostLeakedBytes = 16 * kMiB;
+
+StackId stack_if(bool sampled) {
+  const size_t depth = larger<size_t>(active_options().stack_depth, sampled ? kSampleStackDepth : 0);
+  return depth == 0 ? 0 : record_stack(depth);
+}
+
+// A freed block's pages may be closed, and a fault on them would be reported as a second mistake.
+void recover_contents(const Block& freed, char* to, size_t size) {
+  char* first = align_down(freed.start, os::kPageSize);
+  if (os::unguard(first, static_cast<size_t>(align_up(freed.start + freed.size, os::kPageSize) - first)))
+    std::memmove(to, freed.start, smaller(size, freed.size));
+}
+
+void move_contents(Region& from, const Block& block, char* to, size_t size) {
+  Region& target = *region_at(to);
+  if (from.kind() == RegionKind::kLoneBlock && target.kind() == RegionKind::kLoneBlock) {
+    static_cast<LoneBlock&>(target).take_contents(static_cast<LoneBlock&>(from), block);
+  } else {
+    std::memcpy(to, block.start, smaller(size, block.size));
+  }
+}
+
+}  // namespace
+
+// The live block that a call may go on with. Its state is another if the pointer was a bad one.
+struct SlowPath::Admitted {
+  Region* region;
+  Block block;
+  bool suspect = false;
+
+  explicit operator bool() const { return block.state == BlockState::kLive; }
+};
+
+size_t headroom_for(size_t old_size, size_t size) {
+  if (size <= old_size) return 0;
+  if (size > kLargestSpanRequest) return size / (os::address_space_is_scarce() ? 8 : 2);
+  return size - old_size < old_size / 16 ? size / 4 : 0;
+}
+
+char* SlowPath::allocate(const Request& request) {
+  if (char* block = try_to_allocate(request)) return block;
+  if (os::met_lock_limit()) warn_of_lock_limit();
+  const size_t live_bytes = cache_.is_shared() ? 0 : heap_.threads.live_bytes();
+  return heap_.reclaimer.make_up_for(request.size, cache_, live_bytes) ? try_to_allocate(request) : nullptr;
+}
+
+char* SlowPath::try_to_allocate(Request request) {
+  bool sample = false;
+  request.draw = cache_.draw(sample);
+  request.sampled = sample && request.fits_span() && heap_.lone.may_sample();
+  request.allocated_at = stack_if(sample);
+  char* block = place(request);
+  if (block != nullptr) cache_.count_allocation(request.size);
+  return block;
+}
+
+char* SlowPath::place(Request& request) {
+  if (alias::AliasHeap::serves(request)) {
+    if (char* block = heap_.aliases.allocate(cache_.number(), request, cache_.random)) return block;
+  }
+  if (request.sampled) {
+    if (char* block = heap_.lone.allocate(request)) return block;
+    request.sampled = false;
+  }
+  if (mapping_budget.serves_aliases() || !request.fits_span()) return heap_.lone.allocate(request);
+  const size_t size_class = class_map.serving(request);
+  return size_class < kClassCount ? allocate_slot(size_class, request) : heap_.spans.allocate(request, cache_.random);
+}
+
+char* SlowPath::allocate_slot(size_t size_class, const Request& request) {
+  Picks& picks = cache_.classes[size_class].picks;
+  for (;;) {
+    if (!picks.is_ready() && !cache_.refill(size_class)) return nullptr;
+    const Slot slot = picks.next();
+    fetch_ends(picks.later(), request.size);
+    picks.advance();
+    const uint32_t word = slot.record->word.load(std::memory_order_relaxed);
+    if (word != 0 && !is_in_state(word, cache_.ready_state)) {
+      // Two threads freed it at the same moment, and the other has it.
+      report_double_free(find(slot.start), Noticed::kAtReuse);
+      continue;
+    }
+    if (word != 0 && !is_untouched<Width::kAny>(cache_.defences, slot, picks.stride(), word))
+      ref_of(slot).bag().check_free_slot(ref_of(slot).index(), Noticed::kAtReuse);
+    occupy(cache_.defences, slot, picks.stride(),
+           {request.size, request.owner, first_canary_byte(request.draw), request.zeroed, request.allocated_at});
+    return slot.start;
+  }
+}
+
+SlowPath::Admitted SlowPath::admit(void* pointer, Owner owner, Noticed noticed) {
+  Block block = find(pointer);
+  if (!check_pointer(block, pointer, noticed)) return {nullptr, block.start == pointer ? block : Block{}};
+  Region* region = region_at(pointer);
+  reopen_altered_pages(*region, block);
+  if (block.owner != owner) {
+    report({Kind::kWrongHeap, noticed, pointer, pointer, block.size, block.stacks,
+            os::kIsWindows ? "it belongs to another heap" : "it came from another of malloc, new and new[]"});
+  }
+  return {region, block, !check_canaries(block, noticed) || block.reported};
+}
+
+void SlowPath::deallocate(void* block, Owner owner) {
+  if (const Admitted admitted = admit(block, owner, Noticed::kAtFree)) retire(admitted);
+}
+
+void SlowPath::retire(const Admitted& admitted) {
+  const auto& [region, block, suspect] = admitted;
+  const bool leak = suspect && block.room <= kMostLeakedBytes - smaller(heap_.leaked_bytes.load(), kMostLeakedBytes);
+  if (leak) heap_.leaked_bytes += block.room;
+  const Retirement retirement{stack_if(block.stacks.allocated != 0 && active_options().stack_depth == 0), leak};
+  if (block.size > kLargestSlotRequest) note_recent_free(block.start, block.size);
+  renew_altered_pages(*region, block);
+  cache_.count_free(block.size);
+  switch (region->kind()) {
+    case RegionKind::kBag:
+      return retire_slot(*static_cast<Bag*>(region), block, retirement);
+    case RegionKind::kSpans:
+      return heap_.spans.retire(block, retirement, cache_.random);
+    case RegionKind::kLoneBlock:
+      return heap_.lone.retire(*static_cast<LoneBlock*>(region), block, retirement, cache_.random);
+    default:
+      auto& sheet = *static_cast<alias::Sheet*>(region);
+      return sheet.stock().retire(sheet, block, retirement);
+  }
+}
+
+void SlowPath::retire_slot(const Bag& bag, const Block& block, Retirement retirement) {
+  const size_t index = bag.position_of(block.start).index;
+  if (cache_.defences.checks_neighbours && !neighbours_look_whole(bag.record(index), block.start, bag.stride))
+    check_neighbours(bag, index);
+  if (retirement.leak) {
+    vacate<Width::kAny>({.records_stacks = cache_.defences.records_stacks}, bag, index, block.start, block.size,
+                        FreedState::kUnclaimed, retirement.freed_at);
+    return;
+  }
+  while (!cache_.free_slot<Width::kAny>(cache_.defences, cache_.is_lean(), bag, index, block.start, block.size, retirement.freed_at))
+    cache_.flush();
+}
+
+bool SlowPath::resize_in_place(void* block, size_t size, Owner owner) {
+  const Admitted admitted = admit(block, owner, Noticed::kAtRealloc);
+  return admitted && resize(admitted, size, true);
+}
+
+// Unless `insist` is set, it refuses a size for which the block had better move.
+bool SlowPath::resize(const Admitted& admitted, size_t size, bool insist) {
+  if (!resize_in_region(*admitted.region, admitted.block, size, insist)) return false;
+  cache_.count_resize(admitted.block.size, size);
+  return true;
+}
+
+bool SlowPath::resize_in_region(Region& region, const Block& block, size_t size, bool insist) {
+  switch (region.kind()) {
+    case RegionKind::kBag: {
+      const auto& bag = static_cast<const Bag&>(region);
+      if (insist ? size > bag.stride - kSlotOverhead : !suits(bag.size_class, bag.stride, size, block.size)) return false;
+      resize_slot({block.start, &bag.record(bag.position_of(block.start).index)}, bag.stride, size, block.owner);
+      return true;
+    }
+    case RegionKind::kSpans:
+      return heap_.spans.resize(block, size, insist);
+    case RegionKind::kLoneBlock:
+      return heap_.lone.resize(static_cast<LoneBlock&>(region), block, size, insist);
+    default:
+      auto& sheet = static_cast<alias::Sheet&>(region);
+      return sheet.stock().resize(sheet, block, size, insist);
+  }
+}
+
+void* SlowPath::reallocate(void* block, size_t size, Owner owner) {
+  const Admitted old = admit(block, owner, Noticed::kAtRealloc);
+  if (old.block.start == nullptr) return nullptr;
+  if (old && !old.suspect && resize(old, size, false)) return block;
+
+  Request request{.size = size, .owner = owner, .headroom = headroom_for(old.block.size, size)};
+  if (request.headroom != 0 && size > kLargestSpanRequest && old && old.region->kind() == RegionKind::kLoneBlock)
+    request.page_offset = (address_of(block) - 1) % os::kPageSize + 1;
+  char* moved = allocate(request);
+  if (moved == nullptr) return old && size <= old.block.size && resize(old, size, true) ? block : nullptr;
+
+  if (old) {
+    move_contents(*old.region, old.block, moved, size);
+    retire(old);
+  } else if (find(block).start == block) {
+    // Audit mode: the block was freed, and the program expects its bytes.
+    recover_contents(old.block, moved, size);
+  }
+  return moved;
+}
+
+}  // namespace secheap::heap

@@ -1,0 +1,42 @@
+// Allocating, freeing and resizing any block, under any options. Misuse is reported here.
+#pragma once
+
+#include "heap/front/parts.h"
+
+namespace secheap::heap {
+
+// One call. The caller has entered the cache.
+class SlowPath {
+ public:
+  SlowPath(Heap& heap, ThreadCache& cache) : heap_(heap), cache_(cache) {}
+  ~SlowPath() { heap_.reclaimer.settle(cache_); }
+  SlowPath(const SlowPath&) = delete;
+  SlowPath& operator=(const SlowPath&) = delete;
+
+  // See heap/front/heap.h.
+  char* allocate(const Request& request);
+  void deallocate(void* block, Owner owner);
+  void* reallocate(void* block, size_t size, Owner owner);
+  bool resize_in_place(void* block, size_t size, Owner owner);
+
+ private:
+  struct Admitted;
+
+  char* try_to_allocate(Request request);
+  char* place(Request& request);
+  char* allocate_slot(size_t size_class, const Request& request);
+  static Admitted admit(void* pointer, Owner owner, Noticed noticed);
+  void retire(const Admitted& admitted);
+  void retire_slot(const Bag& bag, const Block& block, Retirement retirement);
+  bool resize(const Admitted& admitted, size_t size, bool insist);
+  bool resize_in_region(Region& region, const Block& block, size_t size, bool insist);
+
+  Heap& heap_;
+  ThreadCache& cache_;
+};
+
+// The room to spare for a block that has to move because it grows. One that grows by small steps would
+// otherwise be copied again and again.
+size_t headroom_for(size_t old_size, size_t size);
+
+}  // namespace secheap::heap
