@@ -1,5 +1,6 @@
 #include "api/runtime.h"
 
+#include "base/vector.h"
 #include "config/active.h"
 #include "heap/region/single_use_space.h"
 #include "heap/region/diagnosis.h"
