@@ -6,9 +6,14 @@ from pathlib import Path
 from . import paths
 
 PROFILES = ("compat", "fast", "balanced", "strict")
+VARIANTS = {
+    "audit": ("profile=balanced", "on_violation=log"),
+    "stacks": ("profile=balanced", "stack_depth=8"),
+}
 SYNTAX = """\
-An allocator is [NAME=]WHAT[:OPTION=VALUE...], where WHAT is a profile, `scudo`, or the path of a preload
-library. Examples: balanced   low=balanced:entropy_bits=4   old=/tmp/libsecheap.so:profile=fast"""
+An allocator is [NAME=]WHAT[:OPTION=VALUE...], where WHAT is a profile, `audit` (balanced with
+on_violation=log), `stacks` (balanced with stack_depth=8), `scudo`, or the path of a preload library.
+Examples: balanced   low=balanced:entropy_bits=4   old=/tmp/libsecheap.so:profile=fast"""
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ def parse(text: str) -> Allocator:
     name, _, what = head.rpartition("=")
     if what in PROFILES:
         return Allocator(name or text, paths.LIBRARY, (f"profile={what}", *options))
+    if what in VARIANTS:
+        return Allocator(name or text, paths.LIBRARY, (*VARIANTS[what], *options))
     library = paths.SCUDO if what == "scudo" else Path(what).resolve()
     if not library.is_file():
         raise ValueError(f"'{what}' is neither a profile nor a library: {library} does not exist")
