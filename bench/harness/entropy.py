@@ -4,11 +4,10 @@ import argparse
 import math
 import subprocess
 import sys
-from array import array
 from collections import Counter
 from itertools import pairwise
 
-from . import allocators, measure, paths, table
+from . import allocators, guesses, paths, table
 from .allocators import Allocator
 
 HORIZONS = (1, 64, 256, 1024, 4096, 16384, 65536)
@@ -16,9 +15,7 @@ THRESHOLDS = ("off", "64K", "256K", "1M", "4M")
 
 
 def addresses(allocator: Allocator, live: int, size: int, count: int) -> list[int]:
-    command = [str(word) for word in (paths.PROGRAMS / "bench_addresses", live, size, count)]
-    environment = measure.clean_environment() | allocator.environment()
-    return array("Q", subprocess.check_output(command, env=environment)).tolist()
+    return guesses.words(allocator, "bench_addresses", live, size, count)
 
 
 def predictability(blocks: list[int]) -> tuple[float, float]:
@@ -83,10 +80,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/entropy", description=__doc__, epilog=allocators.SYNTAX)
     parser.add_argument("allocator", nargs="?", default="balanced", help="or `system`; default: %(default)s")
     parser.add_argument(
-        "--sizes", type=int, nargs="+", default=class_sizes(65536), help="default: each class to 64 KiB"
+        "--sizes", type=int, nargs="*", default=class_sizes(65536), help="default: each class to 64 KiB"
     )
     parser.add_argument(
         "--reuse-sizes", type=int, nargs="*", default=[64, 1024, 4096], help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--guess-sizes", type=int, nargs="*", default=[24, 100, 500, 1500, 4000], help="default: %(default)s"
     )
     parser.add_argument(
         "--samples", type=int, default=200_000, help="allocations for each figure; default: %(default)s"
@@ -95,14 +95,21 @@ def main() -> None:
     args = parser.parse_args()
     if args.samples < 2 or not all(0 < size <= 2**24 for size in args.sizes + args.reuse_sizes):
         parser.error("--samples must be at least 2, and sizes from 1 byte to 16 MiB")
+    if args.guess_sizes and (args.samples < 100 or not all(0 < size <= 4096 for size in args.guess_sizes)):
+        parser.error("guesses need at least 100 samples, and sizes from 1 byte to 4 KiB")
     try:
         if not args.no_build:
             subprocess.run(
                 [paths.ROOT / "scripts/build", "linux", "products", "bench"], stdout=sys.stderr, check=True
             )
         allocator = allocators.BASELINE if args.allocator == "system" else allocators.parse(args.allocator)
-        print(placement_table(allocator, args.sizes, args.samples), flush=True)
+        if args.sizes:
+            print(placement_table(allocator, args.sizes, args.samples), flush=True)
         for size in args.reuse_sizes:
             print(reuse_table(allocator, size, args.samples), flush=True)
+        if args.guess_sizes:
+            text, passed = guesses.render(allocator, args.guess_sizes, args.samples)
+            print(text)
+            sys.exit(0 if passed else 1)
     except (ValueError, OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"bench/entropy: {error}")
