@@ -8,18 +8,21 @@ import platform
 import re
 import subprocess
 import sys
+import textwrap
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from scripts.browser import desktop
 
-from . import allocators, chart, measure, misuses, paths, rounds, summary, table
+from . import allocators, chart, cliff_table, cliffs, measure, misuses, paths, rounds, summary, table
 from .allocators import BASELINE, NOISE, Allocator
 from .workloads import GROUPS, Group, View
 
 FORMAT = 1
+ALL_GROUPS = [*GROUPS, cliff_table.GROUP]
 
 
 def names_from(known: list[str]) -> Callable[[str], list[str]]:
@@ -31,8 +34,26 @@ def names_from(known: list[str]) -> Callable[[str], list[str]]:
     return parse
 
 
+def matches(name: str, pattern: str) -> bool:
+    """A cliff is SYSTEM/NAME, and its bare name stands for every system."""
+    return fnmatchcase(name, pattern) or fnmatchcase(name, f"*/{pattern}")
+
+
+def workload_patterns(text: str) -> list[str]:
+    for pattern in text.split(","):
+        if not any(matches(w.name, pattern) for group in ALL_GROUPS for w in group.workloads):
+            raise argparse.ArgumentTypeError(f"no workload matches '{pattern}'; --help lists them")
+    return text.split(",")
+
+
+def describe(group: Group) -> str:
+    names = dict.fromkeys(workload.name.rpartition("/")[2] for workload in group.workloads)
+    line = f"  {group.name:10} {group.title}: {', '.join(names)}"
+    return textwrap.fill(line, 110, subsequent_indent=" " * 13, break_on_hyphens=False)
+
+
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {g.name:9} {g.title}: {', '.join(w.name for w in g.workloads)}" for g in GROUPS)
+    listing = "\n".join(map(describe, ALL_GROUPS))
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=__doc__,
@@ -40,16 +61,25 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("-g", "--groups", type=names_from([g.name for g in GROUPS]), help="default: all but defences")
+    add(
+        "-g",
+        "--groups",
+        type=names_from([g.name for g in ALL_GROUPS]),
+        help="default: all but defences and cliffs",
+    )
     add(
         "-w",
         "--workloads",
-        type=names_from([w.name for g in GROUPS for w in g.workloads]),
-        help="default: all",
+        type=workload_patterns,
+        help="names or patterns, such as seesaw, 'linux/*' or 'win32/fill-*' among the cliffs; default: all",
     )
-    add("-a", "--allocators", help="default: each profile, and scudo; strict only for programs")
+    add(
+        "-a",
+        "--allocators",
+        help="default: each profile, and scudo; strict only for programs; no scudo for cliffs",
+    )
     add("-p", "--preload", action="append", default=[], metavar="[NAME=]PATH", help="one more allocator")
-    add("-r", "--rounds", type=int, default=5, help="default: %(default)s")
+    add("-r", "--rounds", type=int, help="default: 5, and 1 for cliffs")
     add(
         "-m",
         "--metrics",
@@ -68,11 +98,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--no-build", action="store_true", help="use dist/ and build/ as they are")
     args = parser.parse_args()
 
-    if args.rounds < 1:
+    if args.rounds is not None and args.rounds < 1:
         parser.error("--rounds must be at least 1")
     named = args.allocators.split(",") if args.allocators else [*allocators.PROFILES, "scudo"]
     args.specifications = named + args.preload
     args.groups = chosen_groups(args.groups, args.workloads)
+    args.groups = [dataclasses.replace(group, rounds=args.rounds or group.rounds) for group in args.groups]
     if not args.groups:
         parser.error("those groups have none of those workloads")
     return args
@@ -81,17 +112,17 @@ def parse_arguments() -> argparse.Namespace:
 def chosen_groups(names: list[str] | None, workloads: list[str] | None) -> list[Group]:
     def wanted(group: Group, workload: str) -> bool:
         pair = workload.removesuffix("-x10") if group.view is View.GROWTH else workload
-        return not workloads or pair in workloads or f"{pair}-x10" in workloads
+        return not workloads or any(matches(pair, w) or w == f"{pair}-x10" for w in workloads)
 
-    groups = [group for group in GROUPS if (group.name in names if names else group.name != "defences")]
+    groups = [group for group in ALL_GROUPS if (group.name in names if names else group.by_default)]
     groups = [dataclasses.replace(g, workloads=[w for w in g.workloads if wanted(g, w.name)]) for g in groups]
     return [group for group in groups if group.workloads]
 
 
-def build(with_windows: bool) -> None:
+def build(groups: list[Group]) -> None:
     steps = [["setup", "tests"], ["build", "linux", "products", "bench"]]
-    if with_windows:
-        steps += [["setup", "tests", "win64"], ["build", "win32", "win64", "products"]]
+    if any(group.needs_wine for group in groups):
+        steps += [["setup", "tests", "win64"], ["build", "win32", "win64", "products", "bench_cliffs"]]
     for script, *arguments in steps:
         subprocess.run([paths.ROOT / "scripts" / script, *arguments], stdout=sys.stderr, check=True)
 
@@ -108,13 +139,22 @@ def wine_server() -> Iterator[None]:
 def run_group(group: Group, chosen: list[Allocator], args: argparse.Namespace) -> rounds.Results:
     controls = [BASELINE] if args.no_noise else [BASELINE, NOISE]
     if group.name == "defences":
-        return rounds.run_group(group, controls + allocators.each_defence(), args.rounds)
+        return rounds.run_group(group, controls + allocators.each_defence(), group.rounds)
     if group.only_allocates and not args.allocators:
         chosen = [a for a in chosen if not a.maps_memory_twice]
-    if group.name != "wine":
-        return rounds.run_group(group, controls + chosen, args.rounds)
+    if not group.needs_wine:
+        return rounds.run_group(group, controls + chosen, group.rounds)
     with desktop() if any(w.name == "browser" for w in group.workloads) else wine_server():
-        return rounds.run_group(group, controls + [a for a in chosen if a.runs_on_windows], args.rounds)
+        return rounds.run_group(group, controls + [a for a in chosen if a.runs_on_windows], group.rounds)
+
+
+def run_cliffs(group: Group, chosen: list[Allocator], args: argparse.Namespace) -> list[cliffs.Result]:
+    if not args.allocators:
+        chosen = [a for a in chosen if not a.maps_memory_twice and a.name != "scudo"]
+    with wine_server() if group.needs_wine else nullcontext():
+        return cliffs.run(
+            [w for w in group.workloads if isinstance(w, cliff_table.Cliff)], chosen, group.rounds
+        )
 
 
 def machine() -> str:
@@ -159,21 +199,28 @@ def weigh_against_misuses(
 
 def compare(args: argparse.Namespace) -> bool:
     if not args.no_build:
-        build(with_windows=any(group.name == "wine" for group in args.groups))
+        build(args.groups)
     chosen = [allocators.parse(text) for text in args.specifications]
     if len({allocator.name for allocator in [BASELINE, NOISE, *chosen]}) != len(chosen) + 2:
         raise ValueError("two allocators have the same name; tell them apart with NAME=")
     args.output.mkdir(parents=True, exist_ok=True)
 
-    document: dict[str, Any] = {"format": FORMAT, "machine": machine(), "rounds": args.rounds, "groups": {}}
-    sections = [f"{machine()}; medians of {args.rounds} interleaved rounds\n"]
+    count = args.groups[0].rounds
+    document: dict[str, Any] = {"format": FORMAT, "machine": machine(), "rounds": count, "groups": {}}
+    sections = [f"{machine()}; medians of {count} interleaved rounds\n"]
     print(sections[0])
     passed = True
     for group in args.groups:
-        results = run_group(group, chosen, args)
-        passed = passed and not table.failures(results)
-        document["groups"][group.name] = as_json(results)
-        sections.append(table.render(results, args.metrics))
+        if group.name == "cliffs":
+            found = run_cliffs(group, chosen, args)
+            passed = passed and all(result.passed for result in found)
+            document["cliffs"] = cliffs.as_json(found)
+            sections.append(cliffs.render(found))
+        else:
+            results = run_group(group, chosen, args)
+            passed = passed and not table.failures(results)
+            document["groups"][group.name] = as_json(results)
+            sections.append(table.render(results, args.metrics))
         if group.name == "real":
             text, document["misuses"] = weigh_against_misuses(results, chosen, args.output)
             sections[-1] += f"\n{text}"

@@ -20,7 +20,9 @@ SAMPLING_SECONDS = 0.005
 
 
 class RunFailed(Exception):
-    pass
+    def __init__(self, reason: str, exit_code: int | None = None) -> None:
+        super().__init__(reason)
+        self.exit_code = exit_code
 
 
 def clean_environment() -> dict[str, str]:
@@ -51,7 +53,7 @@ def run(workload: Workload, allocator: Allocator, on_start: Callable[[int], None
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)
         if process.returncode != 0:
-            raise RunFailed(f"exit code {process.returncode}: {first_line(stderr)}")
+            raise RunFailed(f"exit code {process.returncode}: {first_line(stderr)}", process.returncode)
         return workload.interpret(Run(json.load(report), stdout, stderr))
 
 

@@ -31,6 +31,10 @@ class Workload:
     stdin: str = ""
     repeats: int = 1  # Runs in each round, for a workload too short to time once.
 
+    @property
+    def needs_wine(self) -> bool:
+        return False
+
     def under(self, allocator: Allocator) -> tuple[Command, dict[str, str]]:
         return self.command, self.environment | allocator.environment()
 
@@ -40,6 +44,10 @@ class Workload:
 
 
 class WineWorkload(Workload):
+    @property
+    def needs_wine(self) -> bool:
+        return True
+
     def under(self, allocator: Allocator) -> tuple[Command, dict[str, str]]:
         launcher: Command = [WINDOWS_COMMAND, "run", *allocator.settings(), "--"] if allocator.library else []
         return [WINE, *launcher, *self.command], self.environment | {"WINEDLLOVERRIDES": "ucrtbase=n,b"}
@@ -66,6 +74,12 @@ class Group:
     workloads: list[Workload]
     view: View = View.RATIO
     only_allocates: bool = False  # With aliases, each run would take minutes.
+    by_default: bool = True
+    rounds: int = 5
+
+    @property
+    def needs_wine(self) -> bool:
+        return any(workload.needs_wine for workload in self.workloads)
 
 
 def loop(name: str, count: int, suffix: str = "") -> Workload:
@@ -112,6 +126,14 @@ UNDER_WINE: list[Workload] = [
         stdin="\n",
     ),
 ]
+OTHER_UNDER_WINE: list[Workload] = [
+    WineWorkload("python.exe-syntax", [WINDOWS_PROGRAMS / "python.exe", WORKLOADS / "syntax.py"], PYTHON),
+    WineWorkload(
+        "sqlite3.exe-documents",
+        [WINDOWS_PROGRAMS / "Library/bin/sqlite3.exe", *SQLITE],
+        stdin=(WORKLOADS / "documents.sql").read_text(),
+    ),
+]
 SCALING = [
     loop("live-small", 500_000),
     loop("live-small", 5_000_000, "-x10"),
@@ -124,6 +146,7 @@ GROUPS = [
     Group("other", "The same programs on other work", OTHER),
     Group("threads", "Two threads that only allocate and free", THREADS, only_allocates=True),
     Group("wine", "Under Wine, with Microsoft's C runtime", UNDER_WINE),
+    Group("wine-other", "Under Wine, the same programs on other work", OTHER_UNDER_WINE),
     Group(
         "startup",
         "An empty program",
@@ -131,5 +154,5 @@ GROUPS = [
         View.DIFFERENCE,
     ),
     Group("scaling", "Ten times the live blocks", SCALING, View.GROWTH, only_allocates=True),
-    Group("defences", "Each defence alone, on the real programs", REAL),
+    Group("defences", "Each defence alone, on the real programs", REAL, by_default=False),
 ]

@@ -1,14 +1,28 @@
 """The benchmark's arithmetic and checks. Nothing here depends on how fast anything runs."""
 
 import json
+import random
+import re
 import subprocess
 from xml.etree import ElementTree
 
 import pytest
 from support import paths
 
-from bench.harness import allocators, chart, entropy, measure, misuses, rounds, summary
+from bench.harness import (
+    allocators,
+    chart,
+    cliff_table,
+    cliffs,
+    entropy,
+    guesses,
+    measure,
+    misuses,
+    rounds,
+    summary,
+)
 from bench.harness.allocators import BASELINE
+from bench.harness.cliff_table import MIB, Bytes, Row
 from bench.harness.workloads import Group, View, Workload
 
 
@@ -99,3 +113,96 @@ def test_predictability():
 def test_reuse_chances():
     chances, soonest = entropy.reuse_chances([index % 100 for index in range(70000)])
     assert (chances[:3], soonest) == ([0, 0, 1], 100)
+
+
+def test_variants_of_balanced():
+    assert allocators.parse("audit").options == ("profile=balanced", "on_violation=log")
+    assert allocators.parse("stacks:sample_rate=0").options[1:] == ("stack_depth=8", "sample_rate=0")
+
+
+def cliff_misses(base, own, system="linux", **row):
+    """The costs are seconds and MiB, at each scale. Gives the misses at the last."""
+    cliff = cliff_table.on(system, Row("r", (system,), "s", (1,), **row))
+
+    def cells(costs):
+        pairs = zip(cliff.row.scales, costs, strict=True)
+        return {scale: cliffs.Cell([cliffs.Cost(seconds, size * MIB)]) for scale, (seconds, size) in pairs}
+
+    return cliffs.Result(cliff, {"system": cells(base), "x": cells(own)}).misses("x", cliff.row.scales[-1])
+
+
+@pytest.mark.parametrize(
+    ("base", "own", "misses"),
+    [
+        ([(0.1, 1), (1, 10)], [(0.5, 5), (5, 52)], []),
+        ([(0.1, 1), (1, 10)], [(0.5, 5), (5.1, 53)], ["time", "memory"]),
+        ([(0, 1), (0, 1)], [(0, 1), (0.19, 1)], []),
+        ([(0, 1), (0, 1)], [(0.02, 1), (0.21, 1)], ["time"]),
+        ([(0.1, 1), (1, 1)], [(0.04, 1), (4, 1)], ["growth"]),
+        ([(0.01, 1), (1, 1)], [(0.04, 1), (4, 1)], []),
+    ],
+)
+def test_the_bounds_of_a_cliff(base, own, misses):
+    assert cliff_misses(base, own) == misses
+
+
+def test_beyond_its_full_size_a_cliff_may_take_ten_times_as_long():
+    assert cliff_misses([(0, 1), (0, 1)], [(0.1, 1), (1, 1)], full_scale=1) == []
+    assert cliff_misses([(0, 1), (0, 1)], [(0.1, 1), (2, 1)], full_scale=1) == ["growth"]
+
+
+@pytest.mark.parametrize(("system", "least"), [("win32", 850), ("linux", 484)])
+def test_what_has_to_fit(system, least):
+    assert cliff_misses([(1, 1000)], [(1, least)], system, reports=Bytes.FIT) == []
+    assert cliff_misses([(1, 1000)], [(1, least - 1)], system, reports=Bytes.FIT) == ["fit"]
+
+
+def test_an_endless_cliff_times_out():
+    cell = cliffs.Cell()
+    cliffs.add_run(cell, cliff_table.on("linux", Row("r", (), "churn", (10**15, 64))), 1, BASELINE, 1)
+    assert cell.failure == "over 1 s"
+
+
+def test_each_cliff_has_its_own_name_and_a_shape_that_takes_its_numbers():
+    names = [cliff.name for cliff in cliff_table.GROUP.workloads]
+    assert len(set(names)) == len(names)
+    sources = "".join(path.read_text() for path in (paths.SOURCE / "bench/programs/cliffs").iterdir())
+    shapes = {name: len(words.split()) for name, words in re.findall(r'\{"(.+?)", "(.+?)",', sources)}
+    assert {(row.shape, len(row.numbers)) for row in cliff_table.ROWS} == set(shapes.items())
+
+
+def test_the_command_runs_one_cliff(tmp_path):
+    options = ["--no-build", "-g", "cliffs", "-w", "linux/limit-every-*", "-a", "fast", "-o", tmp_path]
+    subprocess.run([paths.SOURCE / "bench/run", *options], check=False)
+    found = json.loads((tmp_path / "results.json").read_text())["cliffs"]
+    assert list(found) == ["linux/limit-every-size"]
+    assert len(found["linux/limit-every-size"]["system"]["x10"]["runs"]) == 1
+
+
+def random_trials(choices):
+    generator = random.Random(1)
+    return [[generator.randrange(choices) for _ in range(200)] for _ in range(1000)]
+
+
+def test_a_guess_is_scored_on_trials_that_it_has_not_seen():
+    assert guesses.best_guess([[1], [1], [2], [2]]) == guesses.Score(0, 2)
+    assert guesses.best_guess([[None]] * 4) == guesses.Score(0, 2)
+
+
+def test_the_bound_on_guesses():
+    assert not guesses.best_guess(random_trials(400)).misses_bound
+    assert guesses.best_guess(random_trials(256)).misses_bound
+
+
+def test_one_easy_position_is_found():
+    trials = [[-1 if i % 10 == 0 else None, *trial] for i, trial in enumerate(random_trials(1000))]
+    assert guesses.best_guess(trials) == guesses.Score(50, 500)
+
+
+def test_neighbours_and_heirs():
+    assert guesses.neighbour_lags([[32, 100, 16, 120, 48]]) == [[4, 2, -2, None, None]]
+    assert guesses.heirs([48, 16, 0], [32, 48]) == [1, None]
+
+
+def test_the_systems_heap_is_easy_to_guess_in_every_scene():
+    assert [title for title, score in guesses.scores(BASELINE, 100, 20000) if not score.misses_bound] == []
