@@ -80,11 +80,11 @@ GROW_4K = Row("grow-4k", LINUX, "grow", (32 * MIB, 4 * KIB, 1), full_scale=1)
 GROW_UNTOUCHED = Row("grow-untouched", LINUX, "grow-untouched", (1000 * MIB, MIB), full_scale=1)
 # Wine's heap copies a big block that grows, which takes quadratic time. So its buffers are smaller.
 GROWTH = [
-    Row("grow-1", ALL, "grow", (200_000, 1, 1)),
+    Row("grow-1", WIDE, "grow", (200_000, 1, 1)),
     Row("grow-16", ALL, "grow", (400_000, 16, 1)),
     GROW_4K,
-    Row("grow-4k", WINDOWS, "grow", (800 * KIB, 4 * KIB, 1)),
-    Row("grow-16-in-turn", ALL, "grow", (6400, 16, 100)),
+    Row("grow-4k", WINDOWS, "grow", (512 * KIB, 4 * KIB, 1)),
+    Row("grow-16-in-turn", WIDE, "grow", (6400, 16, 100)),
     Row("grow-4k-in-turn", LINUX, "grow", (MIB, 4 * KIB, 8)),
     Row("grow-4k-in-turn", WIN64, "grow", (200 * KIB, 4 * KIB, 8)),
     GROW_UNTOUCHED,
@@ -92,7 +92,7 @@ GROWTH = [
     Row("grow-sparse", LINUX, "grow-zeroed", (512 * MIB, MIB), full_scale=1),
     Row("grow-sparse", WIN64, "grow-zeroed", (12 * MIB, MIB)),
     Row("double", LINUX, "double", (20, 4 * MIB)),
-    Row("shrink-16", WIDE, "shrink", (400_000, 16)),
+    Row("shrink-16", LINUX, "shrink", (400_000, 16)),
     Row("shrink-4k", LINUX, "shrink", (16 * MIB, 4 * KIB)),
     Row("shrink-4k", WIN64, "shrink", (800 * KIB, 4 * KIB)),
     Row("shrink-to-fit", WIDE, "shrink-to-fit", (1000, 60_000, 100)),
@@ -117,7 +117,7 @@ BIG = [
     Row("hold-zeroed-512k", LINUX, "hold-zeroed", (300, 512 * KIB)),
     Row("hold-zeroed-2m", WIDE, "hold-zeroed", (20, 2 * MIB)),
     Row("hold-sparse-64m", LINUX, "hold-sparse", (10, 64 * MIB)),
-    Row("phases", WIDE, "phases", (8 * MIB,)),
+    Row("phases", WIDE, "phases", (4 * MIB,)),
     Row("holes-100k", LINUX, "holes", (2000, 100_000)),
     Row("every-size", WIDE, "every-size", (200, 64 * KIB)),
 ]
@@ -152,7 +152,7 @@ THREADS = [
     Row("idle-small", LINUX, "idle", (20, 5000, 512)),
     Row("idle-after-burst", WIDE, "idle-after-burst", (10, 5000, KIB)),
     Row("live-threads", LINUX, "idle-holding", (100, 20, 4 * KIB)),
-    Row("live-threads", WINDOWS, "idle-holding", (30, 20, 4 * KIB)),
+    Row("live-threads", WINDOWS, "idle-holding", (20, 20, 4 * KIB)),
     Row("orphans", LINUX, "orphans", (200, 100, KIB)),
     Row("handoff", WIDE, "handoff", (50, 1000, 512)),
     Row("handoff-64k", LINUX, "handoff", (50, 100, 64 * KIB)),
@@ -169,7 +169,7 @@ WHOLE_HEAP = [
     Row("live-heaps", WIN64, "live-heaps", (500, 100)),
     Row("live-heaps", WIN32, "live-heaps", (50, 100)),
     *(Row(f"{call}-each", WIN64, f"{call}-each", (200, 100)) for call in ("walk", "validate", "compact")),
-    Row("walk", WINDOWS, "walk", (20_000, 2)),
+    Row("walk", WIN64, "walk", (20_000, 2)),
     Row("validate", WIN64, "validate", (20_000, 10)),
     Row("compact", WIN64, "compact", (20_000, 1000)),
     Row("validate-blocks", WIN64, "validate-blocks", (20_000,)),
@@ -187,7 +187,8 @@ FITS = [
 ]
 LIMITS = [
     *(limited(row, 64 * GIB) for row in (GROW_4K, GROW_UNTOUCHED)),
-    *(limited(row, GIB) for row in (CHURN_8M, WAVES)),
+    limited(CHURN_8M, GIB),
+    limited(WAVES, 4 * GIB),  # glibc reserves 64 MiB for each of its arenas.
     Row("limit-refused", LINUX, "refused", (5000, 200 * MIB, 2 * GIB), GIB, full_scale=1),
     Row("limit-refused-narrowly", LINUX, "refused", (5000, 200 * MIB, 900 * MIB), GIB, full_scale=1),
     Row("limit-every-size", LINUX, "every-size", (200, 64 * KIB), 64 * MIB),
