@@ -8,6 +8,7 @@
 #include "faults.h"
 #include "heap/known_blocks.h"
 #include "heap/place.h"
+#include "os/windows/stack.h"
 #include "private_allocator.h"
 #include "report/status.h"
 #include "table.h"
@@ -75,6 +76,7 @@ bool start_protection(const Options& requested, bool late, TextWriter& cause) {
   if (late) publish_partial(Reason::kLateAttach);
 
   watch_faults();
+  if (options.stack_depth != 0) os::watch_modules_for_stacks();
   if (sees_all) known_blocks.enable();
   choose_to_serve(options.heap == HeapChoice::kSecure);
   add_heap(GetProcessHeap(), {});

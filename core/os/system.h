@@ -20,6 +20,8 @@ uint64_t ticks();
 
 // Writes the return addresses of this thread, innermost first, leaving out those in SecHeap's own library.
 size_t capture_stack(uintptr_t* frames, size_t capacity);
+// Makes capture_stack() remember how to leave each frame, at the cost of up to 512 KiB.
+void start_stack_cache();
 
 // From here on the last report matters more than the process: calls that a sandbox might punish are tried.
 void prepare_to_terminate();

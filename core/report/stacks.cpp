@@ -10,88 +10,108 @@
 namespace secheap {
 namespace {
 
-constexpr size_t kBuckets = 16384;
+// A stack's id is its entry's offset in the store, in words, and below that the number of its frames.
+constexpr unsigned kCountBits = 6;
+constexpr size_t kWord = sizeof(uintptr_t);
+constexpr size_t kFullSize = kIs64Bit ? 32 * kMiB : 8 * kMiB;
+// Sampled blocks alone need little, and Windows charges for all of it.
+constexpr size_t kSamplingSize = 512 * kKiB;
+constexpr size_t kBytesPerRoot = 512;
+static_assert(kMaxStackDepth < 1U << kCountBits && (kFullSize / kWord) << kCountBits <= 1U << 28);
 
-// Entries never change once a bucket leads to them. The frames follow the entry.
+using Link = std::atomic<StackId>;
+
+// The entries form binary trees, in which each further bit of a stack's hash picks a child. So a search stays
+// short as the store fills, and nothing is ever moved. The frames follow the entry, and never change once a
+// link leads to it.
 struct alignas(uintptr_t) Entry {
-  StackId next;
-  uint32_t count;
+  Link children[2];
 };
 
-// The entries follow the store. A stack's id is its entry's offset from the store's start.
-struct alignas(Entry) Store {
+// The trees' roots follow the store, and the entries follow those.
+struct Store {
   uint32_t size;
-  std::atomic<uint32_t> used;
-  std::atomic<StackId> buckets[kBuckets];
+  uint32_t root_bits;
+  alignas(kCacheLine) std::atomic<uint32_t> used;
 };
 
 constinit std::atomic<Store*> the_store{nullptr};
 
-Store* open_store() {
-  Store* store = the_store.load(std::memory_order_acquire);
-  if (store != nullptr) return store;
-
-  // Sampled blocks alone need little, and Windows charges for all of it.
-  const size_t size = active_options().stack_depth == 0 ? 512 * kKiB : 2 * sizeof(void*) * kMiB;
+SECHEAP_COLD Store* make_store() {
+  const bool records_all = active_options().stack_depth != 0;
+  const size_t size = records_all ? kFullSize : kSamplingSize;
   const size_t with_guards = size + 2 * os::kGranule;
   char* start = os::reserve(with_guards);
   if (start == nullptr) return nullptr;
+  Store* store = nullptr;
   if (os::commit(start + os::kGranule, size)) {
     auto* made = reinterpret_cast<Store*>(start + os::kGranule);
+    const size_t roots = size / kBytesPerRoot;
     made->size = static_cast<uint32_t>(size);
-    made->used.store(sizeof(Store), std::memory_order_relaxed);
-    if (the_store.compare_exchange_strong(store, made, std::memory_order_acq_rel)) return made;
+    made->root_bits = std::countr_zero(roots);
+    made->used.store(static_cast<uint32_t>(sizeof(Store) + roots * sizeof(Link)), std::memory_order_relaxed);
+    if (the_store.compare_exchange_strong(store, made, std::memory_order_acq_rel)) {
+      if (records_all) os::start_stack_cache();
+      return made;
+    }
   }
   os::release(start, with_guards);
   return store;
 }
 
-Entry& entry_of(Store& store, StackId stack) { return *pointer_to<Entry>(address_of(&store) + stack); }
-std::span<uintptr_t> frames_in(Entry& entry) {
-  return {reinterpret_cast<uintptr_t*>(&entry + 1), entry.count};
+size_t count_of(StackId stack) { return stack % (1U << kCountBits); }
+Entry& entry_of(Store& store, StackId stack) {
+  return *pointer_to<Entry>(address_of(&store) + (stack >> kCountBits) * kWord);
+}
+uintptr_t* frames_in(Entry& entry) { return reinterpret_cast<uintptr_t*>(&entry + 1); }
+
+SECHEAP_INLINE uint64_t hash_of(std::span<const uintptr_t> frames) {
+  uint64_t hash = 0;
+  for (const uintptr_t frame : frames) hash = std::rotl(hash, 19) + frame;
+  return (hash ^ hash >> 32) * 0x9e3779b97f4a7c15;
 }
 
-StackId find(Store& store, StackId first, std::span<const uintptr_t> frames) {
-  for (StackId stack = first; stack != 0; stack = entry_of(store, stack).next) {
-    const std::span<const uintptr_t> stored = frames_in(entry_of(store, stack));
-    bool same = stored.size() == frames.size();
-    for (size_t i = 0; same && i < frames.size(); ++i) same = stored[i] == frames[i];
-    if (same) return stack;
-  }
-  return 0;
+SECHEAP_INLINE bool holds(Store& store, StackId stack, std::span<const uintptr_t> frames) {
+  if (count_of(stack) != frames.size()) return false;
+  const uintptr_t* stored = frames_in(entry_of(store, stack));
+  uintptr_t difference = 0;
+  for (size_t i = 0; i < frames.size(); ++i) difference |= stored[i] ^ frames[i];
+  return difference == 0;
 }
 
-StackId make_entry(Store& store, std::span<const uintptr_t> frames) {
+SECHEAP_NOINLINE StackId make_entry(Store& store, std::span<const uintptr_t> frames) {
   const auto size = static_cast<uint32_t>(sizeof(Entry) + frames.size_bytes());
-  StackId stack = store.used.load(std::memory_order_relaxed);
+  uint32_t offset = store.used.load(std::memory_order_relaxed);
   do {
-    if (size > store.size - stack) return 0;
-  } while (!store.used.compare_exchange_weak(stack, stack + size, std::memory_order_relaxed));
-  Entry& entry = entry_of(store, stack);
-  entry.count = static_cast<uint32_t>(frames.size());
-  for (size_t i = 0; i < frames.size(); ++i) frames_in(entry)[i] = frames[i];
+    if (size > store.size - offset) return 0;
+  } while (!store.used.compare_exchange_weak(offset, offset + size, std::memory_order_relaxed));
+  const auto stack = static_cast<StackId>((offset / kWord) << kCountBits | frames.size());
+  uintptr_t* stored = frames_in(entry_of(store, stack));
+  for (size_t i = 0; i < frames.size(); ++i) stored[i] = frames[i];
   return stack;
 }
 
 }  // namespace
 
 StackId store_stack(std::span<const uintptr_t> frames) {
-  Store* store = frames.empty() ? nullptr : open_store();
+  if (frames.empty()) return 0;
+  frames = frames.first(smaller<size_t>(frames.size(), kMaxStackDepth));
+  Store* store = the_store.load(std::memory_order_acquire);
+  if (store == nullptr) store = make_store();
   if (store == nullptr) return 0;
 
-  uint64_t hash = 0;
-  for (const uintptr_t frame : frames) hash = (std::rotl(hash, 23) ^ frame) * 0x9e3779b97f4a7c15;
-  std::atomic<StackId>& bucket = store->buckets[(hash >> 40) % kBuckets];
-
+  const uint64_t hash = hash_of(frames);
+  Link* link = reinterpret_cast<Link*>(store + 1) + (hash >> (64 - store->root_bits));
   StackId made = 0;
-  StackId first = bucket.load(std::memory_order_acquire);
-  do {
-    if (const StackId known = find(*store, first, frames); known != 0) return known;
-    if (made == 0) made = make_entry(*store, frames);
-    if (made == 0) return 0;
-    entry_of(*store, made).next = first;
-  } while (!bucket.compare_exchange_weak(first, made, std::memory_order_acq_rel));
-  return made;
+  for (uint64_t path = hash << store->root_bits;; path <<= 1) {
+    StackId stack = link->load(std::memory_order_acquire);
+    if (stack == 0) [[unlikely]] {
+      if (made == 0) made = make_entry(*store, frames);
+      if (made == 0 || link->compare_exchange_strong(stack, made, std::memory_order_acq_rel)) return made;
+    }
+    if (holds(*store, stack, frames)) return stack;
+    link = &entry_of(*store, stack).children[path >> 63];
+  }
 }
 
 StackId record_stack(size_t depth) {
@@ -101,7 +121,7 @@ StackId record_stack(size_t depth) {
 
 std::span<const uintptr_t> frames_of(StackId stack) {
   if (stack == 0) return {};
-  return frames_in(entry_of(*the_store.load(std::memory_order_acquire), stack));
+  return {frames_in(entry_of(*the_store.load(std::memory_order_acquire), stack)), count_of(stack)};
 }
 
 }  // namespace secheap

@@ -1,0 +1,150 @@
+// Stack capture. In 64 bits it goes by cached rules where it can. In 32 bits the system follows frame
+// pointers, and there are no tables to cache.
+#include "os/windows/stack.h"
+
+#include "base/bits.h"
+#include "os/frame_rules.h"
+#include "os/system.h"
+#include "os/windows/ntdll.h"
+#include "os/windows/thread_slot.h"
+#include "os/windows/unwind_info.h"
+
+namespace secheap::os {
+namespace {
+
+// The frames for the caller, without those in SecHeap's library.
+class FrameList {
+ public:
+  FrameList(uintptr_t* frames, size_t capacity) : frames_(frames), capacity_(capacity) {
+    const auto* headers = pointer_to<const IMAGE_NT_HEADERS>(address_of(&__ImageBase) + __ImageBase.e_lfanew);
+    // A program that links the core has no library of SecHeap's.
+    if ((headers->FileHeader.Characteristics & IMAGE_FILE_DLL) != 0)
+      own_size_ = headers->OptionalHeader.SizeOfImage;
+  }
+
+  // False once it is full.
+  SECHEAP_INLINE bool add(uintptr_t pc) {
+    if (pc - address_of(&__ImageBase) >= own_size_) frames_[count_++] = pc;
+    return count_ != capacity_;
+  }
+
+  [[nodiscard]] size_t count() const { return count_; }
+
+ private:
+  uintptr_t* frames_;
+  size_t capacity_;
+  size_t count_ = 0;
+  size_t own_size_ = 0;
+};
+
+// Inline, so that the system's first frame is capture_stack's.
+SECHEAP_INLINE size_t ask_system(uintptr_t* frames, size_t capacity) {
+  constexpr size_t kOwnFrames = 16;
+  void* raw[64 + kOwnFrames];
+  const KeepLastError keep;
+  const auto wanted = static_cast<DWORD>(smaller(capacity + kOwnFrames, ARRAYSIZE(raw)));
+  const size_t found = RtlCaptureStackBackTrace(0, wanted, raw, nullptr);
+  FrameList list(frames, capacity);
+  // Wine walks on past a thread's first frame, which ends in a null.
+  for (size_t i = 0; i < found && raw[i] != nullptr; ++i) {
+    if (!list.add(address_of(raw[i]))) break;
+  }
+  return list.count();
+}
+
+}  // namespace
+
+#ifdef _WIN64
+
+namespace {
+
+constinit std::atomic<bool> watches_modules{false};
+
+// LDR_DLL_NOTIFICATION_DATA, which is the same for a load and an unload.
+struct ModuleChange {
+  ULONG flags;
+  const UNICODE_STRING* path;
+  const UNICODE_STRING* name;
+  void* base;
+  ULONG size;
+};
+
+// At a load too, since the last module at that place may have run again after its notification.
+void CALLBACK forget_module(ULONG /*reason*/, const ModuleChange* change, void* /*context*/) {
+  if (RuleCache* cache = RuleCache::get()) cache->forget(address_of(change->base), change->size);
+}
+
+SECHEAP_NOINLINE FrameRule find_or_read_rule(RuleCache& cache, uintptr_t pc) {
+  FrameRule rule = cache.find(pc);
+  if (rule.kind() != FrameRule::Kind::kUnknown) return rule;
+  rule = read_frame_rule(pc);
+  // Generated code comes and goes without notice.
+  if (rule.kind() == FrameRule::Kind::kUnknown) return FrameRule(FrameRule::Kind::kUnusual);
+  cache.add(pc, rule);
+  return rule;
+}
+
+struct CachedStack : FrameList {
+  SECHEAP_INLINE FrameRule find_rule(uintptr_t pc) { return find_or_read_rule(cache, pc); }
+  [[nodiscard]] SECHEAP_INLINE bool can_read(uintptr_t address) const {
+    return address >= low && address <= high - sizeof address;
+  }
+
+  RuleCache& cache;
+  uintptr_t low;
+  uintptr_t high;
+};
+
+SECHEAP_INLINE FrameRegisters current_registers() {
+#ifdef __GNUC__
+  FrameRegisters registers;
+  asm volatile("mov %%rbp, %2; mov %%rsp, %1; lea 0(%%rip), %0; nop"
+               : "=r"(registers.pc), "=r"(registers.sp), "=r"(registers.fp));
+  return registers;
+#else
+  CONTEXT context;
+  RtlCaptureContext(&context);
+  return {context.Rip, context.Rsp, context.Rbp};
+#endif
+}
+
+}  // namespace
+
+void watch_modules_for_stacks() {
+  using Register = NTSTATUS(NTAPI*)(ULONG, decltype(&forget_module), void*, void**);
+  if (watches_modules) return;
+  const KeepLastError keep;
+  void* found =
+      reinterpret_cast<void*>(GetProcAddress(GetModuleHandleW(L"ntdll.dll"), "LdrRegisterDllNotification"));
+  void* cookie = nullptr;
+  watches_modules = found != nullptr && reinterpret_cast<Register>(found)(0, forget_module, nullptr, &cookie) >= 0;
+}
+
+void start_stack_cache() { RuleCache::open(); }
+
+SECHEAP_NOINLINE size_t capture_stack(uintptr_t* frames, size_t capacity) {
+  if (capacity == 0) return 0;
+  RuleCache* cache = RuleCache::get();
+  if (cache != nullptr && watches_modules.load(std::memory_order_acquire)) {
+    const FrameRegisters start = current_registers();
+    CachedStack stack{{frames, capacity}, *cache, start.sp, read_teb(offsetof(NT_TIB, StackBase))};
+    // A program may switch stacks without telling the system.
+    const bool is_on_known_stack = start.sp >= read_teb(offsetof(NT_TIB, StackLimit)) && start.sp < stack.high;
+    if (is_on_known_stack && follow_rules(*cache, start, stack)) return stack.count();
+  }
+  return ask_system(frames, capacity);
+}
+
+#else
+
+void watch_modules_for_stacks() {}
+
+void start_stack_cache() {}
+
+size_t capture_stack(uintptr_t* frames, size_t capacity) {
+  return capacity == 0 ? 0 : ask_system(frames, capacity);
+}
+
+#endif
+
+}  // namespace secheap::os

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "os/frame_rules.h"
+
+namespace secheap::os {
+
+// The rule for the frame that `pc` returns into, from the .pdata and .xdata of an x64 module. Unknown if the
+// code is in no module.
+FrameRule read_frame_rule(uintptr_t pc);
+
+}  // namespace secheap::os
