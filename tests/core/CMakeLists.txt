@@ -11,6 +11,8 @@ secheap_add_gtest_program(core_test SOURCES ${sources} LIBRARIES ${libraries})
 secheap_add_test_program(core_stress SOURCES stress/stress.cpp LIBRARIES secheap_core)
 target_compile_options(core_stress PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-O2>)
 
+add_subdirectory(stacks)
+
 function(secheap_add_core_test name options)
   add_test(NAME ${SECHEAP_TARGET}.${name} COMMAND ${ARGN})
   set_tests_properties(${SECHEAP_TARGET}.${name} PROPERTIES
