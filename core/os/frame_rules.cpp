@@ -17,14 +17,6 @@ RuleCache* RuleCache::open() {
   return cache;
 }
 
-FrameRule RuleCache::find(uint64_t key) const {
-  for (unsigned way = 0; way < kWays; ++way) {
-    const FrameRule rule = find_in(way, key);
-    if (rule.kind() != FrameRule::Kind::kUnknown) return rule;
-  }
-  return {};
-}
-
 void RuleCache::add(uint64_t key, FrameRule rule) {
   if (key >> kKeyBits != 0) return;
   const auto put = [&](unsigned way) {

@@ -71,7 +71,14 @@ class RuleCache {
     return FrameRule::from_bits(entry);
   }
 
-  [[nodiscard]] FrameRule find(uint64_t key) const;
+  [[nodiscard]] SECHEAP_INLINE FrameRule find(uint64_t key) const {
+    for (unsigned way = 0; way < kWays; ++way) {
+      const FrameRule rule = find_in(way, key);
+      if (rule.kind() != FrameRule::Kind::kUnknown) return rule;
+    }
+    return {};
+  }
+
   void add(uint64_t key, FrameRule rule);
   void forget(uint64_t first_key, uint64_t count);
 
@@ -119,7 +126,8 @@ SECHEAP_INLINE bool follow_rules(const RuleCache& cache, const FrameRegisters& s
       if (cfa <= sp) return false;
     }
     if (!stack.can_read(cfa - sizeof pc)) return false;
-    fp_place = rule.saves_fp() ? cfa + rule.fp_offset() : fp_place;
+    // A branch here would often be mispredicted.
+    fp_place += (cfa + rule.fp_offset() - fp_place) & (0 - uintptr_t{rule.saves_fp()});
     pc = *pointer_to<uintptr_t>(cfa - sizeof pc);
     sp = cfa;
   }
