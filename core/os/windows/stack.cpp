@@ -78,8 +78,6 @@ SECHEAP_NOINLINE FrameRule find_or_read_rule(RuleCache& cache, uintptr_t pc) {
   FrameRule rule = cache.find(pc);
   if (rule.kind() != FrameRule::Kind::kUnknown) return rule;
   rule = read_frame_rule(pc);
-  // Generated code comes and goes without notice.
-  if (rule.kind() == FrameRule::Kind::kUnknown) return FrameRule(FrameRule::Kind::kUnusual);
   cache.add(pc, rule);
   return rule;
 }

@@ -114,16 +114,21 @@ class Interpreter {
   bool saves_fp_ = false;
 };
 
+// RtlPcToFileHeader would know, but it can wait for the loader lock.
+bool is_module(uintptr_t base) {
+  MEMORY_BASIC_INFORMATION region;
+  return VirtualQuery(pointer_to(base), &region, sizeof region) != 0 && region.Type == MEM_IMAGE &&
+         address_of(region.AllocationBase) == base;
+}
+
 }  // namespace
 
 FrameRule read_frame_rule(uintptr_t pc) {
   constexpr int kLongestChain = 32;
   const KeepLastError keep;
-  void* module = nullptr;
-  if (RtlPcToFileHeader(pointer_to(pc), &module) == nullptr) return {};
   DWORD64 base = 0;
   const RUNTIME_FUNCTION* function = RtlLookupFunctionEntry(pc, &base, nullptr);
-  if (function == nullptr || base != address_of(module)) return FrameRule(Kind::kUnusual);
+  if (function == nullptr || !is_module(base)) return FrameRule(Kind::kUnusual);
 
   Interpreter interpreter;
   size_t progress = pc - base - function->BeginAddress;

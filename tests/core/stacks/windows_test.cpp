@@ -1,5 +1,8 @@
 #include <windows.h>
 
+#include <latch>
+#include <thread>
+
 #include "os/system.h"
 #include "os/windows/stack.h"
 #include "os/windows/unwind_info.h"
@@ -54,6 +57,47 @@ TEST_F(Stacks, AreCachedUntilTheirLibraryGoes) {
     EXPECT_TRUE(is_cached());
   }
   EXPECT_FALSE(is_cached());
+}
+
+TEST_F(Stacks, DoNotWaitForTheLoaderLock) {
+  const auto from_ntdll = [](const char* name) {
+    return reinterpret_cast<void*>(GetProcAddress(GetModuleHandleW(L"ntdll.dll"), name));
+  };
+  const auto lock = reinterpret_cast<LONG (*)(ULONG, ULONG*, ULONG_PTR*)>(from_ntdll("LdrLockLoaderLock"));
+  const auto unlock = reinterpret_cast<LONG (*)(ULONG, ULONG_PTR)>(from_ntdll("LdrUnlockLoaderLock"));
+  std::latch started(1);
+  std::latch locked(1);
+  std::latch captured(1);
+  const std::jthread thread([&] {
+    started.count_down();
+    locked.wait();
+    uintptr_t frames[8];
+    EXPECT_GT(os::capture_stack(frames, std::size(frames)), 0U);
+    captured.count_down();
+  });
+  started.wait();
+  ULONG_PTR cookie = 0;
+  EXPECT_EQ(lock(0, nullptr, &cookie), 0);
+  locked.count_down();
+  captured.wait();
+  unlock(0, cookie);
+}
+
+TEST_F(Stacks, LeaveGeneratedCodeToTheSystem) {
+  struct Generated {
+    // sub rsp, 40; mov rax, rcx; mov rcx, rdx; call rax; nop; add rsp, 40; ret
+    uint8_t code[20] = {0x48, 0x83, 0xec, 40, 0x48, 0x89, 0xc8, 0x48, 0x89, 0xd1, 0xff, 0xd0, 0x90, 0x48, 0x83, 0xc4, 40, 0xc3};
+    uint8_t unwind_info[8] = {1, 4, 1, 0, 4, 0x42};
+    RUNTIME_FUNCTION function = {0, sizeof code, {sizeof code}};
+  };
+  auto* generated = new (VirtualAlloc(nullptr, 4096, MEM_COMMIT, PAGE_EXECUTE_READWRITE)) Generated;
+  ASSERT_TRUE(RtlAddFunctionTable(&generated->function, 1, address_of(generated)));
+  Frames frames;
+  reinterpret_cast<decltype(Shape::call)>(generated)(compare_stacks, &frames);
+  EXPECT_GT(frames.size(), 1U);
+  EXPECT_EQ(rule_at(frames.at(0)).kind(), os::FrameRule::Kind::kUnusual);
+  RtlDeleteFunctionTable(&generated->function);
+  VirtualFree(generated, 0, MEM_RELEASE);
 }
 
 TEST_F(Stacks, MatchInFibers) {
