@@ -32,6 +32,7 @@ foreach(method auto mprotect)
   secheap_add_preloaded_tests(${method} guard_method=${method} Mappings.Small Mappings.Large)
 endforeach()
 secheap_add_preloaded_tests(checked check_sized_delete=on:check_family=on NewDelete)
+secheap_add_preloaded_tests(stacks stack_depth=8 Malloc FaultHandler Fork Threads)
 
 secheap_add_test_program(linux_plugin MODULE SOURCES programs/plugin.cpp)
 secheap_add_test_program(linux_early_library SHARED SOURCES programs/early_library.cpp)

@@ -61,7 +61,9 @@ class Reader {
   [[nodiscard]] bool failed() const { return at_ > end_; }
   void fail() { at_ = end_ + 1; }
 
-  void skip(uint64_t size) { at_ = has_more() && size <= end_ - at_ ? at_ + size : size == 0 ? at_ : end_ + 1; }
+  void skip(uint64_t size) {
+    at_ = has_more() && size <= end_ - at_ ? at_ + size : size == 0 ? at_ : end_ + 1;
+  }
 
   uint8_t byte() {
     skip(1);
@@ -179,7 +181,8 @@ class Interpreter {
   };
 
   void set(uint64_t column, How how, int64_t offset = 0) {
-    const Place place{offset == static_cast<int32_t>(offset) ? how : How::kOther, static_cast<int32_t>(offset)};
+    const Place place{offset == static_cast<int32_t>(offset) ? how : How::kOther,
+                      static_cast<int32_t>(offset)};
     if (column == kRbp) row_.rbp = place;
     if (column == kRsp) row_.rsp = place;
     if (column == kReturnAddress) row_.return_address = place;
@@ -198,15 +201,28 @@ class Interpreter {
     const uint8_t code = reader.byte();
     const uint8_t operand = code & 0x3f;
     switch (code < kAdvanceLoc ? code : code - operand) {
-      case kNop: break;
-      case kGnuArgsSize: reader.uleb(); break;
+      case kNop:
+        break;
+      case kGnuArgsSize:
+        reader.uleb();
+        break;
 
-      case kAdvanceLoc: location_ += operand * cie_.code_factor; break;
-      case kAdvanceLoc1: location_ += reader.fixed(1) * cie_.code_factor; break;
-      case kAdvanceLoc2: location_ += reader.fixed(2) * cie_.code_factor; break;
-      case kAdvanceLoc4: location_ += reader.fixed(4) * cie_.code_factor; break;
+      case kAdvanceLoc:
+        location_ += operand * cie_.code_factor;
+        break;
+      case kAdvanceLoc1:
+        location_ += reader.fixed(1) * cie_.code_factor;
+        break;
+      case kAdvanceLoc2:
+        location_ += reader.fixed(2) * cie_.code_factor;
+        break;
+      case kAdvanceLoc4:
+        location_ += reader.fixed(4) * cie_.code_factor;
+        break;
 
-      case kOffset: set(operand, How::kSaved, scaled(reader.uleb())); break;
+      case kOffset:
+        set(operand, How::kSaved, scaled(reader.uleb()));
+        break;
       case kOffsetExtended:
       case kOffsetExtendedSf: {
         const uint64_t column = reader.uleb();
@@ -214,10 +230,16 @@ class Interpreter {
         break;
       }
       // To restore, libgcc does not go back to the CIE's rule.
-      case kRestore: set(operand, How::kSame); break;
+      case kRestore:
+        set(operand, How::kSame);
+        break;
       case kRestoreExtended:
-      case kSameValue: set(reader.uleb(), How::kSame); break;
-      case kUndefined: set(reader.uleb(), How::kLost); break;
+      case kSameValue:
+        set(reader.uleb(), How::kSame);
+        break;
+      case kUndefined:
+        set(reader.uleb(), How::kLost);
+        break;
       case kRegister:
         set(reader.uleb(), How::kOther);
         reader.uleb();
@@ -228,11 +250,21 @@ class Interpreter {
         reader.skip(reader.uleb());
         break;
 
-      case kDefCfa: set_cfa_base(reader.uleb()); [[fallthrough]];
-      case kDefCfaOffset: row_.cfa_offset = static_cast<int64_t>(reader.uleb()); break;
-      case kDefCfaSf: set_cfa_base(reader.uleb()); [[fallthrough]];
-      case kDefCfaOffsetSf: row_.cfa_offset = scaled(reader.sleb()); break;
-      case kDefCfaRegister: set_cfa_base(reader.uleb()); break;
+      case kDefCfa:
+        set_cfa_base(reader.uleb());
+        [[fallthrough]];
+      case kDefCfaOffset:
+        row_.cfa_offset = static_cast<int64_t>(reader.uleb());
+        break;
+      case kDefCfaSf:
+        set_cfa_base(reader.uleb());
+        [[fallthrough]];
+      case kDefCfaOffsetSf:
+        row_.cfa_offset = scaled(reader.sleb());
+        break;
+      case kDefCfaRegister:
+        set_cfa_base(reader.uleb());
+        break;
       case kDefCfaExpression:
         row_.cfa_is_expression = true;
         reader.skip(reader.uleb());
@@ -247,7 +279,8 @@ class Interpreter {
         row_ = remembered_[--depth_];
         break;
 
-      default: return false;
+      default:
+        return false;
     }
     return true;
   }

@@ -53,7 +53,8 @@ uint64_t hash_of_build_id(uintptr_t start, size_t size, uintptr_t bias) {
   if (static_cast<uint32_t>(load_word(header.e_ident)) != kMagic || header.e_phoff > kPageSize ||
       header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr) > kPageSize)
     return 0;
-  for (const auto& segment : std::span(pointer_to<const Elf64_Phdr>(start + header.e_phoff), header.e_phnum)) {
+  for (const auto& segment :
+       std::span(pointer_to<const Elf64_Phdr>(start + header.e_phoff), header.e_phnum)) {
     if (segment.p_type != PT_NOTE) continue;
     const size_t offset = bias + segment.p_vaddr - start;
     if (offset > size || segment.p_memsz > size - offset) continue;

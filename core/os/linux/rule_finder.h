@@ -20,8 +20,8 @@ class RuleFinder {
   // The last module that was looked up. It has a frame on this stack, and so stays loaded during the walk.
   uintptr_t start_ = 0;
   size_t size_ = 0;
-  const void* link_map_;
-  uint64_t build_;
+  const void* link_map_ = nullptr;
+  uint64_t build_ = 0;
 };
 
 }  // namespace secheap::os

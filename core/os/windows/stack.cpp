@@ -115,7 +115,8 @@ void watch_modules_for_stacks() {
   void* found =
       reinterpret_cast<void*>(GetProcAddress(GetModuleHandleW(L"ntdll.dll"), "LdrRegisterDllNotification"));
   void* cookie = nullptr;
-  watches_modules = found != nullptr && reinterpret_cast<Register>(found)(0, forget_module, nullptr, &cookie) >= 0;
+  watches_modules =
+      found != nullptr && reinterpret_cast<Register>(found)(0, forget_module, nullptr, &cookie) >= 0;
 }
 
 void start_stack_cache() { RuleCache::open(); }
@@ -127,7 +128,8 @@ SECHEAP_NOINLINE size_t capture_stack(uintptr_t* frames, size_t capacity) {
     const FrameRegisters start = current_registers();
     CachedStack stack{{frames, capacity}, *cache, start.sp, read_teb(offsetof(NT_TIB, StackBase))};
     // A program may switch stacks without telling the system.
-    const bool is_on_known_stack = start.sp >= read_teb(offsetof(NT_TIB, StackLimit)) && start.sp < stack.high;
+    const bool is_on_known_stack =
+        start.sp >= read_teb(offsetof(NT_TIB, StackLimit)) && start.sp < stack.high;
     if (is_on_known_stack && follow_rules(*cache, start, stack)) return stack.count();
   }
   return ask_system(frames, capacity);

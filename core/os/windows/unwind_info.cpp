@@ -40,14 +40,20 @@ size_t slots_of(unsigned operation, unsigned argument, unsigned version) {
   switch (operation) {
     case kPush:
     case kAllocateSmall:
-    case kSetFrameRegister: return 1;
+    case kSetFrameRegister:
+      return 1;
     case kSave:
-    case kSaveXmm: return 2;
+    case kSaveXmm:
+      return 2;
     case kSaveFar:
-    case kSaveXmmFar: return 3;
-    case kAllocateLarge: return argument == 0 ? 2 : 3;
-    case kEpilog: return version == 2 ? 1 : 0;
-    default: return 0;
+    case kSaveXmmFar:
+      return 3;
+    case kAllocateLarge:
+      return argument == 0 ? 2 : 3;
+    case kEpilog:
+      return version == 2 ? 1 : 0;
+    default:
+      return 0;
   }
 }
 
@@ -95,11 +101,20 @@ class Interpreter {
         top_.offset += 8;
         return argument != kRsp;
       case kSave:
-      case kSaveFar: note_saved(argument, {frame.base, frame.offset + size}); return argument != kRsp;
-      case kAllocateSmall: top_.offset += int64_t{argument} * 8 + 8; return true;
-      case kAllocateLarge: top_.offset += size; return true;
-      case kSetFrameRegister: top_ = frame; return frame.base == Kind::kFromFp;
-      default: return true;
+      case kSaveFar:
+        note_saved(argument, {frame.base, frame.offset + size});
+        return argument != kRsp;
+      case kAllocateSmall:
+        top_.offset += int64_t{argument} * 8 + 8;
+        return true;
+      case kAllocateLarge:
+        top_.offset += size;
+        return true;
+      case kSetFrameRegister:
+        top_ = frame;
+        return frame.base == Kind::kFromFp;
+      default:
+        return true;
     }
   }
 

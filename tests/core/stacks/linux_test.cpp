@@ -66,7 +66,9 @@ Frames unwind_fully() {
   return frames;
 }
 
-bool is_in_program(uintptr_t frame) { return frame >= address_of(__ehdr_start) && frame < address_of(__etext); }
+bool is_in_program(uintptr_t frame) {
+  return frame >= address_of(__ehdr_start) && frame < address_of(__etext);
+}
 
 os::FrameRule rule_at(uintptr_t frame) { return os::read_frame_rule(frame); }
 
@@ -143,7 +145,8 @@ TEST_F(Stacks, EndAtGeneratedCode) {
   void* code = mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   std::memcpy(code, reinterpret_cast<void*>(call_without_table), 16);
   ASSERT_EQ(mprotect(code, 4096, PROT_READ | PROT_EXEC), 0);
-  reinterpret_cast<decltype(&call_without_table)>(code)([](void* /*argument*/) { compare_in_shape(); }, nullptr);
+  reinterpret_cast<decltype(&call_without_table)>(code)([](void* /*argument*/) { compare_in_shape(); },
+                                                        nullptr);
   EXPECT_EQ(innermost.size(), 2U);
   munmap(code, 4096);
 }

@@ -49,7 +49,8 @@ TEST_F(Stacks, MatchForEveryPairOfShapes) {
   const Library optimised("stack_shapes_a");
   const Library unoptimised("stack_shapes_unoptimised");
   for (const Library* outer : {&optimised, &unoptimised}) {
-    for (const Library* inner : {&optimised, &unoptimised}) compare_all_pairs(outer->shapes(), inner->shapes());
+    for (const Library* inner : {&optimised, &unoptimised})
+      compare_all_pairs(outer->shapes(), inner->shapes());
   }
 }
 
@@ -78,7 +79,9 @@ TEST_F(Stacks, MatchInThreads) {
   }
 }
 
-TEST_F(Stacks, MatchWhenAnotherLibraryTakesThePlace) { compare_after_reload("stack_shapes_a", "stack_shapes_b"); }
+TEST_F(Stacks, MatchWhenAnotherLibraryTakesThePlace) {
+  compare_after_reload("stack_shapes_a", "stack_shapes_b");
+}
 
 TEST_F(Stacks, StopAtTheCapacity) {
   const Library library("stack_shapes_a");
