@@ -5,6 +5,7 @@
 #include <cwchar>
 
 #include "heap/front/bounds.h"
+#include "native/string_checks.h"
 #include "preload/startup.h"
 
 extern "C" [[noreturn]] void __chk_fail();
@@ -13,11 +14,6 @@ namespace secheap::preload {
 namespace {
 
 constexpr size_t kUnknown = SIZE_MAX;
-
-template <class Char>
-constexpr size_t bytes_in(size_t count) {
-  return count > SIZE_MAX / sizeof(Char) ? SIZE_MAX : count * sizeof(Char);
-}
 
 SECHEAP_NOINLINE void* move_carefully(void* to, const void* from, size_t size, size_t capacity) {
   heap::check_write(to, size);
@@ -49,40 +45,33 @@ SECHEAP_INLINE void* fill(void* to, int value, size_t size, size_t capacity) {
   return copies.value.fill(to, value, size);
 }
 
-size_t unchecked_length(const char* text, size_t most) { return strnlen(text, most); }
-size_t unchecked_length(const wchar_t* text, size_t most) {
-  return wcsnlen(text, smaller(most, PTRDIFF_MAX / sizeof *text));
-}
+struct Bounds : heap::Bounds {
+  static size_t length(const char* text, size_t most) { return strnlen(text, most); }
+  static size_t length(const wchar_t* text, size_t most) {
+    return wcsnlen(text, smaller(most, PTRDIFF_MAX / sizeof *text));
+  }
+};
 
-// The string's length, up to `most`, without reading past its block.
-template <class Char>
-size_t length_of(const Char* text, size_t most = SIZE_MAX) {
-  const size_t readable = heap::readable_bytes(text) / sizeof(Char);
-  const size_t length = unchecked_length(text, smaller(most, readable));
-  if (length < readable || length == most) return length;
-  heap::check_read(text, bytes_in<Char>(length + 1));
-  return unchecked_length(text, most);  // Audit mode carries on.
-}
+using Checks = StringChecks<Bounds>;
 
-template <class Char>
-void check_room(Char* to, size_t count, size_t capacity) {
-  heap::check_write(to, bytes_in<Char>(count));
+// Capacities count characters.
+void check_capacity(size_t count, size_t capacity) {
   if (count > capacity) __chk_fail();
 }
 
-// These return the end of the copy. Capacities count characters.
+// These two return the end of the copy.
 template <class Char>
 Char* copy_string(Char* to, const Char* from, size_t capacity) {
-  const size_t length = length_of(from);
-  check_room(to, length + 1, capacity);
+  const size_t length = Checks::copy(to, from);
+  check_capacity(length + 1, capacity);
   copies.value.move(to, from, (length + 1) * sizeof(Char));
   return to + length;
 }
 
 template <class Char>
 Char* copy_padded(Char* to, const Char* from, size_t count, size_t capacity) {
-  check_room(to, count, capacity);
-  const size_t length = length_of(from, count);
+  const size_t length = Checks::padded_copy(to, from, count);
+  check_capacity(count, capacity);
   copies.value.move(to, from, length * sizeof(Char));
   copies.value.fill(to + length, 0, (count - length) * sizeof(Char));
   return to + length;
@@ -90,11 +79,10 @@ Char* copy_padded(Char* to, const Char* from, size_t count, size_t capacity) {
 
 template <class Char>
 Char* append(Char* to, const Char* from, size_t most, size_t capacity) {
-  const size_t used = length_of(to);
-  const size_t length = length_of(from, most);
-  check_room(to, used + length + 1, capacity);
-  copies.value.move(to + used, from, length * sizeof(Char));
-  to[used + length] = 0;
+  const auto [at, length] = Checks::append(to, from, most);
+  check_capacity(at + length + 1, capacity);
+  copies.value.move(to + at, from, length * sizeof(Char));
+  to[at + length] = 0;
   return to;
 }
 
@@ -103,7 +91,8 @@ wchar_t* move_wide(wchar_t* to, const wchar_t* from, size_t count, size_t capaci
 }
 
 wchar_t* fill_wide(wchar_t* to, wchar_t value, size_t count, size_t capacity) {
-  check_room(to, count, capacity);
+  Checks::room(to, count);
+  check_capacity(count, capacity);
   for (size_t i = 0; i < count; ++i) to[i] = value;
   return to;
 }

@@ -25,10 +25,9 @@ void __libc_free(void*);
 namespace secheap::preload {
 namespace {
 
-struct CacheLease : heap::CacheLease {
-  CacheLease() : heap::CacheLease(heap::process_heap.threads) {}
-};
+using heap::CacheLease;
 
+constexpr heap::Threads& kThreads = heap::process_heap.threads;
 constexpr size_t kLargeBuffer = 128 * kKiB;
 
 // Set if the program is linked with another allocator, whose own functions may hand out blocks for free() to
@@ -73,15 +72,16 @@ bool can_go_alone(const void* block) {
 }
 
 SECHEAP_COLD bool drain() {
-  const CacheLease cache;
-  return cache->native != nullptr && cache->native->drain();
+  const auto drain_of = [](const CacheLease& cache) { return cache->native != nullptr && cache->native->drain(); };
+  const bool any = drain_of(CacheLease(kThreads));
+  return drain_of(CacheLease(kThreads, CacheLease::Shared())) || any;
 }
 
 template <class Allocate>
 SECHEAP_INLINE void* counted(size_t size, Allocate allocate) {
   void* block = allocate();
   if (block == nullptr && size <= PTRDIFF_MAX && drain()) block = allocate();
-  if (block != nullptr) CacheLease()->counters->allocations.bump();
+  if (block != nullptr) CacheLease(kThreads)->counters->allocations.bump();
   return block;
 }
 
@@ -150,8 +150,13 @@ void reopen_if_mapped(void* block) {
   os::protect(first, static_cast<size_t>(end - first), os::Access::kReadWrite);
 }
 
+// Many threads share one quarantine for large blocks, or each idle one would keep megabytes.
+SECHEAP_INLINE bool is_held_in_common(size_t size) {
+  return size > SmallBlock::kLargest && kThreads.arenas.is_crowded();
+}
+
 void hold(void* block) {
-  const CacheLease cache;
+  const CacheLease cache = is_held_in_common(GlibcChunk(block).usable_size()) ? CacheLease(kThreads, CacheLease::Shared()) : CacheLease(kThreads);
   if (cache->native == nullptr) [[unlikely]]
     cache->native = NativeQuarantine::create(release, nullptr, false, can_go_alone);
   cache->counters->frees.bump();
@@ -160,6 +165,23 @@ void hold(void* block) {
   } else {
     const GlibcChunk chunk(block);
     cache->native->hold(block, chunk.usable_size(), !chunk.is_mapped());
+  }
+}
+
+// For a block that grows. Pages that the program never touched stay untouched.
+void move_contents(char* to, char* from, size_t size) {
+  const size_t head = static_cast<size_t>(align_up(from, os::kPageSize) - from);
+  const size_t pages = align_down(size - smaller(head, size), os::kPageSize);
+  const bool can_move = size >= kLargeBuffer && GlibcChunk(from).is_mapped() && GlibcChunk(to).is_mapped() &&
+                        (to - from) % os::kPageSize == 0 && wipes_freed_blocks();
+  if (can_move && os::move_pages(from + head, pages, to + head, align_down(GlibcChunk(to).usable_size() - head, os::kPageSize))) {
+    std::memcpy(to, from, head);
+    std::memcpy(to + head + pages, from + head + pages, size - head - pages);
+    return;
+  }
+  for (size_t done = 0, piece = 0; done < size; done += piece) {
+    piece = size < kLargeBuffer ? size : smaller(os::kPageSize - address_of(to + done) % os::kPageSize, size - done);
+    if (size < kLargeBuffer || !is_zero(from + done, piece) || !is_zero(to + done, piece)) std::memcpy(to + done, from + done, piece);
   }
 }
 
@@ -175,8 +197,8 @@ void* move(void* block, size_t size) {
   void* moved = system_allocate(roomy);
   if (moved == nullptr && roomy != size) moved = system_allocate(size);
   if (moved == nullptr) return nullptr;
-  std::memcpy(moved, block, smaller(size, usable));
-  if (freed) return moved;
+  if (freed) return std::memcpy(moved, block, smaller(size, usable));
+  move_contents(static_cast<char*>(moved), static_cast<char*>(block), usable);
   // A growing buffer leaves a trail of sizes that are seldom asked for again.
   if (usable >= kLargeBuffer && wipes_freed_blocks()) os::zero_and_discard(static_cast<char*>(block), usable);
   hold(block);
@@ -260,7 +282,7 @@ void* system_reallocate(void* block, size_t size) {
 void system_free(void* block) {
   heap::ThreadCache* cache = cache_with_quarantine();
   if (cache == nullptr || !glibc_is_likely() || !looks_like_glibc_block(block) ||
-      state_of(block) != Origin::kGlibc) [[unlikely]]
+      state_of(block) != Origin::kGlibc || is_held_in_common(GlibcChunk(block).usable_size())) [[unlikely]]
     return free_carefully(block);
   cache->counters->frees.bump();
   cache->native->hold(block, GlibcChunk(block).usable_size(), true);

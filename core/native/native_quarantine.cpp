@@ -27,7 +27,7 @@ void check(const HeldBlock& block, Noticed noticed) {
 
 }  // namespace
 
-void NativeQuarantine::Departures::add(const HeldBlock& block) {
+void NativeQuarantine::Leavers::add(const HeldBlock& block) {
   if (blocks_.is_full() && gone_ != 0) {
     std::copy(begin(), end(), blocks_.begin());
     blocks_.truncate(size());
@@ -41,7 +41,7 @@ void NativeQuarantine::Departures::add(const HeldBlock& block) {
   }
 }
 
-SECHEAP_INLINE HeldBlock NativeQuarantine::Departures::take() {
+SECHEAP_INLINE HeldBlock NativeQuarantine::Leavers::take() {
   constexpr size_t kAhead = 8;
   if (size() > kAhead) {
     // A heap reads the headers on both sides of a block.
@@ -54,7 +54,7 @@ SECHEAP_INLINE HeldBlock NativeQuarantine::Departures::take() {
   return blocks_[gone_++];
 }
 
-void NativeQuarantine::Departures::dispose() {
+void NativeQuarantine::Leavers::dispose() {
   blocks_.dispose();
   gone_ = 0;
 }
@@ -63,14 +63,14 @@ template <class Visit>
 void NativeQuarantine::for_each(Visit visit) {
   for (MergingQuarantine& lane : lanes_) lane.for_each(visit);
   small_.for_each(visit);
-  for (const HeldBlock& block : departures_) visit(block);
+  for (const HeldBlock& block : leavers_) visit(block);
 }
 
-NativeQuarantine* NativeQuarantine::create(Release release, void* heap, bool shared,
+NativeQuarantine* NativeQuarantine::create(Release to_heap, void* heap, bool shared,
                                            CanGoAlone can_go_alone) {
   auto* quarantine = os::create<NativeQuarantine>();
   if (quarantine == nullptr) return nullptr;
-  quarantine->release_ = release;
+  quarantine->release_ = to_heap;
   quarantine->can_go_alone_ = can_go_alone;
   quarantine->heap_ = heap;
   quarantine->shared_ = shared;
@@ -85,7 +85,7 @@ void NativeQuarantine::destroy(NativeQuarantine* quarantine) {
   quarantine->for_each([](const HeldBlock& block) { held_set.erase(block.start); });
   for (MergingQuarantine& lane : quarantine->lanes_) lane.drain([](const HeldBlock&) {});
   quarantine->small_.drain([](const HeldBlock&) {});
-  quarantine->departures_.dispose();
+  quarantine->leavers_.dispose();
   os::destroy(quarantine);
   quarantine_count.fetch_sub(1, std::memory_order_relaxed);
 }
@@ -105,28 +105,30 @@ SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size, bo
     if (admit(held, reusable)) return;
     held_set.erase(block);
   }
-  release_(heap_, block);
+  Gate::pass(held, [this](const HeldBlock& cleared, Clearance clearance) { release(cleared, clearance); });
 }
+
+void NativeQuarantine::release(const HeldBlock& block, Clearance /*clearance*/) { release_(heap_, block.start); }
 
 bool NativeQuarantine::admit(const HeldBlock& block, bool reusable) {
   const size_t lane = lane_for(block.size);
-  const auto depart = [this](const HeldBlock& held) { departures_.add(held); };
+  const auto leave = [this](const HeldBlock& held) { leavers_.add(held); };
   {
     const Exclusive exclusive(*this);
     if (lane == 0 && usual_options_) {
       if (!small_.make_room()) return false;
       small_.add({block.start, block.size, reusable});
-      if (small_.is_due()) small_.release(random_, current_range(), depart);
+      if (small_.is_due()) small_.release(random_, current_range(), leave);
     } else {
       if (!lanes_[lane].make_room()) return false;
       lanes_[lane].add(block);
       if (lanes_[lane].is_due()) {
         lanes_[lane].release(
             random_, current_range(), lane != 0 && can_go_alone_ != nullptr,
-            [this](const HeldBlock& held) { return can_go_alone_(held.start); }, depart);
+            [this](const HeldBlock& held) { return can_go_alone_(held.start); }, leave);
       }
     }
-    if (departures_.size() == 0) return true;
+    if (leavers_.size() == 0) return true;
   }
   let_go();
   return true;
@@ -138,7 +140,7 @@ bool NativeQuarantine::let_go() {
     size_t count = 0;
     {
       const Exclusive exclusive(*this);
-      while (count < std::size(batch) && departures_.size() != 0) batch[count++] = departures_.take();
+      while (count < std::size(batch) && leavers_.size() != 0) batch[count++] = leavers_.take();
     }
     if (count == 0) return any;
     for (const HeldBlock& block : std::span(batch, count)) hand_back(block);
@@ -167,8 +169,10 @@ bool NativeQuarantine::drain() {
 void NativeQuarantine::hand_back(const HeldBlock& block) {
   check(block, Noticed::kAtReuse);
   if (block.size > kLargestMiddle) note_recent_free(block.start, block.size);
-  held_set.erase(block.start);
-  release_(heap_, block.start);
+  Gate::pass(block, [this](const HeldBlock& cleared, Clearance clearance) {
+    held_set.erase(cleared.start);
+    release(cleared, clearance);
+  });
 }
 
 SECHEAP_COLD void NativeQuarantine::report_write(char* block, size_t size) {

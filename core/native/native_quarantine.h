@@ -21,7 +21,7 @@ class NativeQuarantine {
 
   // With `shared`, several threads may call at once. The merge rule applies if `can_go_alone` is given.
   // Null when memory has run out.
-  static NativeQuarantine* create(Release release, void* heap, bool shared,
+  static NativeQuarantine* create(Release to_heap, void* heap, bool shared,
                                   CanGoAlone can_go_alone = nullptr);
   // Forgets the held blocks without releasing them: for a heap that is being destroyed.
   static void destroy(NativeQuarantine* quarantine);
@@ -74,7 +74,7 @@ class NativeQuarantine {
   };
 
   // Blocks that were picked to leave, oldest first.
-  class Departures {
+  class Leavers {
    public:
     [[nodiscard]] size_t size() const { return blocks_.size() - gone_; }
     HeldBlock* begin() { return blocks_.begin() + gone_; }
@@ -102,6 +102,7 @@ class NativeQuarantine {
   bool admit(const HeldBlock& block, bool reusable);
   bool let_go();
   void hand_back(const HeldBlock& block);
+  void release(const HeldBlock& block, Clearance clearance);
   static void report_write(char* block, size_t size);
   void report_double_free(void* block, size_t size);
 
@@ -120,7 +121,7 @@ class NativeQuarantine {
   os::Mutex mutex_;
   SmallLane small_;  // With the usual options it stands in for the first lane. Otherwise it accepts nothing.
   MergingQuarantine lanes_[kLanes];
-  Departures departures_;
+  Leavers leavers_;
   Random random_;
 };
 

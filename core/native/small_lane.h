@@ -7,6 +7,7 @@
 #include "base/vector.h"
 #include "os/platform.h"
 #include "native/held_set.h"
+#include "quarantine/gate.h"
 #include "quarantine/merging.h"
 #include "quarantine/scrub.h"
 
@@ -67,7 +68,7 @@ class SmallLane {
     held_.release(random, range, [&](SmallBlock block) {
       if (binned < most && block.is_reusable()) {
         if (Bin& bin = bin_for(block.size()); bin.patience != 0 && bin.blocks.make_room()) {
-          bin.blocks.push(block);
+          Gate::pass(block, [&bin](SmallBlock cleared, Clearance clearance) { bin.add(cleared, clearance); });
           binned += block.charge();
           return;
         }
@@ -102,6 +103,8 @@ class SmallLane {
   struct Bin {
     os::Array<SmallBlock> blocks;
     size_t patience;  // Each request renews it, and each release lessens it. At zero the bin is closed.
+
+    void add(SmallBlock block, Clearance /*clearance*/) { blocks.push(block); }
   };
 
   SECHEAP_INLINE Bin& bin_for(size_t size) { return bins_[size / kGrain]; }

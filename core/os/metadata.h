@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <new>
 
+#include "base/compiler.h"
 #include "os/fork.h"
 
 namespace secheap::os {

@@ -9,6 +9,10 @@ namespace {
 // From this size on, a block's pages go back to the system while it is held.
 constexpr size_t kDiscardSize = 2 * kMiB;
 
+// From this size on, it pays to ask which pages are there. Reading an absent one costs a fault.
+constexpr size_t kSparseSize = 128 * kKiB;
+constexpr size_t kPagesAskedAbout = 512;
+
 // Reading a page that was given back costs a fault, so the middle of a vast block is passed over.
 constexpr size_t kCheckedAtEachEnd = 16 * kMiB;
 
@@ -20,11 +24,36 @@ const char* find_nonzero(const char* bytes, size_t size) {
   return bytes;
 }
 
+bool is_sparse(const char* bytes, size_t size) {
+  uint8_t resident[kPagesAskedAbout];
+  const size_t pages = smaller(size / os::kPageSize - 1, kPagesAskedAbout);
+  if (!os::find_resident(align_up(bytes, os::kPageSize), pages * os::kPageSize, resident)) return false;
+  size_t count = 0;
+  for (size_t page = 0; page < pages; ++page) count += resident[page] & 1U;
+  return count < pages / 2;
+}
+
+// A page that was written after its free, and then swapped out, is missed.
+const char* find_nonzero_in_resident(const char* bytes, size_t size) {
+  const char* end = bytes + size;
+  for (const char* page = align_down(bytes, os::kPageSize); page < end;) {
+    uint8_t resident[kPagesAskedAbout];
+    const size_t pages = smaller(static_cast<size_t>(end - 1 - page) / os::kPageSize + 1, kPagesAskedAbout);
+    if (!os::find_resident(page, pages * os::kPageSize, resident)) return find_nonzero(bytes, size);
+    for (size_t at = 0; at < pages; ++at, page += os::kPageSize) {
+      if ((resident[at] & 1) == 0) continue;
+      const char* from = larger(page, bytes);
+      if (const char* found = find_nonzero(from, static_cast<size_t>(smaller(page + os::kPageSize, end) - from))) return found;
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 uint32_t scrub(char* bytes, size_t size) {
   if (!wipes_freed_blocks()) return sums_freed_blocks() ? checksum_of(bytes, smaller(size, kDiscardSize)) : kNoChecksum;
-  if (size < kDiscardSize) {
+  if (size < kSparseSize || (size < kDiscardSize && !is_sparse(bytes, size))) {
     wipe(bytes, size);
   } else {
     os::zero_and_discard(bytes, size);
@@ -36,9 +65,10 @@ const char* find_write(const char* bytes, size_t size, uint32_t checksum) {
   if (!freed_bytes_must_be_zero()) {
     return checksum == kNoChecksum || checksum == checksum_of(bytes, smaller(size, kDiscardSize)) ? nullptr : bytes;
   }
-  if (size <= 2 * kCheckedAtEachEnd) return find_nonzero(bytes, size);
-  const char* found = find_nonzero(bytes, kCheckedAtEachEnd);
-  return found != nullptr ? found : find_nonzero(bytes + size - kCheckedAtEachEnd, kCheckedAtEachEnd);
+  if (size < kSparseSize) return find_nonzero(bytes, size);
+  if (size <= 2 * kCheckedAtEachEnd) return find_nonzero_in_resident(bytes, size);
+  const char* found = find_nonzero_in_resident(bytes, kCheckedAtEachEnd);
+  return found != nullptr ? found : find_nonzero_in_resident(bytes + size - kCheckedAtEachEnd, kCheckedAtEachEnd);
 }
 
 }  // namespace secheap

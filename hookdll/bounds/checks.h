@@ -4,25 +4,21 @@
 
 #include <cstdint>
 
-#include "base/bits.h"
 #include "heap/front/bounds.h"
+#include "native/string_checks.h"
 
 namespace secheap::hook::checks {
 
-template <class Char>
-SECHEAP_INLINE size_t bytes(size_t count) {
-  return count <= SIZE_MAX / sizeof(Char) ? count * sizeof(Char) : SIZE_MAX;
-}
+struct Bounds : heap::Bounds {
+  template <class Char>
+  static size_t length(const Char* text, size_t most) {
+    size_t length = 0;
+    while (length < most && text[length] != 0) ++length;
+    return length;
+  }
+};
 
-// The length of a string, but at most `most`. Checks the characters that must be read to find it.
-template <class Char>
-size_t measure(const Char* text, size_t most) {
-  const size_t limit = smaller(most, heap::readable_bytes(text) / sizeof(Char));
-  size_t length = 0;
-  while (length < limit && text[length] != 0) ++length;
-  if (length == limit && limit < most) heap::check_read(text, bytes<Char>(length + 1));
-  return length;
-}
+using Strings = StringChecks<Bounds>;
 
 inline void copy(void* to, const void* from, size_t size) {
   heap::check_write(to, size);
@@ -49,19 +45,18 @@ SECHEAP_INLINE bool is_plainly_fine<&fill>(void* to, int /*value*/, size_t size)
 
 template <class Char>
 void copy_string(Char* to, const Char* from) {
-  heap::check_write(to, bytes<Char>(measure(from, SIZE_MAX) + 1));
+  Strings::copy(to, from);
 }
 
 // It pads the destination with zeros.
 template <class Char>
 void copy_padded(Char* to, const Char* from, size_t count) {
-  measure(from, count);
-  heap::check_write(to, bytes<Char>(count));
+  Strings::padded_copy(to, from, count);
 }
 
 template <class Char>
 void append_some(Char* to, const Char* from, size_t count) {
-  heap::check_write(to, bytes<Char>(measure(to, SIZE_MAX) + measure(from, count) + 1));
+  Strings::append(to, from, count);
 }
 
 template <class Char>
@@ -73,13 +68,13 @@ void append(Char* to, const Char* from) {
 
 template <class Char>
 void copy_s(void* to, size_t room, const void* from, size_t count) {
-  if (to != nullptr && from != nullptr && count <= room) copy(to, from, bytes<Char>(count));
+  if (to != nullptr && from != nullptr && count <= room) copy(to, from, bytes_in<Char>(count));
 }
 
 template <class Char>
 void copy_some_s(Char* to, size_t room, const Char* from, size_t count) {
   if (to == nullptr || from == nullptr) return;
-  heap::check_write(to, bytes<Char>(smaller(measure(from, smaller(count, room)) + 1, room)));
+  Strings::room(to, smaller(Strings::length(from, smaller(count, room)) + 1, room));
 }
 
 template <class Char>
@@ -90,8 +85,8 @@ void copy_string_s(Char* to, size_t room, const Char* from) {
 template <class Char>
 void append_some_s(Char* to, size_t room, const Char* from, size_t count) {
   if (to == nullptr || from == nullptr) return;
-  const size_t used = measure(to, room);
-  heap::check_write(to, bytes<Char>(smaller(used + measure(from, smaller(count, room - used)) + 1, room)));
+  const size_t used = Strings::length(to, room);
+  Strings::room(to, smaller(used + Strings::length(from, smaller(count, room - used)) + 1, room));
 }
 
 template <class Char>

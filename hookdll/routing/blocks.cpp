@@ -39,6 +39,7 @@ SECHEAP_NOINLINE void* allocate_slowly(HANDLE handle, ULONG flags, SIZE_T size) 
   {
     const HeapCall call(heap, flags);
     block = allocate_secure(*heap, flags, size);
+    heap->note_block(block);
   }
   return block != nullptr ? block : fail_for_memory(flags);
 }
@@ -61,12 +62,13 @@ SECHEAP_NOINLINE BOOL deallocate_slowly(HANDLE handle, ULONG flags, void* block)
 // kNoSize unless a live block starts there.
 SIZE_T secure_size(const void* block) { return heap::size_of(block, kNoSize); }
 
-void* resize_secure(const Heap* heap, ULONG flags, void* block, SIZE_T size) {
+void* resize_secure(Heap* heap, ULONG flags, void* block, SIZE_T size) {
   const HeapCall call(heap, flags);
   const SIZE_T old_size = (flags & HEAP_ZERO_MEMORY) != 0 ? secure_size(block) : kNoSize;
   void* result = nullptr;
   if ((flags & HEAP_REALLOC_IN_PLACE_ONLY) == 0) {
     result = heap::reallocate(block, size, owner_of(heap));
+    if (result != block && heap != nullptr) heap->note_block(result);
   } else if (heap::resize_in_place(block, size, owner_of(heap))) {
     result = block;
   }

@@ -10,8 +10,8 @@ namespace {
 bool is_served(const Heap* heap) { return heap != nullptr && heap->treatment == Treatment::kServed; }
 
 bool all_intact(const Heap& heap) {
-  for (Block block = heap::next_block(heap.owner, nullptr); block.state == BlockState::kLive;
-       block = heap::next_block(heap.owner, block.start)) {
+  for (Block block = heap.log.next_block(heap.owner, nullptr); block.state == BlockState::kLive;
+       block = heap.log.next_block(heap.owner, block.start)) {
     if (!heap::is_intact(block.start)) return false;
   }
   return true;
@@ -28,7 +28,7 @@ bool validate_secure_blocks(const Heap& heap) {
 }
 
 NTSTATUS walk_secure_blocks(const Heap& heap, const void* after, WalkEntry& entry) {
-  const Block block = heap::next_block(heap.owner, after);
+  const Block block = heap.log.next_block(heap.owner, after);
   if (block.state != BlockState::kLive) return kNoMoreEntries;
   entry = {block.start, block.size, 0, 0, WalkEntry::kBusy, {}};
   return 0;
@@ -77,7 +77,7 @@ HANDLE NTAPI destroy_heap(HANDLE handle) {
 BOOL NTAPI lock_heap(HANDLE handle) {
   if (native.lock(handle) == 0) return FALSE;
   if (Heap* heap = find_heap(handle)) {
-    heap->gate.store(heap->gate.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    ++heap->gate;
   }
   return TRUE;
 }
@@ -85,7 +85,7 @@ BOOL NTAPI lock_heap(HANDLE handle) {
 BOOL NTAPI unlock_heap(HANDLE handle) {
   // The lock may be older than the hook.
   if (Heap* heap = find_heap(handle); heap != nullptr && heap->is_locked()) {
-    heap->gate.store(heap->gate.load(std::memory_order_relaxed) - 1, std::memory_order_release);
+    --heap->gate;
   }
   return native.unlock(handle);
 }

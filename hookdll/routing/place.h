@@ -63,7 +63,7 @@ SECHEAP_INLINE void leave_quickly() { os::write_teb(place.offset(), kInProgram);
 class [[nodiscard]] HeapCall {
  public:
   SECHEAP_INLINE HeapCall(const Heap* heap, ULONG flags) : entered_(heap != nullptr && !is_nested()) {
-    if (entered_ && (announce(*heap) & ~Heap::kNotServed) != 0 && (flags & HEAP_NO_SERIALIZE) == 0) {
+    if (entered_ && (announce(*heap) & Heap::kLockDepth) != 0 && (flags & HEAP_NO_SERIALIZE) == 0) {
       const ScopedPlace waiting(kInSystem);
       if (native.lock(heap->native_handle()) != 0) locked_ = heap->native_handle();
     }

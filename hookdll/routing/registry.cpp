@@ -1,7 +1,6 @@
 #include "routing/registry.h"
 
 #include "routing/header.h"
-#include "heap/front/heap.h"
 #include "routing/place.h"
 #include "os/lock.h"
 #include "os/pages.h"
@@ -42,7 +41,9 @@ Heap* insert(HANDLE handle, ULONG flags, Treatment treatment) {
   Heap* heap = take_record();
   if (heap == nullptr) return nullptr;
   heap->treatment = treatment;
-  heap->gate.store(treatment == Treatment::kServed ? 0 : Heap::kNotServed, std::memory_order_relaxed);
+  const bool is_logged = treatment == Treatment::kServed && handle != GetProcessHeap();
+  if (is_logged) heap->log.start();
+  heap->gate = treatment != Treatment::kServed ? Heap::kNotServed : is_logged ? Heap::kLogged : 0;
   heap->raises = (flags & HEAP_GENERATE_EXCEPTIONS) != 0;
   heap->serialized = (flags & HEAP_NO_SERIALIZE) == 0;
   heap->serial = last_serial = last_serial % UINT32_MAX + 1;
@@ -136,7 +137,7 @@ void add_heap(HANDLE handle, const HeapRequest& request) {
 void remove_heap(HANDLE handle) {
   Heap* heap = unlink(handle);
   if (heap == nullptr) return;
-  if (heap->treatment == Treatment::kServed) heap::deallocate_all(heap->owner);
+  if (heap->treatment == Treatment::kServed) heap->log.deallocate_all(heap->owner);
   if (NativeQuarantine* quarantine = heap->quarantine.exchange(nullptr))
     NativeQuarantine::destroy(quarantine);
   const os::Lock lock(mutex);

@@ -5,6 +5,7 @@
 
 #include "base/bits.h"
 #include "heap/region/block.h"
+#include "routing/block_log.h"
 #include "routing/native.h"
 #include "native/native_quarantine.h"
 
@@ -22,10 +23,11 @@ inline constexpr Owner kNoOwner = 0xFFFF;
 // Records are reused but never unmapped, so a search without the lock reads only records.
 struct Heap {
   static constexpr uint32_t kNotServed = 1U << 31;
+  static constexpr uint32_t kLogged = 1U << 30;
+  static constexpr uint32_t kLockDepth = kLogged - 1;
 
   std::atomic<HANDLE> handle;
-  // The depth of HeapLock, and kNotServed: zero lets a call take the fast path. Written under the heap's
-  // lock.
+  // The depth of HeapLock, kNotServed and kLogged: zero lets a call take the fast path.
   std::atomic<uint32_t> gate;
   Owner owner;
   Treatment treatment;
@@ -35,9 +37,14 @@ struct Heap {
   std::atomic<Heap*> next;
   std::atomic<NativeQuarantine*> quarantine;  // Made at the first free of a native block.
   Heap* next_spare;
+  mutable BlockLog log;
 
   [[nodiscard]] HANDLE native_handle() const { return handle.load(std::memory_order_relaxed); }
-  [[nodiscard]] bool is_locked() const { return (gate.load(std::memory_order_relaxed) & ~kNotServed) != 0; }
+  [[nodiscard]] bool is_locked() const { return (gate.load(std::memory_order_relaxed) & kLockDepth) != 0; }
+  // For each block of SecHeap's that it gets on the slow path.
+  void note_block(const void* block) {
+    if (block != nullptr && (gate.load(std::memory_order_relaxed) & kLogged) != 0 && !log.add(block, owner)) gate &= ~kLogged;
+  }
 };
 
 inline constexpr unsigned kBucketBits = 10;

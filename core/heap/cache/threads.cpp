@@ -13,6 +13,12 @@ constexpr size_t kFirstOwnLane = 2;
 
 constinit os::Sealed<void (*)()> thread_hook{};
 
+ThreadCache* entered(ThreadCache& cache) {
+  cache.enter();
+  if (cache.is_stale()) cache.refresh();
+  return &cache;
+}
+
 }  // namespace
 
 void set_thread_hook(void (*on_new_thread)()) {
@@ -35,9 +41,7 @@ ThreadCache* Threads::create_cache() {
   ThreadCache* cache = make_cache();
   if (cache == nullptr) return nullptr;
   running_.push_back(cache);
-  cache->enter();
-  cache->refresh();
-  cache->leave();
+  entered(*cache)->leave();
   return cache;
 }
 
@@ -51,13 +55,12 @@ ThreadCache* Threads::lease() {
     cache = adopt_cache();
     if (cache != nullptr && thread_hook.value != nullptr) thread_hook.value();
   }
-  if (cache == nullptr || cache->is_shared()) {
-    shared_mutex_.lock();
-    cache = &shared_;
-  }
-  cache->enter();
-  if (cache->is_stale()) cache->refresh();
-  return cache;
+  return cache == nullptr || cache->is_shared() ? lease_shared() : entered(*cache);
+}
+
+ThreadCache* Threads::lease_shared() {
+  shared_mutex_.lock();
+  return entered(shared_);
 }
 
 // A signal handler calls exit(), or leaves by longjmp, in the middle of a slow path. With one thread glibc takes

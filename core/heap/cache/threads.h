@@ -41,6 +41,7 @@ class Threads {
   using CacheList = List<ThreadCache, &ThreadCache::link>;
 
   ThreadCache* lease();
+  ThreadCache* lease_shared();
   ThreadCache* adopt_cache();
   ThreadCache* make_cache();
   void abandon_interrupted_call();
@@ -67,6 +68,9 @@ class [[nodiscard]] CacheLease {
       cache_->enter();
     }
   }
+  // The shared one instead.
+  struct Shared {};
+  CacheLease(Threads& threads, Shared /*shared*/) : threads_(threads), cache_(threads.lease_shared()) {}
   SECHEAP_INLINE ~CacheLease() {
     cache_->leave();
     if (cache_->is_shared()) [[unlikely]]

@@ -31,4 +31,11 @@ void check_write(const void* destination, size_t size);
 // How many bytes may be read at `source`: a limit for finding the end of a string. SIZE_MAX if there is none.
 size_t readable_bytes(const void* source);
 
+// The same, for native/string_checks.h.
+struct Bounds {
+  static constexpr auto& check_read = heap::check_read;
+  static constexpr auto& check_write = heap::check_write;
+  static constexpr auto& readable_bytes = heap::readable_bytes;
+};
+
 }  // namespace secheap::heap

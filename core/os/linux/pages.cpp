@@ -79,6 +79,10 @@ bool decommit(void* start, size_t size) {
 
 bool discard(void* start, size_t size) { return advise(start, size, MADV_DONTNEED); }
 
+bool find_resident(const void* start, size_t size, uint8_t* pages) {
+  return system_call(SYS_mincore, start, size, pages) == 0;
+}
+
 bool met_lock_limit() { return has_met_lock_limit; }
 
 bool protect(void* start, size_t size, Access access) {

@@ -46,6 +46,8 @@ bool discard(void* start, size_t size) {
   return false;
 }
 
+bool find_resident(const void* /*start*/, size_t /*size*/, uint8_t* /*pages*/) { return false; }
+
 bool met_lock_limit() { return false; }
 
 bool protect(void* start, size_t size, Access access) {
