@@ -34,11 +34,16 @@ bool closes_lightly() { return budget.value.light; }
 
 bool in_use() { return active_options().aliases != 0 && !has_fallen_back.load(std::memory_order_relaxed); }
 
-bool take_mappings(ptrdiff_t count, Need need) {
+bool try_mappings(ptrdiff_t count, Need need) {
   // The rest is for the program, and for the heap that takes over.
   const auto most = static_cast<ptrdiff_t>(budget.value.mappings / 32 * (need == Need::kToFree ? 28 : 26));
   if (mappings_taken.fetch_add(count, std::memory_order_relaxed) + count <= most || count <= 0) return true;
   return_mappings(count);
+  return false;
+}
+
+bool take_mappings(ptrdiff_t count, Need need) {
+  if (try_mappings(count, need)) return true;
   fall_back("the budget of mappings is spent");
   return false;
 }

@@ -16,6 +16,8 @@ enum class Need : bool { kToAllocate, kToFree };
 
 // False, after a fallback, if there are not so many. A negative count gives some back.
 bool take_mappings(ptrdiff_t count, Need need);
+// The same, without the fallback.
+bool try_mappings(ptrdiff_t count, Need need);
 void return_mappings(ptrdiff_t count);
 
 // How many times a new view is to be doubled in size, while the process has this many. Larger views cost

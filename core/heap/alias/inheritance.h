@@ -14,5 +14,7 @@ void drop_inheritance();
 // In the child, before it can use the heap. It ends the process if memory has run out. False if there was
 // nothing left to do.
 bool take_inheritance();
+// Follows it, once the child has a status record of its own and before it allocates.
+void settle_inheritance();
 
 }  // namespace secheap::heap::alias

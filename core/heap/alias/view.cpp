@@ -55,6 +55,7 @@ bool View::map() const {
 }
 
 bool View::open(char* start, size_t bytes) const {
+  if (is_copy) return false;
   if (closes_lightly()) return os::remove_light_guards(start, bytes);
   return segment != nullptr ? os::protect(start, bytes, os::Access::kReadWrite) : os::commit(start, bytes);
 }

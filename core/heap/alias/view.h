@@ -29,6 +29,7 @@ class View {
   size_t size = 0;
   size_t sheets_left = 0;  // Not yet spent.
   ptrdiff_t splits = 0;    // The mappings that its open pages cost.
+  bool is_copy = false;    // Private copies stand in for its segment's pages, and no more are opened.
   Link<View> link;
 };
 
