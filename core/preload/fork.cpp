@@ -89,9 +89,10 @@ void in_parent() {
 
 void in_child() {
   alias::take_inheritance();
-  os::note_process_id();
+  os::note_process_id_in_child();
   os::rekey_process(std::exchange(keys, {}).child);
   runtime::at_fork(os::ForkStep::kInChild);
+  alias::settle_inheritance();
   if (os::fork_takes_locks) _IO_list_resetlock();
   if (copying.is_under_way.exchange(false) && copying.has_blocked_signals)
     os::restore_signal_mask(copying.signal_mask);

@@ -43,7 +43,9 @@ void write_build_id(TextWriter& out, uintptr_t bias, const Elf64_Phdr& notes) {
 
 }  // namespace
 
-void note_process_id() {
+void note_process_id() { noted_id = process_id(); }
+
+void note_process_id_in_child() {
   // The kernel names a thread's clock after its id, which libc knows without asking.
   clockid_t clock = 0;
   if (pthread_getcpuclockid(pthread_self(), &clock) == 0) noted_id = static_cast<uint32_t>(~(clock >> 3));

@@ -7,7 +7,9 @@ namespace secheap::os {
 
 // For a process's first thread. The noted id stands in where getpid is refused, and tells a process from the
 // child of its vfork.
+// At the start libc may not be asked: a sanitizer that is still starting stands in front of its functions.
 void note_process_id();
+void note_process_id_in_child();
 uint32_t noted_process_id();
 
 // Reads RLIMIT_AS anew, for address_space_is_scarce(). True if there is a limit.
