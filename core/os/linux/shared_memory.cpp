@@ -13,7 +13,7 @@
 namespace secheap::os {
 namespace {
 
-constinit Beacon beacon;
+[[gnu::used]] constinit Beacon beacon;  // Only another process reads it.
 
 // Programs need segments too, so half of the system's are left to them.
 bool has_segments_to_spare() {
