@@ -22,12 +22,13 @@
 #include "preload/next.h"
 #include "preload/operators.h"
 #include "preload/sanitizers.h"
+#include "preload/scanners.h"
 #include "preload/signals.h"
 #include "preload/system_heap.h"
 #include "report/report.h"
 
 extern "C" {
-[[gnu::visibility("hidden")]] extern const char __ehdr_start[], __etext[];
+[[gnu::visibility("hidden")]] extern char __ehdr_start[], __etext[];
 }
 
 namespace secheap::preload {
@@ -100,6 +101,7 @@ void start_heap() {
     fall_back(options, Profile::kCompat);
     os::leave_placement_to_system();
   }
+  hide_data_from_scanners();
   runtime::start(options, requested, watch_thread);
   if (left_alone) runtime::mark_bypassed(Reason::kBlocked);
   if (!obstacle.empty()) {
