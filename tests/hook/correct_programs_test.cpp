@@ -90,6 +90,10 @@ TEST(Hook, ManyThreadsLeaveMemoryFlat) {
   EXPECT_THAT(run_scenario({}, {"many_threads", "500"}), EndsQuietly());
 }
 
+TEST(Hook, ThreadsWithoutADetachCallLeaveMemoryFlat) {
+  EXPECT_THAT(run_scenario({}, {"many_vanishing_threads"}), EndsQuietly());
+}
+
 TEST(Hook, ThreadsNeedNoTlsSlot) {
   EXPECT_THAT(run_plainly({"many_threads_without_tls_slots"}), EndsQuietly());
 }

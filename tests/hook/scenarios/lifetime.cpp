@@ -76,6 +76,22 @@ SCENARIO(many_threads) {
   require_flat(std::stoi(arguments.at(0)), [] { std::thread(churn, GetProcessHeap(), 1, 20).join(); });
 }
 
+// Like the loader's worker threads, it gets no thread-detach call.
+DWORD WINAPI churn_and_vanish(void* /*unused*/) {
+  churn(GetProcessHeap(), 1, 100);
+  return TerminateThread(GetCurrentThread(), 7);
+}
+
+// They are too few to use up the caches that threads can have to themselves, which would end a leak too.
+SCENARIO(many_vanishing_threads) {
+  require_flat(80, [] {
+    HANDLE thread = CreateThread(nullptr, 0, churn_and_vanish, nullptr, 0, nullptr);
+    DWORD code = 0;
+    REQUIRE(WaitForSingleObject(thread, INFINITE) == WAIT_OBJECT_0 && GetExitCodeThread(thread, &code));
+    REQUIRE(code == 7 && CloseHandle(thread));
+  });
+}
+
 SCENARIO(many_threads_without_tls_slots) {
   while (TlsAlloc() < TLS_MINIMUM_AVAILABLE) {
   }
