@@ -111,7 +111,8 @@ TEST(Syslog, MayBeAStream) {
   ASSERT_TRUE(os::send_to_syslog(path, os::Action::kBlocked, "{}"));
   const os::File connection(accept(descriptor, nullptr, nullptr));
   std::string message(100, 'x');
-  message.resize(static_cast<size_t>(recv(static_cast<int>(connection.descriptor()), message.data(), 100, 0)));
+  message.resize(
+      static_cast<size_t>(recv(static_cast<int>(connection.descriptor()), message.data(), 100, 0)));
   EXPECT_EQ(message, "<11>secheap[" + std::to_string(getpid()) + "]: {}" + '\0');
 }
 

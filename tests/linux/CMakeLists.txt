@@ -37,17 +37,20 @@ secheap_add_test_program(linux_plugin MODULE SOURCES programs/plugin.cpp)
 secheap_add_test_program(linux_early_library SHARED SOURCES programs/early_library.cpp)
 secheap_add_test_program(linux_own_malloc SOURCES programs/own_malloc.cpp)
 secheap_add_test_program(linux_scenarios SOURCES programs/scenarios.cpp)
-secheap_add_test_program(linux_hazards SOURCES programs/hazards.cpp programs/memory_hazards.cpp
-  programs/sandbox_hazards.cpp programs/signal_hazards.cpp)
+secheap_add_test_program(linux_hazards SOURCES programs/hazards.cpp programs/exec_hazards.cpp
+  programs/memory_hazards.cpp programs/sandbox_hazards.cpp programs/signal_hazards.cpp)
 secheap_add_test_program(linux_refuser SOURCES programs/refuser.cpp)
 secheap_add_test_program(linux_sanitized SOURCES programs/sanitized.cpp)
 target_compile_options(linux_sanitized PRIVATE -fsanitize=address)
 target_link_options(linux_sanitized PRIVATE -fsanitize=address)
+# As small as a C program: the shared C++ runtime alone would take nearly half of the usual limit on locked memory.
+target_link_options(linux_hazards PRIVATE -static-libstdc++ -static-libgcc LINKER:--as-needed)
 set_target_properties(linux_hazards PROPERTIES UNITY_BUILD ON)
 foreach(program linux_plugin linux_early_library linux_own_malloc linux_scenarios linux_hazards)
   target_compile_options(${program} PRIVATE -fno-builtin)
 endforeach()
 
+secheap_add_gtest(filter_test SOURCES filter_test.cpp LIBRARIES secheap_core ONE_PROCESS)
 secheap_add_pytest(loading test_loading.py)
 secheap_add_pytest(hazards test_hazards.py)
 secheap_add_pytest(refused_calls test_refused_calls.py)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -14,6 +15,7 @@ SANITIZED = paths.program("linux_sanitized")
 DONE = (0, "done\n", "")
 
 each_profile = pytest.mark.parametrize("profile", paths.PROFILES)
+each_scope = pytest.mark.parametrize("scope", ["all", "future"])
 
 
 @pytest.fixture
@@ -49,6 +51,11 @@ def test_threads_and_handlers(run, profile, name):
 
 
 @each_profile
+def test_a_collector_may_read_every_librarys_data(run, profile):
+    assert run(HAZARDS, "scan-libraries", options=f"profile={profile}") == DONE
+
+
+@each_profile
 def test_a_limit_on_addresses_may_come_late(run, profile):
     assert is_done(run(HAZARDS, "lower-address-limit", options=f"profile={profile}"), profile)
 
@@ -60,26 +67,51 @@ def test_a_block_may_be_freed_with_its_pages_altered(run, profile):
 
 @each_profile
 @pytest.mark.skipif(os.geteuid() != 0, reason="locking this much needs privilege")
-def test_all_memory_may_be_locked(run, profile):
-    assert is_done(run(HAZARDS, "lock-all", options=f"profile={profile}"), profile)
+@each_scope
+def test_all_memory_may_be_locked(run, profile, scope):
+    assert is_done(run(HAZARDS, "lock-all", scope, options=f"profile={profile}"), profile)
 
 
 @each_profile
-def test_locking_under_the_usual_limit_works_or_names_the_setting(run, profile):
-    code, _, said = run(HAZARDS, "lock-under-limit", options=f"profile={profile}")
-    assert code == 0 or (profile != "compat" and said.count("RLIMIT_MEMLOCK") == 1 and "profile=compat" in said)
+@each_scope
+def test_locking_under_the_usual_limit_works_or_names_the_setting(run, profile, scope):
+    code, _, said = run(HAZARDS, "lock-under-limit", scope, options=f"profile={profile}")
+    assert code in (0, 1) and all(line.startswith("secheap: warning: ") for line in said.splitlines())
+    assert code == 0 or (
+        profile != "compat" and said.count("RLIMIT_MEMLOCK") == 1 and "profile=compat" in said
+    )
 
 
 @each_profile
-@pytest.mark.parametrize("filter_words", [("prctl", "kill"), ("seccomp", "kill"), ("seccomp", "refuse")])
+@pytest.mark.parametrize(
+    "filter_words", [("prctl", "kill"), ("seccomp", "kill"), ("seccomp", "trap"), ("seccomp", "refuse")]
+)
 def test_a_filter_for_glibcs_calls_is_survived(run, profile, filter_words):
     assert is_done(run(HAZARDS, "sandbox", *filter_words, options=f"profile={profile}"), profile)
 
 
 @pytest.mark.parametrize(("action", "code"), [("log", 0), ("abort", 128 + signal.SIGABRT)])
 def test_a_misuse_in_a_sandbox_is_still_reported(run, action, code):
-    outcome = run(HAZARDS, "sandbox", "prctl", "kill", "misuse", options=f"on_violation={action}:system_log=on")
+    outcome = run(
+        HAZARDS, "sandbox", "prctl", "kill", "misuse", options=f"on_violation={action}:system_log=on"
+    )
     assert outcome[0] == code and "secheap: double-free" in outcome[2]
+
+
+def test_a_freed_block_stays_closed_in_the_sandboxed_child_of_strict(run):
+    _, _, said = run(HAZARDS, "read-freed-in-sandboxed-child", options="profile=strict")
+    assert "fallback to the balanced profile" in said and "secheap: use-after-free" in said
+
+
+def test_a_line_says_why_an_event_stays_in_the_sandbox(run, log):
+    _, _, said = run(HAZARDS, "sandbox", "prctl", "kill", "misuse", options="on_violation=log:system_log=on")
+    assert "an event is not in the log" in said and "an event did not reach syslog" in said
+    assert not log.exists()
+
+
+@pytest.mark.parametrize("profile", ["compat", "fast", "balanced"])
+def test_a_filter_that_goes_in_unseen_is_survived(run, profile):
+    assert run(HAZARDS, "sandbox-unseen", options=f"profile={profile}") == DONE
 
 
 @each_profile
@@ -91,11 +123,14 @@ def test_an_inherited_filter_would_kill_for_the_calls_that_are_left_out(run):
     assert run(HAZARDS, "start-in-sandbox", HAZARDS, "churn", options="trust_sandbox=on")[0] == -signal.SIGSYS
 
 
-def test_status_finds_a_process_that_may_not_share_memory(run):
-    script = f'"{paths.COMMAND}" status --json; echo "$$"'
-    _, output, _ = run(HAZARDS, "start-in-sandbox", "/bin/sh", "-c", f"{script}; :")
-    listing, pid = output.rstrip().rsplit("\n", 1)
-    assert [row["state"] for row in json.loads(listing) if row["pid"] == int(pid)] == ["protected"]
+def test_status_finds_a_process_that_may_not_share_memory(log):
+    environment = {"LD_PRELOAD": paths.LIBRARY, "SECHEAP_OPTIONS": f"log_path={log}:system_log=off"}
+    command = [HAZARDS, "start-in-sandbox", "/bin/sh", "-c", "echo ready; read line"]
+    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+        assert shell.stdout.readline() == b"ready\n"
+        assert "/SYSV" not in Path(f"/proc/{shell.pid}/maps").read_text()
+        listing = json.loads(subprocess.check_output([paths.COMMAND, "status", "--json"]))
+    assert [row["state"] for row in listing if row["pid"] == shell.pid] == ["protected"]
 
 
 def test_audit_carries_on_where_faults_are_blocked(run):
@@ -111,13 +146,49 @@ def test_a_sanitized_program_keeps_its_sanitizer(run, log, options):
     assert "AddressSanitizer: heap-buffer-overflow" in run(SANITIZED, "bug", options=options)[2]
 
 
+def test_status_lists_a_sanitized_program_as_left_alone(run):
+    _, output, _ = run(SANITIZED, "run", f'"{paths.COMMAND}" status --json; echo "$PPID"')
+    listing, pid = output.rstrip().rsplit("\n", 1)
+    rows = [(row["state"], row["reason"]) for row in json.loads(listing) if row["pid"] == int(pid)]
+    assert rows == [("refused", "blocked")]
+
+
+@pytest.fixture
+def strange_glibc(tmp_path):
+    """A copy of this glibc whose malloc_usable_size disagrees with its chunks' headers: it always says 7."""
+    libc = Path(re.search(r"/\S+/libc\.so\.6", Path("/proc/self/maps").read_text())[0])
+    described = subprocess.check_output(
+        ["objdump", "-F", "--disassemble=malloc_usable_size", libc], text=True
+    )
+    offset = int(re.search(r"<malloc_usable_size\S*> \(File Offset: (\w+)\):", described)[1], 16)
+    code = bytearray(libc.read_bytes())
+    code[offset : offset + 6] = bytes.fromhex("b8 07000000 c3")
+    (tmp_path / libc.name).write_bytes(code)
+    return ["env", f"LD_LIBRARY_PATH={tmp_path}"]
+
+
+def test_compat_leaves_a_glibc_of_unknown_layout_alone_and_says_so(run, log, strange_glibc):
+    code, output, said = run(*strange_glibc, HAZARDS, "churn", options="profile=compat")
+    assert (code, output) == DONE[:2] and said.count("\n") == 1 and "compat does not know" in said
+    [event] = events_in(log)
+    assert (event["action"], event["requested_profile"]) == ("refused", "compat")
+
+
+def test_the_secure_heap_needs_no_known_layout(run, strange_glibc):
+    assert run(*strange_glibc, HAZARDS, "churn") == DONE
+
+
 def test_an_excluded_program_keeps_its_own_allocator(run):
     """Scudo's blocks have the size that was asked for, and glibc's have more."""
     [scudo] = Path("/usr/lib/llvm-19/lib/clang").glob("*/lib/linux/libclang_rt.scudo_standalone-x86_64.so")
     script = """import ctypes; c = ctypes.CDLL(None); c.malloc.restype = ctypes.c_void_p
 print(c.secheap_is_active(), c.malloc_usable_size(ctypes.c_void_p(c.malloc(3))))"""
     preload = f"LD_PRELOAD={paths.LIBRARY}:{scudo}"
-    assert run("env", preload, "/usr/bin/python3", "-c", script, options="exclude=python3*") == (0, "0 3\n", "")
+    assert run("env", preload, "/usr/bin/python3", "-c", script, options="exclude=python3*") == (
+        0,
+        "0 3\n",
+        "",
+    )
 
 
 def test_an_event_says_where_a_new_environment_ends_the_protection(run, log):
@@ -127,9 +198,37 @@ def test_an_event_says_where_a_new_environment_ends_the_protection(run, log):
     assert (event["action"], event["image"]) == ("refused", "/bin/true") and "LD_PRELOAD" in event["note"]
 
 
+@pytest.mark.parametrize(
+    "function",
+    "execve execvpe execle execveat fexecve posix_spawn posix_spawnp execv execvp execl execlp system popen".split(),
+)
+def test_each_way_to_start_a_program_works_and_tells_of_the_loss(run, log, function):
+    assert run(HAZARDS, "start-bare", function) == (0, "sh this\n", "")
+    [event] = events_in(log)
+    assert event["image"].endswith("sh") and "lacks LD_PRELOAD" in event["note"]
+
+
+def test_an_event_says_where_the_settings_are_lost(run, log):
+    assert run("env", "-u", "SECHEAP_OPTIONS", "/bin/true") == (0, "", "")
+    [event] = events_in(log)
+    assert "lacks SECHEAP_OPTIONS" in event["note"]
+
+
+def test_no_event_is_made_for_a_child_that_was_not_to_be_protected(run, log):
+    assert run("env", "-i", "/bin/true", options="exclude=true") == (0, "", "") and not log.exists()
+
+
 def test_a_debugger_can_dump_the_heap(tmp_path):
     dump = tmp_path / "core"
     steps = [f"set exec-wrapper env LD_PRELOAD={paths.LIBRARY}", "run", f"gcore {dump}"]
-    command = ["gdb", "-nx", "-batch", *(f"-ex={step}" for step in steps), "--args", HAZARDS, "keep-marked-blocks"]
+    command = [
+        "gdb",
+        "-nx",
+        "-batch",
+        *(f"-ex={step}" for step in steps),
+        "--args",
+        HAZARDS,
+        "keep-marked-blocks",
+    ]
     subprocess.run(command, capture_output=True, check=True, timeout=100)
     assert dump.read_bytes().count(b"marked-block") >= 20_000

@@ -4,17 +4,23 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <map>
-#include <string>
+#include <span>
+#include <string_view>
 
 namespace secheap::test {
 
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
 
-// The argument is the rest of the command line.
-using Hazards = std::map<std::string, void (*)(char** words)>;
+struct Hazard {
+  std::string_view name;
+  void (*run)(char** words);  // They are the rest of the command line.
+};
 
+// Finding one takes no memory, since there may be none.
+using Hazards = std::span<const Hazard>;
+
+Hazards exec_hazards();
 Hazards memory_hazards();
 Hazards sandbox_hazards();
 Hazards signal_hazards();

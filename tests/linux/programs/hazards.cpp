@@ -43,10 +43,12 @@ void in_child(void (*work)()) {
 
 int main(int argc, char** argv) {
   using namespace secheap::test;
-  for (const Hazards& hazards : {memory_hazards(), sandbox_hazards(), signal_hazards()}) {
-    if (argc < 2 || !hazards.contains(argv[1])) continue;
-    hazards.at(argv[1])(argv + 2);
-    return write(STDOUT_FILENO, "done\n", 5) == 5 ? 0 : 1;
+  for (const Hazards& hazards : {exec_hazards(), memory_hazards(), sandbox_hazards(), signal_hazards()}) {
+    for (const Hazard& hazard : hazards) {
+      if (argc < 2 || hazard.name != argv[1]) continue;
+      hazard.run(argv + 2);
+      return write(STDOUT_FILENO, "done\n", 5) == 5 ? 0 : 1;
+    }
   }
   return 2;
 }

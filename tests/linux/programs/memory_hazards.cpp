@@ -1,4 +1,5 @@
 // Programs that lock, protect or limit their memory, or run out of it.
+#include <link.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
@@ -9,6 +10,7 @@
 #include <algorithm>
 #include <climits>
 #include <fstream>
+#include <string_view>
 #include <vector>
 
 #include "hazard.h"
@@ -27,18 +29,23 @@ size_t bytes_in_status(const std::string& field) {
   return kib * kKiB;
 }
 
-void lock_all(char** /*words*/) {
-  need(mlockall(MCL_CURRENT | MCL_FUTURE) == 0, "mlockall");
+int lock_flags(std::string_view scope) { return scope == "future" ? MCL_FUTURE : MCL_CURRENT | MCL_FUTURE; }
+
+// all|future
+void lock_all(char** words) {
+  need(mlockall(lock_flags(words[0])) == 0, "mlockall");
   std::vector<void*> blocks(20'000);
   for (void*& block : blocks) block = std::memset(std::malloc(1000), 1, 1000);
   for (void* block : blocks) std::free(block);
   churn(300);
 }
 
-void lock_under_limit(char** /*words*/) {
+// all|future
+void lock_under_limit(char** words) {
   const rlimit limit{8 * kMiB, 8 * kMiB};
-  need(setrlimit(RLIMIT_MEMLOCK, &limit) == 0 && (geteuid() != 0 || setuid(65534) == 0), "dropping privilege");
-  need(mlockall(MCL_CURRENT | MCL_FUTURE) == 0, "mlockall");
+  need(setrlimit(RLIMIT_MEMLOCK, &limit) == 0 && (geteuid() != 0 || setuid(65534) == 0),
+       "dropping privilege");
+  need(mlockall(lock_flags(words[0])) == 0, "mlockall");
   for (size_t size = 16; size <= 128 * kKiB; size *= 2) need(std::malloc(size) != nullptr, "malloc");
 }
 
@@ -86,7 +93,8 @@ void late_threads(char** /*words*/) {
   };
   for (int count = 0; count < 400; ++count) {
     pthread_t thread{};
-    need(pthread_create(&thread, nullptr, set_key, nullptr) == 0 && pthread_join(thread, nullptr) == 0, "thread");
+    need(pthread_create(&thread, nullptr, set_key, nullptr) == 0 && pthread_join(thread, nullptr) == 0,
+         "thread");
   }
   need(bytes_in_status("RssAnon:") < 24 * kMiB, "the memory of ended threads came back");
 }
@@ -121,8 +129,24 @@ void make_do(char** /*words*/) {
   use_what_there_is(nullptr);
   if (child == 0) _exit(0);
   int status = 0;
-  if (child > 0 && waitpid(child, &status, 0) == child && status != 0) std::puts("the child failed");
+  if (child > 0 && waitpid(child, &status, 0) == child && status != 0)
+    dprintf(STDOUT_FILENO, "the child failed\n");
   malloc_trim(0);
+}
+
+// As a conservative collector does, to find its roots.
+void scan_libraries(char** /*words*/) {
+  churn(100);
+  const auto scan = [](dl_phdr_info* library, size_t /*size*/, void* /*none*/) {
+    for (const Elf64_Phdr& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) == 0) continue;
+      const auto* data = reinterpret_cast<const volatile char*>(library->dlpi_addr + segment.p_vaddr);
+      for (size_t at = 0; at < segment.p_memsz; at += 8) [[maybe_unused]]
+        const char byte = data[at];
+    }
+    return 0;
+  };
+  dl_iterate_phdr(scan, nullptr);
 }
 
 // For a debugger to dump.
@@ -135,13 +159,15 @@ void keep_marked_blocks(char** /*words*/) {
 }  // namespace
 
 Hazards memory_hazards() {
-  return {{"lock-all", lock_all},
-          {"lock-under-limit", lock_under_limit},
-          {"alter-pages", alter_pages},
-          {"lower-address-limit", lower_address_limit},
-          {"late-threads", late_threads},
-          {"make-do", make_do},
-          {"keep-marked-blocks", keep_marked_blocks}};
+  static constexpr Hazard kAll[] = {{"lock-all", lock_all},
+                                    {"lock-under-limit", lock_under_limit},
+                                    {"alter-pages", alter_pages},
+                                    {"lower-address-limit", lower_address_limit},
+                                    {"late-threads", late_threads},
+                                    {"make-do", make_do},
+                                    {"scan-libraries", scan_libraries},
+                                    {"keep-marked-blocks", keep_marked_blocks}};
+  return kAll;
 }
 
 }  // namespace secheap::test

@@ -44,7 +44,7 @@ class Refuser {
     if (code_end_ == 0) find_code(thread);
     if (registers.rip < code_start_ || registers.rip >= code_end_) return false;
     const auto call = registers.orig_rax + (registers.orig_rax == SYS_madvise ? 1000 * registers.rdx : 0);
-    if (lists_) std::printf("call %llu\n", call);
+    if (lists_) dprintf(STDOUT_FILENO, "call %llu\n", call);
     if (lists_ || call != call_) return false;
     return seen_++ == ordinal_ || (always_ && seen_ > ordinal_);
   }

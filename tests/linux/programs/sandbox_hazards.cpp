@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "hazard.h"
@@ -21,7 +22,8 @@ class Filter {
   // The call is allowed with that argument alone, and otherwise gets the verdict.
   void restrict(uint32_t call, size_t argument, uint32_t value, uint32_t verdict) {
     steps_.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 4));
-    steps_.push_back(BPF_STMT(BPF_LD | BPF_W | BPF_ABS, static_cast<uint32_t>(offsetof(seccomp_data, args) + 8 * argument)));
+    steps_.push_back(BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
+                              static_cast<uint32_t>(offsetof(seccomp_data, args) + 8 * argument)));
     steps_.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1));
     answer(SECCOMP_RET_ALLOW);
     answer(verdict);
@@ -38,8 +40,17 @@ class Filter {
     answer(otherwise);
     const sock_fprog program{static_cast<uint16_t>(steps_.size()), steps_.data()};
     need(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0, "no new privileges");
-    const long result = way == "prctl" ? prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program)
-                                       : syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program);
+    long result = SYS_seccomp;
+    if (way == "prctl") {
+      result = prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+    } else if (way == "seccomp") {
+      result = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program);
+    } else {
+      asm volatile("syscall"
+                   : "+a"(result)
+                   : "D"(SECCOMP_SET_MODE_FILTER), "S"(0), "d"(&program)
+                   : "rcx", "r11", "memory");
+    }
     need(result == 0, "seccomp");
   }
 
@@ -50,27 +61,56 @@ class Filter {
 };
 
 Filter filter_of_arguments(std::string_view refusal) {
-  const uint32_t verdict = refusal == "kill" ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | EINVAL;
+  const uint32_t verdict = refusal == "kill"   ? SECCOMP_RET_KILL_PROCESS
+                           : refusal == "trap" ? SECCOMP_RET_TRAP
+                                               : SECCOMP_RET_ERRNO | EINVAL;
   Filter filter;
   filter.restrict(SYS_madvise, 2, MADV_DONTNEED, verdict);
   filter.restrict(SYS_mremap, 3, MREMAP_MAYMOVE, verdict);
   return filter;
 }
 
-// prctl|seccomp kill|refuse [misuse]: only what glibc's malloc and fork need is allowed.
+// prctl|seccomp kill|trap|refuse [misuse]: only what glibc's malloc and fork need is allowed.
 void sandbox(char** words) {
   Filter filter = filter_of_arguments(words[1]);
-  filter.decide({SYS_write, SYS_brk, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_futex, SYS_exit_group, SYS_rt_sigreturn,
-                 SYS_clone, SYS_wait4, SYS_set_robust_list},
+  filter.decide({SYS_write, SYS_brk, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_futex, SYS_exit_group,
+                 SYS_rt_sigreturn, SYS_clone, SYS_wait4, SYS_set_robust_list},
                 SECCOMP_RET_ALLOW);
+  static char* const early = strdup("early");
   churn(100);
   filter.install(SECCOMP_RET_KILL_PROCESS, words[0]);
   churn(1500);
-  in_child([] { churn(200); });
+  in_child([] {
+    need(early[0] == 'e', "the child has its parent's blocks");
+    early[0] = 'c';
+    churn(200);
+    in_child([] { need(std::exchange(early[0], 'g') == 'c', "the grandchild has its parent's blocks"); });
+    need(early[0] == 'c', "the grandchild's writes are its own");
+    std::free(early);
+  });
+  need(early[0] == 'e', "the child's writes are its own");
   if (words[2] == nullptr) return;
   void* volatile block = std::malloc(40);
   std::free(block);
   std::free(block);
+}
+
+// For strict, whose child cannot map the heap a second time here. The child reads a block that was freed.
+void read_freed_in_sandboxed_child(char** /*words*/) {
+  static char* volatile freed = strdup("freed");
+  std::free(freed);
+  filter_of_arguments("kill").install(SECCOMP_RET_ALLOW, "prctl");
+  in_child([] { _exit(freed[0]); });
+}
+
+// The filter goes in by a bare instruction, which no library sees.
+void sandbox_unseen(char** /*words*/) {
+  Filter filter = filter_of_arguments("kill");
+  filter.decide({SYS_shmget, SYS_shmat, SYS_shmctl, SYS_socket}, SECCOMP_RET_KILL_PROCESS);
+  churn(100);
+  filter.install(SECCOMP_RET_ALLOW, "instruction");
+  churn(1500);
+  in_child([] { churn(200); });
 }
 
 // COMMAND...: as a service manager does, which allows neither @ipc nor sockets.
@@ -91,7 +131,12 @@ void churn_and_fork(char** /*words*/) {
 }  // namespace
 
 Hazards sandbox_hazards() {
-  return {{"sandbox", sandbox}, {"start-in-sandbox", start_in_sandbox}, {"churn", churn_and_fork}};
+  static constexpr Hazard kAll[] = {{"sandbox", sandbox},
+                                    {"read-freed-in-sandboxed-child", read_freed_in_sandboxed_child},
+                                    {"sandbox-unseen", sandbox_unseen},
+                                    {"start-in-sandbox", start_in_sandbox},
+                                    {"churn", churn_and_fork}};
+  return kAll;
 }
 
 }  // namespace secheap::test

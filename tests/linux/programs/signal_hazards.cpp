@@ -66,9 +66,10 @@ void overflow_with_signals_blocked(char** /*words*/) {
 }  // namespace
 
 Hazards signal_hazards() {
-  return {{"fork-in-handler", fork_in_handler},
-          {"exit-in-handler", exit_in_handler},
-          {"overflow-with-signals-blocked", overflow_with_signals_blocked}};
+  static constexpr Hazard kAll[] = {{"fork-in-handler", fork_in_handler},
+                                    {"exit-in-handler", exit_in_handler},
+                                    {"overflow-with-signals-blocked", overflow_with_signals_blocked}};
+  return kAll;
 }
 
 }  // namespace secheap::test
