@@ -15,7 +15,9 @@ class Random {
   void rekey(const Key& key) {
     key_ = key;
     batch_ = 0;
-    if (left_ != 0) fill(words_);
+    if (left_ == 0) return;
+    fill(words_);
+    left_ = kChaChaWords;
   }
 
   void fill(uint32_t (&out)[kChaChaWords]) { chacha_batch(key_.words, batch_++, out); }
