@@ -9,6 +9,7 @@
 
 #include "os/linux/syscall.h"
 #include "preload/libc_symbols.h"
+#include "preload/next.h"
 
 namespace secheap::preload {
 namespace {
@@ -28,7 +29,10 @@ bool try_layout() {
   auto* allocate = from_libc<void*(size_t)>("__libc_malloc");
   auto* resize = from_libc<void*(void*, size_t)>("__libc_realloc");
   auto* release = from_libc<void(void*)>("__libc_free");
-  auto* size_of = from_libc<size_t(void*)>("malloc_usable_size");
+  // Since start-up, glibc's own symbol of this name may lead back to this library.
+  void* noted = next_functions.value[static_cast<size_t>(Next::k_malloc_usable_size)];
+  auto* size_of = is_in_libc(noted) ? reinterpret_cast<size_t (*)(void*)>(noted)
+                                    : from_libc<size_t(void*)>("malloc_usable_size");
   if (allocate == nullptr || resize == nullptr || release == nullptr || size_of == nullptr) return false;
   bool agrees = true;
   for (const size_t size : {size_t{40}, size_t{2000}, 256 * kKiB}) {
