@@ -139,7 +139,7 @@ void Bag::check_free_slot(size_t index, Noticed noticed) {
   const char* written = find_write(block.start - 1, footprint(block.size, stride),
                                    notes_ == nullptr ? kNoChecksum : notes_[index].checksum);
   if (written == nullptr) return;
-  if (sums_freed_blocks()) {
+  if (sums_freed_blocks() && notes_ != nullptr) {
     written = block.start;
     notes_[index].checksum = kNoChecksum;
   }

@@ -78,7 +78,7 @@ struct Admitted {
 Admitted admit(void* pointer, Owner owner, Noticed noticed) {
   Region* region = page_map.find(pointer);
   Block block = region == nullptr ? Block{} : region->find(pointer);
-  if (!check_pointer(block, pointer, noticed)) {
+  if (!check_pointer(block, pointer, noticed) || region == nullptr) {
     if (block.start != pointer) block = {};
     return {region, block};
   }
