@@ -8,7 +8,7 @@ namespace secheap::os {
 class [[nodiscard]] SignalBlock {
  public:
   SignalBlock();
-  ~SignalBlock();
+  ~SignalBlock();  // NOLINT(performance-trivially-destructible): it is trivial on Windows alone.
   SignalBlock(const SignalBlock&) = delete;
   SignalBlock& operator=(const SignalBlock&) = delete;
 

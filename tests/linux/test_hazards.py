@@ -200,7 +200,10 @@ def test_an_event_says_where_a_new_environment_ends_the_protection(run, log):
 
 @pytest.mark.parametrize(
     "function",
-    "execve execvpe execle execveat fexecve posix_spawn posix_spawnp execv execvp execl execlp system popen".split(),
+    [
+        *("execve", "execvpe", "execle", "execveat", "fexecve", "posix_spawn", "posix_spawnp"),
+        *("execv", "execvp", "execl", "execlp", "system", "popen"),
+    ],
 )
 def test_each_way_to_start_a_program_works_and_tells_of_the_loss(run, log, function):
     assert run(HAZARDS, "start-bare", function) == (0, "sh this\n", "")

@@ -1,6 +1,7 @@
 """Each system call of the library fails in turn, once and then always.
 
-Of a call that is made many times, the first, the last and a few between are tried. SECHEAP_TEST_EVERYTHING tries all.
+Of a call that is made many times, the first, the last and a few between are tried.
+SECHEAP_TEST_EVERYTHING tries all.
 """
 
 import os

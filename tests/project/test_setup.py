@@ -6,7 +6,7 @@ import sys
 import pytest
 from support import paths
 
-# The real one has threads that sometimes abort the process as the interpreter shuts down. This one always does.
+# The real one sometimes aborts the process as the interpreter shuts down. This one always does.
 RATTLER = """
 import atexit, os
 atexit.register(os.abort)

@@ -46,7 +46,8 @@ class Refuser {
     const auto call = registers.orig_rax + (registers.orig_rax == SYS_madvise ? 1000 * registers.rdx : 0);
     if (lists_) dprintf(STDOUT_FILENO, "call %llu\n", call);
     if (lists_ || call != call_) return false;
-    return seen_++ == ordinal_ || (always_ && seen_ > ordinal_);
+    const long ordinal = seen_++;
+    return always_ ? ordinal >= ordinal_ : ordinal == ordinal_;
   }
 
   void find_code(pid_t thread) {
