@@ -146,6 +146,12 @@ def test_a_sanitized_program_keeps_its_sanitizer(run, log, options):
     assert "AddressSanitizer: heap-buffer-overflow" in run(SANITIZED, "bug", options=options)[2]
 
 
+def test_a_sanitized_program_keeps_its_own_default_options(run):
+    program = paths.program("linux_sanitized_with_options")
+    assert run(program) == (0, "", "")
+    assert run(program, "bug")[0] == 9
+
+
 def test_status_lists_a_sanitized_program_as_left_alone(run):
     _, output, _ = run(SANITIZED, "run", f'"{paths.COMMAND}" status --json; echo "$PPID"')
     listing, pid = output.rstrip().rsplit("\n", 1)
