@@ -66,7 +66,10 @@ bool has_segments() {
 
 void prepare_inheritance() {
   is_prepared = is_complete = true;
-  for_each_segment([](Segment& segment) { is_complete = is_complete && segment.make_copy(); });
+  // The child cannot live without its copies, so a failure gets a second try.
+  for_each_segment([](Segment& segment) {
+    if (is_complete && !segment.make_copy()) is_complete = segment.make_copy();
+  });
   for_each_shared_view([](const View& view) { os::set_inherited(view.base, view.size, false); });
 }
 
