@@ -46,5 +46,9 @@ def test_misuses_are_told_from_their_twins(cases):
     on_newest(paths.program("misuse_test"), f"--gtest_filter={cases}")
 
 
+def test_sandboxes_locks_and_handlers_are_survived():
+    on_newest(sys.executable, "-m", "pytest", paths.SOURCE / "tests/linux/test_hazards.py")
+
+
 def test_fork_keeps_its_meaning_under_strict():
     on_newest(sys.executable, "-m", "pytest", paths.SOURCE / "tests/strict/test_fork.py")

@@ -1,4 +1,5 @@
 // Programs that filter their system calls, and kill for any that they did not expect.
+#include <gnu/libc-version.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/mman.h>
@@ -76,6 +77,8 @@ void sandbox(char** words) {
   filter.decide({SYS_write, SYS_brk, SYS_mmap, SYS_munmap, SYS_mprotect, SYS_futex, SYS_exit_group,
                  SYS_rt_sigreturn, SYS_clone, SYS_wait4, SYS_set_robust_list},
                 SECCOMP_RET_ALLOW);
+  // Newer versions block signals around fork.
+  if (strverscmp(gnu_get_libc_version(), "2.41") >= 0) filter.decide({SYS_rt_sigprocmask}, SECCOMP_RET_ALLOW);
   static char* const early = strdup("early");
   churn(100);
   filter.install(SECCOMP_RET_KILL_PROCESS, words[0]);
