@@ -15,6 +15,27 @@ bool map_again(const View& view) {
   return true;
 }
 
+// For a sandbox that allows no second mapping. Each open page gets memory of its own.
+bool copy_pages(View& view) {
+  if (!os::map_private_view(view.base, view.size)) return false;
+  view.is_copy = true;
+  const auto is_open = [&view](size_t offset) {
+    const Sheet* sheet = Sheet::at(view.base + offset);
+    return sheet != nullptr && sheet->users != 0 && sheet->is_open(sheet->page_of(view.base + offset));
+  };
+  for (size_t from = 0, to = 0; from < view.size; from = to) {
+    const bool open = is_open(from);
+    while (to < view.size && is_open(to) == open) to += os::kPageSize;
+    if (open) {
+      std::memcpy(view.base + from, static_cast<const char*>(view.segment->backing()) + from, to - from);
+    } else if (mapping_budget.try_to_take(2, MappingBudget::Need::kToFree)) {
+      view.splits += 2;
+      os::protect(view.base + from, to - from, os::Access::kNone);
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 template <class Visit>
@@ -26,7 +47,7 @@ template <class Visit>
 void Inheritance::for_each_shared_view(Visit visit) const {
   for (const AliasStock& stock : heap_.stocks()) {
     stock.for_each_view([&visit](const View& view) {
-      if (view.segment != nullptr) visit(view);
+      if (view.segment != nullptr && !view.is_copy) visit(view);
     });
   }
 }
@@ -56,10 +77,17 @@ bool Inheritance::take() {
   if (!is_prepared_) return false;
   is_prepared_ = false;
   if (is_complete_) for_each_segment([](Segment& segment) { segment.switch_to_copy(); });
-  for_each_shared_view([this](const View& view) { is_complete_ = is_complete_ && (map_again(view) || map_again(view)); });
+  for_each_shared_view([this](const View& view) {
+    if (!is_complete_ || map_again(view) || map_again(view)) return;
+    is_complete_ = has_copied_views_ = copy_pages(const_cast<View&>(view));
+  });
   if (is_complete_) return true;
   warn("there is no memory for the heap of this forked child");
   os::terminate();
+}
+
+void Inheritance::settle() const {
+  if (has_copied_views_) mapping_budget.fall_back("the system refused to map the views again in a forked child");
 }
 
 }  // namespace secheap::heap::alias

@@ -20,6 +20,8 @@ class Inheritance {
   // In the child, before it can use the heap. It ends the process if memory has run out. False if there was
   // nothing left to do.
   bool take();
+  // Follows it, once the child has a status record of its own and before it allocates.
+  void settle() const;
 
  private:
   template <class Visit>
@@ -30,6 +32,7 @@ class Inheritance {
   AliasHeap& heap_;
   bool is_prepared_ = false;
   bool is_complete_ = false;
+  bool has_copied_views_ = false;
 };
 
 }  // namespace secheap::heap::alias

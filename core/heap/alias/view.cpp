@@ -51,6 +51,7 @@ bool View::map() const {
 }
 
 bool View::open(char* start, size_t bytes) const {
+  if (is_copy) return false;
   if (mapping_budget.closes_lightly()) return os::remove_light_guards(start, bytes);
   return segment != nullptr ? os::protect(start, bytes, os::Access::kReadWrite) : os::commit(start, bytes);
 }

@@ -13,11 +13,16 @@ void MappingBudget::start() {
   fixed_.seal();
 }
 
-bool MappingBudget::take(ptrdiff_t count, Need need) {
+bool MappingBudget::try_to_take(ptrdiff_t count, Need need) {
   // The rest is for the program, and for the heap that takes over.
   const auto most = static_cast<ptrdiff_t>(fixed_.value.mappings / 32 * (need == Need::kToFree ? 28 : 26));
   if (taken_.fetch_add(count, std::memory_order_relaxed) + count <= most || count <= 0) return true;
   give_back(count);
+  return false;
+}
+
+bool MappingBudget::take(ptrdiff_t count, Need need) {
+  if (try_to_take(count, need)) return true;
   fall_back("the budget of mappings is spent");
   return false;
 }

@@ -26,6 +26,8 @@ class MappingBudget {
 
   // False, after a fallback, if there are not so many. A negative count gives some back.
   bool take(ptrdiff_t count, Need need);
+  // The same, without the fallback.
+  bool try_to_take(ptrdiff_t count, Need need);
   void give_back(ptrdiff_t count) { taken_.fetch_sub(count, std::memory_order_relaxed); }
 
   void count_views(ptrdiff_t change) {

@@ -99,7 +99,7 @@ void Bag::check_free_slot(size_t index, Noticed noticed) const {
   const char* written = find_write(block.start - 1, footprint(block.size, stride),
                                    checksums_ == nullptr ? kNoChecksum : checksums_[index]);
   if (written == nullptr) return;
-  if (sums_freed_blocks()) {
+  if (checksums_ != nullptr) {
     written = block.start;
     checksums_[index] = kNoChecksum;
   }
