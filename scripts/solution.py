@@ -18,7 +18,7 @@ CPP_PROJECT = "{8BC9CEB8-8B4A-11D0-8D11-00A0C91BC942}"
 NAMESPACE = "http://schemas.microsoft.com/developer/msbuild/2003"
 ITEM_KINDS = {".cpp": "ClCompile", ".h": "ClInclude", ".rc": "ResourceCompile"}
 OTHER_SUFFIXES = {".cmake", ".def", ".inc", ".mc", ".py", ".txt", ".wxs"}
-LINUX_FOLDERS = {"debian", "linux", "preload"}
+LINUX_FOLDERS = {"debian", "linux"}
 
 
 @dataclass(frozen=True)

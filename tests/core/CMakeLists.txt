@@ -1,14 +1,21 @@
 # These link the core itself. It starts once in a process, with the options in SECHEAP_OPTIONS.
 secheap_glob(sources .)
-set(libraries secheap_core)
+get_target_property(core_sources secheap_core SOURCES)
 if(WIN32)
-  list(FILTER sources EXCLUDE REGEX "property_test\\.cpp$")
+  set(core secheap_core)
+  list(FILTER sources EXCLUDE REGEX "(property_test|_linux)\\.cpp$")
 else()
   find_package(rapidcheck CONFIG REQUIRED)
-  list(APPEND libraries rapidcheck)
+  set(libraries rapidcheck)
+  # The core once more, with its assertions.
+  set(core secheap_asserting_core)
+  add_library(${core} STATIC ${core_sources})
+  target_link_libraries(${core} PUBLIC secheap_config)
+  target_compile_definitions(${core} PUBLIC SECHEAP_ASSERTIONS)
+  target_compile_options(${core} PRIVATE -O1 -fno-exceptions -fno-rtti)
 endif()
-secheap_add_gtest_program(core_test SOURCES ${sources} LIBRARIES ${libraries})
-secheap_add_test_program(core_stress SOURCES stress/stress.cpp LIBRARIES secheap_core)
+secheap_add_gtest_program(core_test SOURCES ${sources} LIBRARIES ${core} ${libraries})
+secheap_add_test_program(core_stress SOURCES stress/stress.cpp LIBRARIES ${core})
 target_compile_options(core_stress PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-O2>)
 
 add_subdirectory(stacks)
@@ -32,6 +39,11 @@ secheap_add_core_test(Core/defences-off
   core_test --gtest_brief=1 --gtest_filter=Heap*)
 secheap_add_core_test(Core/mprotect guard_method=mprotect core_test --gtest_brief=1 --gtest_filter=HeapLayout*)
 secheap_add_core_test(Core/sampled sample_rate=3:stack_depth=4 core_test --gtest_brief=1 --gtest_filter=HeapModel*)
+secheap_add_core_test(Core/stacks stack_depth=4 core_test --gtest_brief=1 --gtest_filter=HeapPaths*)
+secheap_add_core_test(Core/strict profile=strict core_test --gtest_brief=1 --gtest_filter=HeapModel*)
+secheap_add_core_test(Core/audit on_violation=log core_test --gtest_brief=1
+  --gtest_filter=HeapModel*:HeapPaths*)
+secheap_add_core_test(Stress/strict profile=strict core_stress 40000 4)
 secheap_add_core_test(Stress/fast profile=fast core_stress 400000 4)
 secheap_add_core_test(Stress/audit on_violation=log core_stress 100000 4)
 secheap_add_core_test(Stress/many-threads quarantine_max=16K:sample_rate=500 core_stress 400000 140)
@@ -42,8 +54,7 @@ secheap_add_core_test(Stress/interrupted quarantine_min=8K:quarantine_max=32K:en
 secheap_add_core_test(OptionsFuzz "" "${CMAKE_CURRENT_SOURCE_DIR}/fuzz/run" -runs=5000 -seed=1)
 
 # The core once more, instrumented.
-get_target_property(sources secheap_core SOURCES)
-add_executable(core_stress_tsan EXCLUDE_FROM_ALL stress/stress.cpp ${sources})
+add_executable(core_stress_tsan EXCLUDE_FROM_ALL stress/stress.cpp ${core_sources})
 target_link_libraries(core_stress_tsan PRIVATE secheap_config Threads::Threads)
 target_compile_definitions(core_stress_tsan PRIVATE SECHEAP_THREAD_SANITIZER)
 target_compile_options(core_stress_tsan PRIVATE -O1 -g1 -fsanitize=thread -Wno-tsan)
@@ -51,5 +62,8 @@ target_link_options(core_stress_tsan PRIVATE -fsanitize=thread)
 set_target_properties(core_stress_tsan PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${SECHEAP_TEST_BIN_DIR}")
 secheap_add_core_test(Stress/thread-sanitizer quarantine_max=64K:sample_rate=500
   "${CMAKE_CURRENT_SOURCE_DIR}/stress/without-aslr" $<TARGET_FILE:core_stress_tsan> 40000 4)
+secheap_add_core_test(Stress/thread-sanitizer-strict profile=strict
+  "${CMAKE_CURRENT_SOURCE_DIR}/stress/without-aslr" $<TARGET_FILE:core_stress_tsan> 10000 4)
 add_dependencies(long core_stress_tsan)
-set_tests_properties(linux.OptionsFuzz linux.Stress/thread-sanitizer PROPERTIES LABELS long)
+set_tests_properties(linux.OptionsFuzz linux.Stress/thread-sanitizer linux.Stress/thread-sanitizer-strict
+  PROPERTIES LABELS long)

@@ -11,7 +11,7 @@ namespace secheap::test {
 
 class CoreTest : public testing::Test {
  protected:
-  void SetUp() override {
+  CoreTest() {
     if (!runtime::is_started()) start_core();
   }
 };

@@ -16,7 +16,6 @@ constexpr size_t kManyBlocks = 60'000;
 class NativeQuarantines : public CoreTest {
  protected:
   void SetUp() override {
-    CoreTest::SetUp();
     const auto give_back = [](void* fixture, void* block) {
       EXPECT_TRUE(static_cast<NativeQuarantines*>(fixture)->in_heap.insert(block).second);
     };

@@ -4,6 +4,7 @@
 
 #include "config/table.h"
 #include "core_test.h"
+#include "heap/front/lifecycle.h"
 
 namespace secheap::test {
 namespace {
@@ -53,6 +54,7 @@ class Model {
 
   void check_all() const {
     for (const auto& [block, contents] : blocks_) check(block, contents);
+    heap::verify_heap();
   }
 
  private:

@@ -88,7 +88,7 @@ def test_find_package(usr, tmp_path):
 @pytest.mark.long
 def test_fetch_content_needs_nothing_but_the_core(tmp_path):
     repository = tmp_path / "repository"
-    for folder in ("cmake", "core"):
+    for folder in ("cmake", "core", "preload"):
         shutil.copytree(paths.SOURCE / folder, repository / folder)
     shutil.copy(paths.SOURCE / "CMakeLists.txt", repository)
     git = ["git", "-C", repository, "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]

@@ -3,6 +3,8 @@
 #include <vector>
 
 #include "heap/slots/size_classes.h"
+#include "os/pages.h"
+#include "os/platform.h"
 
 namespace secheap::test {
 

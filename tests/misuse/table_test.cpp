@@ -52,6 +52,18 @@ TEST(Misuses, HaveTwinsThatPassUnderStrict) {
 }
 #endif
 
+// It must run to its end, unless the system itself objects: its heap to a bad free, or its pages to a long
+// overflow.
+void expect_unhindered(const Misuse& misuse, const Outcome& outcome) {
+  EXPECT_THAT(outcome.err, testing::Not(HasSubstr("secheap:")));
+  const bool system_may_object = misuse.defence_off.starts_with("heap=system") || misuse.name == "long-overflow";
+  if (outcome.exit_code == 0 || (system_may_object && os::kIsWindows)) return;
+  EXPECT_TRUE(system_may_object) << outcome.exit_code;
+  if (misuse.name != "long-overflow") {
+    EXPECT_THAT(outcome.err, HasSubstr("double free"));
+  }
+}
+
 TEST(Misuses, GoUnreportedWithTheirDefenceOff) {
   for (const Misuse& misuse : all_misuses()) {
     if (misuse.defence_off.empty() || (!tries_everything() && misuse.kind != "underflow")) continue;
@@ -59,7 +71,9 @@ TEST(Misuses, GoUnreportedWithTheirDefenceOff) {
         misuse.is_promised(Profile::kBalanced, 64) ? Profile::kBalanced : Profile::kStrict;
     const Outcome outcome = run_misuse(
         option_for(profile) + ":sample_rate=0:" + std::string(misuse.defence_off), misuse.name, 64);
-    EXPECT_FALSE(misuse.was_stopped(outcome.exit_code, outcome.err)) << misuse.name << '\n' << outcome.err;
+    SCOPED_TRACE(testing::Message() << misuse.name << '\n' << outcome.err);
+    EXPECT_FALSE(misuse.was_stopped(outcome.exit_code, outcome.err));
+    expect_unhindered(misuse, outcome);
   }
 }
 

@@ -11,6 +11,7 @@
 #include "heap/front/bounds.h"
 #include "heap/front/heap.h"
 #include "report/status.h"
+#include "heap/front/lifecycle.h"
 
 namespace secheap::test {
 namespace {
@@ -123,7 +124,9 @@ int main(int argc, char** argv) {
     });
   }
   for (std::thread& lane : lanes) lane.join();
+  heap::verify_heap();
   for (std::atomic<char*>& block : exchange) discard(block);
+  heap::verify_heap();
   runtime::end_process();
   if (heap::next_block(0, nullptr).state == BlockState::kLive) fail("a freed block is still live");
   if (violation_count() != 0) fail("a correct program got a report");
