@@ -1,10 +1,10 @@
 // The DLL's entry point. There is no C runtime, so nothing runs before it.
 #include "api/runtime.h"
 #include "handshake.h"
-#include "routing/exit.h"
-#include "routing/place.h"
 #include "os/platform.h"
 #include "os/system.h"
+#include "routing/exit.h"
+#include "routing/place.h"
 #include "start.h"
 
 namespace secheap::hook {

@@ -2,8 +2,8 @@
 
 #include "api/runtime.h"
 #include "base/bits.h"
-#include "routing/place.h"
 #include "os/windows/ntdll.h"
+#include "routing/place.h"
 
 // It must follow windows.h.
 #include <detours.h>

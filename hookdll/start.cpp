@@ -6,11 +6,11 @@
 #include "engine/imports.h"
 #include "engine/inline.h"
 #include "faults.h"
-#include "routing/known_blocks.h"
-#include "routing/place.h"
 #include "os/windows/stack.h"
 #include "private_allocator.h"
 #include "report/status.h"
+#include "routing/known_blocks.h"
+#include "routing/place.h"
 #include "table.h"
 
 namespace secheap::hook {

@@ -16,8 +16,8 @@
 #include "os/identity.h"
 #include "os/linux/syscall.h"
 #include "preload/environment.h"
+#include "preload/mode.h"
 #include "preload/next.h"
-#include "preload/startup.h"
 #include "report/hash.h"
 #include "report/status.h"
 

@@ -6,7 +6,7 @@
 
 #include "heap/front/bounds.h"
 #include "native/string_checks.h"
-#include "preload/startup.h"
+#include "preload/mode.h"
 
 extern "C" [[noreturn]] void __chk_fail();
 

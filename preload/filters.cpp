@@ -7,8 +7,8 @@
 
 #include "os/linux/sandbox.h"
 #include "preload/limits.h"
+#include "preload/mode.h"
 #include "preload/next.h"
-#include "preload/startup.h"
 
 namespace secheap::preload {
 namespace {

@@ -9,6 +9,10 @@
 #include "base/bits.h"
 #include "os/pages.h"
 
+extern "C" {
+[[gnu::visibility("hidden")]] extern char __ehdr_start[], __etext[];
+}
+
 namespace secheap::preload {
 namespace {
 
@@ -76,6 +80,16 @@ void serve_deep_bound_plugins() {
       os::protect(page, os::kPageSize, os::Access::kRead);
     });
   }
+}
+
+bool is_ours(const char* symbol) {
+  const char* found = static_cast<const char*>(dlsym(RTLD_DEFAULT, symbol));
+  if (found >= __ehdr_start && found < __etext) return true;
+  // A program that is not position-independent and takes the function's address has a stub of that name.
+  Dl_info place{};
+  void* entry = nullptr;
+  return dladdr1(found, &place, &entry, RTLD_DL_SYMENT) != 0 &&
+         (entry == nullptr || static_cast<const Elf64_Sym*>(entry)->st_shndx == SHN_UNDEF);
 }
 
 }  // namespace secheap::preload

@@ -14,4 +14,7 @@ bool is_in_libc(const void* address);
 // allocates is still glibc's, which they accept.
 void serve_deep_bound_plugins();
 
+// Whether calls of the named function reach this library, and not a definition of the program's own.
+bool is_ours(const char* symbol);
+
 }  // namespace secheap::preload

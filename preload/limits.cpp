@@ -8,8 +8,8 @@
 #include "api/runtime.h"
 #include "heap/front/lifecycle.h"
 #include "os/linux/system.h"
+#include "preload/mode.h"
 #include "preload/next.h"
-#include "preload/startup.h"
 
 namespace secheap::preload {
 namespace {

@@ -7,8 +7,8 @@
 #include "base/text.h"
 #include "heap/front/heap.h"
 #include "preload/blocks.h"
+#include "preload/mode.h"
 #include "preload/next.h"
-#include "preload/startup.h"
 #include "preload/system_heap.h"
 #include "report/report.h"
 

@@ -7,7 +7,7 @@
 #include <cstdio>
 
 #include "heap/front/heap.h"
-#include "preload/startup.h"
+#include "preload/mode.h"
 
 namespace secheap::preload {
 namespace {

@@ -5,8 +5,8 @@
 #include "config/active.h"
 #include "os/identity.h"
 #include "os/linux/syscall.h"
+#include "preload/mode.h"
 #include "preload/next.h"
-#include "preload/startup.h"
 
 namespace secheap::preload {
 namespace {

@@ -10,7 +10,8 @@
 #include "heap/front/heap.h"
 #include "os/system.h"
 #include "preload/blocks.h"
-#include "preload/startup.h"
+#include "preload/libc_symbols.h"
+#include "preload/mode.h"
 #include "report/report.h"
 
 namespace secheap::preload {

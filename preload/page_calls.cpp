@@ -2,8 +2,8 @@
 #include <sys/mman.h>
 
 #include "heap/region/altered_pages.h"
+#include "preload/mode.h"
 #include "preload/next.h"
-#include "preload/startup.h"
 
 namespace secheap::preload {
 

@@ -7,7 +7,8 @@
 #include "base/text.h"
 #include "os/linux/syscall.h"
 #include "preload/environment.h"
-#include "preload/startup.h"
+#include "preload/libc_symbols.h"
+#include "preload/mode.h"
 
 extern "C" {
 [[gnu::weak, gnu::visibility("default")]] void __asan_init();

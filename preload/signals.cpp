@@ -13,8 +13,8 @@
 #include "os/linux/system.h"
 #include "preload/fork.h"
 #include "preload/masks.h"
+#include "preload/mode.h"
 #include "preload/next.h"
-#include "preload/startup.h"
 
 extern "C" int __sigaction(int, const struct sigaction*, struct sigaction*);
 

@@ -1,7 +1,5 @@
-#include "preload/startup.h"
-
-#include <dlfcn.h>
-#include <link.h>
+// Start-up has two stages. The first makes the heap work, calls nothing that could allocate, and runs inside
+// the first call if that comes early. The second, in the library's constructor, does what needs libc.
 #include <pthread.h>
 #include <unistd.h>
 
@@ -19,6 +17,8 @@
 #include "preload/environment.h"
 #include "preload/fork.h"
 #include "preload/glibc_chunk.h"
+#include "preload/libc_symbols.h"
+#include "preload/mode.h"
 #include "preload/next.h"
 #include "preload/operators.h"
 #include "preload/sanitizers.h"
@@ -26,10 +26,6 @@
 #include "preload/signals.h"
 #include "preload/system_heap.h"
 #include "report/report.h"
-
-extern "C" {
-[[gnu::visibility("hidden")]] extern char __ehdr_start[], __etext[];
-}
 
 namespace secheap::preload {
 namespace {
@@ -112,16 +108,6 @@ void start_heap() {
   if (left_alone) sealed_mode.value = Mode::kLeftAlone;
   sealed_mode.seal();
   errno = saved_errno;
-}
-
-bool is_ours(const char* symbol) {
-  const char* found = static_cast<const char*>(dlsym(RTLD_DEFAULT, symbol));
-  if (found >= __ehdr_start && found < __etext) return true;
-  // A program that is not position-independent and takes the function's address has a stub of that name.
-  Dl_info place{};
-  void* entry = nullptr;
-  return dladdr1(found, &place, &entry, RTLD_DL_SYMENT) != 0 &&
-         (entry == nullptr || static_cast<const Elf64_Sym*>(entry)->st_shndx == SHN_UNDEF);
 }
 
 }  // namespace secheap::preload

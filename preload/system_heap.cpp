@@ -9,8 +9,8 @@
 #include "os/zero.h"
 #include "preload/glibc_chunk.h"
 #include "preload/libc_symbols.h"
+#include "preload/mode.h"
 #include "preload/next.h"
-#include "preload/startup.h"
 #include "report/recent_frees.h"
 #include "report/report.h"
 
@@ -72,7 +72,9 @@ bool can_go_alone(const void* block) {
 }
 
 SECHEAP_COLD bool drain() {
-  const auto drain_of = [](const CacheLease& cache) { return cache->native != nullptr && cache->native->drain(); };
+  const auto drain_of = [](const CacheLease& cache) {
+    return cache->native != nullptr && cache->native->drain();
+  };
   const bool any = drain_of(CacheLease(kThreads));
   return drain_of(CacheLease(kThreads, CacheLease::Shared())) || any;
 }
@@ -156,7 +158,9 @@ SECHEAP_INLINE bool is_held_in_common(size_t size) {
 }
 
 void hold(void* block) {
-  const CacheLease cache = is_held_in_common(GlibcChunk(block).usable_size()) ? CacheLease(kThreads, CacheLease::Shared()) : CacheLease(kThreads);
+  const CacheLease cache = is_held_in_common(GlibcChunk(block).usable_size())
+                               ? CacheLease(kThreads, CacheLease::Shared())
+                               : CacheLease(kThreads);
   if (cache->native == nullptr) [[unlikely]]
     cache->native = NativeQuarantine::create(release, nullptr, false, can_go_alone);
   cache->counters->frees.bump();
@@ -174,14 +178,17 @@ void move_contents(char* to, char* from, size_t size) {
   const size_t pages = align_down(size - smaller(head, size), os::kPageSize);
   const bool can_move = size >= kLargeBuffer && GlibcChunk(from).is_mapped() && GlibcChunk(to).is_mapped() &&
                         (to - from) % os::kPageSize == 0 && wipes_freed_blocks();
-  if (can_move && os::move_pages(from + head, pages, to + head, align_down(GlibcChunk(to).usable_size() - head, os::kPageSize))) {
+  if (can_move && os::move_pages(from + head, pages, to + head,
+                                 align_down(GlibcChunk(to).usable_size() - head, os::kPageSize))) {
     std::memcpy(to, from, head);
     std::memcpy(to + head + pages, from + head + pages, size - head - pages);
     return;
   }
   for (size_t done = 0, piece = 0; done < size; done += piece) {
-    piece = size < kLargeBuffer ? size : smaller(os::kPageSize - address_of(to + done) % os::kPageSize, size - done);
-    if (size < kLargeBuffer || !is_zero(from + done, piece) || !is_zero(to + done, piece)) std::memcpy(to + done, from + done, piece);
+    piece = size < kLargeBuffer ? size
+                                : smaller(os::kPageSize - address_of(to + done) % os::kPageSize, size - done);
+    if (size < kLargeBuffer || !is_zero(from + done, piece) || !is_zero(to + done, piece))
+      std::memcpy(to + done, from + done, piece);
   }
 }
 

@@ -17,8 +17,8 @@
 #include "base/bits.h"
 #include "config/active.h"
 #include "os/linux/pause.h"
+#include "preload/mode.h"
 #include "preload/next.h"
-#include "preload/startup.h"
 
 extern "C" {
 int __poll_chk(pollfd* files, nfds_t count, int timeout, size_t capacity);

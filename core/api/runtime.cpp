@@ -2,13 +2,13 @@
 
 #include "base/vector.h"
 #include "config/active.h"
-#include "heap/region/single_use_space.h"
-#include "heap/region/diagnosis.h"
 #include "heap/front/heap.h"
 #include "heap/front/lifecycle.h"
+#include "heap/region/diagnosis.h"
+#include "heap/region/single_use_space.h"
+#include "native/held_set.h"
 #include "os/placement.h"
 #include "os/system.h"
-#include "native/held_set.h"
 #include "report/report.h"
 #include "report/status.h"
 

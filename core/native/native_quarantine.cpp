@@ -108,7 +108,9 @@ SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size, bo
   Gate::pass(held, [this](const HeldBlock& cleared, Clearance clearance) { release(cleared, clearance); });
 }
 
-void NativeQuarantine::release(const HeldBlock& block, Clearance /*clearance*/) { release_(heap_, block.start); }
+void NativeQuarantine::release(const HeldBlock& block, Clearance /*clearance*/) {
+  release_(heap_, block.start);
+}
 
 bool NativeQuarantine::admit(const HeldBlock& block, bool reusable) {
   const size_t lane = lane_for(block.size);

@@ -4,10 +4,10 @@
 #include <cstddef>
 
 #include "base/change_mark.h"
-#include "os/platform.h"
 #include "native/held_set.h"
-#include "quarantine/merging.h"
 #include "native/small_lane.h"
+#include "os/platform.h"
+#include "quarantine/merging.h"
 
 namespace secheap {
 

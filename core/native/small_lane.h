@@ -5,8 +5,8 @@
 #include <span>
 
 #include "base/vector.h"
-#include "os/platform.h"
 #include "native/held_set.h"
+#include "os/platform.h"
 #include "quarantine/gate.h"
 #include "quarantine/merging.h"
 #include "quarantine/scrub.h"

@@ -45,9 +45,9 @@ class Quarantine {
     held_ += charge;
   }
 
-  // The one place that decides which blocks have served their time: each of the older ones with a chance of three in four,
-  // up to half of the held bytes. The newest three eighths always stay, and at least two. Then it draws the
-  // next threshold.
+  // The one place that decides which blocks have served their time: each of the older ones with a chance of
+  // three in four, up to half of the held bytes. The newest three eighths always stay, and at least two. Then
+  // it draws the next threshold.
   template <class Leave>
   void release(Random& random, ThresholdRange range, Leave leave) {
     if (threshold_ != 0) pick_leavers(random, range, leave);

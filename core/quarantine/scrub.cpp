@@ -43,7 +43,9 @@ const char* find_nonzero_in_resident(const char* bytes, size_t size) {
     for (size_t at = 0; at < pages; ++at, page += os::kPageSize) {
       if ((resident[at] & 1) == 0) continue;
       const char* from = larger(page, bytes);
-      if (const char* found = find_nonzero(from, static_cast<size_t>(smaller(page + os::kPageSize, end) - from))) return found;
+      if (const char* found =
+              find_nonzero(from, static_cast<size_t>(smaller(page + os::kPageSize, end) - from)))
+        return found;
     }
   }
   return nullptr;
@@ -52,7 +54,8 @@ const char* find_nonzero_in_resident(const char* bytes, size_t size) {
 }  // namespace
 
 uint32_t scrub(char* bytes, size_t size) {
-  if (!wipes_freed_blocks()) return sums_freed_blocks() ? checksum_of(bytes, smaller(size, kDiscardSize)) : kNoChecksum;
+  if (!wipes_freed_blocks())
+    return sums_freed_blocks() ? checksum_of(bytes, smaller(size, kDiscardSize)) : kNoChecksum;
   if (size < kSparseSize || (size < kDiscardSize && !is_sparse(bytes, size))) {
     wipe(bytes, size);
   } else {
@@ -63,12 +66,14 @@ uint32_t scrub(char* bytes, size_t size) {
 
 const char* find_write(const char* bytes, size_t size, uint32_t checksum) {
   if (!freed_bytes_must_be_zero()) {
-    return checksum == kNoChecksum || checksum == checksum_of(bytes, smaller(size, kDiscardSize)) ? nullptr : bytes;
+    return checksum == kNoChecksum || checksum == checksum_of(bytes, smaller(size, kDiscardSize)) ? nullptr
+                                                                                                  : bytes;
   }
   if (size < kSparseSize) return find_nonzero(bytes, size);
   if (size <= 2 * kCheckedAtEachEnd) return find_nonzero_in_resident(bytes, size);
   const char* found = find_nonzero_in_resident(bytes, kCheckedAtEachEnd);
-  return found != nullptr ? found : find_nonzero_in_resident(bytes + size - kCheckedAtEachEnd, kCheckedAtEachEnd);
+  return found != nullptr ? found
+                          : find_nonzero_in_resident(bytes + size - kCheckedAtEachEnd, kCheckedAtEachEnd);
 }
 
 }  // namespace secheap

@@ -37,7 +37,8 @@ SECHEAP_INLINE uint32_t checksum_of(const char* bytes, size_t size) {
   std::memcpy(lanes, &sum, sizeof sum);
   std::memcpy(lanes + 2, &weighted, sizeof weighted);
   const auto spread = [](uint64_t lane) { return (lane ^ lane >> 32) * 0x9E3779B97F4A7C15; };
-  const uint64_t mixed = spread(lanes[0] + spread(lanes[2])) + std::rotl(spread(lanes[1] + spread(lanes[3])), 7);
+  const uint64_t mixed =
+      spread(lanes[0] + spread(lanes[2])) + std::rotl(spread(lanes[1] + spread(lanes[3])), 7);
   return static_cast<uint32_t>(mixed ^ mixed >> 32) | 1;
 }
 

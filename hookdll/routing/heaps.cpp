@@ -1,7 +1,7 @@
 #include "routing/heaps.h"
 
-#include "routing/blocks.h"
 #include "heap/front/heap.h"
+#include "routing/blocks.h"
 #include "routing/place.h"
 
 namespace secheap::hook {

@@ -6,8 +6,8 @@
 
 #include <atomic>
 
-#include "routing/place.h"
 #include "os/address_map.h"
+#include "routing/place.h"
 
 namespace secheap::hook {
 

@@ -2,13 +2,13 @@
 
 #include <span>
 
+#include "report/recent_frees.h"
+#include "report/report.h"
+#include "report/status.h"
 #include "routing/blocks.h"
 #include "routing/known_blocks.h"
 #include "routing/ownership.h"
 #include "routing/place.h"
-#include "report/recent_frees.h"
-#include "report/report.h"
-#include "report/status.h"
 
 namespace secheap::hook {
 namespace {

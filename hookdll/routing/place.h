@@ -3,8 +3,8 @@
 
 #include <atomic>
 
-#include "routing/registry.h"
 #include "os/platform.h"
+#include "routing/registry.h"
 
 namespace secheap::hook {
 

@@ -1,9 +1,9 @@
 #include "routing/registry.h"
 
-#include "routing/header.h"
-#include "routing/place.h"
 #include "os/lock.h"
 #include "os/pages.h"
+#include "routing/header.h"
+#include "routing/place.h"
 
 namespace secheap::hook {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "base/bits.h"
 #include "heap/region/block.h"
+#include "native/native_quarantine.h"
 #include "routing/block_log.h"
 #include "routing/native.h"
-#include "native/native_quarantine.h"
 
 namespace secheap::hook {
 
@@ -43,7 +43,8 @@ struct Heap {
   [[nodiscard]] bool is_locked() const { return (gate.load(std::memory_order_relaxed) & kLockDepth) != 0; }
   // For each block of SecHeap's that it gets on the slow path.
   void note_block(const void* block) {
-    if (block != nullptr && (gate.load(std::memory_order_relaxed) & kLogged) != 0 && !log.add(block, owner)) gate &= ~kLogged;
+    if (block != nullptr && (gate.load(std::memory_order_relaxed) & kLogged) != 0 && !log.add(block, owner))
+      gate &= ~kLogged;
   }
 };
 

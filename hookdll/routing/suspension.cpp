@@ -1,9 +1,9 @@
 #include "routing/suspension.h"
 
 #include "engine/threads.h"
-#include "routing/place.h"
 #include "os/lock.h"
 #include "os/windows/backoff.h"
+#include "routing/place.h"
 
 namespace secheap::hook {
 namespace {

@@ -24,7 +24,8 @@ class HeapRaces : public CoreTest {
     for (Caller& caller : callers) {
       heap::ThreadCache& cache = caller.cache();
       cache.flush();
-      cache.free_slot<heap::Width::kAny>(cache.defences, cache.is_lean(), *found.bag, found.index, block, size, 0);
+      cache.free_slot<heap::Width::kAny>(cache.defences, cache.is_lean(), *found.bag, found.index, block,
+                                         size, 0);
       if (first_flushes) cache.flush();
     }
     size_t owners = 0;
@@ -40,7 +41,8 @@ class HeapRaces : public CoreTest {
 TEST_F(HeapRaces, TwoFreesAtOnceAreReportedBeforeTheSlotHasTwoOwners) {
   for (const size_t size : {24, 1000, 20'000}) {
     for (const bool first_flushes : {false, true})
-      EXPECT_EXIT(free_twice_at_once(size, first_flushes), testing::KilledBySignal(SIGABRT), "double-free") << size;
+      EXPECT_EXIT(free_twice_at_once(size, first_flushes), testing::KilledBySignal(SIGABRT), "double-free")
+          << size;
   }
 }
 
@@ -50,7 +52,8 @@ TEST_F(WarmPages, AreKeptOnlyWhileTheyCanBeUsedAgain) {
   heap::Heap& own = make_heap();
   Caller caller(own);
   const auto keeps_pages = [&] {
-    for (int round = 0; round < 3; ++round) caller.deallocate(std::memset(caller.allocate(2 * kMiB), 1, 2 * kMiB));
+    for (int round = 0; round < 3; ++round)
+      caller.deallocate(std::memset(caller.allocate(2 * kMiB), 1, 2 * kMiB));
     const bool kept = own.lone.warm.idle_bytes() != 0;
     own.lone.warm.purge(SIZE_MAX);
     return kept;

@@ -48,7 +48,9 @@ class Caller {
     heap::ThreadCache& cache;
   };
   struct Call {
-    explicit Call(Caller& caller) : entry(caller.cache_), path(caller.heap_, caller.cache_) { ++caller.slow_calls_; }
+    explicit Call(Caller& caller) : entry(caller.cache_), path(caller.heap_, caller.cache_) {
+      ++caller.slow_calls_;
+    }
     Entry entry;
     heap::SlowPath path;
   };

@@ -22,7 +22,8 @@ TEST_F(Parts, AnAddressMapKnowsEachGranuleOfARangeAndNoOther) {
   const char* start = pointer_to(static_cast<uintptr_t>((uint64_t{1} << (kIs64Bit ? 40 : 30)) - kGranule));
   EXPECT_EQ(map.find(start), nullptr);
   ASSERT_TRUE(map.set(start, 3 * kGranule, &value));
-  for (const size_t offset : {size_t{0}, kGranule - 1, kGranule, 3 * kGranule - 1}) EXPECT_EQ(map.find(start + offset), &value);
+  for (const size_t offset : {size_t{0}, kGranule - 1, kGranule, 3 * kGranule - 1})
+    EXPECT_EQ(map.find(start + offset), &value);
   for (const char* outside : {start - 1, start + 3 * kGranule}) EXPECT_EQ(map.find(outside), nullptr);
   EXPECT_EQ(map.find(pointer_to(UINTPTR_MAX)), nullptr);
   ASSERT_TRUE(map.set(start, kGranule, nullptr));
@@ -61,11 +62,13 @@ TEST_F(Parts, CandidatesGiveNothingUnlessAllAreThere) {
   heap::Candidates candidates;
   size_t left = heap::candidates_for(0) - 1;
   Slot pick{};
-  EXPECT_EQ(candidates.draw(0, &pick, 1, random, [&left](Slot*, size_t count) {
-    const size_t given = smaller(count, left);
-    left -= given;
-    return given;
-  }), 0U);
+  EXPECT_EQ(candidates.draw(0, &pick, 1, random,
+                            [&left](Slot*, size_t count) {
+                              const size_t given = smaller(count, left);
+                              left -= given;
+                              return given;
+                            }),
+            0U);
   candidates.clear();
 }
 
@@ -117,7 +120,8 @@ TEST_F(Parts, FreeSpansAreDisjointAndAlignedAndMergeAgain) {
       ASSERT_EQ(address_of(span->start() + kPageSize) % (alignment * kPageSize), 0U);
       const auto next = taken.lower_bound(span->start());
       ASSERT_TRUE(next == taken.end() || span->start() + span->bytes() <= next->first);
-      ASSERT_TRUE(next == taken.begin() || std::prev(next)->first + std::prev(next)->second->bytes() <= span->start());
+      ASSERT_TRUE(next == taken.begin() ||
+                  std::prev(next)->first + std::prev(next)->second->bytes() <= span->start());
       taken.emplace(span->start(), span);
     }
     spans->verify();
@@ -150,7 +154,8 @@ TEST_F(Parts, ALoneBlockThatIsToLeakKeepsItsAddresses) {
     Random random = seeded(12);
     heap::Heap& own = make_heap();
     const char* block = own.lone.allocate({.size = 2 * kMiB});
-    own.lone.retire(*static_cast<heap::LoneBlock*>(heap::region_at(block)), heap::find(block), {.leak = leak}, random);
+    own.lone.retire(*static_cast<heap::LoneBlock*>(heap::region_at(block)), heap::find(block), {.leak = leak},
+                    random);
     own.lone.drain();
     EXPECT_EQ(heap::find(block).state, leak ? BlockState::kFreed : BlockState::kForeign);
   }

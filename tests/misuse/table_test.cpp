@@ -56,7 +56,8 @@ TEST(Misuses, HaveTwinsThatPassUnderStrict) {
 // overflow.
 void expect_unhindered(const Misuse& misuse, const Outcome& outcome) {
   EXPECT_THAT(outcome.err, testing::Not(HasSubstr("secheap:")));
-  const bool system_may_object = misuse.defence_off.starts_with("heap=system") || misuse.name == "long-overflow";
+  const bool system_may_object =
+      misuse.defence_off.starts_with("heap=system") || misuse.name == "long-overflow";
   if (outcome.exit_code == 0 || (system_may_object && os::kIsWindows)) return;
   EXPECT_TRUE(system_may_object) << outcome.exit_code;
   if (misuse.name != "long-overflow") {

@@ -15,5 +15,5 @@ def test_every_system_call_is_listed():
 
 
 def test_every_wrapped_function_is_listed():
-    functions = set(re.findall(r"\bF\((\w+)\)", (CORE / "preload/next.h").read_text()))
+    functions = set(re.findall(r"\bF\((\w+)\)", (paths.SOURCE / "preload/next.h").read_text()))
     assert "execve" in functions and functions - NAMED == set()

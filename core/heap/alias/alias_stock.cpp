@@ -37,7 +37,8 @@ char* AliasStock::allocate(const Request& request, Random& random) {
     return allocate_pages(request, random);
   size_t band = 0;
   while (band + 1 < kBands && kBandGrains[band] < shape.step()) ++band;
-  if (mapping_budget.closes_lightly()) return allocate_in_page(band, bands_[band].lasting, shape, request, random);
+  if (mapping_budget.closes_lightly())
+    return allocate_in_page(band, bands_[band].lasting, shape, request, random);
 
   const auto [context, is_passing] = lifetimes_.on_allocation(request.size);
   char* block = allocate_in_page(band, is_passing ? bands_[band].passing : bands_[band].lasting, shape,
@@ -73,7 +74,7 @@ bool AliasStock::add_candidates(size_t band, Stream& stream) {
 }
 
 char* AliasStock::allocate_in_page(size_t band, Stream& stream, SlotShape shape, const Request& request,
-                              Random& random) {
+                                   Random& random) {
   os::Array<Page>& candidates = stream.candidates;
   const uint32_t draw = uses_entropy() ? request.draw : 0;
   const size_t window = candidates_for(kBandGrains[band]);

@@ -91,8 +91,7 @@ void check_free_slot(const Sheet& sheet, const char* slot, size_t size) {
 Block blame_for_front(const Sheet& sheet, const Block& block) {
   const os::Lock lock(sheet.stock().mutex);
   if (!is_live(sheet.find(block.start))) return {};
-  const Block sharer =
-      sheet.is_shared() ? nearest_sharer(sheet, block.start, true, began_overflow) : Block{};
+  const Block sharer = sheet.is_shared() ? nearest_sharer(sheet, block.start, true, began_overflow) : Block{};
   if (is_live(sharer)) return sharer;
   // An overflow from an earlier page has left its mark on the first byte of this one.
   char* page = sheet.page_start(sheet.first_page_of(block));

@@ -61,7 +61,9 @@ bool Inheritance::is_needed() const {
 // A child cannot do without its copy, so each step that fails gets a second try.
 void Inheritance::prepare() {
   is_prepared_ = is_complete_ = true;
-  for_each_segment([this](Segment& segment) { is_complete_ = is_complete_ && (segment.make_copy() || segment.make_copy()); });
+  for_each_segment([this](Segment& segment) {
+    is_complete_ = is_complete_ && (segment.make_copy() || segment.make_copy());
+  });
   for_each_shared_view([](const View& view) { os::set_inherited(view.base, view.size, false); });
 }
 
@@ -87,7 +89,8 @@ bool Inheritance::take() {
 }
 
 void Inheritance::settle() const {
-  if (has_copied_views_) mapping_budget.fall_back("the system refused to map the views again in a forked child");
+  if (has_copied_views_)
+    mapping_budget.fall_back("the system refused to map the views again in a forked child");
 }
 
 }  // namespace secheap::heap::alias

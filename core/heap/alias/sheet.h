@@ -2,10 +2,10 @@
 // Records are read without a lock. All changes need the stock's.
 #pragma once
 
-#include "heap/region/mapping_budget.h"
 #include "heap/alias/lifetimes.h"
-#include "heap/region/single_use_space.h"
 #include "heap/alias/view.h"
+#include "heap/region/mapping_budget.h"
+#include "heap/region/single_use_space.h"
 
 namespace secheap::heap::alias {
 

@@ -43,7 +43,8 @@ size_t View::next_size() {
 }
 
 bool View::map() const {
-  if (segment == nullptr) return !mapping_budget.closes_lightly() || (os::map_private_view(base, size) && close(base, size));
+  if (segment == nullptr)
+    return !mapping_budget.closes_lightly() || (os::map_private_view(base, size) && close(base, size));
   if (!os::map_view(segment->backing(), base, size)) return false;
   if (++segment->views_ever == kViewsOfBusySegment && size == kSheetSize && mapping_budget.closes_lightly())
     os::consolidate_view(segment->backing(), base, size);

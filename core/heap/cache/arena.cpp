@@ -40,7 +40,8 @@ void Arena::rest_classes(const bool* rests) {
       if (rests[group.bag().size_class]) visit(group);
     });
     for (size_t size_class = 0; size_class < kClassCount; ++size_class) {
-      if (rests[size_class]) candidates_[size_class].for_each([&](const Slot& slot) { visit(SlotGroup::of(ref_of(slot))); });
+      if (rests[size_class])
+        candidates_[size_class].for_each([&](const Slot& slot) { visit(SlotGroup::of(ref_of(slot))); });
     }
   };
   for_each_resting([](const SlotGroup& group) {

@@ -32,7 +32,8 @@ class Arena {
     bool any = false;
     for (size_t size_class = 0; size_class < kClassCount; ++size_class) {
       const Candidates& candidates = candidates_[size_class];
-      rests[size_class] = candidates.exists() && is_quiet(size_class, candidates.picks_made() * kStrides[size_class]);
+      rests[size_class] =
+          candidates.exists() && is_quiet(size_class, candidates.picks_made() * kStrides[size_class]);
       any = any || rests[size_class];
     }
     if (any) rest_classes(rests);
@@ -44,7 +45,8 @@ class Arena {
   void check_at_exit(size_t& budget);
   void verify();
 
-  // Its own thread has left it in mid-call, by way of a signal handler. Its lock is then not to be waited for.
+  // Its own thread has left it in mid-call, by way of a signal handler. Its lock is then not to be waited
+  // for.
   void mark_interrupted() { is_interrupted_ = true; }
   [[nodiscard]] bool is_stuck() const { return is_interrupted_ && mutex.is_held(); }
 

@@ -23,7 +23,8 @@ void Arenas::distribute(std::span<SlotRef> slots, Give give) {
     const uint8_t index = slots[0].bag().arena;
     Arena& arena = *arenas_[index].load(std::memory_order_acquire);
     if (arena.is_stuck()) [[unlikely]] {
-      slots = {slots.begin(), std::remove_if(slots.begin(), slots.end(), [index](SlotRef slot) { return slot.bag().arena == index; })};
+      slots = {slots.begin(), std::remove_if(slots.begin(), slots.end(),
+                                             [index](SlotRef slot) { return slot.bag().arena == index; })};
     } else {
       slots = slots.first(give(arena, slots));
     }

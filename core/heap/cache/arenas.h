@@ -33,7 +33,9 @@ class Arenas {
   }
 
   // With many more threads than processors, most are idle, and each should hold less.
-  void count_threads(ptrdiff_t change) { threads_.fetch_add(static_cast<size_t>(change), std::memory_order_relaxed); }
+  void count_threads(ptrdiff_t change) {
+    threads_.fetch_add(static_cast<size_t>(change), std::memory_order_relaxed);
+  }
   [[nodiscard]] bool is_crowded() const;
 
   void at_fork(os::ForkStep step);

@@ -1,6 +1,6 @@
-// Free slots of one class that wait to be picked (Guarder's allocation buffer). A slot first waits in a queue,
-// which is always long enough to delay it, and then among 2^E candidates, of which each pick takes one at
-// random.
+// Free slots of one class that wait to be picked (Guarder's allocation buffer). A slot first waits in a
+// queue, which is always long enough to delay it, and then among 2^E candidates, of which each pick takes one
+// at random.
 #pragma once
 
 #include "base/random.h"
@@ -27,7 +27,9 @@ class Candidates {
   }
 
   // A freed slot may join the queue directly, up to this many beyond the delay, once a draw has succeeded.
-  void accept_freed(size_t count) { limit_ = static_cast<uint16_t>(smaller(delay_ + count, size_t{queue_mask_})); }
+  void accept_freed(size_t count) {
+    limit_ = static_cast<uint16_t>(smaller(delay_ + count, size_t{queue_mask_}));
+  }
   [[nodiscard]] SECHEAP_INLINE bool has_room() const { return queued() < limit_; }
   SECHEAP_INLINE void enqueue(const Slot& slot, Clearance /*clearance*/) {
     const uint32_t tail = tail_;
@@ -54,7 +56,9 @@ class Candidates {
   [[nodiscard]] size_t present() const { return size_t{candidate_mask_} + 1 - missing_; }
   // One piece of storage holds the queue and the candidates.
   [[nodiscard]] Slot* candidates() const { return queue_ + queue_mask_ + 1; }
-  [[nodiscard]] size_t storage_size() const { return (size_t{queue_mask_} + candidate_mask_ + 2) * sizeof(Slot); }
+  [[nodiscard]] size_t storage_size() const {
+    return (size_t{queue_mask_} + candidate_mask_ + 2) * sizeof(Slot);
+  }
   bool allocate_storage(size_t size_class);
   size_t pick(Slot* out, size_t count, Random& random);
 

@@ -13,13 +13,16 @@ size_t Lanes::hold(std::span<SlotRef> slots, uint8_t arena, Random& random) {
     Bag& bag = slot.bag();
     if (bag.arena != arena) {
       slots[others++] = slot;
-    } else if (claim(bag.record(slot.index()), FreedState::kUnclaimed, FreedState::kClaimed)) [[likely]] {
-      open_[open_count] = slot;
-      open_count += bag.mark(slot.index()) ? 1 : 0;
-      bytes += charge_for(bag.stride);
-    } else {
-      report_double_free(bag.block_at(slot.index()), Noticed::kAtFree);
+      continue;
     }
+    const bool is_claimed = claim(bag.record(slot.index()), FreedState::kUnclaimed, FreedState::kClaimed);
+    const uint64_t marks = is_claimed ? bag.mark(slot.index()) : ~uint64_t{0};
+    // A free that was held up after its checks may have undone the first one's claim.
+    if ((marks >> (slot.index() % 64) & 1) != 0) [[unlikely]]
+      report_double_free(bag.block_at(slot.index()), Noticed::kAtFree);
+    open_[open_count] = slot;
+    open_count += marks == 0 ? 1 : 0;
+    bytes += charge_for(bag.stride);
   }
   open_count_ = open_count;
   gathered_bytes_ = bytes;
@@ -27,7 +30,8 @@ size_t Lanes::hold(std::span<SlotRef> slots, uint8_t arena, Random& random) {
   // A group does not know the order of its frees. So all that is gathered at once has to be among the newest
   // blocks, which a release leaves alone.
   const ThresholdRange range = configured_range();
-  if (active_options().quarantine != 0 && bytes < range.low / 4 && open_count <= std::size(open_) - kMostAtOnce)
+  if (active_options().quarantine != 0 && bytes < range.low / 4 &&
+      open_count <= std::size(open_) - kMostAtOnce)
     return others;
   close_groups();
   for (Quarantine<SlotGroup>& lane : lanes_) {
@@ -41,13 +45,14 @@ void Lanes::close_groups() {
   for (const SlotRef slot : std::span(open_, std::exchange(open_count_, 0))) {
     const SlotGroup group = slot.bag().take_marks(slot);
     Quarantine<SlotGroup>& lane = lanes_[slot.bag().size_class < kSmallClassCount ? 0 : 1];
-    quarantines && lane.make_room() ? lane.add(group, group.charge()) : let_go(group);
+    quarantines&& lane.make_room() ? lane.add(group, group.charge()) : let_go(group);
   }
   gathered_bytes_ = 0;
 }
 
 SECHEAP_INLINE void Lanes::let_go(const SlotGroup& group) {
-  Gate::pass(group, [this](const SlotGroup& cleared, Clearance clearance) { stock_.put_back(cleared, clearance); });
+  Gate::pass(group,
+             [this](const SlotGroup& cleared, Clearance clearance) { stock_.put_back(cleared, clearance); });
 }
 
 void Lanes::drain() {

@@ -12,7 +12,8 @@ constexpr size_t kLargestAlwaysOwn = 1152;
 Path path_for(const Options& options, Defences defences) {
   if (options.heap != HeapChoice::kSecure || options.aliases != 0) return Path::kNone;
   if (defences == kCheckedDefences) return Path::kChecked;
-  return defences == kLeanDefences && options.entropy_bits <= kMostOwnEntropyBits ? Path::kLean : Path::kGeneral;
+  return defences == kLeanDefences && options.entropy_bits <= kMostOwnEntropyBits ? Path::kLean
+                                                                                  : Path::kGeneral;
 }
 
 uint32_t gap_to_next_sample(Random& random) {
@@ -109,17 +110,18 @@ size_t ThreadCache::claim_all(const Slot* slots, size_t count) const {
 bool ThreadCache::refill(size_t size_class) {
   const bool is_crowded = arenas_->is_crowded();
   ClassCache& cache = classes[size_class];
-  return cache.picks.refill(size_class, Picks::kMostBytes / (is_crowded ? 8 : 1), [&](Slot* out, size_t count) {
-    if (!is_lean()) return draw_from_arena(size_class, out, count);
-    if (is_crowded && !cache.own.exists() && kStrides[size_class] > kLargestAlwaysOwn)
-      return claim_all(out, draw_from_arena(size_class, out, count));
-    const size_t drawn = cache.own.draw(size_class, out, count, random, [&](Slot* to, size_t wanted) {
-      Arena* from = arena();
-      return from == nullptr ? 0 : claim_all(to, from->take(size_class, to, wanted, random));
-    });
-    if (drawn != 0) cache.own.accept_freed(3 * cache.picks.batch() + 4);
-    return drawn;
-  });
+  return cache.picks.refill(
+      size_class, Picks::kMostBytes / (is_crowded ? 8 : 1), [&](Slot* out, size_t count) {
+        if (!is_lean()) return draw_from_arena(size_class, out, count);
+        if (is_crowded && !cache.own.exists() && kStrides[size_class] > kLargestAlwaysOwn)
+          return claim_all(out, draw_from_arena(size_class, out, count));
+        const size_t drawn = cache.own.draw(size_class, out, count, random, [&](Slot* to, size_t wanted) {
+          Arena* from = arena();
+          return from == nullptr ? 0 : claim_all(to, from->take(size_class, to, wanted, random));
+        });
+        if (drawn != 0) cache.own.accept_freed(3 * cache.picks.batch() + 4);
+        return drawn;
+      });
 }
 
 void ThreadCache::flush() {

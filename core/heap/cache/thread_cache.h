@@ -54,7 +54,9 @@ class alignas(kCacheLine) ThreadCache {
   void refresh();
 
   // There must be one left.
-  SECHEAP_INLINE uint8_t next_canary() { return reinterpret_cast<const uint8_t*>(canaries_)[--canaries_left]; }
+  SECHEAP_INLINE uint8_t next_canary() {
+    return reinterpret_cast<const uint8_t*>(canaries_)[--canaries_left];
+  }
   // The random word for one allocation on the slow path. `sample` says that this is one of the sampled ones.
   uint32_t draw(bool& sample);
 
@@ -70,17 +72,21 @@ class alignas(kCacheLine) ThreadCache {
     live_bytes_.store(live_bytes() + to - from, std::memory_order_relaxed);
   }
   // What its threads allocated, less what they freed. Only the sum over all caches means anything.
-  [[nodiscard]] SECHEAP_INLINE size_t live_bytes() const { return live_bytes_.load(std::memory_order_relaxed); }
+  [[nodiscard]] SECHEAP_INLINE size_t live_bytes() const {
+    return live_bytes_.load(std::memory_order_relaxed);
+  }
 
   // Makes the class's picks ready. False when memory has run out.
   bool refill(size_t size_class);
 
   // Vacates a live slot and passes it on. Without room for it, it returns false and has changed nothing.
   template <Width kWidth>
-  SECHEAP_INLINE bool free_slot(Defences with, bool is_lean, const Bag& bag, size_t index, char* start, size_t size, StackId freed_at) {
+  SECHEAP_INLINE bool free_slot(Defences with, bool is_lean, const Bag& bag, size_t index, char* start,
+                                size_t size, StackId freed_at) {
     if (Candidates& own = classes[bag.size_class].own; is_lean && own.has_room()) {
       vacate<kWidth>(with, bag, index, start, size, ready_state, freed_at);
-      Gate::pass(Slot{start, &bag.record(index)}, [&own](const Slot& slot, Clearance clearance) { own.enqueue(slot, clearance); });
+      Gate::pass(Slot{start, &bag.record(index)},
+                 [&own](const Slot& slot, Clearance clearance) { own.enqueue(slot, clearance); });
       return true;
     }
     if (!freed.has_room()) [[unlikely]]

@@ -63,8 +63,8 @@ ThreadCache* Threads::lease_shared() {
   return entered(shared_);
 }
 
-// A signal handler calls exit(), or leaves by longjmp, in the middle of a slow path. With one thread glibc takes
-// no lock, so programs get away with that. The thread goes on with another cache, and another arena.
+// A signal handler calls exit(), or leaves by longjmp, in the middle of a slow path. With one thread glibc
+// takes no lock, so programs get away with that. The thread goes on with another cache, and another arena.
 void Threads::abandon_interrupted_call() {
   if (!os::is_only_thread()) return;
   arenas.for_each([](Arena& arena, size_t /*index*/) {
@@ -138,7 +138,8 @@ void Threads::empty_shared_cache() {
 
 void Threads::check_at_exit() {
   os::if_unlocked(mutex_, [this] {
-    for (ThreadCache* cache = parked_.first(); cache != nullptr; cache = cache->link.next) cache->check_at_exit();
+    for (ThreadCache* cache = parked_.first(); cache != nullptr; cache = cache->link.next)
+      cache->check_at_exit();
   });
   os::if_unlocked(shared_mutex_, [this] { shared_.check_at_exit(); });
 }

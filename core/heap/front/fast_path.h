@@ -67,8 +67,10 @@ SECHEAP_INLINE void* allocate_or(size_t size, Owner owner, ThreadCache* cache = 
   if (cache != nullptr) [[likely]] {
     if (cache->path == Path::kChecked) [[likely]]
       return take_slot_by_width<Path::kChecked, kSlow, kZeroed>(size, owner, *cache);
-    if (cache->path == Path::kLean) return take_slot<Path::kLean, Width::kAny, kSlow, kZeroed>(size, owner, *cache);
-    if (cache->path == Path::kGeneral) return take_slot_by_width<Path::kGeneral, kSlow, kZeroed>(size, owner, *cache);
+    if (cache->path == Path::kLean)
+      return take_slot<Path::kLean, Width::kAny, kSlow, kZeroed>(size, owner, *cache);
+    if (cache->path == Path::kGeneral)
+      return take_slot_by_width<Path::kGeneral, kSlow, kZeroed>(size, owner, *cache);
   }
   return kSlow(size, owner);
 }
@@ -100,22 +102,27 @@ struct SoundSlot {
 
 // For a slot that was found sound.
 template <Path kPath, Width kWidth, SlowDeallocate kSlow>
-SECHEAP_INLINE void give_sound_slot(char* slot, const Bag& bag, ThreadCache& cache, size_t index, size_t size) {
+SECHEAP_INLINE void give_sound_slot(char* slot, const Bag& bag, ThreadCache& cache, size_t index,
+                                    size_t size) {
   const Defences defences = defences_on<kPath>(cache);
   const Record& record = bag.record(index);
-  const auto leave_to_slow_path = [&] { kSlow(slot, record.owner_of(record.word.load(std::memory_order_relaxed))); };
+  const auto leave_to_slow_path = [&] {
+    kSlow(slot, record.owner_of(record.word.load(std::memory_order_relaxed)));
+  };
   if (defences.checks_neighbours && has_live_neighbour(record)) {
     kWidth == Width::kShort ? fetch_surroundings(slot) : fetch_body(slot, size);
     if (!neighbours_look_whole(record, slot, bag.stride)) [[unlikely]]
       return leave_to_slow_path();
   }
-  if (!cache.free_slot<kWidth>(defences, kPath == Path::kLean, bag, index, slot, size, stack_for(defences))) [[unlikely]]
+  if (!cache.free_slot<kWidth>(defences, kPath == Path::kLean, bag, index, slot, size, stack_for(defences)))
+      [[unlikely]]
     return leave_to_slow_path();
   cache.count_free(size);
 }
 
 template <Path kPath, SlowDeallocate kSlow>
-SECHEAP_NOINLINE void give_wide_slot(char* slot, const Bag& bag, ThreadCache& cache, size_t index, size_t size) {
+SECHEAP_NOINLINE void give_wide_slot(char* slot, const Bag& bag, ThreadCache& cache, size_t index,
+                                     size_t size) {
   give_sound_slot<kPath, Width::kAny, kSlow>(slot, bag, cache, index, size);
 }
 
@@ -126,7 +133,8 @@ SECHEAP_NOINLINE void give_slot(void* block, Owner owner, ThreadCache& cache) {
     return kSlow(block, owner);
   auto* slot = static_cast<char*>(block);
   if (kPath == Path::kLean)
-    return give_sound_slot<kPath, Width::kAny, kSlow>(slot, *found.bag, cache, found.index, size_in(found.word));
+    return give_sound_slot<kPath, Width::kAny, kSlow>(slot, *found.bag, cache, found.index,
+                                                      size_in(found.word));
   if (found.stride > kShortRun) [[unlikely]]
     return give_wide_slot<kPath, kSlow>(slot, *found.bag, cache, found.index, size_in(found.word));
   give_sound_slot<kPath, Width::kShort, kSlow>(slot, *found.bag, cache, found.index, size_in(found.word));

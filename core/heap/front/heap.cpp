@@ -23,7 +23,9 @@ SECHEAP_NOINLINE void* reallocate_slowly(void* block, size_t size, Owner owner) 
 
 }  // namespace
 
-SECHEAP_NOINLINE void* allocate_slowly(size_t size, Owner owner) { return serve({.size = size, .owner = owner}); }
+SECHEAP_NOINLINE void* allocate_slowly(size_t size, Owner owner) {
+  return serve({.size = size, .owner = owner});
+}
 
 void* allocate(size_t size, Owner owner) { return allocate_or<allocate_slowly>(size, owner); }
 
@@ -49,7 +51,8 @@ void deallocate(void* block, Owner owner) { deallocate_or<deallocate_slowly>(blo
 void* reallocate(void* block, size_t size, Owner owner) {
   ThreadCache* cache = own_cache();
   SoundSlot found;
-  if (cache == nullptr || cache->path == Path::kNone || size > kLargestSlotRequest || !found.find(block, owner))
+  if (cache == nullptr || cache->path == Path::kNone || size > kLargestSlotRequest ||
+      !found.find(block, owner))
     return reallocate_slowly(block, size, owner);
   const size_t old_size = size_in(found.word);
   if (!suits(found.bag->size_class, found.stride, size, old_size)) {

@@ -82,7 +82,8 @@ char* SlowPath::place(Request& request) {
   }
   if (mapping_budget.serves_aliases() || !request.fits_span()) return heap_.lone.allocate(request);
   const size_t size_class = class_map.serving(request);
-  return size_class < kClassCount ? allocate_slot(size_class, request) : heap_.spans.allocate(request, cache_.random);
+  return size_class < kClassCount ? allocate_slot(size_class, request)
+                                  : heap_.spans.allocate(request, cache_.random);
 }
 
 char* SlowPath::allocate_slot(size_t size_class, const Request& request) {
@@ -100,8 +101,9 @@ char* SlowPath::allocate_slot(size_t size_class, const Request& request) {
     }
     if (word != 0 && !is_untouched<Width::kAny>(cache_.defences, slot, picks.stride(), word))
       ref_of(slot).bag().check_free_slot(ref_of(slot).index(), Noticed::kAtReuse);
-    occupy(cache_.defences, slot, picks.stride(),
-           {request.size, request.owner, first_canary_byte(request.draw), request.zeroed, request.allocated_at});
+    occupy(
+        cache_.defences, slot, picks.stride(),
+        {request.size, request.owner, first_canary_byte(request.draw), request.zeroed, request.allocated_at});
     return slot.start;
   }
 }
@@ -124,9 +126,11 @@ void SlowPath::deallocate(void* block, Owner owner) {
 
 void SlowPath::retire(const Admitted& admitted) {
   const auto& [region, block, suspect] = admitted;
-  const bool leak = suspect && block.room <= kMostLeakedBytes - smaller(heap_.leaked_bytes.load(), kMostLeakedBytes);
+  const bool leak =
+      suspect && block.room <= kMostLeakedBytes - smaller(heap_.leaked_bytes.load(), kMostLeakedBytes);
   if (leak) heap_.leaked_bytes += block.room;
-  const Retirement retirement{stack_if(block.stacks.allocated != 0 && active_options().stack_depth == 0), leak};
+  const Retirement retirement{stack_if(block.stacks.allocated != 0 && active_options().stack_depth == 0),
+                              leak};
   if (block.size > kLargestSlotRequest) note_recent_free(block.start, block.size);
   renew_altered_pages(*region, block);
   cache_.count_free(block.size);
@@ -148,11 +152,12 @@ void SlowPath::retire_slot(const Bag& bag, const Block& block, Retirement retire
   if (cache_.defences.checks_neighbours && !neighbours_look_whole(bag.record(index), block.start, bag.stride))
     check_neighbours(bag, index);
   if (retirement.leak) {
-    vacate<Width::kAny>({.records_stacks = cache_.defences.records_stacks}, bag, index, block.start, block.size,
-                        FreedState::kUnclaimed, retirement.freed_at);
+    vacate<Width::kAny>({.records_stacks = cache_.defences.records_stacks}, bag, index, block.start,
+                        block.size, FreedState::kUnclaimed, retirement.freed_at);
     return;
   }
-  while (!cache_.free_slot<Width::kAny>(cache_.defences, cache_.is_lean(), bag, index, block.start, block.size, retirement.freed_at))
+  while (!cache_.free_slot<Width::kAny>(cache_.defences, cache_.is_lean(), bag, index, block.start,
+                                        block.size, retirement.freed_at))
     cache_.flush();
 }
 
@@ -172,8 +177,10 @@ bool SlowPath::resize_in_region(Region& region, const Block& block, size_t size,
   switch (region.kind()) {
     case RegionKind::kBag: {
       const auto& bag = static_cast<const Bag&>(region);
-      if (insist ? size > bag.stride - kSlotOverhead : !suits(bag.size_class, bag.stride, size, block.size)) return false;
-      resize_slot({block.start, &bag.record(bag.position_of(block.start).index)}, bag.stride, size, block.owner);
+      if (insist ? size > bag.stride - kSlotOverhead : !suits(bag.size_class, bag.stride, size, block.size))
+        return false;
+      resize_slot({block.start, &bag.record(bag.position_of(block.start).index)}, bag.stride, size,
+                  block.owner);
       return true;
     }
     case RegionKind::kSpans:
@@ -192,7 +199,8 @@ void* SlowPath::reallocate(void* block, size_t size, Owner owner) {
   if (old && !old.suspect && resize(old, size, false)) return block;
 
   Request request{.size = size, .owner = owner, .headroom = headroom_for(old.block.size, size)};
-  if (request.headroom != 0 && size > kLargestSpanRequest && old && old.region->kind() == RegionKind::kLoneBlock)
+  if (request.headroom != 0 && size > kLargestSpanRequest && old &&
+      old.region->kind() == RegionKind::kLoneBlock)
     request.page_offset = (address_of(block) - 1) % os::kPageSize + 1;
   char* moved = allocate(request);
   if (moved == nullptr) return old && size <= old.block.size && resize(old, size, true) ? block : nullptr;

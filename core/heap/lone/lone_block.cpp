@@ -127,9 +127,11 @@ bool LoneBlock::suits(size_t size, size_t old_size) const {
 }
 
 bool LoneBlock::resize(const Block& block, size_t size, bool insist) {
-  if (size >= static_cast<size_t>(last_page() - start_) || (!insist && !suits(size, block.size))) return false;
+  if (size >= static_cast<size_t>(last_page() - start_) || (!insist && !suits(size, block.size)))
+    return false;
   char* end = align_up(start_ + size + 1, kPageSize);
-  if (end > body_end_ && fence_ != Fence::kNone && !os::unguard(body_end_, static_cast<size_t>(end - body_end_)))
+  if (end > body_end_ && fence_ != Fence::kNone &&
+      !os::unguard(body_end_, static_cast<size_t>(end - body_end_)))
     return false;
   move_canary(block, size, static_cast<size_t>(end - start_));
   if (end < body_end_) close(end, body_end_);

@@ -52,7 +52,8 @@ char* LoneHeap::allocate(Request request) {
 bool LoneHeap::resize(LoneBlock& lone, const Block& block, size_t size, bool insist) {
   const size_t before = lone.body_size();
   if (!lone.resize(block, size, insist)) return false;
-  if (lone.body_size() != before) regions_.usage.count_in_use(static_cast<ptrdiff_t>(lone.body_size() - before));
+  if (lone.body_size() != before)
+    regions_.usage.count_in_use(static_cast<ptrdiff_t>(lone.body_size() - before));
   if (lone.body_size() > before) regions_.usage.count_growth(Growth::kBuffers, lone.body_size() - before);
   return true;
 }
@@ -77,11 +78,14 @@ void LoneHeap::retire(LoneBlock& lone, const Block& block, Retirement retirement
   if (!holds || !quarantine.make_room()) return let_go(held);
   quarantine.add(held, held.charge());
   if (quarantine.is_due())
-    quarantine.release(random, {budget / 32, budget / 16}, [this](const HeldAddresses& leaver) { let_go(leaver); });
+    quarantine.release(random, {budget / 32, budget / 16},
+                       [this](const HeldAddresses& leaver) { let_go(leaver); });
 }
 
 void LoneHeap::let_go(const HeldAddresses& held) {
-  Gate::pass(held, [this](const HeldAddresses& cleared, Clearance clearance) { destroy(*cleared.block, clearance); });
+  Gate::pass(held, [this](const HeldAddresses& cleared, Clearance clearance) {
+    destroy(*cleared.block, clearance);
+  });
 }
 
 void LoneHeap::destroy(LoneBlock& lone, Clearance /*clearance*/) {

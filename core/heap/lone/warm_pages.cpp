@@ -57,7 +57,8 @@ void WarmPages::keep(char* body, size_t size) {
   char* reservation = os::reserve_in(os::Zone::kLoneBlocks, mapping.reserved());
   if (reservation == nullptr) return;
   mapping.start = reservation + os::kPageSize;
-  if (!os::move_pages(body, size, mapping.start, size) || !os::protect(mapping.start, size, os::Access::kReadWrite)) {
+  if (!os::move_pages(body, size, mapping.start, size) ||
+      !os::protect(mapping.start, size, os::Access::kReadWrite)) {
     mapping.release();
     return;
   }
@@ -70,9 +71,7 @@ void WarmPages::keep(char* body, size_t size) {
 }
 
 bool WarmPages::take(char* body, size_t size) {
-  if (size < kSmallestWarm || idle_bytes() == 0 ||
-      !guard_budget.take(GuardNeed::kWarmPages))
-    return false;
+  if (size < kSmallestWarm || idle_bytes() == 0 || !guard_budget.take(GuardNeed::kWarmPages)) return false;
   Mapping mapping;
   {
     const os::Lock lock(mutex_);
@@ -84,7 +83,8 @@ bool WarmPages::take(char* body, size_t size) {
     }
     mapping = exchange(*best, {});
   }
-  const bool moved = mapping.start != nullptr && os::move_pages(mapping.start, smaller(mapping.size, size), body, size);
+  const bool moved =
+      mapping.start != nullptr && os::move_pages(mapping.start, smaller(mapping.size, size), body, size);
   mapping.release();
   if (!moved) guard_budget.give_back(1);
   return moved;

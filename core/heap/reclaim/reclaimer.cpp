@@ -31,8 +31,8 @@ void Reclaimer::react(ThreadCache& cache) {
   });
 }
 
-// Idle memory gives back as much as the heap has grown. That bounds the page faults which purging can cause by
-// those of the growth itself.
+// Idle memory gives back as much as the heap has grown. That bounds the page faults which purging can cause
+// by those of the growth itself.
 void Reclaimer::make_way() {
   const size_t in_bags = usage_.take_growth(Growth::kBags);
   const size_t in_spans = usage_.take_growth(Growth::kSpans);
@@ -40,7 +40,8 @@ void Reclaimer::make_way() {
   const size_t in_lone_blocks = usage_.take_growth(Growth::kLoneBlocks) + in_buffers;
   if (in_bags + in_spans + in_lone_blocks == 0) return;
 
-  if (std::exchange(spans_served_, spans_.served_bytes()) != spans_.served_bytes()) growth_since_last_span_ = 0;
+  if (std::exchange(spans_served_, spans_.served_bytes()) != spans_.served_bytes())
+    growth_since_last_span_ = 0;
   growth_since_last_span_ = smaller(growth_since_last_span_ + in_bags, kChunkSize);
   const size_t for_spans = in_lone_blocks + (growth_since_last_span_ == kChunkSize ? in_bags : 0);
 
@@ -57,10 +58,12 @@ void Reclaimer::make_way() {
 void Reclaimer::keep_within_limits() {
   if (bags_.idle_bytes() > kMostInIdleBags) bags_.purge(excess(bags_.idle_bytes(), kMostInIdleBags));
   if (spans_.idle_bytes() > kMostInFreeSpans) spans_.purge(excess(spans_.idle_bytes(), kMostInFreeSpans / 2));
-  if (lone_.warm.idle_bytes() > kMostInWarmPages) lone_.warm.purge(excess(lone_.warm.idle_bytes(), kMostInWarmPages));
+  if (lone_.warm.idle_bytes() > kMostInWarmPages)
+    lone_.warm.purge(excess(lone_.warm.idle_bytes(), kMostInWarmPages));
 
   size_t between_live_slots = 0;
-  threads_.arenas.for_each([&](Arena& arena, size_t /*index*/) { between_live_slots += arena.stock.idle_bytes(); });
+  threads_.arenas.for_each(
+      [&](Arena& arena, size_t /*index*/) { between_live_slots += arena.stock.idle_bytes(); });
   if (between_live_slots <= kMostBetweenLiveSlots) return;
   threads_.arenas.for_each([](Arena& arena, size_t /*index*/) {
     if (!arena.stock.has_drained_bags()) return;
@@ -75,7 +78,8 @@ void Reclaimer::rest_quiet_memory(ThreadCache& cache) {
   cache.flush();
   threads_.arenas.for_each([this](Arena& arena, size_t index) {
     Activity*& activity = class_activity_[index];
-    if (activity == nullptr) activity = static_cast<Activity*>(os::allocate_metadata(kClassCount * sizeof(Activity)));
+    if (activity == nullptr)
+      activity = static_cast<Activity*>(os::allocate_metadata(kClassCount * sizeof(Activity)));
     if (activity == nullptr) return;
     arena.rest([activity](size_t size_class, uint32_t served) {
       return size_class >= kFirstRestingClass && activity[size_class].is_due_to_rest(served);

@@ -14,7 +14,8 @@ bool Chunk::map(Regions& regions) {
     return false;
   }
   // The first page usually shares its mapping with the last of the chunk before, so the two count as one.
-  if (guard_budget.place(base_ + kChunkSize - os::kPageSize, os::kPageSize, GuardNeed::kRequired, guards_drawn_)) {
+  if (guard_budget.place(base_ + kChunkSize - os::kPageSize, os::kPageSize, GuardNeed::kRequired,
+                         guards_drawn_)) {
     if (!os::guard(base_, os::kPageSize, guards_drawn_ == 0))
       guard_budget.place(base_, os::kPageSize, GuardNeed::kRequired, guards_drawn_);
   }

@@ -24,7 +24,8 @@ class GuardBudget {
   bool take(GuardNeed need);
   void give_back(size_t count) { drawn_.fetch_sub(count, std::memory_order_relaxed); }
 
-  // Turns committed pages into a guard, and adds what it drew from the budget to `drawn`. False if it did not.
+  // Turns committed pages into a guard, and adds what it drew from the budget to `drawn`. False if it did
+  // not.
   bool place(char* start, size_t size, GuardNeed need, size_t& drawn);
 
  private:

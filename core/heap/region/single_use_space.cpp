@@ -92,7 +92,8 @@ bool SingleUseSpace::adopt(uint64_t start, uint64_t size) {
   bool done = true;
   for_each_zone(start, size, [&](uint64_t at, uint64_t part) {
     Zone* zone = zone_of(at).load(std::memory_order_relaxed);
-    if (zone == nullptr && spare_zones_ != nullptr) zone = std::exchange(spare_zones_, spare_zones_->next_spare);
+    if (zone == nullptr && spare_zones_ != nullptr)
+      zone = std::exchange(spare_zones_, spare_zones_->next_spare);
     if (zone == nullptr) zone = os::create<Zone>();
     done = done && zone != nullptr &&
            (part == kZoneSize ? page_map.set_leaf(pointer_at(at), this)

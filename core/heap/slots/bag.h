@@ -124,12 +124,10 @@ class alignas(kCacheLine) Bag final : public Region {
   // Returns how many there were.
   size_t put_back(const SlotGroup& group);
 
-  // Marks gather slots into groups. True for the first mark in a group.
-  SECHEAP_INLINE bool mark(size_t index) {
+  // Marks gather slots into groups. Returns those that the slot's group had before.
+  SECHEAP_INLINE uint64_t mark(size_t index) {
     uint64_t& word = bitmaps_[index / 64].marked;
-    const uint64_t before = word;
-    word = before | uint64_t{1} << (index % 64);
-    return before == 0;
+    return std::exchange(word, word | uint64_t{1} << (index % 64));
   }
   void mark(const SlotGroup& group) { bitmaps_[group.word()].marked |= group.members; }
   [[nodiscard]] SlotGroup marks(SlotRef any) const { return {any, bitmaps_[any.index() / 64].marked}; }

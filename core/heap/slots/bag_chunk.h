@@ -8,7 +8,8 @@ namespace secheap::heap {
 
 class BagChunk final : public Chunk {
  public:
-  explicit BagChunk(size_t bag_size) : Chunk(RegionKind::kOther), bag_size_(bag_size), vacant_(all_places()) {}
+  explicit BagChunk(size_t bag_size)
+      : Chunk(RegionKind::kOther), bag_size_(bag_size), vacant_(all_places()) {}
 
   [[nodiscard]] bool is_full() const { return vacant_ == 0; }
   [[nodiscard]] bool is_vacant() const { return vacant_ == all_places(); }

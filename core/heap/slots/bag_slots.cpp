@@ -67,7 +67,8 @@ size_t Bag::put_back(const SlotGroup& group) {
 }
 
 void Bag::count_purged_bytes() {
-  purged_bytes_ = static_cast<uint32_t>(smaller(count_bits(purged_) * unit_size(), size_t{free_count} * stride));
+  purged_bytes_ =
+      static_cast<uint32_t>(smaller(count_bits(purged_) * unit_size(), size_t{free_count} * stride));
 }
 
 bool Bag::any_in_use(size_t from, size_t to, bool counts_marked) const {
@@ -91,7 +92,8 @@ void Bag::check_unit(size_t unit, Noticed noticed, bool marked_too, size_t& chec
   if (reads_all && is_zero(place.base + unit * unit_size(), unit_size())) return;
   for (from = larger(from, std::exchange(checked_to, to)); from < to; ++from) {
     const Bitmaps& bits = bitmaps_[from / 64];
-    if (((bits.free | (marked_too ? bits.marked : 0)) >> (from % 64) & 1) != 0) check_free_slot(from, noticed);
+    if (((bits.free | (marked_too ? bits.marked : 0)) >> (from % 64) & 1) != 0)
+      check_free_slot(from, noticed);
   }
 }
 

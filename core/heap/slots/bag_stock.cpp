@@ -57,7 +57,8 @@ void BagStock::restock(const SlotGroup& group) {
   Bag& bag = group.bag();
   SECHEAP_ASSERT(bag.arena == arena_);
   count_idle(bag.put_back(group) * bag.stride);
-  if (bag.age == Bag::Age::kSettled || bag.in_use <= bag.purge_at || (!bag.is_offered && is_worth_offering(bag)))
+  if (bag.age == Bag::Age::kSettled || bag.in_use <= bag.purge_at ||
+      (!bag.is_offered && is_worth_offering(bag)))
     reconsider(bag);
 }
 

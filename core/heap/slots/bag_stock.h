@@ -36,8 +36,8 @@ class BagStock {
   using AgeList = List<Bag, &Bag::age_link>;
 
   struct Supply {
-    Bag* current = nullptr;          // Slots that were used before are being taken from it.
-    Bag* fresh = nullptr;            // It has slots that were never used.
+    Bag* current = nullptr;         // Slots that were used before are being taken from it.
+    Bag* fresh = nullptr;           // It has slots that were never used.
     List<Bag, &Bag::link> offered;  // Newest first.
   };
 

@@ -24,7 +24,8 @@ size_t candidates_for(size_t size_class) {
 
 size_t delay_for(size_t size_class) {
   const size_t all = active_options().reuse_delay;
-  return size_class < kSmallClassCount ? all : smaller(all, larger<size_t>(64 * kKiB / kStrides[size_class], 2));
+  return size_class < kSmallClassCount ? all
+                                       : smaller(all, larger<size_t>(64 * kKiB / kStrides[size_class], 2));
 }
 
 void ClassMap::start() {

@@ -36,7 +36,7 @@ class ClassMap {
   void split(size_t lowest, size_t broad, const size_t* live);
 
   // Writable only for the moment of a change.
-  os::Sealed<std::atomic<uint8_t>[kClassByGrain.size()]> routes_{};
+  os::Sealed<std::atomic<uint8_t>[kClassByGrain.size()]> routes_ {};
   std::atomic<uint32_t> bags_[kClassCount]{};
   std::atomic<uint32_t> next_census_[kClassCount]{};
   std::atomic<bool> is_changing_{false};

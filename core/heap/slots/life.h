@@ -51,7 +51,8 @@ SECHEAP_INLINE bool claim(Record& record, FreedState from, FreedState to) {
   const uint32_t word = record.word.load(std::memory_order_relaxed);
   if (!is_in_state(word, from)) [[unlikely]]
     return false;
-  record.word.store(word ^ static_cast<uint32_t>(from) ^ static_cast<uint32_t>(to), std::memory_order_relaxed);
+  record.word.store(word ^ static_cast<uint32_t>(from) ^ static_cast<uint32_t>(to),
+                    std::memory_order_relaxed);
   return true;
 }
 

@@ -158,7 +158,8 @@ void SpanHeap::verify() {
   const os::Lock lock(mutex_);
   quarantine_.for_each([](const HeldBlock& held) {
     const Span& span = span_of(held.start);
-    SECHEAP_REQUIRE(span.state == SpanState::kFreed && span.start() == held.start && span.bytes() == held.size);
+    SECHEAP_REQUIRE(span.state == SpanState::kFreed && span.start() == held.start &&
+                    span.bytes() == held.size);
   });
   free_.verify();
 }

@@ -10,8 +10,8 @@
 #include "../start.h"
 #include "heap/front/bounds.h"
 #include "heap/front/heap.h"
-#include "report/status.h"
 #include "heap/front/lifecycle.h"
+#include "report/status.h"
 
 namespace secheap::test {
 namespace {

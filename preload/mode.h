@@ -1,5 +1,4 @@
-// Start-up has two stages. The first makes the heap work, calls nothing that could allocate, and runs inside
-// the first call if that comes early. The second, in the library's constructor, does what needs libc.
+// Which heap serves the process.
 #pragma once
 
 #include <cstdint>
@@ -21,6 +20,7 @@ enum class Mode : uint8_t {
 
 inline constinit os::Sealed<Mode> sealed_mode{};
 
+// The first call may come before the library's constructor. See preload/startup.cpp.
 void start_heap();
 
 SECHEAP_INLINE Mode mode() {
@@ -30,8 +30,5 @@ SECHEAP_INLINE Mode mode() {
 }
 
 SECHEAP_INLINE bool is_left_alone() { return mode() == Mode::kLeftAlone; }
-
-// Whether calls of the named function reach this library, and not a definition of the program's own.
-bool is_ours(const char* symbol);
 
 }  // namespace secheap::preload
