@@ -20,6 +20,7 @@ void* __libc_calloc(size_t, size_t);
 void* __libc_memalign(size_t, size_t);
 void* __libc_realloc(void*, size_t);
 void __libc_free(void*);
+int __libc_mallopt(int, int);
 }
 
 namespace secheap::preload {
@@ -246,7 +247,11 @@ void resolve_system_heap() {
     bind(glibc.value.realloc, find_in_libc("__libc_realloc"));
     bind(glibc.value.free, find_in_libc("__libc_free"));
   }
-  if (mode() == Mode::kSystem) learn_cache_mark();
+  if (mode() == Mode::kSystem) {
+    learn_cache_mark();
+    // Blocks come back in batches, just after they were read. Merging them then saves glibc a second pass.
+    __libc_mallopt(M_MXFAST, 0);
+  }
   glibc.seal();
 
   if (void* next_free = dlsym(RTLD_NEXT, "free"); next_free != nullptr && !is_in_libc(next_free)) {

@@ -68,6 +68,17 @@ constexpr uint64_t bit_range(size_t first, size_t last) {
   return (~uint64_t{0} << first) & (~uint64_t{0} >> (63 - last));
 }
 
+// Calls visit(first, length) for each run of set bits.
+template <class Visit>
+void for_each_run(uint64_t word, Visit visit) {
+  while (word != 0) {
+    const auto first = static_cast<size_t>(std::countr_zero(word));
+    const auto length = static_cast<size_t>(std::countr_one(word >> first));
+    visit(first, length);
+    word &= ~bit_range(first, first + length - 1);
+  }
+}
+
 SECHEAP_INLINE uint64_t load_word(const void* from) {
   uint64_t word = 0;
   std::memcpy(&word, from, sizeof word);

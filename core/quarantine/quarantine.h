@@ -26,7 +26,7 @@ inline ThresholdRange configured_range(size_t sharers = 1) {
 template <class Entry>
 concept GroupOfBlocks = requires(const Entry& group, uint64_t choice) {
   group.only(choice);
-  group.empty();
+  group.is_single();
 };
 
 template <class Entry>
@@ -77,20 +77,23 @@ class Quarantine {
     size_t next = 0;
     for (; next + 2 < count && older_bytes != 0; ++next) {
       const Entry group = entries[next];
-      older_bytes -= smaller(older_bytes, group.charge());
-      const uint32_t* draws = random.take(4);
-      const uint64_t staying = load_word(draws) & load_word(draws + 2);
+      const size_t charge = group.charge();
+      older_bytes -= smaller(older_bytes, charge);
+      // Scattered frees make groups of one, which cost less to decide.
+      const bool is_single = group.is_single();
+      const uint64_t staying =
+          is_single ? uint64_t{0} - (random.next() % 4 == 0 ? 1 : 0) : random.next64() & random.next64();
       const Entry leavers = group.only(~staying);
-      if (leavers.charge() > allowance) {
+      const size_t leaving = is_single ? charge & static_cast<size_t>(~staying) : leavers.charge();
+      if (leaving > allowance || leaving == 0) {
         entries[kept++] = group;
         continue;
       }
-      allowance -= leavers.charge();
-      const Entry stayers = group.only(staying);
-      held_ -= group.charge() - stayers.charge();
-      entries[kept] = stayers;
-      kept += stayers.empty() ? 0 : 1;
-      if (!leavers.empty()) leave(leavers);
+      allowance -= leaving;
+      held_ -= leaving;
+      entries[kept] = group.only(staying);
+      kept += leaving == charge ? 0 : 1;
+      leave(leavers);
     }
     for (; next < count; ++next) entries[kept++] = entries[next];
     entries_.truncate(kept);

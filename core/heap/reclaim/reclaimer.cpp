@@ -64,7 +64,7 @@ void Reclaimer::keep_within_limits() {
   size_t between_live_slots = 0;
   threads_.arenas.for_each(
       [&](Arena& arena, size_t /*index*/) { between_live_slots += arena.stock.idle_bytes(); });
-  if (between_live_slots <= kMostBetweenLiveSlots) return;
+  if (between_live_slots <= larger(kMostBetweenLiveSlots, usage_.in_use() / 2)) return;
   threads_.arenas.for_each([](Arena& arena, size_t /*index*/) {
     if (!arena.stock.has_drained_bags()) return;
     const os::Lock lock(arena.mutex);

@@ -27,6 +27,7 @@ class Usage {
     }
     note_change();
   }
+  [[nodiscard]] size_t in_use() const { return in_use_.load(kRelaxed); }
   [[nodiscard]] size_t peak() const { return peak_.load(kRelaxed); }
 
   void count_growth(Growth growth, size_t bytes) {

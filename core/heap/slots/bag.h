@@ -9,6 +9,7 @@
 #include "heap/region/regions.h"
 #include "heap/slots/record.h"
 #include "heap/slots/size_classes.h"
+#include "os/assertion.h"
 
 namespace secheap::heap {
 
@@ -51,7 +52,9 @@ struct SlotGroup {
 
   [[nodiscard]] SECHEAP_INLINE Bag& bag() const { return any.bag(); }
   [[nodiscard]] SECHEAP_INLINE size_t word() const { return any.index() / 64; }
-  [[nodiscard]] SECHEAP_INLINE bool empty() const { return members == 0; }
+  [[nodiscard]] SECHEAP_INLINE bool is_single() const { return (members & (members - 1)) == 0; }
+  // It has at least one member.
+  [[nodiscard]] SECHEAP_INLINE size_t size() const { return is_single() ? 1 : count_bits(members); }
   [[nodiscard]] SECHEAP_INLINE SlotGroup only(uint64_t choice) const { return {any, members & choice}; }
   [[nodiscard]] size_t charge() const;
 
@@ -122,7 +125,16 @@ class alignas(kCacheLine) Bag final : public Region {
   // Takes up to `most` slots that were never used, and skips some for good.
   size_t take_fresh(Slot* out, size_t most, Random& random);
   // Returns how many there were.
-  size_t put_back(const SlotGroup& group);
+  SECHEAP_INLINE size_t put_back(const SlotGroup& group) {
+    uint64_t& word = bitmaps_[group.word()].free;
+    const auto count =
+        static_cast<uint32_t>((word & group.members) == 0 ? group.size() : report_returned(group));
+    word |= group.members;
+    SECHEAP_ASSERT(count <= in_use);
+    free_count += count;
+    in_use -= count;
+    return count;
+  }
 
   // Marks gather slots into groups. Returns those that the slot's group had before.
   SECHEAP_INLINE uint64_t mark(size_t index) {
@@ -154,6 +166,7 @@ class alignas(kCacheLine) Bag final : public Region {
   uint32_t purge_at = 0;  // The value of in_use at which a purge is next worth a try.
   bool is_offered = false;
   bool is_resting = false;
+  bool is_in_demand = false;    // Its class is growing, so its fresh slots are sure to be used.
   bool keeps_metadata = false;  // Its successor is about to want as much.
   Age age = Age::kSettled;
 
@@ -172,6 +185,9 @@ class alignas(kCacheLine) Bag final : public Region {
   // The slots that have a byte in the unit.
   void slots_in_unit(size_t unit, size_t& from, size_t& to) const;
   [[nodiscard]] bool any_in_use(size_t from, size_t to, bool counts_marked) const;
+  // For a group with slots that are in the bag already. Returns the number of the others.
+  [[nodiscard]] SECHEAP_COLD size_t report_returned(const SlotGroup& group) const;
+  void populate(size_t from, size_t to) const;
   void count_purged_bytes();
   // For units in rising order. `checked_to` keeps a slot that lies in several from being read again.
   void check_unit(size_t unit, Noticed noticed, bool marked_too, size_t& checked_to) const;
@@ -197,7 +213,9 @@ class alignas(kCacheLine) Bag final : public Region {
 
 // Each slot counts with its record and its entry in the bitmaps, which are rounded up.
 SECHEAP_INLINE size_t charge_for(size_t stride) { return stride + 8; }
-SECHEAP_INLINE size_t SlotGroup::charge() const { return count_bits(members) * charge_for(bag().stride); }
+SECHEAP_INLINE size_t SlotGroup::charge() const {
+  return (members == 0 ? 0 : size()) * charge_for(bag().stride);
+}
 
 // For a slot that the caller holds.
 SECHEAP_INLINE Bag& bag_of(const void* slot) { return *static_cast<Bag*>(page_map.find(slot)); }

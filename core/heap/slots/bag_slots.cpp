@@ -47,23 +47,33 @@ size_t Bag::take_fresh(Slot* out, size_t most, Random& random) {
     bitmaps_[index / 64].unusable &= ~(uint64_t{1} << (index % 64));
     out[taken++] = {slot(index), &record(index)};
   }
+  if (is_in_demand) populate(carved(), index);
   carved_.store(static_cast<uint32_t>(index), std::memory_order_relaxed);
   in_use += static_cast<uint32_t>(taken);
   purge_at = in_use / 4;
   return taken;
 }
 
-size_t Bag::put_back(const SlotGroup& group) {
-  uint64_t& word = bitmaps_[group.word()].free;
-  // Only two frees of one block at the same moment can bring a slot here twice.
+// Pages come cheaper by the dozen. This brings those in which the slots up to `to` end, and some more.
+void Bag::populate(size_t from, size_t to) const {
+  constexpr size_t kStep = 64 * kKiB;
+  const auto boundary = [this](size_t index) {
+    const size_t offset = index == 0 ? 0 : align_up(static_cast<size_t>(slot(index) - place.base), kStep);
+    return smaller(offset, size()) / unit_size();
+  };
+  if (boundary(from) == boundary(to)) return;
+  for_each_run(bit_range(boundary(from), boundary(to) - 1) & ~place.guarded,
+               [this](size_t unit, size_t length) {
+                 os::populate(place.base + unit * unit_size(), length * unit_size());
+               });
+}
+
+// Only two frees of one block at the same moment can bring a slot here twice.
+size_t Bag::report_returned(const SlotGroup& group) const {
+  const uint64_t word = bitmaps_[group.word()].free;
   group.only(word).for_each_index(
       [this](size_t index) { report_double_free(block_at(index), Noticed::kAtReuse); });
-  const auto count = static_cast<uint32_t>(count_bits(group.members & ~word));
-  word |= group.members;
-  SECHEAP_ASSERT(count <= in_use);
-  free_count += count;
-  in_use -= count;
-  return count;
+  return count_bits(group.members & ~word);
 }
 
 void Bag::count_purged_bytes() {
@@ -116,12 +126,9 @@ uint64_t Bag::discard_idle_units(bool marked_too) {
     for (; checksums_ != nullptr && from < to; ++from) checksums_[from] = kNoChecksum;
     idle |= uint64_t{1} << unit;
   }
-  for (uint64_t rest = idle; rest != 0;) {
-    const auto from = static_cast<size_t>(std::countr_zero(rest));
-    const auto length = static_cast<size_t>(std::countr_one(rest >> from));
-    os::discard(place.base + from * unit_size(), length * unit_size());
-    rest &= ~bit_range(from, from + length - 1);
-  }
+  for_each_run(idle, [this](size_t unit, size_t length) {
+    os::discard(place.base + unit * unit_size(), length * unit_size());
+  });
   return idle;
 }
 

@@ -3,6 +3,7 @@
 #include <initializer_list>
 
 #include "config/active.h"
+#include "heap/slots/class_map.h"
 
 namespace secheap::heap {
 namespace {
@@ -53,15 +54,6 @@ size_t BagStock::take_from_current(Supply& supply, Slot* out, size_t count) {
   return taken;
 }
 
-void BagStock::restock(const SlotGroup& group) {
-  Bag& bag = group.bag();
-  SECHEAP_ASSERT(bag.arena == arena_);
-  count_idle(bag.put_back(group) * bag.stride);
-  if (bag.age == Bag::Age::kSettled || bag.in_use <= bag.purge_at ||
-      (!bag.is_offered && is_worth_offering(bag)))
-    reconsider(bag);
-}
-
 SECHEAP_NOINLINE void BagStock::reconsider(Bag& bag) {
   if (bag.in_use == 0) return give_up(bag);
   if (!bag.is_offered && is_worth_offering(bag)) offer(bag);
@@ -90,7 +82,11 @@ void BagStock::offer(Bag& bag) {
 bool BagStock::add_bag(size_t size_class, Random& random) {
   Bag* bag = store_.obtain(size_class, random);
   if (bag == nullptr) return false;
-  ++growth_;
+  growth_ += static_cast<uint32_t>(bag->size() / bag_size_for(0));
+  // A block of a page or more may leave some untouched.
+  bag->is_in_demand =
+      bag->stride <= os::kPageSize && class_map.bags_of(size_class) * bag->size() >
+                                          2 * candidates_for(size_class) * bag->stride + bag->size();
   bag->arena = arena_;
   bag->age = Bag::Age::kSettled;
   settled_.push_back(bag);

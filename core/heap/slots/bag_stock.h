@@ -15,7 +15,14 @@ class BagStock {
   size_t take(size_t size_class, Slot* out, size_t count, Random& random);
   SECHEAP_INLINE void put_back(const SlotGroup& group, Clearance /*clearance*/) { restock(group); }
   // For slots that take() gave, and that have had no block since.
-  void restock(const SlotGroup& group);
+  SECHEAP_INLINE void restock(const SlotGroup& group) {
+    Bag& bag = group.bag();
+    SECHEAP_ASSERT(bag.arena == arena_);
+    count_idle(bag.put_back(group) * bag.stride);
+    if (bag.age == Bag::Age::kSettled || bag.in_use <= bag.purge_at ||
+        (!bag.is_offered && is_worth_offering(bag)))
+      reconsider(bag);
+  }
 
   // The bytes of free slots that may still have pages. Takes no lock.
   [[nodiscard]] size_t idle_bytes() const { return idle_bytes_.load(std::memory_order_relaxed); }
@@ -58,7 +65,7 @@ class BagStock {
   BagStore& store_;
   uint8_t arena_;
   std::atomic<bool> has_drained_bags_{false};
-  uint32_t growth_ = 0;  // Counts the bags that it has added.
+  uint32_t growth_ = 0;  // Counts the bags that it has added, in units of the smaller size.
   std::atomic<size_t> idle_bytes_{0};
   AgeList aging_;    // Bags that have had slots back since their last purge: the drained, then the oldest.
   AgeList settled_;  // The others.

@@ -28,6 +28,9 @@ class ClassMap {
 
   // Called as a class gains and loses bags. At each new peak, it looks at the sizes that it serves.
   void count_bag_gained(size_t size_class, Regions& regions);
+  [[nodiscard]] size_t bags_of(size_t size_class) const {
+    return bags_[size_class].load(std::memory_order_relaxed);
+  }
   void count_bag_lost(size_t size_class) { bags_[size_class].fetch_sub(1, std::memory_order_relaxed); }
 
  private:

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "heap/slots/bag.h"
+#include "heap/slots/fetch.h"
 #include "quarantine/scrub.h"
 
 namespace secheap::heap {
@@ -61,6 +62,7 @@ template <Width kWidth>
 SECHEAP_INLINE bool is_untouched(Defences defences, const Slot& slot, size_t stride, uint32_t word) {
   const char* bytes = slot.start - 1;
   const size_t size = kWidth == Width::kShort ? stride : footprint(size_in(word), stride);
+  if (kWidth == Width::kAny && defences.checks_for_zeros) fault_in_for_writing(slot.start - 1);
   if (defences.checks_for_zeros)
     return kWidth == Width::kShort ? is_zero_short(bytes, size) : is_zero(bytes, size);
   if (!defences.keeps_checksums) return true;

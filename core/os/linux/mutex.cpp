@@ -9,8 +9,8 @@
 namespace secheap::os {
 
 void Mutex::wait() {
-  // Most holders leave within a microsecond, which is less than sleeping costs.
-  for (int spin = 0; spin < 200; ++spin) {
+  // Most holders leave within microseconds, which is less than sleeping costs.
+  for (int spin = 0; spin < 1500; ++spin) {
     _mm_pause();
     if (state_.load(std::memory_order_relaxed) == kOpen && try_lock()) return;
   }
