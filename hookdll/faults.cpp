@@ -2,11 +2,14 @@
 
 #include "api/runtime.h"
 #include "base/bits.h"
+#include "os/careful_copy.h"
 #include "os/windows/ntdll.h"
 #include "routing/place.h"
 
 // It must follow windows.h.
 #include <detours.h>
+
+#include <tuple>
 
 namespace secheap::hook {
 namespace {
@@ -26,8 +29,25 @@ bool is_in_probe(uintptr_t instruction) {
   return false;
 }
 
+bool ends_careful_copy(const EXCEPTION_RECORD& record, CONTEXT& context) {
+#ifdef _WIN64
+  auto [source, destination, count] = std::tie(context.Rsi, context.Rdi, context.Rcx);
+#else
+  auto [source, destination, count] = std::tie(context.Esi, context.Edi, context.Ecx);
+#endif
+  const bool is_fault =
+      record.ExceptionCode == EXCEPTION_ACCESS_VIOLATION || record.ExceptionCode == EXCEPTION_IN_PAGE_ERROR;
+  if (!is_fault || record.NumberParameters < 2 ||
+      !os::end_careful_copy(pointer_to(record.ExceptionInformation[1]), pointer_to(source),
+                            pointer_to(destination)))
+    return false;
+  count = 0;
+  return true;
+}
+
 LONG CALLBACK on_exception(EXCEPTION_POINTERS* exception) {
   const EXCEPTION_RECORD& record = *exception->ExceptionRecord;
+  if (ends_careful_copy(record, *exception->ContextRecord)) return EXCEPTION_CONTINUE_EXECUTION;
   if (record.ExceptionCode != EXCEPTION_ACCESS_VIOLATION || record.NumberParameters < 2) {
     return EXCEPTION_CONTINUE_SEARCH;
   }

@@ -41,6 +41,7 @@ Hooks hook_table(Engine engine) {
       in_ntdll("RtlMultipleAllocateHeap", native.allocate_many, allocate_many, true),
       in_ntdll("RtlMultipleFreeHeap", native.free_many, deallocate_many, true),
       in_ntdll("NtSuspendThread", native.suspend_thread, suspend_thread),
+      in_ntdll("NtResumeThread", native.resume_thread, resume_thread),
       in_ntdll("RtlExitUserProcess", native.exit_process, exit_process),
       in_ntdll("RtlAddVectoredExceptionHandler", native.add_exception_handler, add_exception_handler),
   };

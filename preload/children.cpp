@@ -13,8 +13,10 @@
 
 #include "config/active.h"
 #include "config/children.h"
+#include "heap/front/parts.h"
 #include "os/identity.h"
 #include "os/linux/syscall.h"
+#include "os/linux/system.h"
 #include "preload/environment.h"
 #include "preload/mode.h"
 #include "preload/next.h"
@@ -60,6 +62,20 @@ void before_start(const char* path, char* const* environment) {
   }
 }
 
+// A sweep's signal that is still pending at an exec would kill the new program. The child of a vfork gets
+// none.
+template <Next kFunction, class Call>
+auto start(Call call) {
+  constexpr bool kReplacesProcess = kFunction >= Next::k_execve && kFunction <= Next::k_execveat;
+  const bool is_exposed = kReplacesProcess && active_options().pointer_sweep != 0 && !os::is_only_thread() &&
+                          os::process_id() == os::noted_process_id();
+  const heap::ThreadCache* cache = heap::own_cache();
+  // A signal handler may have interrupted this thread's own sweep.
+  return is_exposed && (cache == nullptr || !cache->is_busy())
+             ? heap::process_heap.sweeper.between_pauses(call)
+             : call();
+}
+
 // Gives `start` the arguments of an execl form as an array, and what follows their null.
 template <class Start>
 int with_arguments(const char* first, va_list more, Start start) {
@@ -99,10 +115,10 @@ void watch_children() {
   legacy = {getauxval(AT_SECURE) == 0 && preloads_library(environ), !variable("SECHEAP_OPTIONS=").empty()};
 }
 
-#define SECHEAP_START(Result, name, parameters, path, environment, ...) \
-  SECHEAP_EXPORT Result name parameters {                               \
-    before_start(path, environment);                                    \
-    return SECHEAP_NEXT(name)(__VA_ARGS__);                             \
+#define SECHEAP_START(Result, name, parameters, path, environment, ...)            \
+  SECHEAP_EXPORT Result name parameters {                                          \
+    before_start(path, environment);                                               \
+    return start<Next::k_##name>([&] { return SECHEAP_NEXT(name)(__VA_ARGS__); }); \
   }
 
 using Words = char* const*;

@@ -9,6 +9,7 @@
 #include "preload/limits.h"
 #include "preload/mode.h"
 #include "preload/next.h"
+#include "preload/waits.h"
 
 namespace secheap::preload {
 namespace {
@@ -38,6 +39,10 @@ extern "C" [[gnu::used]] long secheap_watched_syscall(long number, long a, long 
                                                       long f) {
   const os::Call call{number, {a, b, c, d, e, f}};
   if (number == SYS_prctl || number == SYS_seccomp) return os::watch_for_filter(call, pass_to_syscall);
+  if (number == SYS_rt_sigprocmask && a != SIG_UNBLOCK && d == sizeof(uint64_t)) {
+    const ProgramsSignals blocked(pointer_to<const sigset_t>(static_cast<uintptr_t>(b)));
+    return pass_to_syscall({number, {a, os::to_register<const sigset_t*>(blocked), c, d}});
+  }
   const long result = pass_to_syscall(call);
   const bool sets_limit =
       (number == SYS_setrlimit && a == RLIMIT_AS) || (number == SYS_prlimit64 && b == RLIMIT_AS && c != 0);
@@ -56,9 +61,10 @@ SECHEAP_EXPORT [[gnu::naked]] long syscall(long /*number*/, ...) noexcept {
       "cmp %1, %%edi; je secheap_watched_syscall;"
       "cmp %2, %%edi; je secheap_watched_syscall;"
       "cmp %3, %%edi; je secheap_watched_syscall;"
+      "cmp %4, %%edi; je secheap_watched_syscall;"
       "jmp *%%r11"
       :
-      : "i"(SYS_prctl), "i"(SYS_seccomp), "i"(SYS_setrlimit), "i"(SYS_prlimit64));
+      : "i"(SYS_prctl), "i"(SYS_seccomp), "i"(SYS_setrlimit), "i"(SYS_prlimit64), "i"(SYS_rt_sigprocmask));
 }
 
 }  // namespace secheap::preload

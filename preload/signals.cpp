@@ -9,6 +9,7 @@
 #include "api/runtime.h"
 #include "config/active.h"
 #include "os/identity.h"
+#include "os/linux/signal_action.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
 #include "preload/fork.h"
@@ -46,7 +47,7 @@ void on_fault(int number, siginfo_t* info, void* context) {
   auto& machine = *static_cast<ucontext_t*>(context);
   if (info->si_code <= 0 && defer_sent_fault(machine)) return;
   if (info->si_code > 0) {
-    if (mend_early_fault()) return;
+    if (os::end_careful_copy(*info, context) || mend_early_fault()) return;
     os::abandon_stack_walk(&machine.uc_sigmask);
     const bool is_write = (machine.uc_mcontext.gregs[REG_ERR] & 2) != 0;
     if (runtime::handle_fault(info->si_addr, is_write,
@@ -107,6 +108,7 @@ void start_signals(bool handle_faults) {
   struct sigaction current = {};
   if (SECHEAP_NEXT(sigaction)(SIGSEGV, nullptr, &current) != 0 || exchange_action(&current, nullptr) != 0)
     announce_fallback(active_options().profile, "faults get no report, because the system refused a handler");
+  os::fault_handler = on_fault;
   start_masks();
 }
 

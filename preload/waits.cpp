@@ -1,22 +1,18 @@
-// The waits that the kernel never restarts after a handled signal. The program did not ask for the signal by
-// which SecHeap pauses its threads, so a wait that only this has ended is made again, for the time that is
-// left.
+// The waits that the kernel never restarts after a handled signal. See preload/waits.h.
+#include "preload/waits.h"
+
+#include <aio.h>
 #include <poll.h>
 #include <semaphore.h>
 #include <sys/epoll.h>
 #include <sys/msg.h>
 #include <sys/select.h>
 #include <sys/sem.h>
+#include <sys/signalfd.h>
+#include <termios.h>
 #include <threads.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <csignal>
-#include <ctime>
-
-#include "base/bits.h"
-#include "config/active.h"
-#include "os/linux/pause.h"
 #include "preload/mode.h"
 #include "preload/next.h"
 
@@ -27,52 +23,6 @@ int __ppoll_chk(pollfd* files, nfds_t count, const timespec* timeout, const sigs
 
 namespace secheap::preload {
 namespace {
-
-constexpr long kSecond = 1'000'000'000;
-constexpr long kMillisecond = 1'000'000;
-
-long now() {
-  timespec time{};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * kSecond + time.tv_nsec;
-}
-
-// What is left of a relative timeout. The first try gets the caller's own, unread.
-class Remainder {
- public:
-  long elapsed = 0;
-
-  [[nodiscard]] int of(int milliseconds) const {
-    return milliseconds <= 0 ? milliseconds
-                             : static_cast<int>(larger(milliseconds - elapsed / kMillisecond, 0L));
-  }
-
-  const timespec* of(const timespec* timeout) {
-    if (timeout == nullptr || elapsed == 0) return timeout;
-    const long left =
-        larger(smaller<long>(timeout->tv_sec, INT32_MAX) * kSecond + timeout->tv_nsec - elapsed, 0L);
-    return &(left_ = {left / kSecond, left % kSecond});
-  }
-
- private:
-  timespec left_{};
-};
-
-// `wait` takes a Remainder, and sets `errno` as libc does.
-template <class Wait>
-SECHEAP_INLINE auto resuming(Wait wait) {
-  Remainder remainder;
-  if (active_options().aliases == 0) return wait(remainder);
-  const int saved_errno = errno;
-  for (const long start = now();; remainder.elapsed = now() - start) {
-    os::pause_ended_wait = false;
-    const auto result = wait(remainder);
-    const bool was_paused = os::pause_ended_wait;
-    os::pause_ended_wait = false;
-    if (result != -1 || errno != EINTR || !was_paused) return result;
-    errno = saved_errno;
-  }
-}
 
 // The sleeps learn from the kernel what is left.
 int sleep_on(clockid_t clock, int flags, const timespec* time, timespec* left) {
@@ -96,8 +46,6 @@ int sleep_for(const timespec* time, timespec* left) {
   return error == 0 ? 0 : -1;
 }
 
-bool may_be_paused() { return active_options().aliases != 0; }
-
 }  // namespace
 
 #define SECHEAP_WAIT(Result, name, parameters, ...)                                                     \
@@ -108,25 +56,36 @@ bool may_be_paused() { return active_options().aliases != 0; }
 // The kernel itself counts down the timeout of select.
 // clang-format off
 SECHEAP_WAIT(int, pause, ())
-SECHEAP_WAIT(int, sigsuspend, (const sigset_t* mask), mask)
-SECHEAP_WAIT(int, sigwaitinfo, (const sigset_t* set, siginfo_t* info), set, info)
-SECHEAP_WAIT(int, sigtimedwait, (const sigset_t* set, siginfo_t* info, const timespec* time), set, info, left.of(time))
+SECHEAP_WAIT(int, sigsuspend, (const sigset_t* mask), ProgramsSignals(mask))
+SECHEAP_WAIT(int, sigwaitinfo, (const sigset_t* set, siginfo_t* info), ProgramsSignals(set), info)
+SECHEAP_WAIT(int, sigtimedwait, (const sigset_t* set, siginfo_t* info, const timespec* time), ProgramsSignals(set), info, left.of(time))
 SECHEAP_WAIT(int, poll, (pollfd* files, nfds_t n, int time), files, n, left.of(time))
 SECHEAP_WAIT(int, __poll_chk, (pollfd* files, nfds_t n, int time, size_t room), files, n, left.of(time), room)
-SECHEAP_WAIT(int, ppoll, (pollfd* files, nfds_t n, const timespec* time, const sigset_t* mask), files, n, left.of(time), mask)
-SECHEAP_WAIT(int, __ppoll_chk, (pollfd* files, nfds_t n, const timespec* time, const sigset_t* mask, size_t room), files, n, left.of(time), mask, room)
+SECHEAP_WAIT(int, ppoll, (pollfd* files, nfds_t n, const timespec* time, const sigset_t* mask), files, n, left.of(time), ProgramsSignals(mask))
+SECHEAP_WAIT(int, __ppoll_chk, (pollfd* files, nfds_t n, const timespec* time, const sigset_t* mask, size_t room), files, n, left.of(time), ProgramsSignals(mask), room)
 SECHEAP_WAIT(int, select, (int n, fd_set* in, fd_set* out, fd_set* other, timeval* time), n, in, out, other, time)
-SECHEAP_WAIT(int, pselect, (int n, fd_set* in, fd_set* out, fd_set* other, const timespec* time, const sigset_t* mask), n, in, out, other, left.of(time), mask)
+SECHEAP_WAIT(int, pselect, (int n, fd_set* in, fd_set* out, fd_set* other, const timespec* time, const sigset_t* mask), n, in, out, other, left.of(time), ProgramsSignals(mask))
 SECHEAP_WAIT(int, epoll_wait, (int file, epoll_event* events, int n, int time), file, events, n, left.of(time))
-SECHEAP_WAIT(int, epoll_pwait, (int file, epoll_event* events, int n, int time, const sigset_t* mask), file, events, n, left.of(time), mask)
-SECHEAP_WAIT(int, epoll_pwait2, (int file, epoll_event* events, int n, const timespec* time, const sigset_t* mask), file, events, n, left.of(time), mask)
+SECHEAP_WAIT(int, epoll_pwait, (int file, epoll_event* events, int n, int time, const sigset_t* mask), file, events, n, left.of(time), ProgramsSignals(mask))
+SECHEAP_WAIT(int, epoll_pwait2, (int file, epoll_event* events, int n, const timespec* time, const sigset_t* mask), file, events, n, left.of(time), ProgramsSignals(mask))
 SECHEAP_WAIT(int, sem_timedwait, (sem_t* semaphore, const timespec* end), semaphore, end)
 SECHEAP_WAIT(int, sem_clockwait, (sem_t* semaphore, clockid_t clock, const timespec* end), semaphore, clock, end)
 SECHEAP_WAIT(ssize_t, msgrcv, (int queue, void* message, size_t size, long type, int flags), queue, message, size, type, flags)
 SECHEAP_WAIT(int, msgsnd, (int queue, const void* message, size_t size, int flags), queue, message, size, flags)
 SECHEAP_WAIT(int, semop, (int set, sembuf* steps, size_t n) noexcept, set, steps, n)
 SECHEAP_WAIT(int, semtimedop, (int set, sembuf* steps, size_t n, const timespec* time) noexcept, set, steps, n, left.of(time))
+SECHEAP_WAIT(int, aio_suspend, (const aiocb* const* requests, int n, const timespec* time), requests, n, left.of(time))
+SECHEAP_WAIT(int, aio_suspend64, (const aiocb64* const* requests, int n, const timespec* time), requests, n, left.of(time))
+SECHEAP_WAIT(int, tcdrain, (int file), file)
 // clang-format on
+
+SECHEAP_EXPORT int sigwait(const sigset_t* set, int* number) {
+  return SECHEAP_NEXT(sigwait)(ProgramsSignals(set), number);
+}
+
+SECHEAP_EXPORT int signalfd(int file, const sigset_t* set, int flags) noexcept {
+  return SECHEAP_NEXT(signalfd)(file, ProgramsSignals(set), flags);
+}
 
 SECHEAP_EXPORT int clock_nanosleep(clockid_t clock, int flags, const timespec* time, timespec* left) {
   return may_be_paused() ? sleep_on(clock, flags, time, left)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from . import paths
 
-PROFILES = ("compat", "fast", "balanced", "strict")
+PROFILES = ("compat", "fast", "balanced", "sweep", "strict")
 VARIANTS = {
     "audit": ("profile=balanced", "on_violation=log"),
     "stacks": ("profile=balanced", "stack_depth=8"),
@@ -72,6 +72,7 @@ DEFENCES = {
     "bounded copies": "bound_reads=on:bound_writes=on",
     "sampling": "sample_rate=250000",
     "stacks": "stack_depth=8",
+    "sweep": "pointer_sweep=on:wipe_on_free=on",
     "aliases": "aliases=on",
 }
 BARE = "fast:canaries=off:guard_pages=off:guard_percent=0:entropy_bits=0:reuse_delay=0"

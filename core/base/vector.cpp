@@ -6,19 +6,7 @@
 #include <intrin.h>
 #endif
 
-// Only the code between these two may use the named instructions.
-#define SECHEAP_PRAGMA(text) _Pragma(#text)
-#if defined(__clang__)
-#define SECHEAP_BEGIN_TARGET(name) \
-  SECHEAP_PRAGMA(clang attribute push(__attribute__((target(name))), apply_to = function))
-#define SECHEAP_END_TARGET SECHEAP_PRAGMA(clang attribute pop)
-#elif defined(__GNUC__)
-#define SECHEAP_BEGIN_TARGET(name) SECHEAP_PRAGMA(GCC push_options) SECHEAP_PRAGMA(GCC target(name))
-#define SECHEAP_END_TARGET SECHEAP_PRAGMA(GCC pop_options)
-#else
-#define SECHEAP_BEGIN_TARGET(name)
-#define SECHEAP_END_TARGET
-#endif
+#include "base/targets.h"
 
 namespace secheap {
 namespace {
@@ -124,6 +112,7 @@ VectorLevel detect_vector_level() {
 }
 
 void use_vector_level(VectorLevel level) { vector_level = level; }
+VectorLevel vector_level_in_use() { return vector_level; }
 
 bool is_zero(const char* bytes, size_t size) {
   if (size >= kWidestVector) {

@@ -15,6 +15,7 @@ enum class VectorLevel : uint8_t { kSse2, kAvx2, kAvx512 };
 VectorLevel detect_vector_level();
 // SSE2 serves until this is called.
 void use_vector_level(VectorLevel level);
+VectorLevel vector_level_in_use();
 
 bool is_zero(const char* bytes, size_t size);
 // Zeroes the bytes. In a long range it writes only where they are not zero yet, so that pages which the

@@ -6,14 +6,16 @@
 
 namespace secheap {
 
-enum class Profile : uint32_t { kCompat, kFast, kBalanced, kStrict };
+// The first three rise in strength, and the last two are each stronger than those. Status records hold the
+// numbers.
+enum class Profile : uint32_t { kCompat, kFast, kBalanced, kStrict, kSweep };
 enum class OnViolation : uint32_t { kAbort, kLog };
 enum class Children : uint32_t { kAll, kSameImage, kNone };
 enum class Engine : uint32_t { kDetours, kIat };
 enum class HeapChoice : uint32_t { kSystem, kSecure };
 enum class GuardMethod : uint32_t { kAuto, kMprotect };
 
-inline constexpr size_t kProfileCount = 4;
+inline constexpr size_t kProfileCount = 5;
 inline constexpr size_t kMaxStackDepth = 32;
 inline constexpr size_t kTextOptionCapacity = 1024;  // UTF-8, with the NUL.
 
@@ -42,6 +44,8 @@ struct Options {
   uint32_t bound_reads;
   uint32_t bound_writes;
   uint32_t aliases;
+  uint32_t pointer_sweep;
+  uint32_t sweep_percent;
   uint32_t sample_rate;
   uint32_t stack_depth;
   uint32_t check_sized_delete;

@@ -100,7 +100,7 @@ bool read_number(const OptionSpec& spec, std::string_view text, uint32_t& value)
     number <<= 10 * (index / 3 + 1);
   }
   value = static_cast<uint32_t>(number);
-  return digits > 0 && number <= spec.limit;
+  return digits > 0 && number >= spec.least && number <= spec.limit;
 }
 
 bool apply(const OptionSpec& spec, const TextWriter& text, Options& options) {
@@ -180,6 +180,20 @@ void reconcile_range(Options& options, bool min_given, bool max_given, TextWrite
   }
 }
 
+// A dangling pointer is to reach zeros, so the sweep brings the wipe with it.
+void reconcile_sweep(Options& options, bool wipe_given, TextWriter& error) {
+  if (options.pointer_sweep == 0) return;
+  if (options.heap == HeapChoice::kSystem) {
+    error << "option 'pointer_sweep' needs SecHeap's own heap, so it cannot go with compat or heap=system";
+  } else if (options.aliases != 0) {
+    error << "option 'pointer_sweep' cannot go with strict or aliases=on, which never use an address again";
+  } else {
+    if (!wipe_given) options.wipe_on_free = 1;
+    return;
+  }
+  options.pointer_sweep = 0;
+}
+
 }  // namespace
 
 bool parse_options(std::string_view text, Options& options, OptionErrorSink on_error, void* context) {
@@ -200,6 +214,7 @@ bool parse_options(std::string_view text, Options& options, OptionErrorSink on_e
   options = options_for(find_profile(text));
   bool min_given = false;
   bool max_given = false;
+  bool wipe_given = false;
   Setting setting;
   for (SettingReader reader(text); reader.next(setting); flush()) {
     const uint32_t over_provision = options.over_provision;
@@ -210,8 +225,11 @@ bool parse_options(std::string_view text, Options& options, OptionErrorSink on_e
     }
     min_given |= error.size() == 0 && equal_ignoring_case(setting.key, "quarantine_min");
     max_given |= error.size() == 0 && equal_ignoring_case(setting.key, "quarantine_max");
+    wipe_given |= error.size() == 0 && equal_ignoring_case(setting.key, "wipe_on_free");
   }
   reconcile_range(options, min_given, max_given, error);
+  flush();
+  reconcile_sweep(options, wipe_given, error);
   flush();
   return valid;
 }
@@ -239,7 +257,10 @@ void write_options(TextWriter& out, const Options& options) {
     Text<32> usual;
     write_value(value, options, spec);
     write_value(usual, defaults, spec);
-    if (spec.offset == offsetof(Options, profile) || !equal_ignoring_case(value.view(), usual.view())) {
+    const bool is_unlike_sweep =
+        spec.offset == offsetof(Options, wipe_on_free) && options.pointer_sweep > options.wipe_on_free;
+    if (spec.offset == offsetof(Options, profile) || is_unlike_sweep ||
+        !equal_ignoring_case(value.view(), usual.view())) {
       append_setting(out, spec.name, value.view());
     }
   }

@@ -5,7 +5,7 @@
 namespace secheap {
 namespace {
 
-constexpr std::string_view kProfiles[] = {"compat", "fast", "balanced", "strict"};
+constexpr std::string_view kProfiles[] = {"compat", "fast", "balanced", "strict", "sweep"};
 constexpr std::string_view kActions[] = {"abort", "log"};
 constexpr std::string_view kChildren[] = {"all", "same-image", "none"};
 constexpr std::string_view kEngines[] = {"detours", "iat"};
@@ -17,73 +17,77 @@ constexpr uint32_t kHigh = 1536 * kKiB;
 constexpr uint32_t kMost = 1024 * kMiB;
 constexpr uint32_t kRate = 250000;
 
-// The values are those of compat, fast, balanced and strict.
+// The values are those of compat, fast, balanced, strict and sweep.
 // clang-format off
 #define SECHEAP_FIELD(name, type) #name, OptionType::type, offsetof(Options, name)
 constexpr OptionSpec kTable[] = {
-    {SECHEAP_FIELD(profile, kChoice), kProfiles, 0, {0, 1, 2, 3},
+    {SECHEAP_FIELD(profile, kChoice), kProfiles, 0, {0, 1, 2, 3, 4},
      "The set of defaults that the other options change"},
-    {SECHEAP_FIELD(on_violation, kChoice), kActions, 0, {0, 0, 0, 0},
+    {SECHEAP_FIELD(on_violation, kChoice), kActions, 0, {0, 0, 0, 0, 0},
      "End the process, or report and carry on (audit mode)"},
-    {SECHEAP_FIELD(children, kChoice), kChildren, 0, {0, 0, 0, 0},
+    {SECHEAP_FIELD(children, kChoice), kChildren, 0, {0, 0, 0, 0, 0},
      "Which child processes are protected too"},
     {SECHEAP_FIELD(exclude, kText), {}, 0, {},
      "Children to leave alone: file names or full paths, parted by ; or , with * and ? as wildcards"},
-    {SECHEAP_FIELD(engine, kChoice), kEngines, 0, {0, 0, 0, 0},
+    {SECHEAP_FIELD(engine, kChoice), kEngines, 0, {0, 0, 0, 0, 0},
      "Windows: inline hooks, or import tables (which give compat protection only)"},
     {SECHEAP_FIELD(log_path, kText), {}, 0, {},
      "The file that takes events, in place of the per-user log"},
-    {SECHEAP_FIELD(system_log, kSwitch), {}, 1, {1, 1, 1, 1},
+    {SECHEAP_FIELD(system_log, kSwitch), {}, 1, {1, 1, 1, 1, 1},
      "Also send events to syslog, or to the Application log"},
-    {SECHEAP_FIELD(publish_status, kSwitch), {}, 1, {1, 1, 1, 1},
+    {SECHEAP_FIELD(publish_status, kSwitch), {}, 1, {1, 1, 1, 1, 1},
      "Publish a record for `secheap status`"},
-    {SECHEAP_FIELD(trust_sandbox, kSwitch), {}, 1, {0, 0, 0, 0},
+    {SECHEAP_FIELD(trust_sandbox, kSwitch), {}, 1, {0, 0, 0, 0, 0},
      "Linux: an inherited seccomp filter kills for no call, as Docker's does not, so all of them are tried"},
-    {SECHEAP_FIELD(heap, kChoice), kHeaps, 0, {0, 1, 1, 1},
+    {SECHEAP_FIELD(heap, kChoice), kHeaps, 0, {0, 1, 1, 1, 1},
      "Whose heap serves new blocks: the system's, or SecHeap's"},
-    {SECHEAP_FIELD(canaries, kSwitch), {}, 1, {0, 1, 1, 1},
+    {SECHEAP_FIELD(canaries, kSwitch), {}, 1, {0, 1, 1, 1, 1},
      "Check secret bytes on both sides of a block when it is freed or resized"},
-    {SECHEAP_FIELD(neighbour_checks, kSwitch), {}, 1, {0, 0, 1, 1},
+    {SECHEAP_FIELD(neighbour_checks, kSwitch), {}, 1, {0, 0, 1, 1, 1},
      "Also check the canaries of two neighbours on each side"},
-    {SECHEAP_FIELD(guard_pages, kSwitch), {}, 1, {0, 1, 1, 1},
+    {SECHEAP_FIELD(guard_pages, kSwitch), {}, 1, {0, 1, 1, 1, 1},
      "Inaccessible pages at least every 2 MiB, and around huge blocks"},
-    {SECHEAP_FIELD(guard_percent, kNumber), {}, 50, {0, 1, 2, 2},
+    {SECHEAP_FIELD(guard_percent, kNumber), {}, 50, {0, 1, 2, 2, 2},
      "The share of pages among small blocks that become further guards, at random"},
-    {SECHEAP_FIELD(guard_method, kChoice), kGuardMethods, 0, {0, 0, 0, 0},
+    {SECHEAP_FIELD(guard_method, kChoice), kGuardMethods, 0, {0, 0, 0, 0, 0},
      "Linux: use MADV_GUARD_INSTALL where the kernel has it, or always mprotect"},
-    {SECHEAP_FIELD(entropy_bits, kNumber), {}, 16, {0, 2, 9, 9},
+    {SECHEAP_FIELD(entropy_bits, kNumber), {}, 16, {0, 2, 9, 9, 9},
      "Each allocation picks among 2^N free slots"},
-    {SECHEAP_FIELD(entropy_all_sizes, kSwitch), {}, 1, {0, 0, 0, 0},
+    {SECHEAP_FIELD(entropy_all_sizes, kSwitch), {}, 1, {0, 0, 0, 0, 0},
      "Keep all of entropy_bits for every slot size, not only for blocks up to 4 KiB"},
-    {SECHEAP_FIELD(over_provision, kNumber), {}, 1024, {0, 0, 32, 32},
+    {SECHEAP_FIELD(over_provision, kNumber), {}, 1024, {0, 0, 32, 32, 32},
      "One slot in N, at random, is never used; 0 for none, else at least 2"},
-    {SECHEAP_FIELD(reuse_delay, kNumber), {}, 1024, {0, 8, 64, 64},
+    {SECHEAP_FIELD(reuse_delay, kNumber), {}, 1024, {0, 8, 64, 64, 64},
      "Allocations of its size that a freed slot of up to 4 KiB sits out, at least"},
-    {SECHEAP_FIELD(quarantine, kSwitch), {}, 1, {1, 0, 1, 1},
+    {SECHEAP_FIELD(quarantine, kSwitch), {}, 1, {1, 0, 1, 1, 1},
      "Hold freed blocks back, and release them late and at random"},
-    {SECHEAP_FIELD(quarantine_min, kBytes), {}, kMost, {kLow, kLow, kLow, kLow},
+    {SECHEAP_FIELD(quarantine_min, kBytes), {}, kMost, {kLow, kLow, kLow, kLow, kLow},
      "The lowest threshold of held bytes at which a release starts"},
-    {SECHEAP_FIELD(quarantine_max, kBytes), {}, kMost, {kHigh, kHigh, kHigh, kHigh},
+    {SECHEAP_FIELD(quarantine_max, kBytes), {}, kMost, {kHigh, kHigh, kHigh, kHigh, kHigh},
      "The highest such threshold"},
-    {SECHEAP_FIELD(merge_rule, kSwitch), {}, 1, {1, 0, 1, 1},
+    {SECHEAP_FIELD(merge_rule, kSwitch), {}, 1, {1, 0, 1, 1, 1},
      "A block that can merge waits in the quarantine, for a bounded time, for a freed neighbour"},
-    {SECHEAP_FIELD(wipe_on_free, kSwitch), {}, 1, {1, 0, 1, 1},
+    {SECHEAP_FIELD(wipe_on_free, kSwitch), {}, 1, {1, 0, 1, 1, 1},
      "Zero a block when it is freed"},
-    {SECHEAP_FIELD(check_on_reuse, kSwitch), {}, 1, {1, 0, 1, 1},
+    {SECHEAP_FIELD(check_on_reuse, kSwitch), {}, 1, {1, 0, 1, 1, 1},
      "Check that nothing wrote to a freed block before its memory is used again"},
-    {SECHEAP_FIELD(bound_reads, kSwitch), {}, 1, {0, 0, 1, 1},
+    {SECHEAP_FIELD(bound_reads, kSwitch), {}, 1, {0, 0, 1, 1, 1},
      "Stop memcpy and its family from reading outside a block"},
-    {SECHEAP_FIELD(bound_writes, kSwitch), {}, 1, {0, 0, 1, 1},
+    {SECHEAP_FIELD(bound_writes, kSwitch), {}, 1, {0, 0, 1, 1, 1},
      "Stop memcpy and its family from writing outside a block"},
-    {SECHEAP_FIELD(aliases, kSwitch), {}, 1, {0, 0, 0, 1},
+    {SECHEAP_FIELD(aliases, kSwitch), {}, 1, {0, 0, 0, 1, 0},
      "Never use an address twice, so that any access to a freed block faults"},
-    {SECHEAP_FIELD(sample_rate, kNumber), {}, 1000000000, {0, 0, kRate, kRate},
+    {SECHEAP_FIELD(pointer_sweep, kSwitch), {}, 1, {0, 0, 0, 0, 1},
+     "Use a freed block again only once a search of the process has found no pointer to it"},
+    {SECHEAP_FIELD(sweep_percent, kNumber), {}, 1000, {25, 25, 25, 25, 25},
+     "Sweep when the freed bytes that wait are this share of the live ones, and at least 4 MiB", 1},
+    {SECHEAP_FIELD(sample_rate, kNumber), {}, 1000000000, {0, 0, kRate, kRate, kRate},
      "About one block in N sits alone between guard pages, with both its stacks; 0 for none"},
-    {SECHEAP_FIELD(stack_depth, kNumber), {}, kMaxStackDepth, {0, 0, 0, 0},
+    {SECHEAP_FIELD(stack_depth, kNumber), {}, kMaxStackDepth, {0, 0, 0, 0, 0},
      "Frames to record where each block is allocated and freed"},
-    {SECHEAP_FIELD(check_sized_delete, kSwitch), {}, 1, {0, 0, 0, 0},
+    {SECHEAP_FIELD(check_sized_delete, kSwitch), {}, 1, {0, 0, 0, 0, 0},
      "Linux: report a sized delete whose size is not the block's"},
-    {SECHEAP_FIELD(check_family, kSwitch), {}, 1, {0, 0, 0, 0},
+    {SECHEAP_FIELD(check_family, kSwitch), {}, 1, {0, 0, 0, 0, 0},
      "Linux: report a mix of malloc, new and new[] with another's free or delete"},
 };
 #undef SECHEAP_FIELD
@@ -135,7 +139,7 @@ void fall_back(Options& options, Profile weaker) {
   if (weaker != Profile::kCompat) return;
   options.heap = HeapChoice::kSystem;
   options.quarantine = options.wipe_on_free = options.check_on_reuse = options.merge_rule = 1;
-  options.bound_reads = options.bound_writes = options.sample_rate = 0;
+  options.bound_reads = options.bound_writes = options.sample_rate = options.pointer_sweep = 0;
 }
 
 void write_value(TextWriter& out, const Options& options, const OptionSpec& spec) {
@@ -167,7 +171,7 @@ void write_syntax(TextWriter& out, const OptionSpec& spec) {
       out << "on|off";
       break;
     case OptionType::kNumber:
-      (out << "0..").decimal(spec.limit);
+      (out.decimal(spec.least) << "..").decimal(spec.limit);
       break;
     case OptionType::kBytes:
       write_bytes(out << "0..", spec.limit);

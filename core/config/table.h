@@ -19,6 +19,7 @@ struct OptionSpec {
   uint32_t limit;                             // kNumber and kBytes: the largest value.
   uint32_t defaults[kProfileCount];
   std::string_view meaning;
+  uint32_t least = 0;  // kNumber: the smallest value.
 };
 
 std::span<const OptionSpec> option_table();

@@ -9,6 +9,7 @@ namespace secheap::os {
 enum class Rank : uint8_t {
   kThreads,
   kSharedCache,
+  kSweeper,
   kReclaimer,
   kArenas,
   kArena,

@@ -1,5 +1,8 @@
 #include "os/metadata.h"
 
+#include <algorithm>
+#include <span>
+
 #include "base/bits.h"
 #include "base/vector.h"
 #include "os/lock.h"
@@ -39,19 +42,50 @@ constinit char* committed_end = nullptr;
 constinit char* area_end = nullptr;
 constinit size_t area_size = kFirstAreaSize;
 
+struct Reservation {
+  std::atomic<const char*> start;  // Null if the entry is vacant.
+  std::atomic<size_t> size;
+};
+
+constinit Reservation reservations[2048]{};
+constinit std::atomic<size_t> reservations_used{0};
+
+char* reserve_for_metadata(size_t size) {
+  char* start = reserve_in(Zone::kMetadata, size);
+  for (size_t at = 0; start != nullptr && at < std::size(reservations); ++at) {
+    if (const char* vacant = nullptr; !reservations[at].start.compare_exchange_strong(vacant, start))
+      continue;
+    reservations[at].size = size;
+    for (size_t used = reservations_used;
+         used <= at && !reservations_used.compare_exchange_weak(used, at + 1);) {
+    }
+    break;
+  }
+  return start;
+}
+
+void release_reservation(char* start, size_t size) {
+  for (Reservation& entry : std::span(reservations, reservations_used)) {
+    if (entry.start != start) continue;
+    entry.size = 0;
+    entry.start = nullptr;
+  }
+  release(start, size);
+}
+
 size_t fenced_size(size_t size) { return align_up(size + 2 * kPageSize, kGranule); }
 
 void* map_alone(size_t size) {
-  char* start = reserve_in(Zone::kMetadata, fenced_size(size));
+  char* start = reserve_for_metadata(fenced_size(size));
   if (start == nullptr) return nullptr;
   if (commit(start + kPageSize, align_up(size, kPageSize))) return start + kPageSize;
-  release(start, fenced_size(size));
+  release_reservation(start, fenced_size(size));
   return nullptr;
 }
 
 void* carve(size_t size) {
   if (static_cast<size_t>(area_end - cursor) < size) {
-    char* area = reserve_in(Zone::kMetadata, area_size);
+    char* area = reserve_for_metadata(area_size);
     if (area == nullptr) return nullptr;
     cursor = committed_end = area + kPageSize;
     area_end = area + area_size - kPageSize;
@@ -82,7 +116,7 @@ void* allocate_metadata(size_t size) {
 
 void free_metadata(void* memory, size_t size, bool give_back) {
   if (size > kLargestShared) {
-    release(static_cast<char*>(memory) - kPageSize, fenced_size(size));
+    release_reservation(static_cast<char*>(memory) - kPageSize, fenced_size(size));
     return;
   }
   (give_back ? zero_and_discard : wipe)(static_cast<char*>(memory), size);
@@ -92,6 +126,13 @@ void free_metadata(void* memory, size_t size, bool give_back) {
 }
 
 bool metadata_is_busy() { return mutex.is_held() || placement_is_busy(); }
+
+bool is_metadata(const char* from, const char* to) {
+  return std::ranges::any_of(std::span(reservations, reservations_used), [=](const Reservation& entry) {
+    const uintptr_t start = address_of(entry.start.load());
+    return start != 0 && start <= address_of(from) && address_of(to) - start <= entry.size;
+  });
+}
 
 void metadata_at_fork(ForkStep step) { hold_across_fork(mutex, step); }
 

@@ -19,6 +19,9 @@ void free_metadata(void* memory, size_t size, bool give_back = true);
 // Whether allocate_metadata would now wait for another thread, which the caller may have suspended.
 bool metadata_is_busy();
 
+// Whether the range lies within such memory. Takes no lock. With thousands of mappings it may miss one.
+bool is_metadata(const char* from, const char* to);
+
 void metadata_at_fork(ForkStep step);
 
 template <class T, class... Arguments>

@@ -17,6 +17,8 @@ unsigned processor_count();
 bool address_space_is_scarce();
 // Milliseconds since some fixed moment. Coarse and cheap.
 uint64_t ticks();
+// The same, finely.
+uint64_t microseconds();
 
 // Writes the return addresses of this thread, innermost first, leaving out those in SecHeap's own library.
 size_t capture_stack(uintptr_t* frames, size_t capacity);

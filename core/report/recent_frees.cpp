@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kRemembered = 8192;
 
 struct RecentFree {
-  std::atomic<const void*> block;
+  std::atomic<uintptr_t> block;  // Inverted, or a sweep would take it for the program's pointer.
   std::atomic<size_t> size;
 };
 
@@ -22,7 +22,7 @@ constinit std::atomic<size_t> recent_count{0};
 void note_recent_free(const void* block, size_t size) {
   RecentFree& entry = recent_frees[recent_count.fetch_add(1, std::memory_order_relaxed) % kRemembered];
   entry.size.store(size, std::memory_order_relaxed);
-  entry.block.store(block, std::memory_order_relaxed);
+  entry.block.store(~address_of(block), std::memory_order_relaxed);
 }
 
 Violation in_hindsight(const Violation& violation) {
@@ -30,7 +30,7 @@ Violation in_hindsight(const Violation& violation) {
   const size_t count = recent_count.load(std::memory_order_relaxed);
   for (size_t age = 1; age <= smaller(count, kRemembered); ++age) {
     const RecentFree& entry = recent_frees[(count - age) % kRemembered];
-    if (entry.block.load(std::memory_order_relaxed) != violation.address) continue;
+    if (entry.block.load(std::memory_order_relaxed) != ~address_of(violation.address)) continue;
     return {Kind::kDoubleFree, violation.noticed, violation.address, violation.address,
             entry.size.load(std::memory_order_relaxed)};
   }

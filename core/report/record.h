@@ -11,7 +11,7 @@
 namespace secheap {
 
 inline constexpr uint32_t kRecordMagic = 0x70616548;
-inline constexpr uint32_t kRecordFormat = 1;
+inline constexpr uint32_t kRecordFormat = 2;
 
 // In the order of Reason.
 inline constexpr std::string_view kReasonNames[] = {"",         "private-allocator", "late-attach",
@@ -40,8 +40,18 @@ struct alignas(kCacheLine) RecordHeader {
 struct Record {
   RecordHeader header;
   Counters lanes[kCounterLanes];
+
+  // A record of format 1 ends here.
+  Counter sweeps;
+  Counter longest_pause;  // In microseconds.
+  Counter pinned_bytes;
+  char hint[104] = {};
+  char overrides[3904] = {};  // In the syntax of SECHEAP_OPTIONS.
 };
 
-static_assert(sizeof(RecordHeader) == 64 && sizeof(Record) == 64 + 64 * kCounterLanes);
+inline constexpr size_t kFirstRecordSize = 64 + 64 * kCounterLanes;
+// Both formats take three pages, and a reader on Windows maps whole ones.
+static_assert(sizeof(RecordHeader) == 64 && offsetof(Record, sweeps) == kFirstRecordSize &&
+              sizeof(Record) == 12 * kKiB);
 
 }  // namespace secheap

@@ -1,6 +1,7 @@
 #include "report/status.h"
 
 #include "config/active.h"
+#include "config/parser.h"
 #include "config/table.h"
 #include "os/output.h"
 #include "os/platform.h"
@@ -35,6 +36,9 @@ void publish(RecordHeader& header, const os::ProcessKey& key, const Options& opt
 void publish_own(const os::ProcessKey& key) {
   record->header.reason = own.reason.load();
   record->header.profile = own.profile.load();
+  TextWriter overrides(record->overrides, sizeof record->overrides);
+  write_options(overrides, active_options());
+  if (record != &private_record) std::memcpy(record->hint, private_record.hint, sizeof record->hint);
   publish(record->header, key, active_options(), own.requested_profile);
 }
 
@@ -75,7 +79,8 @@ void start_status(Profile requested) {
 
 void renew_status() {
   if (!is_shared) {
-    record->header.violations.reset();
+    for (Counter* counter : {&record->header.violations, &record->sweeps, &record->longest_pause})
+      counter->reset();
     for (Counters& lane : record->lanes) {
       lane.allocations.reset();
       lane.frees.reset();
@@ -98,6 +103,17 @@ void withdraw_status() {
 Counters& counters(size_t lane) { return record->lanes[lane]; }
 void count_violation() { record->header.violations.bump_shared(); }
 uint64_t violation_count() { return record->header.violations.get(); }
+
+void note_pause(uint64_t microseconds) {
+  record->longest_pause.set(larger(record->longest_pause.get(), microseconds));
+}
+
+void note_sweep(size_t pinned_bytes) {
+  record->sweeps.bump();
+  note_pinned(pinned_bytes);
+}
+
+void note_pinned(size_t bytes) { record->pinned_bytes.set(bytes); }
 
 void publish_partial(Reason reason) {
   keep_heavier(own.reason, reason);

@@ -27,6 +27,7 @@ class Counter {
   void bump_shared() { value_.fetch_add(1, std::memory_order_relaxed); }
   void add_shared(uint64_t count) { value_.fetch_add(count, std::memory_order_relaxed); }
   uint64_t take() { return value_.exchange(0, std::memory_order_relaxed); }
+  void set(uint64_t value) { value_.store(value, std::memory_order_relaxed); }
   void reset() { value_.store(0, std::memory_order_relaxed); }
   [[nodiscard]] uint64_t get() const { return value_.load(std::memory_order_relaxed); }
 
@@ -53,6 +54,11 @@ void withdraw_status();
 Counters& counters(size_t lane);
 void count_violation();
 uint64_t violation_count();
+
+// One thread at a time calls these. A sweep that did not succeed has still paused the process.
+void note_pause(uint64_t microseconds);
+void note_sweep(size_t pinned_bytes);
+void note_pinned(size_t bytes);
 
 // The process is only partly protected. Of several reasons, the record keeps the one that matters most.
 void publish_partial(Reason reason);

@@ -4,7 +4,7 @@
 
 #include "base/bits.h"
 #include "engine/branches.h"
-#include "engine/threads.h"
+#include "os/windows/threads.h"
 
 // It must follow windows.h.
 #include <detours.h>
@@ -27,7 +27,7 @@ class Suspension {
   bool add_other_threads() {
     list_ = make_pages<List>();
     if (!list_) return false;
-    for (OtherThreads others(THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT | THREAD_SET_CONTEXT);
+    for (os::OtherThreads others(THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT | THREAD_SET_CONTEXT);
          others.advance();) {
       Handle thread;
       if (count_ == ARRAYSIZE(list_->threads) ||
@@ -37,7 +37,8 @@ class Suspension {
       }
       if (SuspendThread(thread.get()) == MAXDWORD) continue;
       list_->threads[count_++] = thread.release();
-      if (await_suspension(others.handle()) && DetourUpdateThread(list_->threads[count_ - 1]) != NO_ERROR) {
+      if (os::await_suspension(others.handle()) &&
+          DetourUpdateThread(list_->threads[count_ - 1]) != NO_ERROR) {
         return false;
       }
     }

@@ -1,7 +1,7 @@
 #include "routing/exit.h"
 
 #include "api/runtime.h"
-#include "engine/threads.h"
+#include "os/windows/threads.h"
 #include "routing/place.h"
 
 namespace secheap::hook {
@@ -18,7 +18,7 @@ void finish_process() {
 
 void NTAPI exit_process(NTSTATUS code) {
   finish_process();
-  if (OtherThreads(0).advance()) place.set(kExiting);
+  if (os::OtherThreads(0).advance()) place.set(kExiting);
   native.exit_process(code);
 }
 

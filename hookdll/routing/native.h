@@ -45,6 +45,7 @@ struct NativeFunctions {
   ULONG(NTAPI* allocate_many)(HANDLE heap, ULONG flags, SIZE_T size, ULONG count, void** blocks);
   ULONG(NTAPI* free_many)(HANDLE heap, ULONG flags, ULONG count, void** blocks);
   NTSTATUS(NTAPI* suspend_thread)(HANDLE thread, ULONG* previous_count);
+  NTSTATUS(NTAPI* resume_thread)(HANDLE thread, ULONG* previous_count);
   void(NTAPI* exit_process)(NTSTATUS code);
   void*(NTAPI* add_exception_handler)(ULONG first, PVECTORED_EXCEPTION_HANDLER handler);
 };

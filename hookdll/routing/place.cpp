@@ -1,6 +1,6 @@
 #include "routing/place.h"
 
-#include "engine/threads.h"
+#include "os/windows/threads.h"
 
 namespace secheap::hook {
 
@@ -9,7 +9,7 @@ void wait_for_calls(const Heap& heap) {
   const os::KeepLastError keep;
   FlushProcessWriteBuffers();
   const uint64_t deadline = GetTickCount64() + kPatienceMilliseconds;
-  for (OtherThreads threads(THREAD_QUERY_LIMITED_INFORMATION); threads.advance();) {
+  for (os::OtherThreads threads(THREAD_QUERY_LIMITED_INFORMATION); threads.advance();) {
     while (place.peek(threads.teb()) == address_of(&heap) && GetTickCount64() < deadline) Sleep(1);
   }
 }

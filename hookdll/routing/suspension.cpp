@@ -1,8 +1,9 @@
 #include "routing/suspension.h"
 
-#include "engine/threads.h"
+#include "config/active.h"
 #include "os/lock.h"
 #include "os/windows/backoff.h"
+#include "os/windows/threads.h"
 #include "routing/place.h"
 
 namespace secheap::hook {
@@ -10,9 +11,6 @@ namespace {
 
 // A holder that something else has stopped, such as a debugger, never lets go.
 constexpr uint64_t kPatienceMilliseconds = 10000;
-
-// One suspension at a time: a second would keep the thread stopped where the first has caught it.
-constinit os::Mutex mutex;
 
 // With the system's heap, HeapLock returns only once no other thread is in the middle of a call.
 bool is_in_the_way(const void* teb) {
@@ -23,7 +21,7 @@ bool is_in_the_way(const void* teb) {
 // The thread has just been suspended once, and ends up so again.
 void move_out_of_the_way(HANDLE thread, const void* teb) {
   const uint64_t deadline = GetTickCount64() + kPatienceMilliseconds;
-  while (await_suspension(thread) && is_in_the_way(teb) && GetTickCount64() < deadline) {
+  while (os::await_suspension(thread) && is_in_the_way(teb) && GetTickCount64() < deadline) {
     // On a locked heap it must finish its call, and then stops at the heap's gate.
     const bool holds_lock = os::held_locks::count.peek(teb) != 0;
     os::held_locks::wanted = holds_lock ? teb : nullptr;
@@ -39,6 +37,13 @@ void move_out_of_the_way(HANDLE thread, const void* teb) {
 
 }  // namespace
 
+NTSTATUS NTAPI resume_thread(HANDLE thread, ULONG* previous_count) {
+  if (!is_registry_open() || active_options().pointer_sweep == 0 || os::held_locks::count.get() != 0)
+    return native.resume_thread(thread, previous_count);
+  const os::Lock lock(os::suspension_mutex);
+  return native.resume_thread(thread, previous_count);
+}
+
 NTSTATUS NTAPI suspend_thread(HANDLE thread, ULONG* previous_count) {
   if (!is_registry_open() || os::held_locks::count.get() != 0)
     return native.suspend_thread(thread, previous_count);
@@ -47,13 +52,13 @@ NTSTATUS NTAPI suspend_thread(HANDLE thread, ULONG* previous_count) {
   constexpr DWORD kAccess = THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT | THREAD_QUERY_LIMITED_INFORMATION;
   Handle own;
   DuplicateHandle(GetCurrentProcess(), thread, GetCurrentProcess(), own.put(), kAccess, FALSE, 0);
-  const void* teb = own ? teb_of_other_thread(own.get()) : nullptr;
+  const void* teb = own ? os::teb_of_other_thread(own.get()) : nullptr;
   if (teb == nullptr) {
     own.reset();
     return native.suspend_thread(thread, previous_count);
   }
 
-  const os::Lock lock(mutex);
+  const os::Lock lock(os::suspension_mutex);
   ULONG unasked = 0;
   ULONG* count = previous_count != nullptr ? previous_count : &unasked;
   const NTSTATUS status = native.suspend_thread(thread, count);

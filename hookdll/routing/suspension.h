@@ -8,5 +8,7 @@ namespace secheap::hook {
 
 // NtSuspendThread, which first lets the thread leave SecHeap's locks.
 NTSTATUS NTAPI suspend_thread(HANDLE thread, ULONG* previous_count);
+// NtResumeThread, which must not undo a sweep's suspension.
+NTSTATUS NTAPI resume_thread(HANDLE thread, ULONG* previous_count);
 
 }  // namespace secheap::hook

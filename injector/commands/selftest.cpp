@@ -44,9 +44,9 @@ std::vector<Profile> chosen_profiles(const Arguments& given) {
   std::vector<Profile> profiles;
   for (const std::string& name : given.values("--profile"))
     profiles.push_back(options_from_text(settings_text({.given = {{"--profile", {name}}}})).profile);
-  return profiles.empty()
-             ? std::vector{Profile::kCompat, Profile::kFast, Profile::kBalanced, Profile::kStrict}
-             : profiles;
+  return profiles.empty() ? std::vector{Profile::kCompat, Profile::kFast, Profile::kBalanced,
+                                        Profile::kStrict, Profile::kSweep}
+                          : profiles;
 }
 
 int perform_here(const std::string& name, size_t size) {

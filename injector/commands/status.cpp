@@ -46,6 +46,11 @@ Json to_json(const ProcessStatus& status) {
       {"allocations", status.allocations},
       {"frees", status.frees},
       {"violations", status.violations},
+      {"sweeps", status.sweeps},
+      {"longest_pause_ms", static_cast<double>(status.longest_pause) / 1000},
+      {"pinned_bytes", status.pinned_bytes},
+      {"hint", status.hint.empty() ? Json() : Json(status.hint)},
+      {"overrides", status.overrides},
   };
   if (!status.unbounded.empty()) fields["unbounded"] = status.unbounded;
   return fields;
@@ -64,6 +69,24 @@ std::vector<std::string> to_row(const ProcessStatus& status) {
           std::to_string(status.frees),
           std::to_string(status.violations),
           status.process.image};
+}
+
+void print_details(uint32_t pid, const ProcessStatus& status) {
+  if (!status.overrides.empty()) {
+    std::vector<std::string> settings;
+    for (const auto& [name, value] : status.overrides.items())
+      settings.push_back(name + '=' + printable(value.is_string() ? value.get<std::string>() : value.dump()));
+    print(fmt::format("Process {} overrides its profile: {}\n", pid, fmt::join(settings, ", ")));
+  }
+  if (!status.hint.empty())
+    print(fmt::format("Process {} would be covered better with {}\n", pid, printable(status.hint)));
+  if (status.sweeps != 0 || status.profile == Profile::kSweep) {
+    print(fmt::format(
+        "Process {} has had {} sweeps; the longest pause was {:.1f} ms, and {} bytes are pinned.\n", pid,
+        status.sweeps, static_cast<double>(status.longest_pause) / 1000, status.pinned_bytes));
+  }
+  if (!status.unbounded.empty())
+    print(fmt::format("{} has a C runtime without bounds on {}.\n", pid, fmt::join(status.unbounded, ", ")));
 }
 
 int show_status(const Arguments& arguments) {
@@ -88,10 +111,7 @@ int show_status(const Arguments& arguments) {
   print(processes.empty() ? "No protected processes.\n" : format_table(table));
   if (!notes.empty()) print("\n");
   for (const auto& [reason, note] : notes) print(std::string(name_of(reason)) + ": " + note + ".\n");
-  for (const auto& [pid, status] : processes) {
-    if (status.unbounded.empty()) continue;
-    print(fmt::format("{} has a C runtime without bounds on {}.\n", pid, fmt::join(status.unbounded, ", ")));
-  }
+  for (const auto& [pid, status] : processes) print_details(pid, status);
   return 0;
 }
 

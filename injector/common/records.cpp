@@ -3,33 +3,37 @@
 #include <algorithm>
 #include <cstring>
 
+#include "common/settings.h"
+#include "config/parser.h"
 #include "report/copiers.h"
 
 namespace secheap {
 namespace {
 
+std::string text_in(std::span<const char> field) { return {field.begin(), std::ranges::find(field, '\0')}; }
+
 bool is_sound(const RecordHeader& header, bool by_parent) {
-  return header.magic == kRecordMagic && header.format == kRecordFormat &&
+  return header.magic == kRecordMagic && header.format >= 1 && header.format <= kRecordFormat &&
          static_cast<size_t>(header.reason.load()) < std::size(kReasonNames) &&
-         is_refusal(header.reason) == by_parent && header.profile <= Profile::kStrict &&
-         header.requested_profile <= Profile::kStrict && header.on_violation <= OnViolation::kLog &&
+         is_refusal(header.reason) == by_parent && header.profile <= Profile::kSweep &&
+         header.requested_profile <= Profile::kSweep && header.on_violation <= OnViolation::kLog &&
          header.engine <= Engine::kIat;
 }
 
 }  // namespace
 
 std::optional<ProcessStatus> decode(const FoundRecord& found) {
-  const size_t size = found.by_parent ? sizeof(RecordHeader) : sizeof(Record);
-  if (found.bytes.size() != size) return std::nullopt;
   Record record;
-  std::memcpy(static_cast<void*>(&record), found.bytes.data(), size);
+  std::memcpy(static_cast<void*>(&record), found.bytes.data(), smaller(found.bytes.size(), sizeof record));
+  const size_t whole = record.header.format == 1 ? kFirstRecordSize : sizeof record;
+  if (found.bytes.size() < (found.by_parent ? sizeof record.header : whole)) return std::nullopt;
   const RecordHeader& header = record.header;
   // The pid is not compared: the system has named it, and a process in a container knows itself by another.
   if (!is_sound(header, found.by_parent) || header.start != found.process.key.start) return std::nullopt;
 
   ProcessStatus status{
       .process = found.process,
-      .version = {std::begin(header.version), std::ranges::find(header.version, '\0')},
+      .version = text_in(header.version),
       .reason = header.reason,
       .requested_profile = header.requested_profile,
       .on_violation = header.on_violation,
@@ -45,6 +49,14 @@ std::optional<ProcessStatus> decode(const FoundRecord& found) {
   for (size_t i = 0; i < std::size(kCopierNames); ++i) {
     if ((record.lanes[0].unbounded >> i & 1) != 0) status.unbounded.push_back(kCopierNames[i]);
   }
+  if (header.format == 1) return status;
+  status.sweeps = record.sweeps.get();
+  status.longest_pause = record.longest_pause.get();
+  status.pinned_bytes = record.pinned_bytes.get();
+  status.hint = text_in(record.hint);
+  Options options;
+  parse_options(text_in(record.overrides), options, [](void*, std::string_view) {}, nullptr);
+  status.overrides = overrides_of(options);
   return status;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/json.h"
 #include "os/identity.h"
 #include "report/record.h"
 
@@ -38,6 +39,11 @@ struct ProcessStatus {
   uint64_t allocations = 0;
   uint64_t frees = 0;
   uint64_t violations = 0;
+  uint64_t sweeps = 0;
+  uint64_t longest_pause = 0;  // In microseconds.
+  uint64_t pinned_bytes = 0;
+  std::string hint = {};
+  Json overrides = Json::object();
   std::vector<std::string_view> unbounded = {};  // Copying functions that have no bounds in some C runtime.
 };
 

@@ -2,6 +2,7 @@
 
 #include "common/platform.h"
 #include "config/parser.h"
+#include "config/table.h"
 
 namespace secheap {
 namespace {
@@ -22,7 +23,8 @@ void append_assignment(TextWriter& out, std::string_view assignment) {
 
 std::vector<Parameter> settings_parameters() {
   return {
-      {Parameter::Kind::kValue, "--profile", "compat, fast, balanced (the default) or strict", "PROFILE"},
+      {Parameter::Kind::kValue, "--profile", "compat, fast, balanced (the default), sweep or strict",
+       "PROFILE"},
       {Parameter::Kind::kFlag, "--audit", "Report each violation once, and let the program carry on"},
       {Parameter::Kind::kValues, "--set", "Set one option, any number of times; see 'secheap options'",
        "KEY=VALUE"},
@@ -61,6 +63,21 @@ Options options_from_text(std::string_view text) {
   Options options;
   if (!parse_options(text, options, keep_first, &first_error)) throw UsageError(first_error);
   return options;
+}
+
+Json overrides_of(const Options& options) {
+  const Options defaults = options_for(options.profile);
+  Json changed = Json::object();
+  for (const OptionSpec& spec : option_table()) {
+    Text<kTextOptionCapacity> value;
+    Text<kTextOptionCapacity> usual;
+    write_value(value, options, spec);
+    write_value(usual, defaults, spec);
+    if (value.view() == usual.view()) continue;
+    changed[std::string(spec.name)] =
+        spec.type == OptionType::kNumber ? Json(number_of(options, spec)) : Json(value.view());
+  }
+  return changed;
 }
 
 std::string options_to_text(const Options& options) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "command.h"
+#include "common/json.h"
 #include "config/options.h"
 
 namespace secheap {
@@ -19,5 +20,7 @@ Options options_with_environment(const Arguments& arguments);
 
 Options options_from_text(std::string_view text);
 std::string options_to_text(const Options& options);
+// The options that differ from their profile, by name.
+Json overrides_of(const Options& options);
 
 }  // namespace secheap

@@ -100,7 +100,8 @@ std::vector<FoundRecord> find_records() {
   for (int index = 0; index <= last; ++index) {
     shmid_ds segment{};
     const int id = shmctl(index, SHM_STAT, &segment);
-    if (id < 0 || segment.shm_segsz != sizeof(Record) || (segment.shm_perm.mode & SHM_DEST) == 0) continue;
+    const bool fits = segment.shm_segsz == sizeof(Record) || segment.shm_segsz == kFirstRecordSize;
+    if (id < 0 || !fits || (segment.shm_perm.mode & SHM_DEST) == 0) continue;
     const std::optional<LiveProcess> process =
         live_process(static_cast<uint32_t>(segment.shm_cpid), segment.shm_perm.cuid);
     if (!process) continue;

@@ -155,20 +155,9 @@ Json to_json(const ListedRule& listed) {
   // Options that this version does not know must not keep the other rules from being listed.
   Options options;
   parse_options(listed.rule.options, options, [](void*, std::string_view) {}, nullptr);
-  const Options defaults = options_for(options.profile);
-  Json changed = Json::object();
-  for (const OptionSpec& spec : option_table()) {
-    Text<kTextOptionCapacity> value;
-    Text<kTextOptionCapacity> usual;
-    write_value(value, options, spec);
-    write_value(usual, defaults, spec);
-    if (value.view() == usual.view()) continue;
-    changed[std::string(spec.name)] =
-        spec.type == OptionType::kNumber ? Json(number_of(options, spec)) : Json(value.view());
-  }
   return {{"path", to_text(listed.rule.path)},
           {"profile", name_of(options.profile)},
-          {"options", changed},
+          {"options", overrides_of(options)},
           {"health", listed.health}};
 }
 

@@ -185,13 +185,43 @@ void read_after_free(size_t size, Twin twin) {
   use_and_free(block, twin, [=] { load(block + size / 2); });
 }
 
+// Allocates and frees far more than a quarantine holds. A block that comes at the dangling pointer is kept.
+void flood(char* const volatile& dangling, size_t size) {
+  for (size_t left = std::max<size_t>(12 * kOneMiB / (size + 32), 64); left > 0; --left) {
+    char* block = allocate(size);
+    if (block == dangling) return;
+    c_free(block);
+  }
+}
+
+// The dangling pointer lies in a global.
+void double_free_after_flood(size_t size, Twin twin) {
+  static char* volatile dangling = nullptr;
+  dangling = filled(size);
+  c_free(dangling);
+  if (is_faulty(twin)) flood(dangling, size);
+  c_free(is_faulty(twin) ? dangling : nullptr);
+}
+
+// Here it lies in a live block, and dates from before a realloc.
+void write_after_flood(size_t size, Twin twin) {
+  char* volatile& dangling = *new (allocate(sizeof(char*))) char*(filled(size));
+  char* moved = static_cast<char*>(c_realloc(dangling, 4 * size + 4096));
+  if (is_faulty(twin)) flood(dangling, size);
+  store((is_faulty(twin) ? dangling : moved) + size / 2, 'x');
+  c_free(moved);
+  c_free(const_cast<char**>(&dangling));
+}
+
+constexpr uint32_t kSweep = 1U << static_cast<uint32_t>(Profile::kSweep);
 constexpr uint32_t kStrict = 1U << static_cast<uint32_t>(Profile::kStrict);
-constexpr uint32_t kFromBalanced = kStrict | 1U << static_cast<uint32_t>(Profile::kBalanced);
+constexpr uint32_t kFromBalanced = kStrict | kSweep | 1U << static_cast<uint32_t>(Profile::kBalanced);
 constexpr uint32_t kFromFast = kFromBalanced | 1U << static_cast<uint32_t>(Profile::kFast);
 constexpr uint32_t kQuarantining = kFromBalanced | 1U << static_cast<uint32_t>(Profile::kCompat);
 constexpr uint32_t kEveryProfile = kFromFast | kQuarantining;
 
 constexpr std::string_view kNoRecords = "heap=system:quarantine=off";
+constexpr std::string_view kNoSweep = "profile=sweep:pointer_sweep=off";
 constexpr size_t kLargestSlot = 65534;
 constexpr size_t kCommonCount = 16;
 
@@ -217,6 +247,8 @@ constexpr Misuse kTable[] = {
     {"overflow-never-freed", "overflow", overflow_never_freed, kFromBalanced, "neighbour_checks=off",
      kLargestSlot},
     {"read-after-free", "use-after-free", read_after_free, kStrict, "aliases=off"},
+    {"double-free-after-flood", "double-free", double_free_after_flood, kSweep, kNoSweep},
+    {"write-after-flood", "use-after-free", write_after_flood, kSweep, kNoSweep, kLargestSlot},
 };
 
 }  // namespace

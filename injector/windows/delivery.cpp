@@ -40,7 +40,7 @@ Obstacle Delivery::send(HANDLE process, HANDLE first_thread, const Options& opti
 std::optional<Profile> Delivery::confirmed() const {
   if (reply_->state != Reply::State::kConfirmed) return std::nullopt;
   const Profile profile = reply_->profile;
-  return profile <= Profile::kStrict ? std::optional(profile) : std::nullopt;
+  return profile <= Profile::kSweep ? std::optional(profile) : std::nullopt;
 }
 
 Refusal Delivery::refusal() const {

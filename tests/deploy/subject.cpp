@@ -115,11 +115,19 @@ void forge_record(DWORD flags) {
 unsigned long own_pid() { return static_cast<unsigned long>(getpid()); }
 #endif
 
+// It keeps a pointer to the first block.
+void churn() {
+  static void* volatile dangling = std::malloc(4000);
+  std::free(dangling);
+  for (int i = 0; i < 30000; ++i) std::free(std::malloc(4000));
+}
+
 // Answers each line of input with its pid, after doing what the line says.
 void obey() {
   for (char line[64] = "start"; line[0] != '\0';) {
     const std::string_view order = line;
     for (int i = 0; order.starts_with("allocate") && i < 1000; ++i) std::free(make_block());
+    if (order.starts_with("churn")) churn();
     if (order.starts_with("misuse")) free_twice();
 #ifdef _WIN32
     if (order.starts_with("spoil")) forge_record(0);

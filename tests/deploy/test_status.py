@@ -40,6 +40,11 @@ def test_a_process_is_listed_with_live_counters_until_it_ends(system, log):
         "on_violation": "log",
         "engine": "preload" if system.is_linux else "detours",
         "violations": 2,
+        "sweeps": 0,
+        "longest_pause_ms": 0,
+        "pinned_bytes": 0,
+        "hint": None,
+        "overrides": {"on_violation": "log", "log_path": system.path(log)},
     }
     row = next(line.split() for line in table.splitlines() if line.split()[:1] == [str(subject.pid)])
     assert row[2:5] == ["protected", "fast", "(audit)"]

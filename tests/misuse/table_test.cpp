@@ -43,6 +43,8 @@ TEST(Misuses, AreStoppedByCompat) { expect_promises_kept(Profile::kCompat, 2); }
 TEST(Misuses, AreStoppedByFast) { expect_promises_kept(Profile::kFast, 5); }
 TEST(Misuses, AreStoppedByBalanced) { expect_promises_kept(Profile::kBalanced, 1); }
 
+TEST(Misuses, AreStoppedBySweep) { expect_promises_kept(Profile::kSweep, 3); }
+
 // A 32-bit process falls back to balanced.
 #if !defined(_WIN32) || defined(_WIN64)
 TEST(Misuses, AreStoppedByStrict) { expect_promises_kept(Profile::kStrict, 2); }

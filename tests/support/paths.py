@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-PROFILES = ("compat", "fast", "balanced", "strict")
+PROFILES = ("compat", "fast", "balanced", "strict", "sweep")
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = SOURCE / "build"

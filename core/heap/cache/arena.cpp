@@ -71,6 +71,7 @@ void Arena::check_at_exit(size_t& budget) {
         ref.bag().check_free_slot(ref.index(), Noticed::kAtExit);
       });
     }
+    waiting.check_at_exit(budget);
     stock.check_at_exit(budget);
   });
 }
@@ -87,6 +88,7 @@ void Arena::verify() {
       SECHEAP_REQUIRE((slot.record->word & kLiveBit) == 0);
     });
   }
+  waiting.verify();
   stock.verify();
 }
 

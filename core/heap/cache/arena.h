@@ -9,7 +9,8 @@ namespace secheap::heap {
 
 class Arena {
  public:
-  Arena(BagStore& store, uint8_t index) : stock(store, index), index_(index) {}
+  Arena(BagStore& store, uint8_t index)
+      : stock(store, index), waiting(stock, store.regions()), index_(index) {}
 
   // These take the lock.
 
@@ -52,6 +53,7 @@ class Arena {
 
   os::RankedMutex<os::Rank::kArena> mutex;
   BagStock stock;
+  WaitingSlots waiting;
 
  private:
   void rest_classes(const bool* rests);
@@ -60,7 +62,7 @@ class Arena {
   bool is_interrupted_ = false;
   const void* last_user_ = nullptr;
   Candidates candidates_[kClassCount];
-  Lanes lanes_{stock};
+  Lanes lanes_{waiting};
 };
 
 }  // namespace secheap::heap

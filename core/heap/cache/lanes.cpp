@@ -35,8 +35,9 @@ size_t Lanes::hold(std::span<SlotRef> slots, uint8_t arena, Random& random) {
     return others;
   close_groups();
   for (Quarantine<SlotGroup>& lane : lanes_) {
-    if (lane.is_due()) lane.release(random, range, [this](const SlotGroup& group) { let_go(group); });
+    if (lane.is_due()) lane.release(random, range, [this](const SlotGroup& group) { gate_.pass(group); });
   }
+  gate_.count();
   return others;
 }
 
@@ -45,19 +46,16 @@ void Lanes::close_groups() {
   for (const SlotRef slot : std::span(open_, std::exchange(open_count_, 0))) {
     const SlotGroup group = slot.bag().take_marks(slot);
     Quarantine<SlotGroup>& lane = lanes_[slot.bag().size_class < kSmallClassCount ? 0 : 1];
-    quarantines&& lane.make_room() ? lane.add(group, group.charge()) : let_go(group);
+    quarantines&& lane.make_room() ? lane.add(group, group.charge()) : gate_.pass(group);
   }
   gathered_bytes_ = 0;
 }
 
-SECHEAP_INLINE void Lanes::let_go(const SlotGroup& group) {
-  Gate::pass(group,
-             [this](const SlotGroup& cleared, Clearance clearance) { stock_.put_back(cleared, clearance); });
-}
-
 void Lanes::drain() {
   close_groups();
-  for (Quarantine<SlotGroup>& lane : lanes_) lane.drain([this](const SlotGroup& group) { let_go(group); });
+  for (Quarantine<SlotGroup>& lane : lanes_)
+    lane.drain([this](const SlotGroup& group) { gate_.pass(group); });
+  gate_.count();
 }
 
 }  // namespace secheap::heap

@@ -4,8 +4,8 @@
 
 #include <span>
 
-#include "heap/slots/bag_stock.h"
 #include "heap/slots/life.h"
+#include "heap/slots/waiting_slots.h"
 #include "quarantine/quarantine.h"
 
 namespace secheap::heap {
@@ -14,7 +14,7 @@ class Lanes {
  public:
   static constexpr size_t kMostAtOnce = 256;
 
-  explicit Lanes(BagStock& stock) : stock_(stock) {}
+  explicit Lanes(WaitingSlots& gate) : gate_(gate) {}
 
   // Takes those of the freed slots that belong to the arena. It moves the others to the front, and returns
   // their number.
@@ -45,9 +45,8 @@ class Lanes {
 
  private:
   void close_groups();
-  void let_go(const SlotGroup& group);
 
-  BagStock& stock_;
+  WaitingSlots& gate_;
   // Small and large slots wait apart, so that a few large frees do not flush the small ones.
   Quarantine<SlotGroup> lanes_[2];
   size_t gathered_bytes_ = 0;

@@ -12,8 +12,10 @@ constexpr size_t kLargestAlwaysOwn = 1152;
 Path path_for(const Options& options, Defences defences) {
   if (options.heap != HeapChoice::kSecure || options.aliases != 0) return Path::kNone;
   if (defences == kCheckedDefences) return Path::kChecked;
-  return defences == kLeanDefences && options.entropy_bits <= kMostOwnEntropyBits ? Path::kLean
-                                                                                  : Path::kGeneral;
+  return defences == kLeanDefences && options.pointer_sweep == 0 &&
+                 options.entropy_bits <= kMostOwnEntropyBits
+             ? Path::kLean
+             : Path::kGeneral;
 }
 
 uint32_t gap_to_next_sample(Random& random) {

@@ -106,6 +106,7 @@ size_t live_bytes() { return process_heap.threads.live_bytes(); }
 void trim() {
   const CacheLease cache(process_heap.threads);
   cache->flush();
+  process_heap.sweeper.sweep_now(kMiB);
   process_heap.reclaimer.trim();
 }
 

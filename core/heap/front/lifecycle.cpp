@@ -34,6 +34,7 @@ bool release_addresses() {
   if (own_cache() != nullptr && own_cache()->is_busy()) return false;
   const CacheLease busy(process_heap.threads);
   process_heap.reclaimer.release_addresses();
+  if (process_heap.sweeper.sweep_now(1)) process_heap.reclaimer.trim();
   return true;
 }
 

@@ -7,11 +7,13 @@ constinit Heap process_heap;
 void Heap::start() {
   aliases.start(arena_limit());
   threads.start();
+  sweeper.start();
 }
 
 // In the order of os::Rank.
 void Heap::at_fork(os::ForkStep step) {
   threads.at_fork(step);
+  sweeper.at_fork(step);
   reclaimer.at_fork(step);
   threads.arenas.at_fork(step);
   aliases.at_fork(step);

@@ -2,6 +2,7 @@
 
 #include "heap/alias/inheritance.h"
 #include "heap/reclaim/reclaimer.h"
+#include "heap/sweep/sweeper.h"
 
 namespace secheap::heap {
 
@@ -24,6 +25,7 @@ struct Heap {
   alias::Inheritance inheritance{aliases};
   Threads threads{bags};
   Reclaimer reclaimer{regions.usage, bags, threads, spans, lone};
+  Sweeper sweeper{regions, threads, spans, lone};
   std::atomic<size_t> leaked_bytes{0};
 };
 

@@ -59,7 +59,9 @@ char* SlowPath::allocate(const Request& request) {
   if (char* block = try_to_allocate(request)) return block;
   if (os::met_lock_limit()) warn_of_lock_limit();
   const size_t live_bytes = cache_.is_shared() ? 0 : heap_.threads.live_bytes();
-  return heap_.reclaimer.make_up_for(request.size, cache_, live_bytes) ? try_to_allocate(request) : nullptr;
+  if (!heap_.reclaimer.make_up_for(request.size, cache_, live_bytes)) return nullptr;
+  if (heap_.sweeper.sweep_now(1)) heap_.reclaimer.trim();
+  return try_to_allocate(request);
 }
 
 char* SlowPath::try_to_allocate(Request request) {

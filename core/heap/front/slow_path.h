@@ -9,7 +9,10 @@ namespace secheap::heap {
 class SlowPath {
  public:
   SlowPath(Heap& heap, ThreadCache& cache) : heap_(heap), cache_(cache) {}
-  ~SlowPath() { heap_.reclaimer.settle(cache_); }
+  ~SlowPath() {
+    heap_.sweeper.settle(cache_);
+    heap_.reclaimer.settle(cache_);
+  }
   SlowPath(const SlowPath&) = delete;
   SlowPath& operator=(const SlowPath&) = delete;
 

@@ -39,6 +39,21 @@ class LoneBlock final : public Region {
   void mark_reported(const Block& /*block*/) override { reported_.store(true, std::memory_order_relaxed); }
   void dispose() override { os::destroy(this); }
 
+  [[nodiscard]] AddressRange reservation() const override { return {address_of(base_), reserved_}; }
+  void for_each_live_run(const char* from, const char* to, RangeVisitor visit) const override {
+    const Block block = find(start_);
+    if (block.state == BlockState::kLive)
+      visit(larger<const char*>(from, start_), smaller<const char*>(to, start_ + block.size));
+  }
+  void pin(const char* address) override {
+    if (is_unseen && static_cast<size_t>(address - start_) <= size_.load(std::memory_order_relaxed))
+      is_unseen = false;
+  }
+
+  Link<LoneBlock> waiting_link;
+  size_t waiting_charge = 0;
+  bool is_unseen = false;  // It is on trial, and no pointer to it has been seen yet.
+
  private:
   enum class Fence : uint8_t { kLight, kUncommitted, kNone };
 

@@ -83,9 +83,39 @@ void LoneHeap::retire(LoneBlock& lone, const Block& block, Retirement retirement
 }
 
 void LoneHeap::let_go(const HeldAddresses& held) {
-  Gate::pass(held, [this](const HeldAddresses& cleared, Clearance clearance) {
-    destroy(*cleared.block, clearance);
-  });
+  regions_.gate.pass(
+      held.block, [this](LoneBlock* lone, Clearance clearance) { destroy(*lone, clearance); },
+      [this](LoneBlock* lone) {
+        // Addresses without memory are cheap, where there are many.
+        const bool is_dear = os::address_space_is_scarce() || is_auditing();
+        lone->waiting_charge = is_dear ? lone->reserved() : lone->reserved() / 256 + os::kPageSize;
+        waiting_.push_back(lone);
+        ++newly_waiting_;
+        regions_.usage.count_waiting(static_cast<ptrdiff_t>(lone->waiting_charge));
+      });
+}
+
+void LoneHeap::begin_trial(Docket& docket) {
+  const os::Lock lock(mutex_);
+  newly_waiting_ = 0;
+  for (LoneBlock* lone = waiting_.first(); lone != nullptr; lone = lone->waiting_link.next) {
+    lone->is_unseen = true;
+    docket.add(lone->reservation(), lone->waiting_charge);
+  }
+}
+
+size_t LoneHeap::end_trial() {
+  const os::Lock lock(mutex_);
+  size_t bytes = 0;
+  for (LoneBlock *lone = waiting_.first(), *next = nullptr; lone != nullptr; lone = next) {
+    next = lone->waiting_link.next;
+    if (!std::exchange(lone->is_unseen, false)) continue;
+    waiting_.remove(lone);
+    bytes += lone->waiting_charge;
+    Gate::pass(lone, [this](LoneBlock* cleared, Clearance clearance) { destroy(*cleared, clearance); });
+  }
+  regions_.usage.count_waiting(-static_cast<ptrdiff_t>(bytes));
+  return bytes;
 }
 
 void LoneHeap::destroy(LoneBlock& lone, Clearance /*clearance*/) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "heap/lone/lone_block.h"
+#include "heap/region/docket.h"
 #include "quarantine/gate.h"
 #include "quarantine/quarantine.h"
 
@@ -22,6 +23,13 @@ class LoneHeap {
 
   // Gives back the quarantined addresses, when they have run out.
   void drain();
+
+  // As in heap/slots/waiting_slots.h, but these take the lock. A waiting block has no pages anyway.
+  void begin_trial(Docket& docket);
+  size_t end_trial();
+  void rest_waiting() {}
+  // Each waiting block holds a mapping, so their number makes a sweep due too.
+  [[nodiscard]] bool is_crowded() const { return newly_waiting_.load(std::memory_order_relaxed) > 2048; }
 
   void verify();
   void at_fork(os::ForkStep step) { os::hold_across_fork(mutex_, step); }
@@ -44,6 +52,8 @@ class LoneHeap {
   os::RankedMutex<os::Rank::kLoneBlocks> mutex_;
   std::atomic<size_t> live_samples_{0};
   Quarantine<HeldAddresses> quarantines_[2];  // Huge, and sampled.
+  List<LoneBlock, &LoneBlock::waiting_link> waiting_;
+  std::atomic<size_t> newly_waiting_{0};
 };
 
 }  // namespace secheap::heap

@@ -56,15 +56,17 @@ void Reclaimer::make_way() {
 }
 
 void Reclaimer::keep_within_limits() {
-  if (bags_.idle_bytes() > kMostInIdleBags) bags_.purge(excess(bags_.idle_bytes(), kMostInIdleBags));
-  if (spans_.idle_bytes() > kMostInFreeSpans) spans_.purge(excess(spans_.idle_bytes(), kMostInFreeSpans / 2));
+  const size_t swept = usage_.expected_reuse();
+  if (const size_t bytes = excess(bags_.idle_bytes(), kMostInIdleBags + swept)) bags_.purge(bytes);
+  if (spans_.idle_bytes() > kMostInFreeSpans + swept)
+    spans_.purge(spans_.idle_bytes() - kMostInFreeSpans / 2 - swept);
   if (lone_.warm.idle_bytes() > kMostInWarmPages)
     lone_.warm.purge(excess(lone_.warm.idle_bytes(), kMostInWarmPages));
 
   size_t between_live_slots = 0;
   threads_.arenas.for_each(
       [&](Arena& arena, size_t /*index*/) { between_live_slots += arena.stock.idle_bytes(); });
-  if (between_live_slots <= larger(kMostBetweenLiveSlots, usage_.in_use() / 2)) return;
+  if (between_live_slots <= larger(kMostBetweenLiveSlots, usage_.in_use() / 2) + swept) return;
   threads_.arenas.for_each([](Arena& arena, size_t /*index*/) {
     if (!arena.stock.has_drained_bags()) return;
     const os::Lock lock(arena.mutex);

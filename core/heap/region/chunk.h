@@ -22,6 +22,7 @@ class Chunk : public Region {
 
   [[nodiscard]] char* base() const { return base_; }
 
+  [[nodiscard]] AddressRange reservation() const final { return {address_of(base_), kChunkSize}; }
   // False if the page stays an ordinary one.
   bool add_random_guard(size_t page);
 

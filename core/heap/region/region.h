@@ -3,6 +3,8 @@
 #pragma once
 
 #include "base/list.h"
+#include "base/range_visitor.h"
+#include "base/word_sieve.h"
 #include "heap/region/block.h"
 #include "os/address_map.h"
 
@@ -25,6 +27,14 @@ class Region {
   // The enlisted region that answers for an address which the page map leads here, or null.
   [[nodiscard]] virtual Region* part_at(const void* /*address*/) { return this; }
   virtual void mark_reported(const Block& /*block*/) {}
+
+  // For the sweep, beside threads that may be stopped anywhere. None takes a lock.
+  // The addresses that it has reserved itself.
+  [[nodiscard]] virtual AddressRange reservation() const { return {}; }
+  // Its live blocks, as far as they lie in the range. It may add wiped memory between them.
+  virtual void for_each_live_run(const char* /*from*/, const char* /*to*/, RangeVisitor /*visit*/) const {}
+  // A word points here, so a block on trial has to go on waiting.
+  virtual void pin(const char* /*address*/) {}
 
   // For regions whose blocks have neighbours that their addresses do not show. Each gives the live block to
   // blame, if there is one: for a broken front canary, and for a fault on a closed page.

@@ -5,6 +5,7 @@
 #include "heap/region/usage.h"
 #include "os/fork.h"
 #include "os/lock.h"
+#include "quarantine/gate.h"
 
 namespace secheap::heap {
 
@@ -27,6 +28,7 @@ class Regions {
   void at_fork(os::ForkStep step) { os::hold_across_fork(mutex_, step); }
 
   Usage usage;
+  Gate gate;
 
  private:
   os::RankedMutex<os::Rank::kRegions> mutex_;

@@ -30,6 +30,13 @@ class Usage {
   [[nodiscard]] size_t in_use() const { return in_use_.load(kRelaxed); }
   [[nodiscard]] size_t peak() const { return peak_.load(kRelaxed); }
 
+  // Freed blocks, as they begin and cease to wait for a sweep.
+  void count_waiting(ptrdiff_t bytes) { waiting_.fetch_add(static_cast<size_t>(bytes), kRelaxed); }
+  [[nodiscard]] size_t waiting() const { return waiting_.load(kRelaxed); }
+  // A sweep releases so much at once, which the program will have used again by the next.
+  void expect_reuse(size_t bytes) { expected_reuse_.store(bytes, kRelaxed); }
+  [[nodiscard]] size_t expected_reuse() const { return expected_reuse_.load(kRelaxed); }
+
   void count_growth(Growth growth, size_t bytes) {
     growth_[static_cast<size_t>(growth)].fetch_add(bytes, kRelaxed);
     note_change();
@@ -56,6 +63,8 @@ class Usage {
   // These are read far more often than they change.
   alignas(kCacheLine) std::atomic<size_t> peak_{0};
   std::atomic<bool> changed_{false};
+  std::atomic<size_t> waiting_{0};
+  std::atomic<size_t> expected_reuse_{0};
 };
 
 }  // namespace secheap::heap

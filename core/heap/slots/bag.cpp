@@ -14,7 +14,9 @@ Bag* Bag::create(const BagPlace& place, size_t size_class, Random& random) {
   const size_t count = usable / stride;
   const size_t words = (count + 63) / 64;
   const size_t bitmaps_at = align_up(sizeof(Bag) + (count + 2 * kNeighbours) * sizeof(Record), kCacheLine);
-  const size_t stacks_at = bitmaps_at + words * sizeof(Bitmaps);
+  const size_t unseen_at = bitmaps_at + words * sizeof(Bitmaps);
+  const size_t stacks_at =
+      unseen_at + (active_options().pointer_sweep != 0 ? (2 * words + 2) * sizeof(uint64_t) : 0);
   const size_t checksums_at = stacks_at + (active_options().stack_depth != 0 ? count * sizeof(Stacks) : 0);
   const size_t metadata_size = checksums_at + (sums_freed_blocks() ? count * sizeof(uint32_t) : 0);
   auto* memory = static_cast<char*>(os::allocate_metadata(metadata_size));
@@ -29,6 +31,7 @@ Bag* Bag::create(const BagPlace& place, size_t size_class, Random& random) {
   bag->reciprocal = (uint64_t{1} << 40) / stride + 1;
   bag->place = place;
   bag->bitmaps_ = reinterpret_cast<Bitmaps*>(memory + bitmaps_at);
+  if (unseen_at != stacks_at) bag->unseen_bits = reinterpret_cast<uint64_t*>(memory + unseen_at) + 1;
   if (stacks_at != checksums_at) bag->stacks_ = reinterpret_cast<Stacks*>(memory + stacks_at);
   if (checksums_at != metadata_size) bag->checksums_ = reinterpret_cast<uint32_t*>(memory + checksums_at);
   bag->metadata_size_ = static_cast<uint32_t>(metadata_size);
@@ -85,6 +88,25 @@ Block Bag::next_block(Owner owner, const void* after) const {
     if ((word & kLiveBit) != 0 && record(index).owner_of(word) == owner) return block_at(index);
   }
   return {};
+}
+
+void Bag::for_each_live_run(const char* from, const char* to, RangeVisitor visit) const {
+  constexpr size_t kWidestReadWhole = 288;
+  from = larger<const char*>(from, first);
+  to = smaller<const char*>(to, slot(carved()));
+  if (from >= to || in_use == 0) return;
+  // Zeros are read faster than narrow slots are told apart.
+  if (stride <= kWidestReadWhole && wipes_freed_blocks()) {
+    return for_each_run(~(place.guarded | purged_), [&](size_t unit, size_t length) {
+      const char* start = place.base + unit * unit_size();
+      visit(larger(from, start), smaller(to, start + length * unit_size()));
+    });
+  }
+  for (size_t index = index_at(static_cast<size_t>(from - first)); slot(index) < to; ++index) {
+    const uint32_t word = record(index).word.load(std::memory_order_acquire);
+    if ((word & kLiveBit) != 0)
+      visit(larger<const char*>(from, slot(index)), smaller<const char*>(to, slot(index) + size_in(word)));
+  }
 }
 
 void Bag::mark_reported(const Block& block) {

@@ -78,6 +78,7 @@ class alignas(kCacheLine) Bag final : public Region {
   uint32_t origin = 0;  // The low half of the address at which the first absent slot would lie.
   char* first = nullptr;
   uint64_t reciprocal = 0;
+  uint64_t* unseen_bits = nullptr;  // Null without the sweep. There is a spare word at each end.
 
   // Exact for every offset within a bag.
   [[nodiscard]] SECHEAP_INLINE size_t index_at(size_t offset) const {
@@ -116,6 +117,21 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
   void mark_reported(const Block& block) override;
   void dispose() override;
+  void for_each_live_run(const char* from, const char* to, RangeVisitor visit) const override;
+  SECHEAP_INLINE void pin(const char* address) override {
+    const auto index = static_cast<ptrdiff_t>(position_of(address).index);
+    uint64_t& word = unseen_bits[index >> 6];
+    if ((word >> (index & 63) & 1) != 0) [[unlikely]]
+      word &= ~(uint64_t{1} << (index & 63));
+  }
+
+  // Bitmaps for heap/slots/waiting_slots.h: the slots that wait for a sweep, and those on trial to which it
+  // has seen no pointer yet.
+  [[nodiscard]] size_t words() const { return (size_t{slot_count} + 63) / 64; }
+  [[nodiscard]] SECHEAP_INLINE uint64_t& waiting(size_t word) const {
+    return unseen_bits[words() + 1 + word];
+  }
+  [[nodiscard]] uint64_t& unseen(size_t word) const { return unseen_bits[word]; }
 
   // The rest is under the lock of the bag's arena, or of the bag store while the bag is idle.
 
@@ -153,6 +169,8 @@ class alignas(kCacheLine) Bag final : public Region {
   void purge();
   // Gives back each unit that has only free slots and marked ones. They are still checked for writes.
   void discard_around_marks();
+  // The same for each unit that has only slots which wait for a sweep.
+  void discard_around_waiting() { discard_idle_units(Idle::kWaiting); }
   // The bytes of free slots that purge() has not given back.
   [[nodiscard]] size_t idle_bytes() const { return size_t{free_count} * stride - purged_bytes_; }
   [[nodiscard]] size_t touched_bytes() const { return carved() * stride; }
@@ -177,6 +195,9 @@ class alignas(kCacheLine) Bag final : public Region {
     uint64_t unusable;  // Absent, over-provisioned, or not carved yet.
   };
 
+  // Which slots count as idle.
+  enum class Idle : uint8_t { kFree, kFreeOrMarked, kWaiting };
+
   Bag() : Region(RegionKind::kBag) {}
   ~Bag() = default;
 
@@ -184,14 +205,15 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] size_t unit_size() const { return size() / kBagUnits; }
   // The slots that have a byte in the unit.
   void slots_in_unit(size_t unit, size_t& from, size_t& to) const;
-  [[nodiscard]] bool any_in_use(size_t from, size_t to, bool counts_marked) const;
+  [[nodiscard]] uint64_t idle_slots(size_t word, Idle idle) const;
+  [[nodiscard]] bool any_in_use(size_t from, size_t to, Idle idle) const;
   // For a group with slots that are in the bag already. Returns the number of the others.
   [[nodiscard]] SECHEAP_COLD size_t report_returned(const SlotGroup& group) const;
   void populate(size_t from, size_t to) const;
   void count_purged_bytes();
   // For units in rising order. `checked_to` keeps a slot that lies in several from being read again.
-  void check_unit(size_t unit, Noticed noticed, bool marked_too, size_t& checked_to) const;
-  uint64_t discard_idle_units(bool marked_too);
+  void check_unit(size_t unit, Noticed noticed, Idle idle, size_t& checked_to) const;
+  uint64_t discard_idle_units(Idle idle);
 
   Bitmaps* bitmaps_ = nullptr;
   uint64_t purged_ = 0;
@@ -209,6 +231,12 @@ class alignas(kCacheLine) Bag final : public Region {
  private:
   alignas(kCacheLine) uint32_t* checksums_ = nullptr;
   Stacks* stacks_ = nullptr;
+
+ public:
+  Link<Bag> waiting_link;
+  uint32_t waiting_count = 0;
+  uint32_t on_trial_count = 0;
+  bool has_unrested_slots = false;
 };
 
 // Each slot counts with its record and its entry in the bitmaps, which are rounded up.

@@ -81,16 +81,20 @@ void Bag::count_purged_bytes() {
       static_cast<uint32_t>(smaller(count_bits(purged_) * unit_size(), size_t{free_count} * stride));
 }
 
-bool Bag::any_in_use(size_t from, size_t to, bool counts_marked) const {
+uint64_t Bag::idle_slots(size_t word, Idle idle) const {
+  if (idle == Idle::kWaiting) return waiting(word);
+  return bitmaps_[word].free | (idle == Idle::kFreeOrMarked ? bitmaps_[word].marked : 0);
+}
+
+bool Bag::any_in_use(size_t from, size_t to, Idle idle) const {
   for (size_t word = from / 64; from < to; from = 64 * ++word) {
-    const Bitmaps& bits = bitmaps_[word];
     const uint64_t wanted = bit_range(from % 64, smaller<size_t>(to - 1 - 64 * word, 63));
-    if ((~(bits.free | bits.unusable | (counts_marked ? 0 : bits.marked)) & wanted) != 0) return true;
+    if ((~(idle_slots(word, idle) | bitmaps_[word].unusable) & wanted) != 0) return true;
   }
   return false;
 }
 
-void Bag::check_unit(size_t unit, Noticed noticed, bool marked_too, size_t& checked_to) const {
+void Bag::check_unit(size_t unit, Noticed noticed, Idle idle, size_t& checked_to) const {
   if (active_options().check_on_reuse == 0 || (purged_ >> unit & 1) != 0) return;
   size_t from = 0;
   size_t to = 0;
@@ -98,47 +102,44 @@ void Bag::check_unit(size_t unit, Noticed noticed, bool marked_too, size_t& chec
   if (from == to || from >= carved()) return;
   // Reading all of a unit of wide slots would fault in pages that their blocks never had.
   const bool reads_all = unit_size() == os::kPageSize && (place.guarded >> unit & 1) == 0 &&
-                         freed_bytes_must_be_zero() && !any_in_use(from, to, !marked_too);
+                         freed_bytes_must_be_zero() && !any_in_use(from, to, idle);
   if (reads_all && is_zero(place.base + unit * unit_size(), unit_size())) return;
   for (from = larger(from, std::exchange(checked_to, to)); from < to; ++from) {
-    const Bitmaps& bits = bitmaps_[from / 64];
-    if (((bits.free | (marked_too ? bits.marked : 0)) >> (from % 64) & 1) != 0)
-      check_free_slot(from, noticed);
+    if ((idle_slots(from / 64, idle) >> (from % 64) & 1) != 0) check_free_slot(from, noticed);
   }
 }
 
 void Bag::check_free_slots(Noticed noticed) const {
   size_t checked_to = 0;
-  for (size_t unit = 0; unit < kBagUnits; ++unit) check_unit(unit, noticed, false, checked_to);
+  for (size_t unit = 0; unit < kBagUnits; ++unit) check_unit(unit, noticed, Idle::kFree, checked_to);
 }
 
-uint64_t Bag::discard_idle_units(bool marked_too) {
-  uint64_t idle = 0;
+uint64_t Bag::discard_idle_units(Idle idle) {
+  uint64_t units = 0;
   size_t checked_to = 0;
   for (size_t unit = 0; unit < kBagUnits; ++unit) {
     size_t from = 0;
     size_t to = 0;
     slots_in_unit(unit, from, to);
     // Slots that are still to be carved must not be counted as purged.
-    if (to > carved() || ((purged_ | place.guarded) >> unit & 1) != 0 || any_in_use(from, to, !marked_too))
-      continue;
-    check_unit(unit, Noticed::kAtReuse, marked_too, checked_to);
+    if (to > carved() || ((purged_ | place.guarded) >> unit & 1) != 0 || any_in_use(from, to, idle)) continue;
+    check_unit(unit, Noticed::kAtReuse, idle, checked_to);
     for (; checksums_ != nullptr && from < to; ++from) checksums_[from] = kNoChecksum;
-    idle |= uint64_t{1} << unit;
+    units |= uint64_t{1} << unit;
   }
-  for_each_run(idle, [this](size_t unit, size_t length) {
+  for_each_run(units, [this](size_t unit, size_t length) {
     os::discard(place.base + unit * unit_size(), length * unit_size());
   });
-  return idle;
+  return units;
 }
 
 void Bag::purge() {
-  purged_ |= discard_idle_units(false);
+  purged_ |= discard_idle_units(Idle::kFree);
   count_purged_bytes();
 }
 
 void Bag::discard_around_marks() {
-  discard_idle_units(true);
+  discard_idle_units(Idle::kFreeOrMarked);
   for (size_t word = 0; 64 * word < slot_count; ++word) bitmaps_[word].marked = 0;
 }
 

@@ -58,6 +58,20 @@ Block SpanChunk::next_block(Owner owner, const void* after) const {
   return {};
 }
 
+void SpanChunk::for_each_live_run(const char* from, const char* to, RangeVisitor visit) const {
+  for (size_t page = page_of(from); page <= page_of(to - 1); ++page) {
+    const size_t first = first_page_[page].load(std::memory_order_relaxed);
+    if (spans_[first].state.load(std::memory_order_acquire) != SpanState::kLive) continue;
+    const Block block = spans_[first].block();
+    visit(larger<const char*>(from, block.start), smaller<const char*>(to, block.start + block.size));
+    page = larger(page, page_of(block.start + block.size));
+  }
+}
+
+void SpanChunk::pin(const char* address) {
+  if (Span* span = span_at(page_of(address)); span != nullptr && span->is_unseen) span->is_unseen = false;
+}
+
 void SpanChunk::dispose() {
   unmap();
   os::destroy(this);

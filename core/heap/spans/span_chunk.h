@@ -13,7 +13,7 @@ enum class SpanState : uint8_t { kNone, kFree, kTaken, kLive, kFreed };
 // The record of the span that starts at one page. After the span has gone it still describes the last block
 // that started there, so that a late misuse gets its name.
 struct Span {
-  Link<Span> link;  // In the free list for its length.
+  Link<Span> link;  // In the free list for its length, or among those that wait for a sweep.
   SpanChunk* chunk;
   uint16_t pages;
   std::atomic<SpanState> state;
@@ -22,6 +22,8 @@ struct Span {
   Owner owner;
   std::atomic<uint32_t> size;
   uint8_t canary;
+  bool is_unseen;  // It is on trial, and no pointer to it has been seen yet.
+  bool is_rested;
   Stacks stacks;
 
   [[nodiscard]] size_t page() const;
@@ -43,6 +45,8 @@ class SpanChunk final : public Chunk {
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
   void mark_reported(const Block& block) override;
   void dispose() override;
+  void for_each_live_run(const char* from, const char* to, RangeVisitor visit) const override;
+  void pin(const char* address) override;
 
   [[nodiscard]] size_t page_of(const void* address) const {
     return (address_of(address) - address_of(base())) / os::kPageSize;

@@ -29,6 +29,10 @@ void check(const HeldBlock& held, Noticed noticed) {
   }
 }
 
+void check(const Span& waiting, Noticed noticed) {
+  check({waiting.start(), waiting.bytes(), kNoChecksum, 0, 0}, noticed);
+}
+
 }  // namespace
 
 char* SpanHeap::allocate(const Request& request, Random& random) {
@@ -122,10 +126,49 @@ void SpanHeap::retire(const Block& block, Retirement retirement, Random& random)
 void SpanHeap::let_go(const HeldBlock& held) {
   // Zeros are checked when the pages are next used or given back. A checksum ends with the span's bounds.
   if (sums_freed_blocks()) check(held, Noticed::kAtReuse);
-  Gate::pass(held, [this](const HeldBlock& cleared, Clearance clearance) {
-    free_.put(span_of(cleared.start), clearance);
-  });
+  gate_.pass(
+      &span_of(held.start), [this](Span* span, Clearance clearance) { free_.put(*span, clearance); },
+      [this](Span* span) {
+        span->is_rested = false;
+        waiting_.push_back(span);
+        usage_.count_waiting(static_cast<ptrdiff_t>(span->bytes()));
+      });
   usage_.note_change();
+}
+
+void SpanHeap::begin_trial(Docket& docket) {
+  const os::Lock lock(mutex_);
+  for (Span* span = waiting_.first(); span != nullptr; span = span->link.next) {
+    span->is_unseen = true;
+    docket.add(span->chunk->reservation(), span->bytes());
+  }
+}
+
+size_t SpanHeap::end_trial() {
+  const os::Lock lock(mutex_);
+  size_t bytes = 0;
+  for (Span *span = waiting_.first(), *next = nullptr; span != nullptr; span = next) {
+    next = span->link.next;
+    if (!std::exchange(span->is_unseen, false)) {
+      if (!span->is_rested) check(*span, Noticed::kAtReuse);
+      continue;
+    }
+    waiting_.remove(span);
+    bytes += span->bytes();
+    Gate::pass(span, [this](Span* cleared, Clearance clearance) { free_.put(*cleared, clearance); });
+  }
+  usage_.count_waiting(-static_cast<ptrdiff_t>(bytes));
+  usage_.note_change();
+  return bytes;
+}
+
+void SpanHeap::rest_waiting() {
+  const os::Lock lock(mutex_);
+  for (Span* span = waiting_.last(); span != nullptr && !std::exchange(span->is_rested, true);
+       span = span->link.previous) {
+    check(*span, Noticed::kAtReuse);
+    os::discard(span->start(), span->bytes());
+  }
 }
 
 void SpanHeap::purge(size_t bytes) {
@@ -150,6 +193,10 @@ void SpanHeap::drain() {
 void SpanHeap::check_at_exit(size_t& budget) {
   os::if_unlocked(mutex_, [&] {
     quarantine_.for_each([](const HeldBlock& held) { check(held, Noticed::kAtExit); });
+    for (const Span* span = waiting_.first(); span != nullptr && budget > 0; span = span->link.next) {
+      check(*span, Noticed::kAtExit);
+      budget -= smaller(budget, span->bytes());
+    }
     free_.check_at_exit(budget);
   });
 }
@@ -161,6 +208,8 @@ void SpanHeap::verify() {
     SECHEAP_REQUIRE(span.state == SpanState::kFreed && span.start() == held.start &&
                     span.bytes() == held.size);
   });
+  for (const Span* span = waiting_.first(); span != nullptr; span = span->link.next)
+    SECHEAP_REQUIRE(span->state == SpanState::kFreed);
   free_.verify();
 }
 

@@ -1,6 +1,7 @@
 // Blocks of middle size, behind one lock. Wiping and checking happen outside it where they can.
 #pragma once
 
+#include "heap/region/docket.h"
 #include "heap/region/request.h"
 #include "heap/spans/free_spans.h"
 #include "quarantine/merging.h"
@@ -9,7 +10,8 @@ namespace secheap::heap {
 
 class SpanHeap {
  public:
-  constexpr explicit SpanHeap(Regions& regions) : usage_(regions.usage), free_(regions) {}
+  constexpr explicit SpanHeap(Regions& regions)
+      : usage_(regions.usage), gate_(regions.gate), free_(regions) {}
 
   // For a request that fits a span. Null when memory has run out.
   char* allocate(const Request& request, Random& random);
@@ -29,6 +31,11 @@ class SpanHeap {
   // Releases all that is quarantined, when memory has run out.
   void drain();
 
+  // As in heap/slots/waiting_slots.h, but these take the lock.
+  void begin_trial(Docket& docket);
+  size_t end_trial();
+  void rest_waiting();
+
   // Checks freed spans for writes, and lowers `budget` by the bytes of free ones. Waits for no lock.
   void check_at_exit(size_t& budget);
   void verify();
@@ -40,9 +47,11 @@ class SpanHeap {
   void let_go(const HeldBlock& held);
 
   Usage& usage_;
+  const Gate& gate_;
   os::RankedMutex<os::Rank::kSpans> mutex_;
   std::atomic<uint32_t> served_bytes_{0};
   MergingQuarantine quarantine_;
+  List<Span, &Span::link> waiting_;
   FreeSpans free_;
 };
 

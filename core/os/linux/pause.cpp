@@ -1,52 +1,46 @@
 #include "os/linux/pause.h"
 
-#include <dirent.h>
 #include <linux/futex.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <charconv>
 #include <climits>
 #include <csignal>
 #include <ctime>
+#include <span>
 
 #include "base/bits.h"
-#include "base/text.h"
 #include "os/identity.h"
-#include "os/linux/file.h"
+#include "os/linux/signal_action.h"
+#include "os/linux/thread_list.h"
 #include "os/pages.h"
+#include "os/standstill.h"
 #include "os/system.h"
 
 namespace secheap::os {
 namespace {
 
-// glibc keeps this signal for running setuid in every thread, and lets no program block or handle it.
-constexpr int kPauseSignal = 33;
 constexpr int kPauseCode = -0x5348;  // In si_code. glibc's own have SI_TKILL.
 constexpr uint64_t kMostMillisecondsToPause = 5000;
+constexpr uint64_t kMostMillisecondsForSweep = 500;
 constexpr timespec kPollInterval{0, 2'000'000};
 constexpr timespec kStallInterval{0, 250'000'000};
-constexpr size_t kMostThreads = 1 << 16;
-
-struct KernelAction {
-  void (*handler)(int, siginfo_t*, void*);
-  unsigned long flags;
-  void* restorer;
-  uint64_t mask;
-};
+constexpr size_t kMostThreads = 1 << 15;
 
 struct Thread {
   long id;
   std::atomic<uint32_t> paused_in;  // The round that it last answered.
 };
 
-constinit KernelAction glibc_action{};
+constinit SignalAction glibc_action{};
 constinit Thread* threads = nullptr;
 constinit size_t thread_count = 0;
 constinit std::atomic<uint32_t> pause_round{0};  // Odd while threads are to stand still.
 constinit std::atomic<uint32_t> answers{0};
 constinit std::atomic<long> watched_thread{0};
+constinit long laggard = 0;
 
 // Where the wait itself fails, the caller must still get to its deadline.
 bool times_out(std::atomic<uint32_t>& word, uint32_t value, const timespec& timeout) {
@@ -102,25 +96,26 @@ void on_signal(int number, siginfo_t* info, void* context) {
     stand_still(current);
   }
   const auto& interrupted = *static_cast<const ucontext_t*>(context);
-  if (interrupted.uc_mcontext.gregs[REG_RAX] == -EINTR && !has_signal_due(interrupted))
-    pause_ended_wait = true;
+  const greg_t* registers = interrupted.uc_mcontext.gregs;
+  // The processor leaves a system call's return address in rcx.
+  if (registers[REG_RCX] == registers[REG_RIP] && !has_signal_due(interrupted))
+    result_at_pause = registers[REG_RAX];
 }
 
-bool install_handler() {
-  KernelAction action{};
-  system_call(SYS_rt_sigaction, kPauseSignal, nullptr, &action, sizeof action.mask);
-  if (action.handler == on_signal) return true;
-  // glibc installs its own with the first thread. Its way back from a handler serves for this one too.
-  if (action.restorer == nullptr || SIGRTMIN <= kPauseSignal) return false;
+// glibc installs its own with the first thread, so this looks each time.
+long install_handler() {
+  SignalAction action{};
+  if (SIGRTMIN <= kPauseSignal || !exchange_action(kPauseSignal, nullptr, &action)) return EPERM;
+  if (action.handler == on_signal) return 0;
   glibc_action = action;
-  action.handler = on_signal;
-  action.flags |= SA_SIGINFO | SA_RESTART | SA_ONSTACK;
-  action.mask = ~uint64_t{0};
-  return system_call(SYS_rt_sigaction, kPauseSignal, &action, nullptr, sizeof action.mask) == 0;
+  action = SignalAction::of(on_signal);
+  return exchange_action(kPauseSignal, &action, nullptr) ? 0 : EPERM;
 }
 
-bool signal_thread(long id) {
-  if (thread_count == kMostThreads) return false;
+// These two return zero or an error.
+long signal_thread(long id) {
+  if (thread_count == kMostThreads) return EAGAIN;
+  if (const long error = thread_count == 0 ? install_handler() : 0) return error;
   threads[thread_count].id = id;
   siginfo_t info{};
   info.si_signo = kPauseSignal;
@@ -128,80 +123,90 @@ bool signal_thread(long id) {
   info.si_errno = static_cast<int>(pause_round);
   info.si_value.sival_int = static_cast<int>(thread_count);
   const long result = system_call(SYS_rt_tgsigqueueinfo, process_id(), id, kPauseSignal, &info);
-  if (result == 0) ++thread_count;
-  return result == 0 || result == -ESRCH;
+  if (result != 0 && result != -ESRCH) return -result;
+  ++thread_count;
+  return 0;
 }
 
-bool signal_new_threads() {
-  const File tasks("/proc/self/task", O_RDONLY | O_DIRECTORY);
-  const long self = system_call(SYS_gettid);
+long signal_new_threads() {
   const size_t known = thread_count;
-  bool found_self = false;  // If not, /proc is missing or belongs to another namespace.
-  bool all = true;
-  alignas(dirent64) char entries[1024] = {};
-  for (long length = 0;
-       (length = system_call(SYS_getdents64, tasks.descriptor(), entries, sizeof entries)) > 0;) {
-    for (long at = 0; at < length;) {
-      const auto* entry = reinterpret_cast<const dirent64*>(entries + at);
-      at += entry->d_reclen;
-      const std::string_view name = entry->d_name;
-      long id = 0;
-      std::from_chars(name.begin(), name.end(), id);
-      found_self |= id == self;
-      bool is_new = id != 0 && id != self;
-      for (size_t index = 0; index < known && is_new; ++index) is_new = threads[index].id != id;
-      if (is_new) all &= signal_thread(id);
+  std::span<Thread> earlier(threads, known);
+  ThreadList list;
+  // The list keeps its order, so as a rule a thread that is known is the next one.
+  size_t expected = 0;
+  for (long id = 0; list.next(id);) {
+    if (expected < known && threads[expected].id == id) {
+      ++expected;
+    } else if (std::ranges::find(earlier, id, &Thread::id) == earlier.end()) {
+      if (const long error = signal_thread(id)) return error;
     }
   }
-  return found_self && all;
+  return list.error();
 }
 
-// A thread that sleeps though it was signalled has the signal blocked: it is starting or ending, and waits
-// for a lock. A thread that is gone, or a zombie, runs no more either.
-bool is_at_rest(long id) {
-  Text<48> path;
-  (path << "/proc/self/task/").decimal(static_cast<uint64_t>(id)) << "/stat";
-  const File file(path.c_str(), O_RDONLY);
-  char text[64];
-  const long length = system_call(SYS_read, file.descriptor(), text, sizeof text);
-  if (length <= 0) return file.descriptor() == -ENOENT || length == -ESRCH || length == 0;
-  const std::string_view line(text, static_cast<size_t>(length));
-  const size_t state = line.rfind(')') + 2;
-  return state < line.size() && line[state] != 'R' && line[state] != 'D';
-}
-
-bool await_answers(uint64_t deadline) {
+// A thread that sleeps though it was signalled has the signal blocked. As a rule it is starting or ending,
+// and waits for a lock. That is enough for a fork, but a sweep needs its registers.
+bool await_answers(uint64_t deadline, bool needs_registers) {
   bool has_waited = false;
   for (size_t index = 0; index < thread_count;) {
     const uint32_t seen = answers;
-    if (threads[index].paused_in == pause_round || (has_waited && is_at_rest(threads[index].id))) {
+    const long id = threads[index].id;
+    bool is_done = threads[index].paused_in == pause_round;
+    if (!is_done && has_waited) {
+      const ThreadState state(id);
+      is_done = state.runs_no_program() || threads[index].paused_in == pause_round ||
+                (state.is_at_rest() && !needs_registers);
+      if (!is_done && ((state.is_at_rest() && has_signal_pending(id, kPauseSignal)) || ticks() > deadline)) {
+        laggard = id;
+        return false;
+      }
+    }
+    if (is_done) {
       ++index;
     } else if (times_out(answers, seen, kPollInterval)) {
       has_waited = true;
-      if (ticks() > deadline) return false;
     }
   }
   return true;
 }
 
-}  // namespace
-
-bool pause_other_threads() {
+long pause_threads(bool needs_registers) {
   // The child of an earlier fork starts within that fork's round.
   pause_round += 1 + pause_round % 2;
   watched_thread = 0;
   thread_count = 0;
-  // Not from os/metadata.h, whose lock the caller holds.
-  if (threads == nullptr) threads = reinterpret_cast<Thread*>(map(kMostThreads * sizeof(Thread)));
-  if (threads == nullptr || !install_handler()) return false;
+  laggard = 0;
+  if (!prepare_pauses()) return ENOMEM;
   // A thread may start another before it stops.
-  const uint64_t deadline = ticks() + kMostMillisecondsToPause;
+  const uint64_t deadline =
+      ticks() + (needs_registers ? kMostMillisecondsForSweep : kMostMillisecondsToPause);
   for (size_t known = SIZE_MAX; known != thread_count;) {
     known = thread_count;
-    if (!signal_new_threads() || !await_answers(deadline)) return false;
+    if (const long error = signal_new_threads()) return error;
+    if (!await_answers(deadline, needs_registers)) return ETIMEDOUT;
   }
-  return true;
+  return 0;
 }
+
+}  // namespace
+
+// Not from os/metadata.h, whose lock a fork holds.
+bool prepare_pauses() {
+  if (threads == nullptr) threads = reinterpret_cast<Thread*>(map(kMostThreads * sizeof(Thread)));
+  return threads != nullptr;
+}
+
+bool is_thread_lagging() {
+  return laggard != 0 && !ThreadState(laggard).runs_no_program() && has_signal_pending(laggard, kPauseSignal);
+}
+
+long pause_every_thread(size_t& count) {
+  const long error = pause_threads(true);
+  count = thread_count;
+  return error;
+}
+
+bool pause_other_threads() { return pause_threads(false) == 0; }
 
 void limit_pause() { watched_thread = system_call(SYS_gettid); }
 

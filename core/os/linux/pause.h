@@ -1,13 +1,27 @@
-// Holds the other threads of the process still around a fork, so that shared memory can be copied as it is at
-// the moment of the fork. One thread uses this at a time.
+// Holds the other threads of the process still: for a sweep, and around a fork that has to copy shared
+// memory. One thread uses this at a time.
 #pragma once
+
+#include <cstddef>
 
 namespace secheap::os {
 
-// A handled signal ends sleep, poll and their kin with EINTR, whatever SA_RESTART says. This is set in a
-// thread whose call the pause alone has ended so, and preload/waits.cpp then takes the wait up again.
-[[gnu::tls_model("initial-exec")]] inline constinit thread_local volatile bool pause_ended_wait = false;
+// glibc keeps this signal for running setuid in every thread, and lets no program block or handle it.
+inline constexpr int kPauseSignal = 33;
 
+// A handled signal ends sleep, poll and their kin with EINTR, whatever SA_RESTART says, and cuts a long write
+// short. This is the result of a system call that the pause alone may have ended, for preload/waits.h to take
+// it up again.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local volatile long result_at_pause = 0;
+
+// False when memory has run out.
+bool prepare_pauses();
+
+// Each thread stands in the signal's handler, with its registers on its stack. Zero, or the error that has
+// kept one from it: ETIMEDOUT if it did not answer.
+long pause_every_thread(size_t& count);
+
+// A thread that sleeps with the signal blocked passes for paused.
 // False if a thread may still be running.
 bool pause_other_threads();
 // From now on the caller runs libc's fork, which may wait for a lock that a paused thread holds. If the

@@ -10,8 +10,8 @@
 #include <string_view>
 
 #include "base/bits.h"
-#include "os/linux/file.h"
 #include "os/linux/filter.h"
+#include "os/linux/proc_status.h"
 #include "os/pages.h"
 #include "os/system.h"
 
@@ -80,18 +80,10 @@ bool passes_unseen_filter(const Call& call) {
 
 // Asking by prctl would be fatal under some filters. The loader has just made these calls.
 bool is_known_to_be_unfiltered() {
-  constexpr std::string_view kLine = "\nSeccomp:\t";
-  const File status("/proc/self/status", O_RDONLY);
-  char text[2048];
-  size_t matched = 0;
-  long length = 0;
-  while ((length = system_call(SYS_read, status.descriptor(), text, sizeof text)) > 0) {
-    for (const char character : std::string_view(text, static_cast<size_t>(length))) {
-      if (matched == kLine.size()) return character == '0';
-      matched = character == kLine[matched] ? matched + 1 : static_cast<size_t>(character == '\n');
-    }
-  }
-  return length == 0;  // A kernel without seccomp has no such line.
+  // A kernel without seccomp has no such line.
+  uint64_t mode = 0;
+  return read_status_field(File("/proc/self/status", O_RDONLY), "\nSeccomp:\t", mode) != Field::kUnreadable &&
+         mode == 0;
 }
 
 // The filter is read only after the kernel has accepted it: programs pass bad ones to probe for seccomp.

@@ -87,6 +87,12 @@ uint64_t ticks() {
   return static_cast<uint64_t>(now.tv_sec) * 1000 + static_cast<uint64_t>(now.tv_nsec) / 1000000;
 }
 
+uint64_t microseconds() {
+  timespec now{};
+  system_call(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+  return static_cast<uint64_t>(now.tv_sec) * 1000000 + static_cast<uint64_t>(now.tv_nsec) / 1000;
+}
+
 void terminate() {
   const uint64_t default_action[4] = {};
   const uint64_t abort_only = uint64_t{1} << (SIGABRT - 1);

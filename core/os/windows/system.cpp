@@ -26,6 +26,15 @@ bool address_space_is_scarce() { return sizeof(void*) == 4; }
 
 uint64_t ticks() { return GetTickCount64(); }
 
+uint64_t microseconds() {
+  LARGE_INTEGER now;
+  LARGE_INTEGER rate;
+  QueryPerformanceCounter(&now);
+  QueryPerformanceFrequency(&rate);
+  return static_cast<uint64_t>(now.QuadPart / rate.QuadPart * 1000000 +
+                               now.QuadPart % rate.QuadPart * 1000000 / rate.QuadPart);
+}
+
 // Windows has no signals.
 SignalBlock::SignalBlock() = default;
 SignalBlock::~SignalBlock() = default;

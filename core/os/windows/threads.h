@@ -1,8 +1,13 @@
 #pragma once
 
+#include "os/mutex.h"
 #include "os/windows/handle.h"
 
-namespace secheap::hook {
+namespace secheap::os {
+
+// Held by whoever suspends or resumes a thread. Two threads could otherwise suspend each other, and one
+// suspension would keep a thread where another has caught it.
+inline constinit Mutex suspension_mutex;
 
 // Null unless it is a live thread of this process, and not the caller.
 const void* teb_of_other_thread(HANDLE thread);
@@ -28,4 +33,4 @@ class OtherThreads {
   const void* teb_ = nullptr;
 };
 
-}  // namespace secheap::hook
+}  // namespace secheap::os

@@ -1,8 +1,8 @@
-#include "engine/threads.h"
+#include "os/windows/threads.h"
 
 #include "os/windows/ntdll.h"
 
-namespace secheap::hook {
+namespace secheap::os {
 namespace {
 
 struct BasicInformation {
@@ -42,4 +42,4 @@ bool OtherThreads::advance() {
   return false;
 }
 
-}  // namespace secheap::hook
+}  // namespace secheap::os

@@ -1,0 +1,19 @@
+// Picks out the words that may be pointers into a range.
+#pragma once
+
+#include "base/bits.h"
+
+namespace secheap {
+
+struct AddressRange {
+  uintptr_t start = 0;
+  size_t size = 0;
+};
+
+// What `found` needs beyond `count` words.
+inline constexpr size_t kSpareWords = 8;
+
+// Copies the words that lie in the range, and returns their number.
+size_t sift_words(const uintptr_t* words, size_t count, AddressRange range, uintptr_t* found);
+
+}  // namespace secheap

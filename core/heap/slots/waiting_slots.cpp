@@ -1,0 +1,83 @@
+#include "heap/slots/waiting_slots.h"
+
+namespace secheap::heap {
+namespace {
+
+// Calls visit(group) for each word of a bag's waiting slots.
+template <class Visit>
+void for_each_waiting(const Bag& bag, Visit visit) {
+  for (size_t word = 0; word < bag.words(); ++word) {
+    if (bag.waiting(word) != 0) visit(SlotGroup{bag.ref(64 * word), bag.waiting(word)});
+  }
+}
+
+void check(const SlotGroup& group, Noticed noticed) {
+  group.for_each_index([&](size_t index) { group.bag().check_free_slot(index, noticed); });
+}
+
+}  // namespace
+
+void WaitingSlots::begin_trial(Docket& docket) {
+  count();
+  for (Bag* bag = bags_.first(); bag != nullptr; bag = bag->waiting_link.next) {
+    for (size_t word = 0; word < bag->words(); ++word) bag->unseen(word) = bag->waiting(word);
+    docket.add({address_of(bag->place.base), bag->size()}, size_t{bag->waiting_count} * bag->stride);
+    bag->on_trial_count = bag->waiting_count;
+  }
+}
+
+size_t WaitingSlots::end_trial() {
+  size_t bytes = 0;
+  for (Bag *bag = bags_.first(), *next = nullptr; bag != nullptr; bag = next) {
+    next = bag->waiting_link.next;
+    size_t released = 0;
+    for (size_t word = 0; word < bag->words(); ++word) {
+      released += count_bits(bag->unseen(word));
+      bag->waiting(word) &= ~bag->unseen(word);
+    }
+    bytes += released * bag->stride;
+    bag->waiting_count -= static_cast<uint32_t>(released);
+    if (bag->waiting_count == 0) bags_.remove(bag);
+    // A pinned slot is the likeliest to be written, and may never be used again.
+    if (std::exchange(bag->on_trial_count, 0) != released && bag->has_unrested_slots)
+      for_each_waiting(*bag, [](const SlotGroup& group) { check(group, Noticed::kAtReuse); });
+    // The last of them may take the bag out of this arena.
+    for (size_t word = 0; released != 0; ++word) {
+      const SlotGroup group{bag->ref(64 * word), std::exchange(bag->unseen(word), 0)};
+      if (group.members == 0) continue;
+      released -= group.size();
+      Gate::pass(group, [this](const SlotGroup& cleared, Clearance clearance) {
+        stock_.put_back(cleared, clearance);
+      });
+    }
+  }
+  regions_.usage.count_waiting(-static_cast<ptrdiff_t>(bytes));
+  return bytes;
+}
+
+void WaitingSlots::rest_waiting() {
+  for (Bag* bag = bags_.first(); bag != nullptr; bag = bag->waiting_link.next) {
+    if (std::exchange(bag->has_unrested_slots, false)) bag->discard_around_waiting();
+  }
+}
+
+void WaitingSlots::check_at_exit(size_t& budget) const {
+  for (const Bag* bag = bags_.first(); bag != nullptr && budget > 0; bag = bag->waiting_link.next) {
+    for_each_waiting(*bag, [](const SlotGroup& group) { check(group, Noticed::kAtExit); });
+    budget -= smaller(budget, size_t{bag->waiting_count} * bag->stride);
+  }
+}
+
+void WaitingSlots::verify() const {
+  for (const Bag* bag = bags_.first(); bag != nullptr; bag = bag->waiting_link.next) {
+    size_t count = 0;
+    for_each_waiting(*bag, [&](const SlotGroup& group) {
+      count += group.size();
+      group.for_each_index(
+          [bag](size_t index) { SECHEAP_REQUIRE(bag->block_at(index).state == BlockState::kFreed); });
+    });
+    SECHEAP_REQUIRE(count != 0 && count == bag->waiting_count && count <= bag->in_use);
+  }
+}
+
+}  // namespace secheap::heap

@@ -1,0 +1,153 @@
+#include "heap/sweep/search.h"
+
+#include "heap/region/disposal.h"
+#include "os/system.h"
+#include "os/write_watch.h"
+
+namespace secheap::heap {
+namespace {
+
+constexpr size_t kSlice = 8 * kMiB;
+// Stopping a thread costs about as much as reading this.
+constexpr size_t kBytesPerThread = 128 * kKiB;
+
+// The page map changes from one granule to the next at most.
+const char* end_of_granule(const char* address, const char* limit) {
+  return address +
+         smaller(os::kGranule - address_of(address) % os::kGranule, static_cast<size_t>(limit - address));
+}
+
+// The end of the granules from `from` on for which key(region) is the same.
+template <class Key>
+const char* end_of_likes(const char* from, const char* limit, Key key) {
+  const auto first = key(page_map.find(from));
+  const char* end = end_of_granule(from, limit);
+  while (end < limit && key(page_map.find(end)) == first) end = end_of_granule(end, limit);
+  return end;
+}
+
+enum class Memory : uint8_t { kForeign, kWatched, kDense, kSparse };
+
+// A bag knows which of its pages are in use. Altered pages may have been unreadable when their turn came.
+Memory kind_of(const Region* region, bool is_watching) {
+  if (region == nullptr) return Memory::kForeign;
+  if (region->is_altered()) return Memory::kSparse;
+  if (is_watching) return Memory::kWatched;
+  return region->is_bag() || region->kind() == RegionKind::kOther ? Memory::kDense : Memory::kSparse;
+}
+
+}  // namespace
+
+void Search::begin(AddressRange suspects, bool beside_threads) {
+  marker_.begin(suspects);
+  rounds_ = 0;
+  unread_.truncate(0);
+  is_watching_ = beside_threads && os::start_write_watch();
+}
+
+// Each round reads what was written during the one before, for as long as that leaves less for the pause.
+bool Search::begin_round() {
+  constexpr size_t kMostRounds = 5;
+  const size_t read = marker_.bytes_read() - std::exchange(round_began_at_, marker_.bytes_read());
+  const size_t before = std::exchange(last_round_, rounds_ == 0 ? SIZE_MAX : read);
+  if (rounds_ != 0 && (rounds_ == kMostRounds || read < 2 * kSlice || read > before / 4 * 3)) return false;
+  ++rounds_;
+  bool is_whole = true;
+  regions_.for_each([&](const Region& region) {
+    const AddressRange range = region.reservation();
+    is_whole = is_whole && unread_.make_room();
+    if (is_whole && range.size != 0) unread_.push(range);
+  });
+  if (!is_whole) abandon();
+  return is_whole && unread_.size() != 0;
+}
+
+bool Search::read_slice() {
+  if (!is_watching_ || (unread_.size() == 0 && !begin_round())) return false;
+  const os::WatchedReading reading;
+  bool is_sound = static_cast<bool>(reading);
+  const RegionReader reader;
+  // A range with nothing to read still costs two calls.
+  for (size_t start = marker_.bytes_read(), ranges = 0;
+       is_sound && unread_.size() != 0 && marker_.bytes_read() - start + ranges * 16 * kKiB < kSlice;
+       ++ranges) {
+    AddressRange range = unread_.pop();
+    if (range.size > kSlice) unread_.push({range.start + kSlice, std::exchange(range.size, kSlice) - kSlice});
+    const char* from = pointer_to(range.start);
+    // It may have been given back since, and be the program's by now.
+    if (page_map.find(from) == nullptr || page_map.find(from + range.size - 1) == nullptr) continue;
+    is_sound = reading.take_written_runs(from, from + range.size, [this](const char* start, const char* end) {
+      read_heap(start, end, false);
+    });
+  }
+  marker_.flush();
+  if (!is_sound) abandon();
+  return is_sound;
+}
+
+void Search::read_heap(const char* from, const char* to, bool is_still) {
+  while (from < to) {
+    const Region* region = page_map.find(from);
+    const char* end = end_of_likes(from, to, [](const Region* any) { return any; });
+    if (region != nullptr) {
+      const bool is_safe = is_still && region->is_unaltered_bag();
+      region->for_each_live_run(from, end, [=, this](const char* start, const char* stop) {
+        is_safe ? marker_.read(start, stop) : marker_.read_carefully(start, stop);
+      });
+    }
+    from = end;
+  }
+}
+
+void Search::read_range(const char* from, const char* to, os::Standstill& standstill, Outcome& outcome) {
+  const auto read_own = [this](const char* start, const char* end) { read_heap(start, end, true); };
+  const auto read_other = [&](const char* start, const char* end) {
+    outcome.other_bytes += static_cast<size_t>(end - start);
+    marker_.read_carefully(start, end);
+  };
+  const auto kind = [this](const Region* region) { return kind_of(region, is_watching_); };
+  for (const char* end = from; from < to; from = end) {
+    end = end_of_likes(from, to, kind);
+    switch (kind(page_map.find(from))) {
+      case Memory::kForeign:
+        standstill.for_each_used_run(from, end, read_other);
+        break;
+      case Memory::kWatched:
+        standstill.for_each_changed_run(from, end, read_own);
+        break;
+      case Memory::kDense:
+        read_own(from, end);
+        break;
+      case Memory::kSparse:
+        standstill.for_each_used_run(from, end, read_own);
+    }
+  }
+}
+
+Search::Outcome Search::finish() {
+  Outcome outcome;
+  const RegionReader reader;
+  const uint64_t start = os::microseconds();
+  const size_t read_before = marker_.bytes_read();
+  {
+    os::Standstill standstill([this](const char* from, const char* to) { marker_.read(from, to); });
+    if (!standstill.obstacle()) {
+      standstill.for_each_private_range(
+          [&](const char* from, const char* to) { read_range(from, to, standstill, outcome); });
+    }
+    marker_.flush();
+    outcome.obstacle = standstill.obstacle();
+    const size_t read = marker_.bytes_read() - read_before;
+    outcome.heap_bytes = read - smaller(read, outcome.other_bytes);
+    outcome.other_bytes += standstill.stopped_threads() * kBytesPerThread;
+  }
+  outcome.pause = os::microseconds() - start;
+  abandon();
+  return outcome;
+}
+
+void Search::abandon() {
+  if (std::exchange(is_watching_, false)) os::end_write_watch();
+}
+
+}  // namespace secheap::heap

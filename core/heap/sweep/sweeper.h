@@ -1,0 +1,76 @@
+// Lets a freed block through the gate only after a search has found no pointer to it.
+//
+//   quarantine ──► waiting ──► on trial ──► no pointer found ──► reusable
+//                     ▲            │
+//                     └── pinned ◄─┘
+#pragma once
+
+#include "heap/cache/threads.h"
+#include "heap/lone/lone_heap.h"
+#include "heap/spans/span_heap.h"
+#include "heap/sweep/search.h"
+
+namespace secheap::heap {
+
+class Sweeper {
+ public:
+  constexpr Sweeper(Regions& regions, Threads& threads, SpanHeap& spans, LoneHeap& lone)
+      : regions_(regions), threads_(threads), spans_(spans), lone_(lone) {}
+
+  // For active_options().
+  void start();
+
+  // At the end of each slow call, with no lock held but the cache's. The sweep has no thread of its own.
+  SECHEAP_INLINE void settle(const ThreadCache& cache) {
+    if (regions_.usage.waiting() >= next_look_.load(std::memory_order_relaxed)) [[unlikely]]
+      look(cache);
+  }
+
+  // A whole sweep, if at least so many bytes are waiting. False if there was none.
+  bool sweep_now(size_t fewest_bytes);
+
+  // Runs `action` while no signal of a sweep is under way.
+  template <class Action>
+  auto between_pauses(Action action) {
+    const os::Lock lock(mutex_);
+    return action();
+  }
+
+  void at_fork(os::ForkStep step);
+
+ private:
+  // Calls visit(part) under its lock, for each part that has waiting blocks.
+  template <class Visit>
+  void for_each_part(Visit visit);
+
+  void look(const ThreadCache& cache);
+  void advance(size_t live_bytes);
+  [[nodiscard]] size_t threshold(size_t live_bytes) const;
+  void begin_trial(bool beside_threads);
+  bool finish_trial();
+  void rest(size_t bytes);
+  void postpone(os::Obstacle obstacle);
+  void give_up(std::string_view cause);
+
+  Regions& regions_;
+  Threads& threads_;
+  SpanHeap& spans_;
+  LoneHeap& lone_;
+  // Waiting bytes.
+  alignas(kCacheLine) std::atomic<size_t> next_look_{SIZE_MAX};
+  std::atomic<size_t> overdue_at_{SIZE_MAX};
+
+  os::RankedMutex<os::Rank::kSweeper> mutex_;
+  Search* search_ = nullptr;
+  bool is_on_trial_ = false;
+  size_t on_trial_ = 0;
+  size_t pinned_ = 0;
+  size_t rested_ = 0;
+  size_t threshold_ = 0;
+  size_t live_bytes_ = 0;
+  Search::Outcome last_;
+  size_t failures_ = 0;  // In a row.
+  bool has_warned_ = false;
+};
+
+}  // namespace secheap::heap

@@ -1,0 +1,43 @@
+// Signal handlers and masks, as the kernel has them.
+#pragma once
+
+#include <atomic>
+#include <csignal>
+#include <cstdint>
+
+#include "os/linux/syscall.h"
+
+namespace secheap::os {
+
+struct SignalAction {
+  using Handler = void (*)(int, siginfo_t*, void*);
+
+  // One that runs with all signals blocked, on the thread's stack for signals if it has one.
+  static SignalAction of(Handler handler);
+
+  Handler handler;
+  unsigned long flags;
+  void (*restorer)();
+  uint64_t mask;
+};
+
+[[nodiscard]] inline bool exchange_action(int number, const SignalAction* wanted, SignalAction* old) {
+  return system_call(SYS_rt_sigaction, number, wanted, old, sizeof old->mask) == 0;
+}
+
+constexpr uint64_t signal_bit(int number) { return uint64_t{1} << (number - 1); }
+
+// Leaves open only the signals that an instruction of this thread raises, its sandbox's too.
+[[nodiscard]] inline bool admit_only_faults(uint64_t& old_mask) {
+  constexpr uint64_t kMask =
+      ~(signal_bit(SIGSEGV) | signal_bit(SIGBUS) | signal_bit(SIGSYS) | signal_bit(SIGTRAP));
+  return system_call(SYS_rt_sigprocmask, SIG_SETMASK, &kMask, &old_mask, sizeof kMask) == 0;
+}
+
+// The front end's handler of SIGSEGV, which calls the function below.
+inline constinit std::atomic<SignalAction::Handler> fault_handler{nullptr};
+
+// os::end_careful_copy(), with what a handler is given.
+bool end_careful_copy(const siginfo_t& info, void* context);
+
+}  // namespace secheap::os

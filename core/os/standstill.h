@@ -1,0 +1,50 @@
+// Holds the process's other threads still, so that its memory can be searched for pointers. One thread uses
+// this at a time. A stopped thread may hold any lock, so nothing here takes one.
+#pragma once
+
+#include <string_view>
+
+#include "base/range_visitor.h"
+
+namespace secheap::os {
+
+// What keeps a search from being complete.
+struct Obstacle {
+  std::string_view cause;  // Empty if nothing does.
+  bool lasts = false;      // There is no point in trying again.
+
+  explicit operator bool() const { return !cause.empty(); }
+};
+
+// Takes the memory that a standstill needs, since one may be due just when there is none. False if it cannot.
+[[nodiscard]] bool prepare_standstills();
+
+// Whether the thread that the last standstill waited for in vain would still not stop.
+bool is_thread_lagging();
+
+class [[nodiscard]] Standstill {
+ public:
+  // `registers` gets those of every thread that are not saved in its memory, the caller's too.
+  explicit Standstill(RangeVisitor registers);
+  ~Standstill();
+  Standstill(const Standstill&) = delete;
+  Standstill& operator=(const Standstill&) = delete;
+
+  // The process's own memory that can be read and may have been written, in rising order, without SecHeap's
+  // records. Read it with os/careful_copy.h.
+  void for_each_private_range(RangeVisitor visit);
+  // The parts of such a range that were ever written, where the system tells.
+  void for_each_used_run(const char* from, const char* to, RangeVisitor visit);
+  // The same for the heap's own memory. It leaves out what os/write_watch.h has seen unwritten.
+  void for_each_changed_run(const char* from, const char* to, RangeVisitor visit);
+
+  // To be asked at the start and at the end.
+  [[nodiscard]] Obstacle obstacle() const { return obstacle_; }
+  [[nodiscard]] size_t stopped_threads() const { return stopped_threads_; }
+
+ private:
+  Obstacle obstacle_;
+  size_t stopped_threads_ = 0;
+};
+
+}  // namespace secheap::os

@@ -1,0 +1,15 @@
+# The subject holds pointers in registers, which takes inline assembly.
+if(MSVC)
+  return()
+endif()
+
+set(sources programs/main.cpp programs/places.cpp)
+if(WIN32)
+  secheap_add_test_program(sweep_subject SOURCES ${sources} programs/on_windows.cpp)
+  target_compile_options(sweep_subject PRIVATE -msse2)
+else()
+  secheap_add_test_program(sweep_subject SOURCES ${sources} programs/on_linux.cpp programs/waits_linux.cpp)
+  secheap_add_pytest(sweep.linux test_linux.py)
+endif()
+target_compile_options(sweep_subject PRIVATE -fno-builtin -Wno-use-after-free)
+secheap_add_pytest(sweep test_sweep.py PROPERTIES ENVIRONMENT SECHEAP_TARGET=${SECHEAP_TARGET})

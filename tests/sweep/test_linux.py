@@ -1,0 +1,54 @@
+"""What only Linux has of the sweep: signals, limits, sandboxes, and reading beside the running threads."""
+
+import pytest
+from deploy.systems import run
+from support import paths
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "events.jsonl"
+
+
+@pytest.fixture
+def subject(log):
+    def run_subject(*words, options=""):
+        settings = f"profile=sweep:sample_rate=0:system_log=off:log_path={log}:{options}"
+        environment = {"LD_PRELOAD": str(paths.LIBRARY), "SECHEAP_OPTIONS": settings}
+        result = run(paths.program("sweep_subject"), *map(str, words), env=environment)
+        assert result.returncode == 0, result.stderr
+        return result.stdout.split(), result.stderr
+
+    return run_subject
+
+
+@pytest.mark.parametrize("scenario", ["stay-flat", "pin-large", "outlive", "interrupt"])
+def test_memory_and_signals_are_as_usual(subject, scenario):
+    assert subject(scenario) == (["done"], "")
+
+
+@pytest.mark.parametrize("place", ["moving", "register"])
+def test_a_large_heap_is_read_beside_its_threads(subject, place):
+    assert subject(place, 700, 0, 100, options="sweep_percent=5") == (["kept", "returned"], "")
+
+
+def test_a_thread_that_cannot_be_stopped_holds_everything_back(subject):
+    assert subject("deaf-thread", 700, 0)[0][0] == "kept"
+    assert subject("deaf-thread", 700, 0, options="profile=balanced")[0][0] == "returned"
+
+
+def test_blocks_that_wait_for_such_a_thread_give_their_pages_back(subject):
+    said, warned = subject("stall")
+    assert said == ["done"]
+    assert warned == "secheap: warning: freed memory is held back until it can be swept: a thread does not stop\n"
+
+
+@pytest.mark.parametrize("size", [700, 200000, 3000000])
+def test_running_out_of_memory_releases_no_pinned_block(subject, size):
+    assert subject("no-memory", size, 0) == (["kept", "kept", "returned"], "")
+
+
+def test_a_sandbox_that_forbids_the_sweep_gets_a_visible_fallback(subject):
+    said, warned = subject("sandbox")
+    assert said == ["done"]
+    assert warned.count("secheap: warning: fallback to the balanced profile: there can be no sweep: ") == 1
