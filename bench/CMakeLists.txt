@@ -25,6 +25,7 @@ endfunction()
 
 secheap_add_bench_program(cliffs Threads::Threads)
 secheap_add_bench_program(loops Threads::Threads)
+secheap_add_bench_program(pauses Threads::Threads)
 if(WIN32)
   return()
 endif()

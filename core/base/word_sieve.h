@@ -13,7 +13,9 @@ struct AddressRange {
 // What `found` needs beyond `count` words.
 inline constexpr size_t kSpareWords = 8;
 
-// Copies the words that lie in the range, and returns their number.
-size_t sift_words(const uintptr_t* words, size_t count, AddressRange range, uintptr_t* found);
+// Copies the words that lie in the range, and returns their number. Meanwhile it fetches as many from
+// `ahead`, which may be any address: the processor does not do that across the end of a page.
+size_t sift_words(const uintptr_t* words, size_t count, AddressRange range, uintptr_t* found,
+                  const char* ahead);
 
 }  // namespace secheap

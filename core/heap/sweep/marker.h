@@ -13,7 +13,7 @@ class Marker {
   void begin(AddressRange suspects) { suspects_ = suspects; }
 
   // For memory that is sure to be there.
-  void read(const char* from, const char* to);
+  void read(const char* from, const char* to) { read(from, to, from); }
   // Passes over pages that fault.
   void read_carefully(const char* from, const char* to);
 
@@ -25,6 +25,9 @@ class Marker {
 
  private:
   static constexpr size_t kWordsInPage = os::kPageSize / sizeof(uintptr_t);
+
+  // `origin` is where the words were copied from.
+  void read(const char* from, const char* to, const char* origin);
 
   alignas(kCacheLine) char page_[os::kPageSize];
   uintptr_t found_[2 * kWordsInPage + kSpareWords];

@@ -51,12 +51,14 @@ bool PageTable::prepare() { return (buffer = allocate_metadata(kBufferSize)) != 
 
 const char* PageTable::ask_for_runs(const char* from, const char* to, Pages pages, RangeVisitor visit) const {
   const bool protects = pages == Pages::kWritten;
+  // Asking whether a page is a file's makes the kernel look at its record, which takes most of the time.
+  const uint64_t unwanted = kZeroPage | (pages == Pages::kCopied ? kOfFile : 0);
   Query query{.flags = protects ? kProtectMatches : 0,
               .end = address_of(to),
               .runs = address_of(buffer),
               .capacity = kBufferSize / sizeof(Run),
-              .inverted = kOfFile | kZeroPage,
-              .all_of = uint64_t{kOfFile | kZeroPage} | (protects ? kWritten : 0),
+              .inverted = unwanted,
+              .all_of = unwanted | (protects ? kWritten : 0),
               .any_of = kPresent | kSwapped,
               .reported = kWatched | kWritten};
   while (from < to) {

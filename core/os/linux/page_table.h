@@ -10,7 +10,8 @@ namespace secheap::os {
 class PageTable {
  public:
   enum class Pages : uint8_t {
-    kUsed,     // Those that hold the process's own data, in memory or swapped out.
+    kCopied,   // Of a file: those that the process has written, and so has a copy of.
+    kUsed,     // Of other memory: those that are in memory or swapped out.
     kChanged,  // Of those, the ones that are not known to be unwritten.
     kWritten,  // Of those, the ones that a userfaultfd watches. They count as unwritten from now on.
   };

@@ -25,6 +25,7 @@ struct State {
   SignalAction actions[std::size(kFaults)]{};
   std::atomic<uint64_t> sent_faults{0};
   PageTable pages;
+  bool is_in_file = false;  // The range that is being visited.
   char lines[Mappings::kBufferSize]{};
 };
 
@@ -110,6 +111,7 @@ void Standstill::for_each_private_range(RangeVisitor visit) {
       obstacle_ = {"a vast mapping would have to be read whole, since /proc's pagemap is closed"};
       return;
     }
+    state->is_in_file = mapping.name.starts_with('/');
     if (!is_metadata(mapping.start, mapping.end)) visit(mapping.start, mapping.end);
     done = mapping.end;
   }
@@ -119,7 +121,8 @@ void Standstill::for_each_private_range(RangeVisitor visit) {
 
 // NOLINTBEGIN(readability-convert-member-functions-to-static): they work only during a standstill.
 void Standstill::for_each_used_run(const char* from, const char* to, RangeVisitor visit) {
-  state->pages.for_each_run(from, to, PageTable::Pages::kUsed, visit);
+  state->pages.for_each_run(from, to, state->is_in_file ? PageTable::Pages::kCopied : PageTable::Pages::kUsed,
+                            visit);
 }
 
 void Standstill::for_each_changed_run(const char* from, const char* to, RangeVisitor visit) {

@@ -107,6 +107,7 @@ Standstill::Standstill(RangeVisitor registers) {
     if (is_stopped) state->threads[stopped_threads_++] = thread.release();
     if (!is_read && teb_of_other_thread(others.handle()) != nullptr) obstacle_ = {"a thread does not stop"};
   }
+  if (others.has_passed_unborn()) obstacle_ = {"a thread is just starting"};
 }
 
 Standstill::~Standstill() {

@@ -1,5 +1,7 @@
 #include "os/windows/threads.h"
 
+#include "base/bits.h"
+#include "os/pages.h"
 #include "os/windows/ntdll.h"
 
 namespace secheap::os {
@@ -16,15 +18,24 @@ struct BasicInformation {
 
 constexpr auto kBasicInformation = static_cast<THREADINFOCLASS>(0);
 
-}  // namespace
-
-const void* teb_of_other_thread(HANDLE thread) {
+// False unless it is a live thread of this process, and not the caller.
+bool ask_about_other(HANDLE thread, const void*& teb) {
   BasicInformation about;
   const bool is_other =
       NtQueryInformationThread(thread, kBasicInformation, &about, sizeof about, nullptr) >= 0 &&
       about.exit_status == static_cast<NTSTATUS>(STILL_ACTIVE) && about.process == GetCurrentProcessId() &&
       about.thread != GetCurrentThreadId();
-  return is_other ? about.teb : nullptr;
+  // Wine names a thread before it has a TEB, and in 32 bits adds an offset to that null.
+  teb = is_other && address_of(about.teb) >= kGranule ? about.teb : nullptr;
+  return is_other;
+}
+
+}  // namespace
+
+const void* teb_of_other_thread(HANDLE thread) {
+  const void* teb = nullptr;
+  ask_about_other(thread, teb);
+  return teb;
 }
 
 bool await_suspension(HANDLE thread) {
@@ -36,7 +47,7 @@ bool await_suspension(HANDLE thread) {
 bool OtherThreads::advance() {
   for (HANDLE next = nullptr; NtGetNextThread(GetCurrentProcess(), handle(), access_, 0, 0, &next) >= 0;) {
     thread_ = Handle(next);
-    teb_ = teb_of_other_thread(next);
+    has_passed_unborn_ |= ask_about_other(next, teb_) && teb_ == nullptr;
     if (teb_ != nullptr) return true;
   }
   return false;

@@ -26,11 +26,14 @@ class OtherThreads {
 
   [[nodiscard]] HANDLE handle() const { return thread_.get(); }
   [[nodiscard]] const void* teb() const { return teb_; }
+  // Whether it has passed over a thread that is still being made. Asking for its registers may never return.
+  [[nodiscard]] bool has_passed_unborn() const { return has_passed_unborn_; }
 
  private:
   ACCESS_MASK access_;
   Handle thread_;
   const void* teb_ = nullptr;
+  bool has_passed_unborn_ = false;
 };
 
 }  // namespace secheap::os

@@ -117,10 +117,14 @@ void hold_in_thread(const Victim& victim,
   std::thread holder([&] {
     hold(is_ready, is_over);
     cover_signal_frames();
+    for (is_ready = 2; is_over != 2;) __builtin_ia32_pause();
   });
   while (is_ready == 0) std::this_thread::yield();
   victim.free_and_flood();
-  is_over = 1;
+  // Wine keeps the registers of its last suspension, even after the thread has ended.
+  for (is_over = 1; is_ready != 2;) std::this_thread::yield();
+  churn(32 * kMiB);
+  is_over = 2;
   holder.join();
 }
 
