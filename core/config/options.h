@@ -13,6 +13,7 @@ enum class OnViolation : uint32_t { kAbort, kLog };
 enum class Children : uint32_t { kAll, kSameImage, kNone };
 enum class Engine : uint32_t { kDetours, kIat };
 enum class HeapChoice : uint32_t { kSystem, kSecure };
+enum class PrivateAllocators : uint32_t { kKeep, kReplace };
 enum class GuardMethod : uint32_t { kAuto, kMprotect };
 
 inline constexpr size_t kProfileCount = 5;
@@ -26,6 +27,7 @@ struct Options {
   Children children;
   Engine engine;
   HeapChoice heap;
+  PrivateAllocators private_allocators;
   uint32_t canaries;
   uint32_t neighbour_checks;
   uint32_t guard_pages;

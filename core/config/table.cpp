@@ -10,6 +10,7 @@ constexpr std::string_view kActions[] = {"abort", "log"};
 constexpr std::string_view kChildren[] = {"all", "same-image", "none"};
 constexpr std::string_view kEngines[] = {"detours", "iat"};
 constexpr std::string_view kHeaps[] = {"system", "secure"};
+constexpr std::string_view kPrivateAllocators[] = {"keep", "replace"};
 constexpr std::string_view kGuardMethods[] = {"auto", "mprotect"};
 
 constexpr uint32_t kLow = 512 * kKiB;
@@ -41,6 +42,8 @@ constexpr OptionSpec kTable[] = {
      "Linux: an inherited seccomp filter kills for no call, as Docker's does not, so all of them are tried"},
     {SECHEAP_FIELD(heap, kChoice), kHeaps, 0, {0, 1, 1, 1, 1},
      "Whose heap serves new blocks: the system's, or SecHeap's"},
+    {SECHEAP_FIELD(private_allocators, kChoice), kPrivateAllocators, 0, {0, 0, 0, 0, 0},
+     "Leave a program its own allocator and pools, or serve their blocks too"},
     {SECHEAP_FIELD(canaries, kSwitch), {}, 1, {0, 1, 1, 1, 1},
      "Check secret bytes on both sides of a block when it is freed or resized"},
     {SECHEAP_FIELD(neighbour_checks, kSwitch), {}, 1, {0, 0, 1, 1, 1},
