@@ -1,61 +1,118 @@
 #include "private_allocator.h"
 
-#include <cstring>
+#include <algorithm>
+
+#include "api/coverage.h"
+#include "api/families/replacement.h"
+#include "config/active.h"
+#include "engine/branches.h"
+#include "hidden_allocator.h"
+
+// It must follow windows.h.
+#include <detours.h>
 
 namespace secheap::hook {
 namespace {
 
-constexpr std::string_view kFiles[] = {
-    "chrome.dll",  "chrome_elf.dll", "msedge.dll", "msedge_elf.dll", "libcef.dll",   "nw_elf.dll",
-    "mozglue.dll", "jemalloc*",      "mimalloc*",  "tcmalloc*",      "libtcmalloc*", "tbbmalloc_proxy*",
-};
+using families::kMostPatches;
+using families::Patch;
 
-constexpr const char* kExports[] = {"je_malloc", "mallctl", "mi_malloc", "tc_malloc", "moz_xmalloc"};
+constinit coverage::Pool pools[std::size(kPoolSwitches)]{};
 
-// What these allocators put before their messages. It gives away a copy that exports nothing.
-constexpr std::string_view kMessages[] = {"<jemalloc>: ", "mimalloc: ", "tcmalloc: "};
-// Reading more would slow the start of large programs.
-constexpr size_t kMostBytesSearched = 4 * kMiB;
-
-bool mentions_allocator(const char* text, size_t size) {
-  for (size_t end = 2; end <= size; ++end) {
-    if (text[end - 2] != ':' || text[end - 1] != ' ') continue;
-    for (const std::string_view message : kMessages) {
-      if (end >= message.size() &&
-          std::memcmp(text + end - message.size(), message.data(), message.size()) == 0) {
-        return true;
-      }
-    }
-  }
-  return false;
+Hooks to_hooks(std::span<const Patch> patches, Hook* hooks) {
+  std::ranges::transform(patches, hooks, [](const Patch& patch) {
+    return Hook{nullptr, patch.name, patch.original, patch.replacement};
+  });
+  return {hooks, patches.size()};
 }
 
-bool has_allocator_built_in(const Module& program) {
-  // Electron links all of Chromium into the program. Qt's helper process has only the first of these.
-  if (program.find_export("GetHandleVerifier") != nullptr &&
-      program.find_export("napi_module_register") != nullptr) {
-    return true;
+class Exports final : public families::Exporter {
+ public:
+  Exports(const Module& module, Threads threads) : module_(module), threads_(threads) {}
+
+  // Several names may lead to one function through jumps, and a name may lead out of the module.
+  [[nodiscard]] void* find(const char* name) const override {
+    void* exported = module_.find_export(name);
+    if (!is_code(exported)) return nullptr;
+    void* code = DetourCodeFromPointer(exported, nullptr);
+    return is_code(code) ? code : nullptr;
   }
-  for (const IMAGE_SECTION_HEADER& section : program.sections()) {
-    if (std::memcmp(section.Name, ".rdata", sizeof ".rdata") == 0 &&
-        (section.Characteristics & IMAGE_SCN_MEM_READ) != 0) {
-      return mentions_allocator(program.at<const char>(section.VirtualAddress),
-                                smaller<size_t>(section.Misc.VirtualSize, kMostBytesSearched));
+
+  void for_each_function(Visit visit, void* context) const override {
+    for (const DWORD name : module_.export_names()) {
+      const char* text = module_.at<const char>(name);
+      if (module_.contains(text) && find(text) != nullptr) visit(context, text);
     }
   }
-  return false;
+
+  [[nodiscard]] bool is_program() const override { return module_.is_program(); }
+
+  bool apply(std::span<const Patch> patches, TextWriter& cause) const override {
+    Prologue prologues[kMostPatches];
+    for (size_t at = 0; at < patches.size(); ++at)
+      prologues[at].code = static_cast<BYTE*>(*patches[at].original);
+    find_branches(module_, {prologues, patches.size()});
+    for (size_t at = 0; at < patches.size(); ++at) {
+      if (prologues[at].has_room_for_jump()) continue;
+      cause << "its " << patches[at].name << " has no room for a jump";
+      return false;
+    }
+    Hook hooks[kMostPatches];
+    return install_inline(to_hooks(patches, hooks), threads_, cause);
+  }
+
+ private:
+  [[nodiscard]] bool is_code(const void* address) const {
+    const IMAGE_SECTION_HEADER* section = module_.section_of(address_of(address));
+    return section != nullptr && (section->Characteristics & IMAGE_SCN_MEM_EXECUTE) != 0;
+  }
+
+  const Module& module_;
+  Threads threads_;
+};
+
+void meet_pools(const Module& module) {
+  constexpr unsigned kFirstGlibWithoutSlices = 76;
+  const auto* glib = static_cast<const unsigned*>(module.find_export("glib_minor_version"));
+  if (glib != nullptr && *glib < kFirstGlibWithoutSlices)
+    coverage::note_pool(kGlibSlices, pools[kGlibSlices]);
+  if (module.find_export("PyObject_Malloc") != nullptr)
+    coverage::note_pool(kPythonPools, pools[kPythonPools]);
+  if (module.find_export("zend_mm_startup") != nullptr) coverage::note_pool(kPhpPools, pools[kPhpPools]);
 }
 
 }  // namespace
 
-bool has_private_allocator(const Module& module) {
-  for (const std::string_view file : kFiles) {
-    if (module.is_named(file)) return true;
+// A late switch still reaches the children.
+void set_pool_switches(bool is_late) {
+  for (const PoolSwitchIndex index : {kPythonPools, kPhpPools, kGlibSlices, kOleCache}) {
+    const PoolSwitch& pool = kPoolSwitches[index];
+    char value[128] = {};
+    if (GetEnvironmentVariableA(pool.variable, value, sizeof value) != 0) {
+      pools[index] =
+          value[0] != '\0' && turns_off(index, value) ? coverage::Pool::kOff : coverage::Pool::kOnByUser;
+      continue;
+    }
+    const bool is_set =
+        coverage::replaces_allocators() && SetEnvironmentVariableA(pool.variable, pool.value) != FALSE;
+    if (is_set && pool.companion != nullptr && GetEnvironmentVariableA(pool.companion, nullptr, 0) == 0)
+      SetEnvironmentVariableA(pool.companion, kCompanionValue);
+    pools[index] = is_set && !is_late ? coverage::Pool::kOff : coverage::Pool::kOn;
   }
-  for (const char* name : kExports) {
-    if (module.find_export(name) != nullptr) return true;
-  }
-  return module.is_program() && has_allocator_built_in(module);
+}
+
+void meet_private_allocator(const Module& module, Threads threads) {
+  meet_pools(module);
+  if (families::meet(Exports(module, threads)).has_family) return;
+  if (const std::string_view name = hidden_allocator_of(module); !name.empty())
+    coverage::note_unserved_allocator(name, "it exports no family of functions that SecHeap knows");
+}
+
+void forget_private_allocator(const Module& module) {
+  families::forget(Exports(module, Threads::kIgnore), [](std::span<const Patch> patches) {
+    Hook hooks[kMostPatches];
+    remove_inline(to_hooks(patches, hooks));
+  });
 }
 
 }  // namespace secheap::hook

@@ -31,8 +31,13 @@ void hook_imports(const Module& module) {
 
 void on_module(const Module& module, Threads threads) {
   if (active_options().engine == Engine::kIat) hook_imports(module);
-  if (has_private_allocator(module)) publish_partial(Reason::kPrivateAllocator);
+  meet_private_allocator(module, threads);
   bound_copies(module, threads);
+}
+
+void on_unloading(const Module& module) {
+  forget_private_allocator(module);
+  unbound_copies(module);
 }
 
 // A C runtime's heap is known to be ordinary, unlike other heaps that are older than the hook. A runtime that
@@ -83,8 +88,9 @@ bool start_protection(const Options& requested, bool late, TextWriter& cause) {
   for_each_module(serve_runtime_heap);
   open_registry();
 
+  set_pool_switches(late);
   for_each_module([](const Module& module) { on_module(module, Threads::kSuspend); });
-  if (!watch_modules([](const Module& module) { on_module(module, Threads::kIgnore); }, unbound_copies)) {
+  if (!watch_modules([](const Module& module) { on_module(module, Threads::kIgnore); }, on_unloading)) {
     publish_partial(Reason::kFallback);
   }
   return true;

@@ -3,7 +3,9 @@
 #include <pthread.h>
 #include <sys/single_threaded.h>
 
+#include <sched.h>
 #include <csignal>
+#include <cstdarg>
 #include <utility>
 
 #include "api/runtime.h"
@@ -12,6 +14,8 @@
 #include "os/linux/pause.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
+#include "preload/mode.h"
+#include "preload/next.h"
 #include "report/report.h"
 
 extern "C" {
@@ -98,7 +102,37 @@ void in_child() {
     os::restore_signal_mask(copying.signal_mask);
 }
 
+struct Start {
+  int (*function)(void*);
+  void* argument;
+};
+
+int start_clone(void* start) {
+  in_child();
+  const auto [function, argument] = *static_cast<Start*>(start);
+  return function(argument);
+}
+
 }  // namespace
+
+// The browsers' fork servers use this in place of fork, which alone runs the handlers. With more threads than
+// one, libc leaves the child no use of the heap.
+SECHEAP_EXPORT int clone(int (*function)(void*), void* stack, int flags, void* argument, ...) noexcept {
+  va_list more;
+  va_start(more, argument);
+  void* const parent_id = va_arg(more, void*);
+  void* const storage = va_arg(more, void*);
+  void* const child_id = va_arg(more, void*);
+  va_end(more);
+  if ((flags & (CLONE_VM | CLONE_SETTLS)) != 0 || function == nullptr || !os::is_only_thread() ||
+      !runtime::is_started())
+    return SECHEAP_NEXT(clone)(function, stack, flags, argument, parent_id, storage, child_id);
+  Start start{function, argument};
+  before_fork();
+  const int result = SECHEAP_NEXT(clone)(start_clone, stack, flags, &start, parent_id, storage, child_id);
+  in_parent();
+  return result;
+}
 
 void start_fork_handlers() { pthread_atfork(before_fork, in_parent, in_child); }
 

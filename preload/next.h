@@ -20,7 +20,8 @@ namespace secheap::preload {
   F(epoll_pwait2) F(nanosleep) F(clock_nanosleep) F(thrd_sleep) F(sleep) F(usleep) F(sem_timedwait)            \
   F(sem_clockwait) F(msgrcv) F(msgsnd) F(semop) F(semtimedop) F(aio_suspend) F(aio_suspend64) F(tcdrain)       \
   F(sigwait) F(signalfd) F(read) F(write) F(readv) F(writev) F(recv) F(recvfrom) F(recvmsg) F(recvmmsg)        \
-  F(send) F(sendto) F(sendmsg) F(sendmmsg) F(sendfile) F(accept) F(accept4) F(connect) F(getrandom)
+  F(send) F(sendto) F(sendmsg) F(sendmmsg) F(sendfile) F(accept) F(accept4) F(connect) F(getrandom)        \
+  F(getenv) F(clone)
 // clang-format on
 
 #define SECHEAP_ENUMERATOR(name) k_##name,

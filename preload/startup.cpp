@@ -21,6 +21,7 @@
 #include "preload/mode.h"
 #include "preload/next.h"
 #include "preload/operators.h"
+#include "preload/private/allocators.h"
 #include "preload/sanitizers.h"
 #include "preload/scanners.h"
 #include "preload/signals.h"
@@ -59,7 +60,7 @@ void watch_thread() {
   if (environ == nullptr) environ = variables;
   let_sanitizer_start(arguments);
   const bool has_other_malloc = !is_ours("malloc");
-  if (has_other_malloc) os::leave_placement_to_system();
+  if (has_other_malloc && !has_known_allocator()) os::leave_placement_to_system();
   const Mode current = mode();
   resolve_next_functions();
   resolve_copies();
@@ -69,7 +70,7 @@ void watch_thread() {
   start_fork_handlers();
   start_signals(current == Mode::kSecure);
   watch_children();
-  if (has_other_malloc) runtime::mark_bypassed(Reason::kPrivateAllocator);
+  if (current != Mode::kLeftAlone) meet_private_allocators(has_other_malloc);
   errno = saved_errno;
 }
 

@@ -7,6 +7,8 @@ namespace secheap::os {
 
 // The order of the core's locks. A thread waits for one only while it holds none of the same or a later rank.
 enum class Rank : uint8_t {
+  kPartitions,
+  kPartition,
   kThreads,
   kSharedCache,
   kSweeper,

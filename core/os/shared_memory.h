@@ -15,8 +15,8 @@ void* share_memory(const ProcessKey& self, size_t size);
 enum class Sharing : uint8_t { kShared, kPrivate, kWithParent };
 Sharing share_memory_again(void* memory, size_t size);
 
-// For memory that could not be shared. On Linux it can then be found by whoever may read the process.
-void point_out_private_memory(const void* memory);
+// On Linux the memory can then be found by whoever may read the process, even if it could not be shared.
+void point_out_memory(const void* memory);
 
 // A copy of `contents` for a child, kept while both processes live. On Linux it does nothing.
 void share_for_child(const ProcessKey& child, const void* contents, size_t size);

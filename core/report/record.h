@@ -46,7 +46,8 @@ struct Record {
   Counter longest_pause;  // In microseconds.
   Counter pinned_bytes;
   char hint[104] = {};
-  char overrides[3904] = {};  // In the syntax of SECHEAP_OPTIONS.
+  char note[200] = {};
+  char overrides[3704] = {};  // In the syntax of SECHEAP_OPTIONS.
 };
 
 inline constexpr size_t kFirstRecordSize = 64 + 64 * kCounterLanes;

@@ -18,6 +18,7 @@ constinit Record private_record;
 constinit Record* record = &private_record;
 constinit bool is_started = false;
 constinit bool is_shared = false;
+constinit std::atomic<Reason> lasting_reason{Reason::kNone};
 // A forked child needs these after the parent's record has gone from under it, and the parent may change that
 // record in the meantime.
 constinit RecordHeader& own = private_record.header;
@@ -33,12 +34,18 @@ void publish(RecordHeader& header, const os::ProcessKey& key, const Options& opt
   header.magic.store(kRecordMagic, std::memory_order_release);
 }
 
+void copy_advice() {
+  if (record == &private_record) return;
+  std::memcpy(record->hint, private_record.hint, sizeof record->hint);
+  std::memcpy(record->note, private_record.note, sizeof record->note);
+}
+
 void publish_own(const os::ProcessKey& key) {
   record->header.reason = own.reason.load();
   record->header.profile = own.profile.load();
   TextWriter overrides(record->overrides, sizeof record->overrides);
   write_options(overrides, active_options());
-  if (record != &private_record) std::memcpy(record->hint, private_record.hint, sizeof record->hint);
+  copy_advice();
   publish(record->header, key, active_options(), own.requested_profile);
 }
 
@@ -69,11 +76,8 @@ void start_status(Profile requested) {
   const os::ProcessKey key = os::key_of(os::process_id());
   void* shared = os::share_memory(key, sizeof(Record));
   is_shared = shared != nullptr;
-  if (is_shared) {
-    record = static_cast<Record*>(shared);
-  } else {
-    os::point_out_private_memory(record);
-  }
+  if (is_shared) record = static_cast<Record*>(shared);
+  os::point_out_memory(record);
   publish_own(key);
 }
 
@@ -89,7 +93,7 @@ void renew_status() {
   }
   const os::Sharing sharing = os::share_memory_again(record, sizeof(Record));
   is_shared = sharing == os::Sharing::kShared;
-  if (sharing == os::Sharing::kPrivate) os::point_out_private_memory(record);
+  if (sharing == os::Sharing::kWithParent) os::point_out_memory(nullptr);
   // Private memory needs no key: its reader knows whose it is.
   if (sharing != os::Sharing::kWithParent)
     publish_own(is_shared ? os::key_of(os::process_id()) : os::ProcessKey{});
@@ -115,7 +119,21 @@ void note_sweep(size_t pinned_bytes) {
 
 void note_pinned(size_t bytes) { record->pinned_bytes.set(bytes); }
 
+void publish_pooled(bool is_pooled) {
+  for (std::atomic<Reason>* shown : {&own.reason, &record->header.reason}) {
+    *shown = is_pooled ? Reason::kPrivateAllocator : Reason::kNone;
+    keep_heavier(*shown, lasting_reason);
+  }
+}
+
+void publish_advice(std::string_view hint, std::string_view note) {
+  TextWriter(private_record.hint, sizeof private_record.hint) << hint;
+  TextWriter(private_record.note, sizeof private_record.note) << note;
+  copy_advice();
+}
+
 void publish_partial(Reason reason) {
+  keep_heavier(lasting_reason, reason);
   keep_heavier(own.reason, reason);
   keep_heavier(record->header.reason, reason);
 }

@@ -60,7 +60,7 @@ IMAGE_DATA_DIRECTORY Module::directory_entry(size_t index) const {
 void* Module::find_export(const char* name) const {
   const auto* exports = directory<IMAGE_EXPORT_DIRECTORY>(IMAGE_DIRECTORY_ENTRY_EXPORT);
   if (exports == nullptr) return nullptr;
-  const auto names = array<const DWORD>(exports->AddressOfNames, exports->NumberOfNames);
+  const auto names = export_names();
   const auto indexes = array<const WORD>(exports->AddressOfNameOrdinals, exports->NumberOfNames);
   for (size_t low = 0, high = smaller(names.size(), indexes.size()); low < high;) {
     const size_t middle = low + (high - low) / 2;
@@ -78,6 +78,12 @@ void* Module::find_export(const char* name) const {
     }
   }
   return nullptr;
+}
+
+std::span<const DWORD> Module::export_names() const {
+  const auto* exports = directory<IMAGE_EXPORT_DIRECTORY>(IMAGE_DIRECTORY_ENTRY_EXPORT);
+  if (exports == nullptr) return {};
+  return array<const DWORD>(exports->AddressOfNames, exports->NumberOfNames);
 }
 
 std::span<DWORD> Module::export_table() const {

@@ -27,6 +27,8 @@ class Module {
 
   // Null if there is none, or if it is forwarded to another module.
   [[nodiscard]] void* find_export(const char* name) const;
+  // The offset of each export's name.
+  [[nodiscard]] std::span<const DWORD> export_names() const;
   // The offset of each export.
   [[nodiscard]] std::span<DWORD> export_table() const;
   [[nodiscard]] std::span<const IMAGE_SECTION_HEADER> sections() const;

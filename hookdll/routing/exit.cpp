@@ -1,5 +1,6 @@
 #include "routing/exit.h"
 
+#include "api/families/handlers.h"
 #include "api/runtime.h"
 #include "os/windows/threads.h"
 #include "routing/place.h"
@@ -18,7 +19,10 @@ void finish_process() {
 
 void NTAPI exit_process(NTSTATUS code) {
   finish_process();
-  if (os::OtherThreads(0).advance()) place.set(kExiting);
+  if (os::OtherThreads(0).advance()) {
+    place.set(kExiting);
+    families::stand_down();
+  }
   native.exit_process(code);
 }
 

@@ -50,6 +50,7 @@ Json to_json(const ProcessStatus& status) {
       {"longest_pause_ms", static_cast<double>(status.longest_pause) / 1000},
       {"pinned_bytes", status.pinned_bytes},
       {"hint", status.hint.empty() ? Json() : Json(status.hint)},
+      {"note", status.note.empty() ? Json() : Json(status.note)},
       {"overrides", status.overrides},
   };
   if (!status.unbounded.empty()) fields["unbounded"] = status.unbounded;
@@ -78,6 +79,7 @@ void print_details(uint32_t pid, const ProcessStatus& status) {
       settings.push_back(name + '=' + printable(value.is_string() ? value.get<std::string>() : value.dump()));
     print(fmt::format("Process {} overrides its profile: {}\n", pid, fmt::join(settings, ", ")));
   }
+  if (!status.note.empty()) print(fmt::format("Process {}: {}.\n", pid, printable(status.note)));
   if (!status.hint.empty())
     print(fmt::format("Process {} would be covered better with {}\n", pid, printable(status.hint)));
   if (status.sweeps != 0 || status.profile == Profile::kSweep) {

@@ -43,6 +43,7 @@ struct ProcessStatus {
   uint64_t longest_pause = 0;  // In microseconds.
   uint64_t pinned_bytes = 0;
   std::string hint = {};
+  std::string note = {};
   Json overrides = Json::object();
   std::vector<std::string_view> unbounded = {};  // Copying functions that have no bounds in some C runtime.
 };

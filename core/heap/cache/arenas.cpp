@@ -8,11 +8,12 @@ namespace secheap::heap {
 
 size_t arena_limit() { return smaller<size_t>(2 * size_t{os::processor_count()}, kMostArenas); }
 
-Arena* Arenas::open(size_t index) {
+Arena* Arenas::open(size_t index, BagStore& store) {
   if (Arena* arena = arenas_[index].load(std::memory_order_acquire)) return arena;
   const os::Lock lock(mutex_);
   if (void* memory = arenas_[index] == nullptr ? os::allocate_metadata(sizeof(Arena)) : nullptr)
-    arenas_[index] = new (memory) Arena(store_, static_cast<uint8_t>(index));
+    arenas_[index] = new (memory) Arena(store, static_cast<uint8_t>(index));
+  end_ = larger(end_.load(), index + 1);
   return arenas_[index];
 }
 
@@ -45,7 +46,7 @@ bool Arenas::is_crowded() const {
 
 void Arenas::at_fork(os::ForkStep step) {
   if (step == os::ForkStep::kBefore) os::hold_across_fork(mutex_, step);
-  for (const std::atomic<Arena*>& place : arenas_) {
+  for (const std::atomic<Arena*>& place : std::span(arenas_, end_)) {
     if (Arena* arena = place.load(std::memory_order_acquire)) os::hold_across_fork(arena->mutex, step);
   }
   if (step != os::ForkStep::kBefore) os::hold_across_fork(mutex_, step);

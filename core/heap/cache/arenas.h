@@ -7,6 +7,8 @@
 namespace secheap::heap {
 
 inline constexpr size_t kMostArenas = kIs64Bit ? 32 : 4;
+// The indexes beyond those are for partitions.
+inline constexpr size_t kArenaIndexes = UINT8_MAX + 1;
 
 size_t arena_limit();
 
@@ -15,7 +17,8 @@ class Arenas {
   constexpr explicit Arenas(BagStore& store) : store_(store) {}
 
   // Null when memory has run out.
-  Arena* open(size_t index);
+  Arena* open(size_t index) { return open(index, store_); }
+  Arena* open(size_t index, BagStore& store);
   // Each in turn, starting with the second.
   size_t next_index() { return (turns_.fetch_add(1, std::memory_order_relaxed) + 1) % arena_limit(); }
 
@@ -26,7 +29,7 @@ class Arenas {
   // Calls visit(arena, index), for those that are not stuck.
   template <class Visit>
   void for_each(Visit visit) {
-    for (size_t index = 0, limit = arena_limit(); index < limit; ++index) {
+    for (size_t index = 0, limit = end_.load(std::memory_order_acquire); index < limit; ++index) {
       Arena* arena = arenas_[index].load(std::memory_order_acquire);
       if (arena != nullptr && !arena->is_stuck()) visit(*arena, index);
     }
@@ -48,7 +51,8 @@ class Arenas {
   os::RankedMutex<os::Rank::kArenas> mutex_;  // For making one.
   std::atomic<size_t> turns_{0};
   std::atomic<size_t> threads_{0};
-  std::atomic<Arena*> arenas_[kMostArenas]{};
+  std::atomic<size_t> end_{0};
+  std::atomic<Arena*> arenas_[kArenaIndexes]{};
 };
 
 }  // namespace secheap::heap

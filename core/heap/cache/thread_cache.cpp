@@ -80,6 +80,7 @@ Arena* ThreadCache::arena() {
   Arena* arena = arenas_->open(arena_index_);
   if (arena != nullptr && !arena->is_stuck()) [[likely]]
     return arena;
+  if (arena_index_ >= kMostArenas) return nullptr;
   arena_index_ = arena == nullptr ? 0 : (arena_index_ + 1) % arena_limit();
   return arenas_->open(arena_index_);
 }

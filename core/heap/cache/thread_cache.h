@@ -33,6 +33,9 @@ class alignas(kCacheLine) ThreadCache {
   // `number` is not that of another cache. Without `lane`, it counts privately and adds that to lane 0.
   void start(Arenas& arenas, size_t number, Counters* lane, bool is_shared);
 
+  // It draws from that partition's arena alone.
+  void confine_to(size_t arena_index) { arena_index_ = arena_index; }
+
   // A slow path lies between these two. The fast paths are closed meanwhile, for a signal handler's sake.
   SECHEAP_INLINE void enter() {
     path = Path::kNone;

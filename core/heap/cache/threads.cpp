@@ -40,7 +40,7 @@ ThreadCache* Threads::create_cache() {
   const os::Lock lock(mutex_);
   ThreadCache* cache = make_cache();
   if (cache == nullptr) return nullptr;
-  running_.push_back(cache);
+  unbound_.push_back(cache);
   entered(*cache)->leave();
   return cache;
 }
@@ -122,7 +122,7 @@ void Threads::end_thread() {
 size_t Threads::live_bytes() {
   const os::Lock lock(mutex_);
   size_t total = lost_bytes_ + shared_.live_bytes();
-  for (const CacheList* list : {&running_, &parked_}) {
+  for (const CacheList* list : {&running_, &parked_, &unbound_}) {
     for (const ThreadCache* cache = list->first(); cache != nullptr; cache = cache->link.next)
       total += cache->live_bytes();
   }
@@ -147,7 +147,7 @@ void Threads::check_at_exit() {
 void Threads::verify() {
   const os::Lock lock(mutex_);
   shared_.verify();
-  for (const CacheList* list : {&running_, &parked_}) {
+  for (const CacheList* list : {&running_, &parked_, &unbound_}) {
     for (ThreadCache* cache = list->first(); cache != nullptr; cache = cache->link.next) cache->verify();
   }
   arenas.for_each([](Arena& arena, size_t /*index*/) { arena.verify(); });
@@ -157,7 +157,9 @@ void Threads::verify() {
 // alone, with the slots in them.
 void Threads::keep_only_whole_caches() {
   shared_.mark_stale();
-  for (ThreadCache* cache = parked_.first(); cache != nullptr; cache = cache->link.next) cache->mark_stale();
+  for (const CacheList* list : {&parked_, &unbound_}) {
+    for (ThreadCache* cache = list->first(); cache != nullptr; cache = cache->link.next) cache->mark_stale();
+  }
   for (ThreadCache *cache = running_.first(), *next = nullptr; cache != nullptr; cache = next) {
     next = cache->link.next;
     if (cache == own_cache()) cache->watch.begin();

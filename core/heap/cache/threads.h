@@ -52,6 +52,7 @@ class Threads {
   os::RankedMutex<os::Rank::kThreads> mutex_;
   CacheList running_;
   CacheList parked_;
+  CacheList unbound_;
   size_t cache_count_ = 0;
   size_t lost_bytes_ = 0;  // The live bytes of the caches that a fork has cut off.
   os::RankedMutex<os::Rank::kSharedCache> shared_mutex_;

@@ -12,17 +12,21 @@ void Heap::start() {
 
 // In the order of os::Rank.
 void Heap::at_fork(os::ForkStep step) {
+  if (step == os::ForkStep::kBefore) partitions.at_fork(step);
   threads.at_fork(step);
   sweeper.at_fork(step);
   reclaimer.at_fork(step);
   threads.arenas.at_fork(step);
   aliases.at_fork(step);
   spans.at_fork(step);
+  partitions.for_each([step](Partition& partition) { partition.spans.at_fork(step); });
   lone.at_fork(step);
   bags.at_fork(step);
+  partitions.for_each([step](Partition& partition) { partition.bags.at_fork(step); });
   single_use_space.at_fork(step);
   lone.warm.at_fork(step);
   regions.at_fork(step);
+  if (step != os::ForkStep::kBefore) partitions.at_fork(step);
 }
 
 void Heap::check_at_exit() {
@@ -33,12 +37,20 @@ void Heap::check_at_exit() {
   bags.check_at_exit(budget);
   budget = kMostBytes;
   spans.check_at_exit(budget);
+  partitions.for_each([&budget](Partition& partition) {
+    partition.bags.check_at_exit(budget);
+    partition.spans.check_at_exit(budget);
+  });
 }
 
 void Heap::verify() {
   threads.verify();
   bags.verify();
   spans.verify();
+  partitions.for_each([](Partition& partition) {
+    partition.bags.verify();
+    partition.spans.verify();
+  });
   lone.verify();
   aliases.verify();
 

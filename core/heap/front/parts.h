@@ -24,8 +24,9 @@ struct Heap {
   alias::AliasHeap aliases{regions};
   alias::Inheritance inheritance{aliases};
   Threads threads{bags};
-  Reclaimer reclaimer{regions.usage, bags, threads, spans, lone};
-  Sweeper sweeper{regions, threads, spans, lone};
+  Partitions partitions{regions, threads};
+  Reclaimer reclaimer{regions.usage, bags, threads, spans, lone, partitions};
+  Sweeper sweeper{regions, threads, spans, lone, partitions};
   std::atomic<size_t> leaked_bytes{0};
 };
 

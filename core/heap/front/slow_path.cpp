@@ -70,7 +70,11 @@ char* SlowPath::try_to_allocate(Request request) {
   request.sampled = sample && request.fits_span() && heap_.lone.may_sample();
   request.allocated_at = stack_if(sample);
   char* block = place(request);
-  if (block != nullptr) cache_.count_allocation(request.size);
+  if (block == nullptr) return nullptr;
+  cache_.count_allocation(request.size);
+  if (Region* region = partition_ != nullptr ? region_at(block) : nullptr;
+      region != nullptr && region->kind() != RegionKind::kSheet && heap_.partitions.of(*region) == nullptr)
+    region->partition = partition_->index;
   return block;
 }
 
@@ -85,7 +89,7 @@ char* SlowPath::place(Request& request) {
   if (mapping_budget.serves_aliases() || !request.fits_span()) return heap_.lone.allocate(request);
   const size_t size_class = class_map.serving(request);
   return size_class < kClassCount ? allocate_slot(size_class, request)
-                                  : heap_.spans.allocate(request, cache_.random);
+                                  : spans_of(partition_).allocate(request, cache_.random);
 }
 
 char* SlowPath::allocate_slot(size_t size_class, const Request& request) {
@@ -140,7 +144,7 @@ void SlowPath::retire(const Admitted& admitted) {
     case RegionKind::kBag:
       return retire_slot(*static_cast<Bag*>(region), block, retirement);
     case RegionKind::kSpans:
-      return heap_.spans.retire(block, retirement, cache_.random);
+      return spans_of(heap_.partitions.of(*region)).retire(block, retirement, cache_.random);
     case RegionKind::kLoneBlock:
       return heap_.lone.retire(*static_cast<LoneBlock*>(region), block, retirement, cache_.random);
     default:
@@ -186,7 +190,7 @@ bool SlowPath::resize_in_region(Region& region, const Block& block, size_t size,
       return true;
     }
     case RegionKind::kSpans:
-      return heap_.spans.resize(block, size, insist);
+      return spans_of(heap_.partitions.of(region)).resize(block, size, insist);
     case RegionKind::kLoneBlock:
       return heap_.lone.resize(static_cast<LoneBlock&>(region), block, size, insist);
     default:

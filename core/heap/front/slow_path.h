@@ -9,6 +9,8 @@ namespace secheap::heap {
 class SlowPath {
  public:
   SlowPath(Heap& heap, ThreadCache& cache) : heap_(heap), cache_(cache) {}
+  SlowPath(Heap& heap, Partition& partition)
+      : heap_(heap), cache_(*partition.cache), partition_(&partition) {}
   ~SlowPath() {
     heap_.sweeper.settle(cache_);
     heap_.reclaimer.settle(cache_);
@@ -34,8 +36,13 @@ class SlowPath {
   bool resize(const Admitted& admitted, size_t size, bool insist);
   bool resize_in_region(Region& region, const Block& block, size_t size, bool insist);
 
+  [[nodiscard]] SpanHeap& spans_of(Partition* partition) const {
+    return partition != nullptr ? partition->spans : heap_.spans;
+  }
+
   Heap& heap_;
   ThreadCache& cache_;
+  Partition* partition_ = nullptr;  // That of new blocks.
 };
 
 // The room to spare for a block that has to move because it grows. One that grows by small steps would

@@ -1,5 +1,7 @@
 #include "heap/lone/lone_heap.h"
 
+#include <utility>
+
 #include "heap/region/diagnosis.h"
 #include "heap/region/disposal.h"
 #include "heap/region/guards.h"

@@ -10,6 +10,8 @@ constexpr size_t kMostInIdleBags = kIs64Bit ? 64 * kMiB : 16 * kMiB;
 constexpr size_t kMostBetweenLiveSlots = 32 * kMiB;
 constexpr size_t kMostInFreeSpans = kIs64Bit ? 32 * kMiB : 8 * kMiB;
 constexpr size_t kMostInWarmPages = 64 * kMiB;
+// A partition may keep one of so many shares of those bags and spans.
+constexpr size_t kSharesOfPartition = 4;
 
 constexpr uint32_t kBagsUntilStale = 8;
 constexpr size_t kStepOfGrowth = kMiB;
@@ -45,8 +47,10 @@ void Reclaimer::make_way() {
   growth_since_last_span_ = smaller(growth_since_last_span_ + in_bags, kChunkSize);
   const size_t for_spans = in_lone_blocks + (growth_since_last_span_ == kChunkSize ? in_bags : 0);
 
-  bags_.purge(in_bags + in_spans + in_lone_blocks);
-  if (for_spans != 0) spans_.purge(for_spans);
+  for_each_store([&](BagStore& bags, SpanHeap& spans) {
+    bags.purge(in_bags + in_spans + in_lone_blocks);
+    if (for_spans != 0) spans.purge(for_spans);
+  });
   if (in_bags + in_buffers != 0) lone_.warm.purge(in_bags + in_buffers);
   if (in_bags == 0) return;
   threads_.arenas.for_each([in_bags](Arena& arena, size_t /*index*/) {
@@ -57,9 +61,12 @@ void Reclaimer::make_way() {
 
 void Reclaimer::keep_within_limits() {
   const size_t swept = usage_.expected_reuse();
-  if (const size_t bytes = excess(bags_.idle_bytes(), kMostInIdleBags + swept)) bags_.purge(bytes);
-  if (spans_.idle_bytes() > kMostInFreeSpans + swept)
-    spans_.purge(spans_.idle_bytes() - kMostInFreeSpans / 2 - swept);
+  for_each_store([&](BagStore& bags, SpanHeap& spans) {
+    const size_t share = &bags == &bags_ ? 1 : kSharesOfPartition;
+    if (const size_t bytes = excess(bags.idle_bytes(), kMostInIdleBags / share + swept)) bags.purge(bytes);
+    if (spans.idle_bytes() > kMostInFreeSpans / share + swept)
+      spans.purge(spans.idle_bytes() - kMostInFreeSpans / share / 2 - swept);
+  });
   if (lone_.warm.idle_bytes() > kMostInWarmPages)
     lone_.warm.purge(excess(lone_.warm.idle_bytes(), kMostInWarmPages));
 
@@ -95,8 +102,10 @@ void Reclaimer::trim() {
     const os::Lock lock(arena.mutex);
     arena.stock.purge_all();
   });
-  bags_.purge(SIZE_MAX);
-  spans_.purge(SIZE_MAX);
+  for_each_store([](BagStore& bags, SpanHeap& spans) {
+    bags.purge(SIZE_MAX);
+    spans.purge(SIZE_MAX);
+  });
   lone_.warm.purge(SIZE_MAX);
 }
 
@@ -119,7 +128,7 @@ bool Reclaimer::make_up_for(size_t size, ThreadCache& cache, size_t live_bytes) 
   cache.empty();
   threads_.empty_shared_cache();
   threads_.arenas.for_each([](Arena& arena, size_t /*index*/) { arena.drain(); });
-  spans_.drain();
+  for_each_store([](BagStore& /*bags*/, SpanHeap& spans) { spans.drain(); });
   lone_.drain();
   trim();
   return true;

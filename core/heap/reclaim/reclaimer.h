@@ -4,7 +4,7 @@
 // kept, and it makes way when another part of the heap grows. A program in a steady state pays nothing.
 #pragma once
 
-#include "heap/cache/threads.h"
+#include "heap/cache/partitions.h"
 #include "heap/lone/lone_heap.h"
 #include "heap/reclaim/activity.h"
 #include "heap/spans/span_heap.h"
@@ -13,8 +13,9 @@ namespace secheap::heap {
 
 class Reclaimer {
  public:
-  constexpr Reclaimer(Usage& usage, BagStore& bags, Threads& threads, SpanHeap& spans, LoneHeap& lone)
-      : usage_(usage), bags_(bags), threads_(threads), spans_(spans), lone_(lone) {}
+  constexpr Reclaimer(Usage& usage, BagStore& bags, Threads& threads, SpanHeap& spans, LoneHeap& lone,
+                      Partitions& partitions)
+      : usage_(usage), bags_(bags), threads_(threads), spans_(spans), lone_(lone), partitions_(partitions) {}
 
   // At the end of each slow call, with no lock held but the cache's.
   SECHEAP_INLINE void settle(ThreadCache& cache) {
@@ -32,6 +33,13 @@ class Reclaimer {
   void at_fork(os::ForkStep step) { os::hold_across_fork(mutex_, step); }
 
  private:
+  // Calls visit(bags, spans) for the heap's own, and for each partition's.
+  template <class Visit>
+  void for_each_store(Visit visit) {
+    visit(bags_, spans_);
+    partitions_.for_each([&](Partition& partition) { visit(partition.bags, partition.spans); });
+  }
+
   void react(ThreadCache& cache);
   void make_way();
   void keep_within_limits();
@@ -42,13 +50,14 @@ class Reclaimer {
   Threads& threads_;
   SpanHeap& spans_;
   LoneHeap& lone_;
+  Partitions& partitions_;
 
   os::RankedMutex<os::Rank::kReclaimer> mutex_;
   size_t last_peak_ = 0;
   size_t growth_since_last_span_ = 0;
   uint32_t spans_served_ = 0;
   Activity span_activity_;
-  Activity* class_activity_[kMostArenas]{};  // For each class.
+  Activity* class_activity_[kArenaIndexes]{};  // For each class.
 };
 
 }  // namespace secheap::heap

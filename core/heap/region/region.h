@@ -65,6 +65,9 @@ class Region {
   [[nodiscard]] uint8_t traits() const { return traits_.load(std::memory_order_relaxed); }
 
   std::atomic<uint8_t> traits_;
+
+ public:
+  uint8_t partition = 0;  // For spans and lone blocks: see heap/cache/partitions.h.
 };
 
 inline constinit os::AddressMap<Region> page_map;

@@ -46,6 +46,7 @@ Bag* BagStore::create_in_vacant_place(size_t size_class, Random& random) {
     auto* chunk = Chunk::create<BagChunk>(regions_, size);
     if (chunk == nullptr) return nullptr;
     shelf.chunks_with_room.push_back(chunk);
+    ++chunk_count_;
   }
   const BagPlace place = shelf.chunks_with_room.first()->take_place(random);
   if (place.chunk->is_full()) shelf.chunks_with_room.remove(place.chunk);
@@ -80,12 +81,29 @@ void BagStore::vacate(const BagPlace& place, Bag* bag) {
     regions_.delist(*bag);
     dispose_of(*bag);
   }
-  if (chunk.is_vacant()) {
-    shelf.chunks_with_room.remove(&chunk);
-    chunk.destroy(regions_);
+  if (chunk.is_vacant() && !keeps_chunks_) {
+    release(chunk);
   } else {
     os::discard(place.base, chunk.bag_size());
   }
+}
+
+void BagStore::release(BagChunk& chunk) {
+  shelf_for(chunk.bag_size()).chunks_with_room.remove(&chunk);
+  chunk.destroy(regions_);
+  --chunk_count_;
+}
+
+bool BagStore::release_chunks() {
+  purge(SIZE_MAX);
+  const os::Lock lock(mutex_);
+  for (const Shelf& shelf : shelves_) {
+    for (BagChunk *chunk = shelf.chunks_with_room.first(), *next = nullptr; chunk != nullptr; chunk = next) {
+      next = chunk->link.next;
+      if (chunk->is_vacant()) release(*chunk);
+    }
+  }
+  return chunk_count_ == 0;
 }
 
 void BagStore::purge(size_t bytes) {

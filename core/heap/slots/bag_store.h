@@ -18,6 +18,9 @@ class BagStore {
   [[nodiscard]] size_t idle_bytes() const { return idle_bytes_.load(std::memory_order_relaxed); }
   // Gives back about this many bytes of idle bags, oldest first.
   void purge(size_t bytes);
+  // From here on a chunk without bags keeps its addresses, until they are asked for. True if none is left.
+  void keep_chunks() { keeps_chunks_ = true; }
+  bool release_chunks();
 
   // Checks idle bags for writes, newest first, and lowers `budget` by the bytes read. Waits for no lock.
   void check_at_exit(size_t& budget);
@@ -39,12 +42,15 @@ class BagStore {
   Bag* create_in_vacant_place(size_t size_class, Random& random);
   void unshelve(Bag& bag);
   void vacate(const BagPlace& place, Bag* bag);
+  void release(BagChunk& chunk);
 
   Regions& regions_;
   os::RankedMutex<os::Rank::kBagStore> mutex_;
   Shelf shelves_[2];
   List<Bag, &Bag::link> idle_by_class_[kClassCount];
   std::atomic<size_t> idle_bytes_{0};
+  size_t chunk_count_ = 0;
+  std::atomic<bool> keeps_chunks_{false};
 };
 
 }  // namespace secheap::heap

@@ -114,6 +114,7 @@ bool FreeSpans::has_free_neighbour(const Span& span) {
 bool FreeSpans::add_chunk(size_t pages, Random& random) {
   auto* chunk = Chunk::create<SpanChunk>(regions_);
   if (chunk == nullptr) return false;
+  ++chunk_count_;
   constexpr size_t kUsable = kChunkPages - 2;
   const size_t before = pages * random.below((kUsable - 1) / pages + 1);
   if (before != 0 && active_options().guard_percent != 0 && chunk->add_random_guard(1 + before)) {
@@ -139,21 +140,37 @@ void FreeSpans::purge(size_t keep) {
   for (size_t length = kChunkPages - 1; length > 0 && dirty_bytes() > keep; --length) {
     for (Span* span = by_length_[length].last(); span != nullptr && dirty_bytes() > keep;) {
       SpanChunk* chunk = span->chunk;
-      if (chunk->busy_spans != 0) {
+      if (chunk->busy_spans != 0 || keeps_chunks_) {
         purge_span(*span);
         span = span->link.previous;
         continue;
       }
       while (span != nullptr && span->chunk == chunk) span = span->link.previous;
-      for (size_t page = 1; page < kChunkPages; ++page) {
-        if (Span* part = if_free(chunk->span_at(page))) {
-          purge_span(*part);
-          remove(*part);
-        }
-      }
-      chunk->destroy(regions_);
+      release(*chunk);
     }
   }
+}
+
+void FreeSpans::release(SpanChunk& chunk) {
+  for (size_t page = 1; page < kChunkPages; ++page) {
+    if (Span* part = if_free(chunk.span_at(page))) {
+      purge_span(*part);
+      remove(*part);
+    }
+  }
+  chunk.destroy(regions_);
+  --chunk_count_;
+}
+
+bool FreeSpans::release_chunks() {
+  for (const auto& list : by_length_) {
+    for (const Span* span = list.first(); span != nullptr;) {
+      const bool is_free = span->chunk->busy_spans == 0;
+      if (is_free) release(*span->chunk);
+      span = is_free ? list.first() : span->link.next;
+    }
+  }
+  return chunk_count_ == 0;
 }
 
 void FreeSpans::check_at_exit(size_t& budget) const {

@@ -24,6 +24,9 @@ class FreeSpans {
   // Gives back the longest free spans' pages until at most `keep` bytes are dirty, and chunks that are all
   // free.
   void purge(size_t keep);
+  // As in heap/slots/bag_store.h.
+  void keep_chunks() { keeps_chunks_ = true; }
+  bool release_chunks();
 
   // Checks for writes, and lowers `budget` by the bytes read.
   void check_at_exit(size_t& budget) const;
@@ -38,10 +41,13 @@ class FreeSpans {
   void remove(Span& span);
   Span& cut(Span& free, size_t page, size_t pages);
   void purge_span(Span& span);
+  void release(SpanChunk& chunk);
   void count_dirty(size_t change) { dirty_bytes_.store(dirty_bytes() + change, std::memory_order_relaxed); }
 
   Regions& regions_;
   std::atomic<size_t> dirty_bytes_{0};
+  size_t chunk_count_ = 0;
+  std::atomic<bool> keeps_chunks_{false};
   List<Span, &Span::link> by_length_[kChunkPages];
 };
 

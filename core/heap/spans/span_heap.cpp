@@ -1,5 +1,7 @@
 #include "heap/spans/span_heap.h"
 
+#include <utility>
+
 #include "heap/region/canary.h"
 #include "heap/region/diagnosis.h"
 #include "quarantine/scrub.h"

@@ -26,6 +26,12 @@ class SpanHeap {
 
   // Gives back the memory of about this many bytes of free spans.
   void purge(size_t bytes);
+  // As in heap/slots/bag_store.h.
+  void keep_chunks() { free_.keep_chunks(); }
+  bool release_chunks() {
+    const os::Lock lock(mutex_);
+    return free_.release_chunks();
+  }
   // The quarantined spans give their pages back, and stay. They must be wiped.
   void rest_quarantine();
   // Releases all that is quarantined, when memory has run out.

@@ -1,5 +1,7 @@
 #include "heap/sweep/search.h"
 
+#include <utility>
+
 #include "heap/region/disposal.h"
 #include "os/system.h"
 #include "os/write_watch.h"

@@ -42,6 +42,7 @@ void Sweeper::for_each_part(Visit visit) {
     visit(arena.waiting);
   });
   visit(spans_);
+  partitions_.for_each([&](Partition& partition) { visit(partition.spans); });
   visit(lone_);
 }
 

@@ -5,7 +5,7 @@
 //                     └── pinned ◄─┘
 #pragma once
 
-#include "heap/cache/threads.h"
+#include "heap/cache/partitions.h"
 #include "heap/lone/lone_heap.h"
 #include "heap/spans/span_heap.h"
 #include "heap/sweep/search.h"
@@ -14,8 +14,9 @@ namespace secheap::heap {
 
 class Sweeper {
  public:
-  constexpr Sweeper(Regions& regions, Threads& threads, SpanHeap& spans, LoneHeap& lone)
-      : regions_(regions), threads_(threads), spans_(spans), lone_(lone) {}
+  constexpr Sweeper(Regions& regions, Threads& threads, SpanHeap& spans, LoneHeap& lone,
+                    Partitions& partitions)
+      : regions_(regions), threads_(threads), spans_(spans), lone_(lone), partitions_(partitions) {}
 
   // For active_options().
   void start();
@@ -56,6 +57,7 @@ class Sweeper {
   Threads& threads_;
   SpanHeap& spans_;
   LoneHeap& lone_;
+  Partitions& partitions_;
   // Waiting bytes.
   alignas(kCacheLine) std::atomic<size_t> next_look_{SIZE_MAX};
   std::atomic<size_t> overdue_at_{SIZE_MAX};

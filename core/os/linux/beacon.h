@@ -1,5 +1,5 @@
-// Where a sandbox forbids shared memory, the status record is private. This lies among the library's writable
-// data and leads to it, for a reader with the right to read the process's memory.
+// A sandbox may forbid shared memory, or have a namespace of its own for it. This lies among the library's
+// writable data and leads to the status record, for a reader with the right to read the process's memory.
 #pragma once
 
 #include <cstdint>

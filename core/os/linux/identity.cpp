@@ -46,9 +46,10 @@ void write_build_id(TextWriter& out, uintptr_t bias, const Elf64_Phdr& notes) {
 void note_process_id() { noted_id = process_id(); }
 
 void note_process_id_in_child() {
-  // The kernel names a thread's clock after its id, which libc knows without asking.
+  // The kernel names a thread's clock after its id, which libc knows without asking, but not after a clone.
   clockid_t clock = 0;
   if (pthread_getcpuclockid(pthread_self(), &clock) == 0) noted_id = static_cast<uint32_t>(~(clock >> 3));
+  note_process_id();
 }
 
 uint32_t noted_process_id() { return noted_id; }

@@ -4,11 +4,11 @@
 #include <charconv>
 
 #include "base/text.h"
+#include "os/linux/proc_status.h"
 
 namespace secheap::os {
 
-// /proc/self shows no mappings once the first thread has ended.
-Mappings::Mappings(char* buffer) : file_("/proc/thread-self/maps", O_RDONLY), buffer_(buffer) {
+Mappings::Mappings(char* buffer) : file_(open_about_self("maps")), buffer_(buffer) {
   if (!file_.is_open()) error_ = -file_.descriptor();
 }
 

@@ -15,6 +15,7 @@
 #include "os/identity.h"
 #include "os/linux/signal_action.h"
 #include "os/linux/thread_list.h"
+#include "os/linux/thread_probe.h"
 #include "os/pages.h"
 #include "os/standstill.h"
 #include "os/system.h"
@@ -36,7 +37,8 @@ struct Thread {
 
 constinit SignalAction glibc_action{};
 constinit Thread* threads = nullptr;
-constinit size_t thread_count = 0;
+constinit std::atomic<size_t> thread_count{0};
+constinit std::atomic<bool> is_probing{false};
 constinit std::atomic<uint32_t> pause_round{0};  // Odd while threads are to stand still.
 constinit std::atomic<uint32_t> answers{0};
 constinit std::atomic<long> watched_thread{0};
@@ -81,19 +83,33 @@ bool has_signal_due(const ucontext_t& context) {
   return (pending & ~load_word(&context.uc_sigmask) & ~kGlibcSignals) != 0;
 }
 
+void answer(uint32_t current, Thread& self) {
+  self.paused_in = current;
+  ++answers;
+  wake_all(answers);
+  stand_still(current);
+}
+
+// Such a signal names no round, so a late one stands for this round's.
+bool answer_plain_signal(const siginfo_t& info) {
+  const long id = is_probing && info.si_code == SI_TKILL ? system_call(SYS_gettid) : 0;
+  if (id <= 0 || !thread_probe::take_signal(id)) return false;
+  const uint32_t current = pause_round;
+  const std::span signalled(threads, current % 2 == 1 ? thread_count.load() : 0);
+  if (const auto self = std::ranges::find(signalled, id, &Thread::id); self != signalled.end())
+    answer(current, *self);
+  return true;
+}
+
 void on_signal(int number, siginfo_t* info, void* context) {
-  if (info->si_code != kPauseCode) {
+  if (info->si_code == kPauseCode) {
+    // The signal of an earlier round may come late, and then another follows it.
+    const auto current = static_cast<uint32_t>(info->si_errno);
+    if (pause_round == current) answer(current, threads[info->si_value.sival_int]);
+  } else if (!answer_plain_signal(*info)) {
     if (address_of(reinterpret_cast<void*>(glibc_action.handler)) > 1)
       glibc_action.handler(number, info, context);
     return;
-  }
-  // The signal of an earlier round may come late, and then another follows it.
-  const auto current = static_cast<uint32_t>(info->si_errno);
-  if (pause_round == current) {
-    threads[info->si_value.sival_int].paused_in = current;
-    ++answers;
-    wake_all(answers);
-    stand_still(current);
   }
   const auto& interrupted = *static_cast<const ucontext_t*>(context);
   const greg_t* registers = interrupted.uc_mcontext.gregs;
@@ -121,10 +137,22 @@ long signal_thread(long id) {
   info.si_signo = kPauseSignal;
   info.si_code = kPauseCode;
   info.si_errno = static_cast<int>(pause_round);
-  info.si_value.sival_int = static_cast<int>(thread_count);
-  const long result = system_call(SYS_rt_tgsigqueueinfo, process_id(), id, kPauseSignal, &info);
-  if (result != 0 && result != -ESRCH) return -result;
-  ++thread_count;
+  info.si_value.sival_int = static_cast<int>(thread_count++);
+  const long result = is_probing ? thread_probe::send_signal(id, kPauseSignal)
+                                 : system_call(SYS_rt_tgsigqueueinfo, process_id(), id, kPauseSignal, &info);
+  return result == -ESRCH ? 0 : -result;
+}
+
+long signal_probed_threads() {
+  if (const long error = thread_probe::refresh()) return error;
+  is_probing = true;
+  const std::span earlier(threads, thread_count.load());
+  const long self = system_call(SYS_gettid);
+  for (size_t place = 0; place < thread_probe::kMostThreads; ++place) {
+    const long id = thread_probe::thread_at(place);
+    if (id == 0 || id == self || std::ranges::find(earlier, id, &Thread::id) != earlier.end()) continue;
+    if (const long error = signal_thread(id)) return error;
+  }
   return 0;
 }
 
@@ -132,6 +160,7 @@ long signal_new_threads() {
   const size_t known = thread_count;
   std::span<Thread> earlier(threads, known);
   ThreadList list;
+  if (is_probing || list.is_forbidden()) return signal_probed_threads();
   // The list keeps its order, so as a rule a thread that is known is the next one.
   size_t expected = 0;
   for (long id = 0; list.next(id);) {

@@ -33,6 +33,7 @@ struct Sandbox {
   std::atomic<bool> is_expected{
       false};  // The program has taken the first step, and may take the next unseen.
   std::atomic<bool> is_strict{false};
+  std::atomic<bool> has_file_broker{false};
   std::atomic<Trust> trust{Trust::kNothing};
 };
 
@@ -139,6 +140,16 @@ bool is_allowed(const Call& call) {
     if (!passes(*filter, call)) return false;
   }
   return (!sandbox.is_inherited && !sandbox.is_expected) || passes_unseen_filter(call);
+}
+
+void expect_file_broker() { sandbox.has_file_broker = true; }
+
+long open_through_broker(const char* path) {
+  const Call call{SYS_openat, {AT_FDCWD, to_register(path), O_RDONLY | O_CLOEXEC}};
+  const SeenFilter* filter = sandbox.seen;
+  const bool is_brokered = sandbox.has_file_broker && sandbox.unread == 0 && filter != nullptr &&
+                           verdict_of({filter->steps, filter->length}, call) == SECCOMP_RET_TRAP;
+  return is_brokered ? enter_kernel(call) : -EPERM;
 }
 
 long call_if_allowed(const Call& call) { return is_allowed(call) ? enter_kernel(call) : -EPERM; }

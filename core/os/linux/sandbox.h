@@ -21,6 +21,11 @@ void trust_unseen_filters(Trust trust);
 // Makes a call of the program's to prctl or seccomp, and learns from it. `make` returns as libc does.
 long watch_for_filter(const Call& call, long (*make)(const Call&));
 
+// The program is known to answer an openat that its filter traps, by asking a broker for the file.
+void expect_file_broker();
+// Opens a file for reading in that way. The broker's policy decides. EPERM if there is no broker.
+long open_through_broker(const char* path);
+
 bool is_allowed(const Call& call);
 
 }  // namespace secheap::os

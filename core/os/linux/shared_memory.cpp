@@ -43,7 +43,7 @@ Sharing share_memory_again(void* memory, size_t size) {
   return renew(memory, size) ? Sharing::kPrivate : Sharing::kWithParent;
 }
 
-void point_out_private_memory(const void* memory) { beacon.address = address_of(memory); }
+void point_out_memory(const void* memory) { beacon.address = address_of(memory); }
 
 void share_for_child(const ProcessKey& /*child*/, const void* /*contents*/, size_t /*size*/) {}
 

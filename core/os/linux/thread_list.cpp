@@ -7,6 +7,7 @@
 
 #include "base/bits.h"
 #include "base/text.h"
+#include "os/identity.h"
 #include "os/linux/proc_status.h"
 
 namespace secheap::os {
@@ -58,8 +59,9 @@ ThreadState::ThreadState(long id) {
   const File file = open_about(id, "stat");
   char text[128];
   const long length = system_call(SYS_read, file.descriptor(), text, sizeof text);
-  runs_no_program_ =
-      file.descriptor() == -ENOENT || file.descriptor() == -ESRCH || length == -ESRCH || length == 0;
+  runs_no_program_ = file.descriptor() == -ENOENT || file.descriptor() == -ESRCH || length == -ESRCH ||
+                     length == 0 ||
+                     (!file.is_open() && system_call(SYS_tgkill, process_id(), id, 0) == -ESRCH);
   const std::string_view line(text, static_cast<size_t>(larger(length, 0L)));
   size_t at = line.rfind(')');
   if (at == std::string_view::npos || (at += 2) >= line.size()) return;

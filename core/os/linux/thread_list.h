@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dirent.h>
+#include <cerrno>
 
 #include "os/linux/file.h"
 
@@ -11,6 +12,8 @@ class ThreadList {
  public:
   ThreadList();
 
+  // By the process's filter.
+  [[nodiscard]] bool is_forbidden() const { return folder_.descriptor() == -EPERM; }
   // False after the last, or after a failure.
   bool next(long& id);
   // Once they have all been listed: zero, or the error that has kept some from it.

@@ -1,0 +1,46 @@
+// Decides whether a module's allocator is replaced: all of its functions, or none. The front end does the
+// patching.
+#pragma once
+
+#include <span>
+
+#include "base/text.h"
+
+namespace secheap::families {
+
+struct Patch {
+  const char* name;
+  void** original;  // Holds the function, and afterwards the way to its own code.
+  void* replacement;
+};
+
+inline constexpr size_t kMostPatches = 112;
+
+// A module of the process.
+class Exporter {
+ public:
+  using Visit = void (*)(void* context, std::string_view name);
+
+  // Null unless the module itself has a function of that name.
+  [[nodiscard]] virtual void* find(const char* name) const = 0;
+  virtual void for_each_function(Visit visit, void* context) const = 0;
+  [[nodiscard]] virtual bool is_program() const = 0;
+  // All or none. False comes with the cause.
+  virtual bool apply(std::span<const Patch> patches, TextWriter& cause) const = 0;
+
+ protected:
+  ~Exporter() = default;
+};
+
+struct Outcome {
+  bool has_family = false;
+  bool serves_malloc = false;  // The module's own function of that name.
+};
+
+// Replaces what the module has, if the options say so, and otherwise tells `status`. One thread at a time.
+Outcome meet(const Exporter& module);
+
+// For a module that is being unloaded. `revert` gets the patches that were applied to it.
+void forget(const Exporter& module, void (*revert)(std::span<const Patch> patches));
+
+}  // namespace secheap::families

@@ -1,0 +1,269 @@
+// The allocators that can be replaced, and their functions.
+#pragma once
+
+#include <span>
+
+#include "api/families/entry.h"
+
+namespace secheap::families {
+
+using enum Action;
+
+// clang-format off
+
+// Any family may have these, both as they stand and with its prefix.
+inline constexpr Entry kStandard[] = {
+    {"malloc", "s", kAllocate, kRequired | kHot},
+    {"calloc", "ns", kAllocate, kRequired | kZeroed | kHot},
+    {"realloc", "ps", kResize, kRequired},
+    {"free", "p", kRelease, kRequired | kHot},
+    {"cfree", "p", kRelease},
+    {"free_sized", "p_", kRelease},
+    {"free_aligned_sized", "p__", kRelease},
+    {"memalign", "as", kAllocate},
+    {"aligned_alloc", "as", kAllocate},
+    {"posix_memalign", "oas", kAllocate},
+    {"valloc", "s", kAllocate, kPageAligned},
+    {"pvalloc", "s", kAllocate, kPageAligned | kWholePages},
+    {"reallocarray", "pns", kResize},
+    {"reallocarr", "pns", kResizeThrough},
+    {"reallocf", "ps", kResize, kFreesOnFailure},
+    {"strdup", "t", kAllocate},
+    {"strndup", "tl", kAllocate},
+    {"malloc_usable_size", "p", kMeasure, kHot},
+    {"malloc_size", "p", kMeasure},
+    {"malloc_good_size", "s", kGoodSize},
+    {"nallocx", "sf", kGoodSize},
+};
+
+// Any family may have these, only as they stand. `new` ends in one of the functions above, or stays its own.
+inline constexpr Entry kUnprefixed[] = {
+    {"vfree", "p", kRelease},
+    {"__libc_free", "p", kRelease},
+    {"__libc_cfree", "p", kRelease},
+    {"__libc_realloc", "ps", kResize},
+    {"_ZdlPv", "p", kRelease, kAnyOwner | kHot},
+    {"_ZdaPv", "p", kRelease, kAnyOwner},
+    {"_ZdlPvm", "p_", kRelease, kAnyOwner},
+    {"_ZdaPvm", "p_", kRelease, kAnyOwner},
+    {"_ZdlPvRKSt9nothrow_t", "p_", kRelease, kAnyOwner},
+    {"_ZdaPvRKSt9nothrow_t", "p_", kRelease, kAnyOwner},
+    {"_ZdlPvSt11align_val_t", "p_", kRelease, kAnyOwner},
+    {"_ZdaPvSt11align_val_t", "p_", kRelease, kAnyOwner},
+    {"_ZdlPvmSt11align_val_t", "p__", kRelease, kAnyOwner},
+    {"_ZdaPvmSt11align_val_t", "p__", kRelease, kAnyOwner},
+    {"_ZdlPvSt11align_val_tRKSt9nothrow_t", "p__", kRelease, kAnyOwner},
+    {"_ZdaPvSt11align_val_tRKSt9nothrow_t", "p__", kRelease, kAnyOwner},
+};
+
+inline constexpr Entry kFirefox[] = {
+    {"moz_arena_malloc", "rs", kAllocate, kRequired | kHot},
+    {"moz_arena_calloc", "rns", kAllocate, kRequired | kZeroed},
+    {"moz_arena_memalign", "ras", kAllocate, kRequired},
+    {"moz_arena_realloc", "rps", kResize, kRequired},
+    {"moz_arena_free", "rp", kRelease, kRequired},
+    {"moz_create_arena_with_params", "_", kOpenArena},
+    {"moz_dispose_arena", "r", kCloseArena},
+    {"moz_xmalloc", "s", kAllocate, kHot},
+    {"moz_xcalloc", "ns", kAllocate, kZeroed},
+    {"moz_xrealloc", "ps", kResize},
+    {"moz_xmemalign", "as", kAllocate},
+    {"moz_xstrdup", "t", kAllocate},
+    {"moz_xstrndup", "tl", kAllocate},
+    {"moz_malloc_usable_size", "p", kMeasure},
+    {"moz_malloc_size_of", "p", kMeasure},
+    {"moz_malloc_enclosing_size_of", "p", kMeasureEnclosing},
+    {"jemalloc_ptr_info", "po", kDescribe},
+    {"_aligned_malloc", "sa", kAllocate},
+    {"_aligned_free", "p", kRelease},
+    {"_msize", "p", kMeasure},
+    {"_expand", "ps", kExpand},
+    {"_recalloc", "pns", kResize, kZeroed},
+    {"_strdup", "t", kAllocate},
+    {"HeapAlloc", "_ws", kAllocate, kStdcall},
+    {"HeapReAlloc", "_wps", kResize, kStdcall},
+    {"HeapFree", "__p", kRelease, kStdcall},
+};
+
+// As they stand, and with the prefix.
+inline constexpr Entry kJemalloc[] = {
+    {"mallocx", "sf", kAllocate, kRequired | kHot},
+    {"rallocx", "psf", kResize, kRequired | kNeedsBlock},
+    {"xallocx", "psxf", kResizeInPlace, kRequired},
+    {"sallocx", "p_", kMeasure, kRequired},
+    {"dallocx", "p_", kRelease, kRequired | kHot},
+    {"sdallocx", "p__", kRelease, kRequired | kHot},
+    {"get_defrag_hint", "p", kDisown},
+};
+
+inline constexpr Entry kTcmalloc[] = {
+    {"tc_malloc_skip_new_handler", "s", kAllocate},
+    {"tc_new", "s", kAllocate, kHot},
+    {"tc_newarray", "s", kAllocate},
+    {"tc_new_nothrow", "s_", kAllocate},
+    {"tc_newarray_nothrow", "s_", kAllocate},
+    {"tc_new_aligned", "sa", kAllocate},
+    {"tc_newarray_aligned", "sa", kAllocate},
+    {"tc_new_aligned_nothrow", "sa_", kAllocate},
+    {"tc_newarray_aligned_nothrow", "sa_", kAllocate},
+    {"tc_delete", "p", kRelease},
+    {"tc_deletearray", "p", kRelease},
+    {"tc_delete_sized", "p_", kRelease},
+    {"tc_deletearray_sized", "p_", kRelease},
+    {"tc_delete_nothrow", "p_", kRelease},
+    {"tc_deletearray_nothrow", "p_", kRelease},
+    {"tc_delete_aligned", "p_", kRelease},
+    {"tc_deletearray_aligned", "p_", kRelease},
+    {"tc_delete_sized_aligned", "p__", kRelease},
+    {"tc_deletearray_sized_aligned", "p__", kRelease},
+    {"tc_delete_aligned_nothrow", "p__", kRelease},
+    {"tc_deletearray_aligned_nothrow", "p__", kRelease},
+    {"MallocExtension_GetAllocatedSize", "p", kMeasure},
+    {"MallocExtension_GetEstimatedAllocatedSize", "s", kGoodSize},
+    {"_ZN22TCMallocImplementation16GetAllocatedSizeEPKv", "_p", kMeasure},
+    {"_ZN22TCMallocImplementation25GetEstimatedAllocatedSizeEm", "_s", kGoodSize},
+};
+
+inline constexpr Entry kMimalloc[] = {
+    {"mi_zalloc", "s", kAllocate, kRequired | kZeroed},
+    {"mi_malloc_small", "s", kAllocate},
+    {"mi_zalloc_small", "s", kAllocate, kZeroed},
+    {"mi_mallocn", "ns", kAllocate},
+    {"mi_malloc_aligned", "sa", kAllocate},
+    {"mi_zalloc_aligned", "sa", kAllocate, kZeroed},
+    {"mi_calloc_aligned", "nsa", kAllocate, kZeroed},
+    {"mi_malloc_aligned_at", "saz", kAllocate},
+    {"mi_zalloc_aligned_at", "saz", kAllocate, kZeroed},
+    {"mi_calloc_aligned_at", "nsaz", kAllocate, kZeroed},
+    {"mi_new", "s", kAllocate},
+    {"mi_new_n", "ns", kAllocate},
+    {"mi_new_nothrow", "s", kAllocate},
+    {"mi_new_aligned", "sa", kAllocate},
+    {"mi_new_aligned_nothrow", "sa", kAllocate},
+    {"mi_new_realloc", "ps", kResize},
+    {"mi_new_reallocn", "pns", kResize},
+    {"mi_reallocn", "pns", kResize},
+    {"mi_rezalloc", "ps", kResize, kZeroed},
+    {"mi_recalloc", "pns", kResize, kZeroed},
+    {"mi_realloc_aligned", "psa", kResize},
+    {"mi_rezalloc_aligned", "psa", kResize, kZeroed},
+    {"mi_recalloc_aligned", "pnsa", kResize, kZeroed},
+    {"mi_aligned_recalloc", "pnsa", kResize, kZeroed},
+    {"mi_realloc_aligned_at", "psaz", kResize},
+    {"mi_rezalloc_aligned_at", "psaz", kResize, kZeroed},
+    {"mi_recalloc_aligned_at", "pnsaz", kResize, kZeroed},
+    {"mi_aligned_offset_recalloc", "pnsaz", kResize, kZeroed},
+    {"mi_heap_realloc", "hps", kResize},
+    {"mi_heap_reallocn", "hpns", kResize},
+    {"mi_heap_reallocf", "hps", kResize, kFreesOnFailure},
+    {"mi_heap_rezalloc", "hps", kResize},
+    {"mi_heap_recalloc", "hpns", kResize},
+    {"mi_heap_realloc_aligned", "hpsa", kResize},
+    {"mi_heap_rezalloc_aligned", "hpsa", kResize},
+    {"mi_heap_recalloc_aligned", "hpnsa", kResize},
+    {"mi_heap_realloc_aligned_at", "hpsaz", kResize},
+    {"mi_heap_rezalloc_aligned_at", "hpsaz", kResize},
+    {"mi_heap_recalloc_aligned_at", "hpnsaz", kResize},
+    {"mi_expand", "ps", kExpand},
+    {"mi__expand", "ps", kExpand},
+    {"mi_free_size", "p_", kRelease},
+    {"mi_free_aligned", "p_", kRelease},
+    {"mi_free_size_aligned", "p__", kRelease},
+    {"mi_usable_size", "p", kMeasure, kRequired},
+    {"mi_good_size", "s", kGoodSize},
+    {"mi_check_owned", "p", kOwn},
+    {"mi_is_in_heap_region", "p", kOwn},
+    {"mi_heap_contains_block", "_p", kDisown},
+    {"mi_heap_set_default", "_", kYield},
+};
+// clang-format on
+
+enum FamilyIndex : uint8_t {
+  kFirefoxFamily,
+  kJemallocFamily,
+  kTcmallocFamily,
+  kMimallocFamily,
+  kFamilyCount
+};
+
+// The lists of names are parted by spaces, and a name may start or end with `*`.
+struct Family {
+  const char* name;
+  const char* prefix;  // Empty if it has none.
+  std::span<const Entry> own;
+  bool prefixes_own = false;
+  const char* markers;      // A module that exports one of these has the family.
+  const char* guarded;      // A function of such a name may take a block, so it has to be known.
+  const char* harmless;     // These take none.
+  const char* needed = "";  // Beyond the entries that are kRequired.
+  size_t grain = 1;         // Its users count on sizes being rounded up to this.
+  bool frees_on_resize_to_zero = false;
+};
+
+inline constexpr Family kFamilies[kFamilyCount] = {
+    {.name = "Firefox's allocator",
+     .prefix = "",
+     .own = kFirefox,
+     .markers = "moz_arena_malloc moz_create_arena_with_params",
+     .guarded = "moz_arena_* moz_malloc_* moz_x* jemalloc_*",
+     .harmless =
+         "moz_xmemdup jemalloc_stats* jemalloc_free_* jemalloc_purge_* jemalloc_set_* jemalloc_reset_* "
+         "jemalloc_thread_local_arena jemalloc_replace_dynamic",
+     .needed = "malloc_usable_size malloc_good_size",
+     .grain = 8},
+    {.name = "jemalloc",
+     .prefix = "je_",
+     .own = kJemalloc,
+     .prefixes_own = true,
+     .markers = "mallocx mallctl je_mallocx je_mallctl",
+     .guarded = "je_* *allocx",
+     .harmless = "je_mallctl* je_malloc_stats_print je_malloc_message je_malloc_conf*",
+     .frees_on_resize_to_zero = true},
+    {.name = "tcmalloc",
+     .prefix = "tc_",
+     .own = kTcmalloc,
+     .markers = "tc_malloc tc_free",
+     .guarded = "tc_*",
+     .harmless = "tc_version tc_mallinfo* tc_mallopt tc_malloc_stats tc_set_new_mode tc_query_new_mode",
+     .needed = "tc_malloc_size",
+     .frees_on_resize_to_zero = true},
+    {.name = "mimalloc",
+     .prefix = "mi_",
+     .own = kMimalloc,
+     .markers = "mi_malloc mi_free",
+     .guarded = "mi_*",
+     .harmless =
+         "mi_version mi_option* mi_stats_* mi_register_* mi_reserve_* mi_manage_os_memory* mi_process_* "
+         "mi_thread_* mi_collect* mi_debug_show_arenas mi_arena_area mi_arenas_print mi_is_redirected "
+         "mi_subproc_* mi_abandoned_visit_blocks *realpath mi_wcsdup mi_mbsdup *dupenv_s mi_heap_new* "
+         "mi_heap_delete mi_heap_destroy mi_heap_get_* mi_heap_collect mi_heap_malloc* mi_heap_zalloc* "
+         "mi_heap_calloc* mi_heap_alloc_new* mi_heap_str* mi_heap_visit_blocks mi_heap_check_owned "
+         "mi_heap_guarded_*"},
+};
+
+// A family's rows are the entries under each of their names.
+struct Row {
+  const Entry& entry;
+  bool is_prefixed;
+};
+
+constexpr size_t row_count(const Family& family) {
+  const size_t standard = std::size(kStandard) * (family.prefix[0] == '\0' ? 1 : 2);
+  return standard + family.own.size() * (family.prefixes_own ? 2 : 1) + std::size(kUnprefixed);
+}
+
+constexpr Row row_of(const Family& family, size_t index) {
+  for (const bool is_prefixed : {true, false}) {
+    if (is_prefixed && family.prefix[0] == '\0') continue;
+    if (index < std::size(kStandard)) return {kStandard[index], is_prefixed};
+    index -= std::size(kStandard);
+    if (is_prefixed && !family.prefixes_own) continue;
+    if (index < family.own.size()) return {family.own[index], is_prefixed};
+    index -= family.own.size();
+  }
+  return {kUnprefixed[index], false};
+}
+
+inline constexpr size_t kMostRows = row_count(kFamilies[kMimallocFamily]);
+
+}  // namespace secheap::families

@@ -1,0 +1,24 @@
+# A stand-in for Firefox's allocator: whole, with one function too few, and with one too many.
+foreach(variant whole lacking unknown)
+  secheap_add_test_program(mozglue_${variant} MODULE SOURCES programs/mozglue.cpp)
+  string(TOUPPER ${variant} name)
+  target_compile_definitions(mozglue_${variant} PRIVATE SECHEAP_${name})
+  set_target_properties(mozglue_${variant} PROPERTIES OUTPUT_NAME mozglue PREFIX ""
+    LIBRARY_OUTPUT_DIRECTORY "$<1:${SECHEAP_TEST_BIN_DIR}/mozglue-${variant}>")
+  if(WIN32)
+    set_target_properties(mozglue_${variant} PROPERTIES
+      ARCHIVE_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${variant}")
+    target_sources(mozglue_${variant} PRIVATE programs/mozglue.def)
+  endif()
+endforeach()
+
+secheap_add_test_program(family_user SOURCES programs/user.cpp programs/firefox_use.cpp programs/other_use.cpp
+  LIBRARIES ${CMAKE_DL_LIBS})
+secheap_add_pytest(private.firefox test_firefox.py PROPERTIES ENVIRONMENT SECHEAP_TARGET=${SECHEAP_TARGET})
+secheap_add_pytest(private.pools test_pools.py PROPERTIES ENVIRONMENT SECHEAP_TARGET=${SECHEAP_TARGET})
+
+if(NOT WIN32)
+  secheap_add_pytest(private.families test_families.py)
+  secheap_add_gtest(instruction_test SOURCES instruction_test.cpp "${PROJECT_SOURCE_DIR}/preload/private/instruction.cpp")
+  target_include_directories(instruction_test PRIVATE "${PROJECT_SOURCE_DIR}")
+endif()

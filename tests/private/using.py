@@ -1,0 +1,45 @@
+"""Runs the program that calls another allocator."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from deploy.systems import System, obeying, run
+from support import paths
+
+SYSTEM = System(os.environ.get("SECHEAP_TARGET", "linux"))
+REPLACE = ("--set", "private_allocators=replace")
+HINT = "private_allocators=replace"
+
+
+@dataclass
+class User:
+    library: Path
+    log: Path
+
+    def words(self, settings):
+        launcher = SYSTEM.protected(self.log, *settings, program=paths.program("family_user", SYSTEM.name))
+        if SYSTEM.is_linux:
+            # The command itself must not have it.
+            at = launcher.index("--") + 1
+            first = f"{paths.LIBRARY}:{self.library}"
+            # Firefox's allocator comes before any preloaded library.
+            order = f"{self.library}:{paths.LIBRARY}" if "mozglue" in self.library.name else first
+            launcher[at:at] = ["env", f"LD_PRELOAD={order}"]
+        return [*launcher, SYSTEM.path(self.library)]
+
+    def run(self, *scenario, settings=REPLACE):
+        return run(*self.words(settings), *scenario)
+
+    def succeeds(self, *scenario, settings=REPLACE):
+        result = self.run(*scenario, settings=settings)
+        assert (result.returncode, result.stdout, result.stderr) == (0, "done\n", "")
+
+    def is_stopped(self, kind, *scenario):
+        result = self.run(*scenario)
+        assert result.returncode != 0 and f"secheap: {kind} at " in result.stderr, result
+
+    def status_after(self, scenario, settings=REPLACE):
+        with obeying(self.words(settings)) as process:
+            process.order(scenario)
+            return SYSTEM.status_of(process.pid)
