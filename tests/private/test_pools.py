@@ -33,7 +33,7 @@ def python(*flags):
 
 def outcome(words, env=None):
     clean = {name: value for name, value in os.environ.items() if name != "PYTHONMALLOC"}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(words, env=clean | (env or {}), text=True, **pipes) as process:
         pid, result = process.stdout.readline().split()
         status = SYSTEM.status_of(int(pid))

@@ -17,6 +17,12 @@ Arena* Arenas::open(size_t index, BagStore& store) {
   return arenas_[index];
 }
 
+// Partitions have arenas of their own, and take much of the work.
+size_t Arenas::next_index() {
+  const size_t limit = end_ > kMostArenas ? (arena_limit() + 7) / 8 : arena_limit();
+  return (turns_.fetch_add(1, std::memory_order_relaxed) + 1) % limit;
+}
+
 // A bag stays in its arena while any of its slots is out.
 template <class Give>
 void Arenas::distribute(std::span<SlotRef> slots, Give give) {

@@ -20,7 +20,7 @@ class Arenas {
   Arena* open(size_t index) { return open(index, store_); }
   Arena* open(size_t index, BagStore& store);
   // Each in turn, starting with the second.
-  size_t next_index() { return (turns_.fetch_add(1, std::memory_order_relaxed) + 1) % arena_limit(); }
+  size_t next_index();
 
   // These hand each slot to the arena of its bag.
   void hold(std::span<SlotRef> freed, Random& random);

@@ -41,6 +41,8 @@ class Partitions {
     return index < kMostArenas ? nullptr : all_[index - kMostArenas];
   }
 
+  [[nodiscard]] bool exist() const { return count_.load(std::memory_order_relaxed) != 0; }
+
   // The closed ones too.
   template <class Visit>
   void for_each(Visit visit) const {

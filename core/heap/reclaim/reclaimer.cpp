@@ -10,8 +10,8 @@ constexpr size_t kMostInIdleBags = kIs64Bit ? 64 * kMiB : 16 * kMiB;
 constexpr size_t kMostBetweenLiveSlots = 32 * kMiB;
 constexpr size_t kMostInFreeSpans = kIs64Bit ? 32 * kMiB : 8 * kMiB;
 constexpr size_t kMostInWarmPages = 64 * kMiB;
-// A partition may keep one of so many shares of those bags and spans.
-constexpr size_t kSharesOfPartition = 4;
+// Where there are partitions, each of them and the rest of the heap may keep one of so many shares of that.
+constexpr size_t kSharesWithPartitions = 4;
 
 constexpr uint32_t kBagsUntilStale = 8;
 constexpr size_t kStepOfGrowth = kMiB;
@@ -61,19 +61,18 @@ void Reclaimer::make_way() {
 
 void Reclaimer::keep_within_limits() {
   const size_t swept = usage_.expected_reuse();
+  const size_t share = partitions_.exist() ? kSharesWithPartitions : 1;
   for_each_store([&](BagStore& bags, SpanHeap& spans) {
-    const size_t share = &bags == &bags_ ? 1 : kSharesOfPartition;
     if (const size_t bytes = excess(bags.idle_bytes(), kMostInIdleBags / share + swept)) bags.purge(bytes);
     if (spans.idle_bytes() > kMostInFreeSpans / share + swept)
       spans.purge(spans.idle_bytes() - kMostInFreeSpans / share / 2 - swept);
   });
-  if (lone_.warm.idle_bytes() > kMostInWarmPages)
-    lone_.warm.purge(excess(lone_.warm.idle_bytes(), kMostInWarmPages));
+  if (const size_t bytes = excess(lone_.warm.idle_bytes(), kMostInWarmPages / share)) lone_.warm.purge(bytes);
 
   size_t between_live_slots = 0;
   threads_.arenas.for_each(
       [&](Arena& arena, size_t /*index*/) { between_live_slots += arena.stock.idle_bytes(); });
-  if (between_live_slots <= larger(kMostBetweenLiveSlots, usage_.in_use() / 2) + swept) return;
+  if (between_live_slots <= larger(kMostBetweenLiveSlots, usage_.in_use() / 2) / share + swept) return;
   threads_.arenas.for_each([](Arena& arena, size_t /*index*/) {
     if (!arena.stock.has_drained_bags()) return;
     const os::Lock lock(arena.mutex);

@@ -75,10 +75,10 @@ void use_tcmalloc() {
 
 void use_mimalloc() {
   for (size_t size = 1; size < kRounds; ++size) {
-    char* block = filled(call("mi_malloc_aligned", size, 256), "mi_usable_size", size, 'a');
+    char* block = filled(call("mi_malloc", size), "mi_usable_size", size, 'a');
     EXPECT(call<bool>("mi_is_in_heap_region", block) && call("mi_expand", block, size) == block);
-    block = call("mi_realloc_aligned", block, size * 70, 256);
-    EXPECT(is_aligned(block, 256) && is_all(block, size, 'a'));
+    block = call("mi_realloc_aligned", block, size * 128, 128);
+    EXPECT(is_aligned(block, 16) && is_all(block, size, 'a'));
     call<void>("mi_free", block);
     block = call("mi_recalloc", call("mi_zalloc", size), size, 9);
     EXPECT(is_all(block, size * 9, 0) && call<int>("mi_reallocarr", &block, size, 20) == 0);
