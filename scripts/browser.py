@@ -27,7 +27,7 @@ FONTS = ["MS Shell Dlg", "MS Shell Dlg 2", "sans", "Arial", "Segoe UI", "Times N
 CHECKSUM = sum(row * column + round_ for round_ in range(4) for row in range(1000) for column in range(8))
 HANG_SECONDS = 240
 RUNTIME = ROOT / "build/windows-programs/ucrtbase.dll"
-RENDERER_RUNTIME = ROOT / "build/browser/PyQt5/Qt5/bin/ucrtbase.dll"
+RENDERER_RUNTIMES = {qt: ROOT / f"build/browser/PyQt{qt}/Qt{qt}/bin/ucrtbase.dll" for qt in "56"}
 
 
 class BrowserError(Exception):
@@ -52,8 +52,9 @@ def desktop() -> Iterator[None]:
     """Installs the browser, and gives it a display and a Wine prefix of its own."""
     subprocess.run([ROOT / "scripts/setup", "browser"], check=True)
     # Wine gives a program Microsoft's runtime only if that lies beside it.
-    if not RENDERER_RUNTIME.exists():
-        shutil.copy(RUNTIME, RENDERER_RUNTIME)
+    for runtime in RENDERER_RUNTIMES.values():
+        if not runtime.exists():
+            shutil.copy(RUNTIME, runtime)
     with subprocess.Popen(
         ["Xvfb", "-displayfd", "1", "-nolisten", "tcp"],
         stdout=subprocess.PIPE,
@@ -80,7 +81,7 @@ def desktop() -> Iterator[None]:
 class Browser:
     """A running browser, started under `secheap run SETTINGS` unless `settings` is None."""
 
-    def __init__(self, settings: Sequence[str] | None) -> None:
+    def __init__(self, settings: Sequence[str] | None, qt: str = "5") -> None:
         launcher = [] if settings is None else [SECHEAP, "run", *settings, "--"]
         program = [
             windows_path(ROOT / name)
@@ -88,7 +89,7 @@ class Browser:
         ]
         self._said = ""
         self._process = subprocess.Popen(
-            [WINE, *launcher, *program],
+            [WINE, *launcher, *program, qt],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -155,27 +156,27 @@ def status_of(pid: int) -> dict[str, Any]:
     raise BrowserError(f"process {pid} is not in the status: {entries}")
 
 
-def expect_microsofts_runtime() -> None:
+def expect_microsofts_runtime(qt: str) -> None:
     prefix = b"WINEPREFIX=" + os.environb[b"SECHEAP_WINEPREFIX"]
     maps = ""
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if prefix in (process / "environ").read_bytes().split(b"\0"):
                 maps += (process / "maps").read_text()
-    for runtime in (RUNTIME, RENDERER_RUNTIME):
+    for runtime in (RUNTIME, RENDERER_RUNTIMES[qt]):
         if str(runtime.resolve()) not in maps:
             raise BrowserError(f"no process has loaded {runtime}")
 
 
-def check(profile: str, attach: bool) -> str:
+def check(profile: str, attach: bool, qt: str) -> str:
     settings = ["--profile", profile]
     events = secheap("events", "--json")
-    with Browser(None if attach else settings) as browser:
+    with Browser(None if attach else settings, qt) as browser:
         if attach:
             browser.work()
             secheap("attach", str(browser.pid), *settings)
             secheap("attach", "QtWebEngineProcess", *settings)
-        expect_microsofts_runtime()
+        expect_microsofts_runtime(qt)
         before = status_of(browser.renderer_pid)["frees"]
         seconds = browser.work()
         renderer = status_of(browser.renderer_pid)
@@ -192,8 +193,8 @@ def check(profile: str, attach: bool) -> str:
     return f"renderer {state}, {renderer['frees'] - before:,} frees in {seconds:.1f} s"
 
 
-def check_plain() -> str:
-    with Browser(None) as browser:
+def check_plain(qt: str) -> str:
+    with Browser(None, qt) as browser:
         seconds = browser.work()
         browser.close()
     return f"{seconds:.1f} s"
@@ -204,6 +205,7 @@ def main() -> int:
     parser.add_argument(
         "profiles", nargs="*", default=["compat", "balanced"], help="default: compat balanced"
     )
+    parser.add_argument("--qt", choices=("5", "6"), default="5", help="Chromium 83 or 102; default: 5")
     parser.add_argument("--repeat", type=int, default=1, metavar="N", help="run every case N times")
     parser.add_argument(
         "--only",
@@ -213,12 +215,12 @@ def main() -> int:
     arguments = parser.parse_args()
     ways = [arguments.only] if arguments.only else ["launched", "attached"]
     cases: dict[str, Callable[[], str]] = {
-        f"{profile}, {way}": partial(check, profile, way == "attached")
+        f"{profile}, {way}": partial(check, profile, way == "attached", arguments.qt)
         for profile in arguments.profiles
         for way in ways
     }
     if arguments.only == "plain":
-        cases = {"plain": check_plain}
+        cases = {"plain": partial(check_plain, arguments.qt)}
     runs = [*cases.items()] * arguments.repeat
     failures = 0
     with desktop():

@@ -1,6 +1,7 @@
 """The Windows side of browser.py: a Chromium window that builds and tears down a large DOM on request.
 
-It prints "ready PID RENDERER-PID". For each line of input it works, and prints "done CHECKSUM SECONDS".
+Its argument is the version of Qt. It prints "ready PID RENDERER-PID".
+For each line of input it works, and prints "done CHECKSUM SECONDS".
 """
 
 # mypy: disable-error-code="import-not-found"
@@ -8,9 +9,20 @@ import os
 import sys
 import time
 
-from PyQt5.QtCore import QEventLoop
-from PyQt5.QtWebEngineWidgets import QWebEngineView
-from PyQt5.QtWidgets import QApplication
+if sys.argv[1] == "6":
+    from PyQt6.QtCore import QEventLoop
+    from PyQt6.QtWebEngineWidgets import QWebEngineView
+    from PyQt6.QtWidgets import QApplication
+
+    # Qt 6's windows need parts of WinRT that Wine lacks.
+    PLATFORM = "offscreen"
+    os.environ["QT_QUICK_BACKEND"] = "software"
+else:
+    from PyQt5.QtCore import QEventLoop
+    from PyQt5.QtWebEngineWidgets import QWebEngineView
+    from PyQt5.QtWidgets import QApplication
+
+    PLATFORM = "windows"
 
 WORK = """(() => {
   let sum = 0;
@@ -47,7 +59,7 @@ def work(view: QWebEngineView) -> str:
 
 def main() -> None:
     application = QApplication(
-        ["browser", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
+        ["browser", "-platform", PLATFORM, "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
     )
     view = QWebEngineView()
     view.page().renderProcessTerminated.connect(lambda *_: os._exit(70))

@@ -50,7 +50,7 @@ bool has_known_allocator() {
 void meet_private_allocators(bool has_other_malloc) {
   // Until it has read its switch, which it does not under -E and -I.
   if (PyObject_Malloc != nullptr) coverage::note_pool(kPythonPools, coverage::Pool::kOn);
-  if (moz_arena_malloc != nullptr) os::expect_file_broker();
+  if (moz_arena_malloc != nullptr && has_other_malloc) os::expect_file_broker();
   Findings findings{};
   if (has_known_allocator()) {
     findings.malloc = dlsym(RTLD_DEFAULT, "malloc");

@@ -47,6 +47,9 @@ void* find_either(const Exporter& module, const Family& family, std::string_view
 }
 
 void* marker_of(const Exporter& module, const Family& family) {
+  // SpiderMonkey as a library has the arenas' functions, but they call the system's malloc.
+  if (family.prefix[0] == '\0' && module.find("malloc") == nullptr && module.find("free") == nullptr)
+    return nullptr;
   void* found = nullptr;
   any_word(family.markers,
            [&](std::string_view name) { return (found = find(module, {}, name)) != nullptr; });
