@@ -15,7 +15,7 @@ from typing import Self
 
 ROOT = Path(__file__).resolve().parents[1]
 WINE = ROOT / "scripts/wine"
-PROFILES = ["balanced", "compat", "fast", "strict"]
+PROFILES = ["balanced", "compat", "fast", "strict", "sweep"]
 HANG_SECONDS = 90
 
 

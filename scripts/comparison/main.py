@@ -28,7 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/suites", description=__doc__)
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"default: {' '.join(SUITES)}")
-    add("--profile", default="balanced", choices=("compat", "fast", "balanced", "strict"))
+    add("--profile", default="balanced", choices=("compat", "fast", "balanced", "sweep", "strict"))
     add("--only", default="", metavar="REGEX", help="the tests whose names match")
     add("--both", action="store_true", help="run every test plainly too")
     add("--baseline", action="store_true", help="only run plainly, and keep the outcomes")

@@ -43,6 +43,8 @@ secheap_add_core_test(Core/stacks stack_depth=4 core_test --gtest_brief=1 --gtes
 secheap_add_core_test(Core/strict profile=strict core_test --gtest_brief=1 --gtest_filter=HeapModel*)
 secheap_add_core_test(Core/audit on_violation=log core_test --gtest_brief=1
   --gtest_filter=HeapModel*:HeapPaths*)
+secheap_add_core_test(Core/sweep profile=sweep core_test --gtest_brief=1 --gtest_filter=HeapModel*)
+secheap_add_core_test(Stress/sweep profile=sweep core_stress 200000 4)
 secheap_add_core_test(Stress/strict profile=strict core_stress 40000 4)
 secheap_add_core_test(Stress/fast profile=fast core_stress 400000 4)
 secheap_add_core_test(Stress/audit on_violation=log core_stress 100000 4)

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <array>
+#include <vector>
 
+#include "base/word_sieve.h"
 #include "core_test.h"
 #include "heap/slots/size_classes.h"
 
@@ -122,6 +124,20 @@ TEST(SizeClasses, GiveEachRequestTheSmallestSlotThatHoldsItAndItsCanaries) {
     ASSERT_TRUE(size_class == 0 || heap::kStrides[size_class - 1] < needed) << size;
     ASSERT_LE(heap::kStrides[size_class], needed + larger<size_t>(needed / 4, 15)) << size;
     ASSERT_EQ(heap::kStrides[size_class] % kMinAlignment, 0U);
+  }
+}
+
+TEST(WordSieve, KeepsJustTheWordsInTheRange) {
+  constexpr AddressRange kRange{UINTPTR_MAX / 2 - 2, 5};
+  Random random = seeded(1);
+  for (size_t count = 0; count < 70; ++count) {
+    std::vector<uintptr_t> words(count);
+    for (uintptr_t& word : words)
+      word = kRange.start - 2 + random.below(9) + (random.below(4) == 0 ? UINTPTR_MAX / 2 : 0);
+    std::vector<uintptr_t> found(count + kSpareWords);
+    found.resize(sift_words(words.data(), count, kRange, found.data(), nullptr));
+    std::erase_if(words, [&](uintptr_t word) { return word - kRange.start >= kRange.size; });
+    EXPECT_EQ(found, words);
   }
 }
 

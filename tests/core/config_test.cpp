@@ -55,7 +55,7 @@ TEST(OptionsParser, NamesABadSettingKeepsItsDefaultAndReadsTheRest) {
       {"co\x1b\nlour=red", "'co??lour'"},
       {"canaries", "has no value"},
       {"canaries=", "takes on|off, not ''"},
-      {"profile=quick", "takes compat|fast|balanced|strict, not 'quick'"},
+      {"profile=quick", "takes compat|fast|balanced|strict|sweep, not 'quick'"},
       {"stack_depth=33", "takes 0..32"},
       {"stack_depth=-1", "not '-1'"},
       {"stack_depth=1K", "not '1K'"},

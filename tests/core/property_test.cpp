@@ -123,10 +123,11 @@ TEST(OptionsText, GivesAnyOptionsBack) {
         text.copy(reinterpret_cast<char*>(&options) + spec.offset, kTextOptionCapacity - 1);
       } else {
         const auto end = spec.choices.empty() ? spec.limit + 1 : static_cast<uint32_t>(spec.choices.size());
-        set_number(options, spec, *rc::gen::resize(100, rc::gen::inRange(0U, end)));
+        set_number(options, spec, *rc::gen::resize(100, rc::gen::inRange(spec.least, end)));
       }
     }
     RC_PRE(options.over_provision != 1U);
+    if (options.heap == HeapChoice::kSystem || options.aliases != 0) options.pointer_sweep = 0;
     if (options.quarantine_min > options.quarantine_max)
       std::swap(options.quarantine_min, options.quarantine_max);
     Text<kMaxOptionsText> text;

@@ -2,6 +2,7 @@ import ctypes
 import os
 import shutil
 import signal
+import struct
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,8 @@ def test_a_process_is_listed_with_live_counters_until_it_ends(system, log):
         "longest_pause_ms": 0,
         "pinned_bytes": 0,
         "hint": None,
-        "overrides": {"on_violation": "log", "log_path": system.path(log)},
+        "note": None,
+        "overrides": {"on_violation": "log", "log_path": system.path(log), "system_log": "off"},
     }
     row = next(line.split() for line in table.splitlines() if line.split()[:1] == [str(subject.pid)])
     assert row[2:5] == ["protected", "fast", "(audit)"]
@@ -80,6 +82,23 @@ def test_a_spoilt_record_harms_neither_the_reader_nor_the_program(system, log):
         libc.shmdt(ctypes.c_void_p(view))
         assert system.status_of(subject.pid) is None
         assert subject.order("allocate") == subject.pid
+
+
+@linux_only
+def test_a_record_of_format_1_is_listed(system):
+    start = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
+    header = struct.pack("<4sIQ6I16sQ", b"Heap", 1, start, os.getpid(), 3, 2, 3, 1, 0, b"0.1.0", 7)
+    sample = (header + struct.pack("<QQ48x", 1000, 900) * 128).ljust(8256, b"\0")
+    libc = ctypes.CDLL(None)
+    libc.shmat.restype = ctypes.c_void_p
+    segment = libc.shmget(0, len(sample), 0o600)
+    view = libc.shmat(segment, None, 0)
+    libc.shmctl(segment, 0, None)
+    ctypes.memmove(view, sample, len(sample))
+    status = system.status_of(os.getpid())
+    libc.shmdt(ctypes.c_void_p(view))
+    names = ("reason", "profile", "requested_profile", "on_violation", "violations", "allocations", "frees", "sweeps")
+    assert [status[name] for name in names] == ["fallback", "balanced", "strict", "log", 7, 128000, 115200, 0]
 
 
 @linux_only

@@ -18,7 +18,7 @@ function(secheap_add_preloaded_tests name options)
   endforeach()
 endfunction()
 
-foreach(profile compat fast balanced strict)
+foreach(profile compat fast balanced strict sweep)
   secheap_add_preloaded_tests(${profile} profile=${profile} Malloc NewDelete FaultHandler Fork Threads)
 endforeach()
 foreach(profile compat fast balanced)

@@ -39,15 +39,20 @@ def events_in(log):
 
 
 def is_done(outcome, profile):
-    """Only strict may have to fall back, and say so."""
+    """Only strict and sweep may have to fall back, and say so."""
     warnings = all(line.startswith("secheap: warning: ") for line in outcome[2].splitlines())
-    return outcome == DONE or (profile == "strict" and outcome[:2] == DONE[:2] and warnings)
+    return outcome == DONE or (profile in ("strict", "sweep") and outcome[:2] == DONE[:2] and warnings)
 
 
 @each_profile
 @pytest.mark.parametrize("name", ["late-threads", "fork-in-handler", "exit-in-handler"])
 def test_threads_and_handlers(run, profile, name):
     assert run(HAZARDS, name, options=f"profile={profile}") == DONE
+
+
+@pytest.mark.parametrize("profile", ["balanced", "strict"])
+def test_a_clone_is_like_a_fork(run, profile):
+    assert run(HAZARDS, "clone", options=f"profile={profile}") == DONE
 
 
 @each_profile

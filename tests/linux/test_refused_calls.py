@@ -12,6 +12,7 @@ import pytest
 from support import paths
 
 ORPHANED_CHILD = "secheap: warning: there is no memory for the heap of this forked child"
+SIGRETURN = "15"  # It has no caller to fail to.
 
 
 def run(plan, options):
@@ -29,7 +30,7 @@ def ordinals(count):
 @pytest.mark.parametrize("options", [f"profile={name}" for name in paths.PROFILES])
 def test_the_program_goes_on_or_gets_a_null(options):
     listed = run("list", options).stdout.split()
-    calls = Counter(word for word in listed if word.isdigit())
+    calls = Counter(word for word in listed if word.isdigit() and word != SIGRETURN)
     assert "done" in listed and len(calls) >= 10
     failures = []
     for call, count in calls.items():

@@ -52,3 +52,14 @@ def test_a_sandbox_that_forbids_the_sweep_gets_a_visible_fallback(subject):
     said, warned = subject("sandbox")
     assert said == ["done"]
     assert warned.count("secheap: warning: fallback to the balanced profile: there can be no sweep: ") == 1
+
+
+def test_firefoxs_sandbox_is_swept_through_its_broker(log):
+    firefox = paths.BUILD / "linux/bin/mozglue-whole/mozglue.so"
+    settings = f"profile=sweep:sample_rate=0:private_allocators=replace:system_log=off:log_path={log}"
+    words = [paths.program("sweep_subject"), "broker", "700", "0"]
+    result = run(*words, env={"LD_PRELOAD": f"{firefox}:{paths.LIBRARY}", "SECHEAP_OPTIONS": settings})
+    assert (result.stdout.split(), result.stderr) == (["kept", "returned"], "")
+    # Another program's trap may be there to end it.
+    result = run(*words, env={"LD_PRELOAD": str(paths.LIBRARY), "SECHEAP_OPTIONS": settings})
+    assert result.stdout.split()[0] == "returned" and "there can be no sweep" in result.stderr

@@ -74,9 +74,9 @@ Standstill::Standstill(RangeVisitor registers) {
                : "=m"(own[0]), "=m"(own[1]), "=m"(own[2]), "=m"(own[3]), "=m"(own[4]), "=m"(own[5]));
   registers(reinterpret_cast<const char*>(own), reinterpret_cast<const char*>(std::end(own)));
 
-  state->has_mask = admit_only_faults(state->mask);
+  state->has_mask = is_allowed({SYS_rt_sigreturn, {}}) && admit_only_faults(state->mask);
   if (!state->has_mask) {
-    obstacle_ = {"the system refuses to block signals", true};
+    obstacle_ = {"the system refuses to block signals, or to return from one", true};
   } else if (const long error = pause_every_thread(stopped_threads_)) {
     obstacle_ =
         obstacle_for(error, error == ETIMEDOUT ? "a thread does not stop"

@@ -2,8 +2,13 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstring>
 #include <thread>
 
 #include "hazard.h"
@@ -50,6 +55,31 @@ void exit_in_handler(char** /*words*/) {
   }
 }
 
+// The browsers' fork servers start their children in this way.
+void clone_and_compare_picks(char** /*words*/) {
+  using Picks = std::array<void*, 32>;
+  static auto* childs = static_cast<Picks*>(
+      mmap(nullptr, sizeof(Picks), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  static auto* block = static_cast<char*>(std::calloc(1, 100));
+  static const auto pick = [] {
+    Picks picks{};
+    for (void*& place : picks) place = std::malloc(100);
+    return picks;
+  };
+  alignas(16) static char stack[64 * kKiB];
+  const auto in_clone = [](void* /*argument*/) {
+    *childs = pick();
+    *block = 1;
+    return 0;
+  };
+  int status = -1;
+  need(waitpid(clone(in_clone, std::end(stack), SIGCHLD, nullptr), &status, 0) > 0 && status == 0,
+       "the child");
+  need(*block == 0, "the child has a heap of its own");
+  need(std::strstr(std::getenv("SECHEAP_OPTIONS"), "strict") != nullptr || pick() != *childs,
+       "it picks on its own");
+}
+
 // For audit mode.
 void overflow_with_signals_blocked(char** /*words*/) {
   std::jthread([] {
@@ -67,6 +97,7 @@ void overflow_with_signals_blocked(char** /*words*/) {
 
 Hazards signal_hazards() {
   static constexpr Hazard kAll[] = {{"fork-in-handler", fork_in_handler},
+                                    {"clone", clone_and_compare_picks},
                                     {"exit-in-handler", exit_in_handler},
                                     {"overflow-with-signals-blocked", overflow_with_signals_blocked}};
   return kAll;

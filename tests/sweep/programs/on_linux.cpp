@@ -205,6 +205,32 @@ void forbid_opening_files() {
   require(getrusage(RUSAGE_SELF, &usage) == 0 && usage.ru_maxrss < 64 * 1024L);
 }
 
+// As Firefox's: a broker grants two files of /proc, and no signal may carry a value.
+void behind_a_broker(const Victim& victim) {
+  struct sigaction action = {};
+  action.sa_flags = SA_SIGINFO;
+  action.sa_sigaction = [](int /*number*/, siginfo_t* /*info*/, void* context) {
+    greg_t* registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
+    const std::string_view path =
+        reinterpret_cast<const char*>(registers[REG_RSI]);  // NOLINT(performance-no-int-to-ptr)
+    const bool is_granted = path == "/proc/self/maps" || path == "/proc/self/status";
+    registers[REG_RAX] = is_granted ? syscall(SYS_open, registers[REG_RSI], registers[REG_RDX]) : -EACCES;
+  };
+  sock_filter steps[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+                         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 1),
+                         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+                         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_rt_tgsigqueueinfo, 0, 1),
+                         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+                         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+  const sock_fprog filter{std::size(steps), steps};
+  require(sigaction(SIGSYS, &action, nullptr) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+          prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+  for (int round = 0; round < 20; ++round) std::thread([] { churn(kMiB); }).join();
+  std::thread(pause).detach();
+  require(setgid(getgid()) == 0);  // glibc sends the same signal for this.
+  common_places().at("register")(victim);
+}
+
 // Threads come and go, fork and replace themselves, while others sweep.
 void bustle() {
   std::atomic<int> is_over{0};
@@ -250,6 +276,7 @@ Places places_of_this_system() {
           {"masked-thread", [](const Victim& victim) { in_deaf_thread(victim, block_through_libc); }},
           {"deaf-thread",
            [](const Victim& victim) { in_deaf_thread(victim, [] { set_mask_past_libc(UINT64_MAX); }); }},
+          {"broker", behind_a_broker},
           {"child", in_child_of_fork},
           {"no-memory", without_memory},
           {"other-user", [](const Victim& victim) {

@@ -123,7 +123,7 @@ void hold_in_thread(const Victim& victim,
   victim.free_and_flood();
   // Wine keeps the registers of its last suspension, even after the thread has ended.
   for (is_over = 1; is_ready != 2;) std::this_thread::yield();
-  churn(32 * kMiB);
+  churn(16 * kMiB, victim.size());
   is_over = 2;
   holder.join();
 }

@@ -27,6 +27,7 @@ class Victim {
 
   // Puts the one pointer there, and leaves no copy on the stack.
   void point_from(volatile uintptr_t& place) const;
+  [[nodiscard]] size_t size() const { return size_; }
   [[nodiscard]] uintptr_t inverted_pointer() const { return inverted_ - offset_; }
 
   // Frees the block, and prints whether it comes back in a flood of others.
