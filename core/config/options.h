@@ -9,7 +9,7 @@ namespace secheap {
 // The first three rise in strength, and the last two are each stronger than those. Status records hold the
 // numbers.
 enum class Profile : uint32_t { kCompat, kFast, kBalanced, kStrict, kSweep };
-enum class OnViolation : uint32_t { kAbort, kLog };
+enum class OnViolation : uint32_t { kAbort, kLog, kRehearse };
 enum class Children : uint32_t { kAll, kSameImage, kNone };
 enum class Engine : uint32_t { kDetours, kIat };
 enum class HeapChoice : uint32_t { kSystem, kSecure };
@@ -57,11 +57,20 @@ struct Options {
   uint32_t trust_sandbox;
   char exclude[kTextOptionCapacity];
   char log_path[kTextOptionCapacity];
+  char tolerate[kTextOptionCapacity];
+
+  // These are no settings.
+  uint32_t implied_stack_depth;  // From add_implied(), if stack_depth is zero.
+  bool is_action_misread;        // The parser could not read on_violation, and so chose kLog.
 };
 
 Options options_for(Profile profile);
 
 // Lowers `options` to a weaker profile: it turns off what that profile's heap cannot do, and keeps the rest.
 void fall_back(Options& options, Profile weaker);
+
+// Adds what on_violation and tolerate need of the other options. It is for the process that runs under them,
+// and not for options that are stored.
+void add_implied(Options& options);
 
 }  // namespace secheap

@@ -2,6 +2,7 @@
 
 #include "base/bits.h"
 #include "config/table.h"
+#include "config/tolerate.h"
 
 namespace secheap {
 namespace {
@@ -138,17 +139,37 @@ void echo(TextWriter& out, std::string_view text) {
   out << (length < text.size() ? "...'" : "'");
 }
 
+// False if an entry is malformed.
+bool check_entries(std::string_view list, TextWriter& error) {
+  TolerateEntry entry;
+  for (TolerateList entries(list); entries.next(entry);) {
+    if (entry.flaw.empty()) continue;
+    echo(error << "option 'tolerate': the entry ", entry.text);
+    error << ' ' << entry.flaw;
+    return false;
+  }
+  return true;
+}
+
 void apply(const Setting& setting, Options& options, TextWriter& error) {
   const OptionSpec* spec = find_option(setting.key);
+  const auto is = [spec](size_t offset) { return spec != nullptr && spec->offset == offset; };
   if (!setting.flaw.empty()) {
-    echo(error << "option ", setting.key);
+    echo(error << "option ", spec != nullptr ? spec->name : setting.key);
     error << ' ' << setting.flaw;
   } else if (spec == nullptr) {
     echo(error << "unknown option ", setting.key);
+  } else if (is(offsetof(Options, tolerate)) && !setting.value.truncated() &&
+             !check_entries(setting.value.view(), error)) {
+    return;
   } else if (!apply(*spec, setting.value, options)) {
     write_syntax(error << "option '" << spec->name << "' takes ", *spec);
     echo(error << ", not ", setting.value.view());
   }
+  if (!is(offsetof(Options, on_violation))) return;
+  // Whoever names it at all most likely meant not to stop the program.
+  options.is_action_misread = error.size() != 0;
+  if (options.is_action_misread) options.on_violation = OnViolation::kLog;
 }
 
 Profile find_profile(std::string_view text) {

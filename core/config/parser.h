@@ -16,6 +16,7 @@ inline constexpr size_t kMaxOptionsText = 8192;
 using OptionErrorSink = void (*)(void* context, std::string_view message);
 
 // Sets all of `options`. A bad setting goes to `on_error` and keeps its default, and the result is false.
+// A bad on_violation alone becomes `log`.
 bool parse_options(std::string_view text, Options& options, OptionErrorSink on_error, void* context);
 
 // Appends one setting, with the colon and quotes that it needs. `key` holds no colon and no equals sign.

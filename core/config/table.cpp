@@ -1,12 +1,13 @@
 #include "config/table.h"
 
 #include "base/bits.h"
+#include "config/tolerate.h"
 
 namespace secheap {
 namespace {
 
 constexpr std::string_view kProfiles[] = {"compat", "fast", "balanced", "strict", "sweep"};
-constexpr std::string_view kActions[] = {"abort", "log"};
+constexpr std::string_view kActions[] = {"abort", "log", "rehearse"};
 constexpr std::string_view kChildren[] = {"all", "same-image", "none"};
 constexpr std::string_view kEngines[] = {"detours", "iat"};
 constexpr std::string_view kHeaps[] = {"system", "secure"};
@@ -25,7 +26,9 @@ constexpr OptionSpec kTable[] = {
     {SECHEAP_FIELD(profile, kChoice), kProfiles, 0, {0, 1, 2, 3, 4},
      "The set of defaults that the other options change"},
     {SECHEAP_FIELD(on_violation, kChoice), kActions, 0, {0, 0, 0, 0, 0},
-     "End the process, or report and carry on (audit mode)"},
+     "End the process; report and carry on (audit mode); or do that and show all that enforcement would change"},
+    {SECHEAP_FIELD(tolerate, kText), {}, 0, {},
+     "Known bugs to contain and count, where they can be: SIGNATURE or KIND@MODULE, parted by ; or ,"},
     {SECHEAP_FIELD(children, kChoice), kChildren, 0, {0, 0, 0, 0, 0},
      "Which child processes are protected too"},
     {SECHEAP_FIELD(exclude, kText), {}, 0, {},
@@ -143,6 +146,19 @@ void fall_back(Options& options, Profile weaker) {
   options.heap = HeapChoice::kSystem;
   options.quarantine = options.wipe_on_free = options.check_on_reuse = options.merge_rule = 1;
   options.bound_reads = options.bound_writes = options.sample_rate = options.pointer_sweep = 0;
+}
+
+void add_implied(Options& options) {
+  constexpr uint32_t kDepthPastRuntimes = 8;
+  constexpr uint32_t kDenseRate = 16;
+  // Only a block's own stacks can name a bug that is noticed late.
+  if (options.stack_depth == 0 &&
+      (options.on_violation != OnViolation::kAbort || needs_block_stacks(options.tolerate)))
+    options.implied_stack_depth = kDepthPastRuntimes;
+  if (options.on_violation != OnViolation::kRehearse || options.heap != HeapChoice::kSecure) return;
+  options.pointer_sweep = 0;
+  options.aliases = kIs64Bit ? 1 : 0;
+  options.sample_rate = kIs64Bit && options.sample_rate != 1 ? kDenseRate : 1;
 }
 
 void write_value(TextWriter& out, const Options& options, const OptionSpec& spec) {

@@ -61,6 +61,7 @@ std::vector<std::string> to_row(const ProcessStatus& status) {
   if (status.reason != Reason::kNone) state += " (" + std::string(name_of(status.reason)) + ')';
   std::string profile(status.profile ? name_of(*status.profile) : "-");
   if (status.profile && status.on_violation == OnViolation::kLog) profile += " (audit)";
+  if (status.profile && status.on_violation == OnViolation::kRehearse) profile += " (rehearsal)";
   return {std::to_string(status.process.key.pid),
           std::to_string(status.process.parent_pid),
           state,

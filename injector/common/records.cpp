@@ -16,7 +16,7 @@ bool is_sound(const RecordHeader& header, bool by_parent) {
   return header.magic == kRecordMagic && header.format >= 1 && header.format <= kRecordFormat &&
          static_cast<size_t>(header.reason.load()) < std::size(kReasonNames) &&
          is_refusal(header.reason) == by_parent && header.profile <= Profile::kSweep &&
-         header.requested_profile <= Profile::kSweep && header.on_violation <= OnViolation::kLog &&
+         header.requested_profile <= Profile::kSweep && header.on_violation <= OnViolation::kRehearse &&
          header.engine <= Engine::kIat;
 }
 

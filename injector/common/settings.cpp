@@ -1,5 +1,7 @@
 #include "common/settings.h"
 
+#include <fmt/ranges.h>
+
 #include "common/platform.h"
 #include "config/parser.h"
 #include "config/table.h"
@@ -26,6 +28,9 @@ std::vector<Parameter> settings_parameters() {
       {Parameter::Kind::kValue, "--profile", "compat, fast, balanced (the default), sweep or strict",
        "PROFILE"},
       {Parameter::Kind::kFlag, "--audit", "Report each violation once, and let the program carry on"},
+      {Parameter::Kind::kFlag, "--rehearse", "Audit, and also show what enforcement would change; slow"},
+      {Parameter::Kind::kValues, "--tolerate", "Contain and count a known bug, any number of times",
+       "SIGNATURE|KIND@MODULE"},
       {Parameter::Kind::kValues, "--set", "Set one option, any number of times; see 'secheap options'",
        "KEY=VALUE"},
   };
@@ -35,7 +40,17 @@ std::string settings_text(const Arguments& arguments) {
   OptionsText text;
   if (arguments.has("--profile")) append_setting(text, "profile", arguments.value("--profile"));
   if (arguments.has("--audit")) append_setting(text, "on_violation", "log");
-  for (const std::string& assignment : arguments.values("--set")) append_assignment(text, assignment);
+  if (arguments.has("--rehearse")) append_setting(text, "on_violation", "rehearse");
+  static constexpr std::string_view kTolerate = "tolerate=";
+  std::vector<std::string> entries = arguments.values("--tolerate");
+  for (const std::string& assignment : arguments.values("--set")) {
+    if (equal_ignoring_case(assignment.substr(0, kTolerate.size()), kTolerate)) {
+      entries.push_back(assignment.substr(kTolerate.size()));
+    } else {
+      append_assignment(text, assignment);
+    }
+  }
+  if (!entries.empty()) append_setting(text, "tolerate", fmt::format("{}", fmt::join(entries, ";")));
   options_from_text(text.view());
   return std::string(text.view());
 }

@@ -1,4 +1,5 @@
-// SETTINGS: [--profile P] [--audit] [--set KEY=VALUE]... Each function throws a UsageError for a bad one.
+// SETTINGS: [--profile P] [--audit|--rehearse] [--tolerate ENTRY]... [--set KEY=VALUE]...
+// Each function throws a UsageError for a bad one.
 #pragma once
 
 #include <string>

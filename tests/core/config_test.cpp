@@ -41,6 +41,9 @@ TEST(OptionsParser, ReadsEachSpelling) {
       {"quarantine_max=3k", "profile=balanced:quarantine_min=1K:quarantine_max=3K"},
       {R"(log_path='C:\it''s "é"\')", R"(profile=balanced:log_path="C:\it's ""é""\")"},
       {"exclude=a=b", "profile=balanced:exclude=a=b"},
+      {"tolerate=0123456789abcDEF; Overflow@*,*@a b.so;",
+       "profile=balanced:tolerate=0123456789abcDEF; Overflow@*,*@a b.so;"},
+      {"on_violation=Rehearse", "profile=balanced:on_violation=rehearse"},
   };
   for (const auto& [text, expected] : cases) {
     const Parsed parsed(text);
@@ -64,6 +67,18 @@ TEST(OptionsParser, NamesABadSettingKeepsItsDefaultAndReadsTheRest) {
       {"quarantine_min=M", "not 'M'"},
       {"quarantine_min=2M:quarantine_max=1M", "larger than"},
       {"over_provision=1", "cannot be 1"},
+      {"tolerate=overflow@a;0123456789abcde", "entry '0123456789abcde' is neither"},
+      {"tolerate=0123456789abcdeg", "entry '0123456789abcdeg' is neither"},
+      {"tolerate=overflow", "entry 'overflow' is neither"},
+      {"tolerate=overfow@a.so", "entry 'overfow@a.so' names no kind"},
+      {"tolerate=@a.so", "entry '@a.so' names no kind"},
+      {"tolerate=overflow@", "entry 'overflow@' names no module"},
+      {"tolerate=overflow@a@b", "more than one @"},
+      {"tolerate=overflow@/lib/a.so", "has a folder"},
+      {"tolerate=*@*", "entry '*@*' would tolerate every bug"},
+      {"tolerate=*@?**", "would tolerate every bug"},
+      {"tolerate=" + std::string(kTextOptionCapacity, ';'), "up to 1023 bytes"},
+      {"on_violaton=log", "unknown option"},
       {"exclude='a", "no closing quote"},
       {"exclude='a'b", "after its closing quote"},
       {"exclude=" + std::string(kTextOptionCapacity, 'x'), "up to 1023 bytes"},
@@ -73,6 +88,16 @@ TEST(OptionsParser, NamesABadSettingKeepsItsDefaultAndReadsTheRest) {
     EXPECT_THAT(parsed.errors, ElementsAre(HasSubstr(message)));
     EXPECT_EQ(parsed.written(), "profile=balanced:check_family=on") << text;
   }
+}
+
+TEST(OptionsParser, TakesAnUnreadableActionForLog) {
+  for (const char* text : {"on_violation=audit", "ON_VIOLATION", "on_violation=", "on_violation='abort"}) {
+    const Parsed parsed(text);
+    EXPECT_THAT(parsed.errors, ElementsAre(HasSubstr("option 'on_violation'")));
+    EXPECT_EQ(parsed.options.on_violation, OnViolation::kLog) << text;
+    EXPECT_TRUE(parsed.options.is_action_misread);
+  }
+  EXPECT_FALSE(Parsed("on_violation=audit:on_violation=abort").options.is_action_misread);
 }
 
 TEST(OptionsParser, RefusesAnOverlongTextWhole) {

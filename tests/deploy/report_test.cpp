@@ -143,7 +143,7 @@ TEST(StatusRecord, WithAnyFieldOutOfRangeIsDropped) {
            [](Record& record) { record.header.reason = Reason::kBlocked; },
            [](Record& record) { record.header.profile = Profile{5}; },
            [](Record& record) { record.header.requested_profile = Profile{5}; },
-           [](Record& record) { record.header.on_violation = OnViolation{2}; },
+           [](Record& record) { record.header.on_violation = OnViolation{3}; },
            [](Record& record) { record.header.engine = Engine{2}; },
            [](Record& record) { record.header.version[0] = '\x1b'; },
        }) {
