@@ -1,14 +1,22 @@
-# The command's libraries: CLI11::CLI11, nlohmann_json::nlohmann_json and fmt::fmt-header-only.
+# The command's libraries: CLI11::CLI11, nlohmann_json::nlohmann_json, fmt::fmt-header-only, on Linux ZLIB::ZLIB,
+# and RapidJSON::Reader, which reads events several times as fast as nlohmann's does.
 find_package(Threads REQUIRED)
+if(NOT WIN32)
+  find_package(ZLIB REQUIRED)
+endif()
 
 if(NOT CMAKE_CROSSCOMPILING AND NOT SECHEAP_HEADER_LIBRARIES)
   find_package(CLI11 2.1 REQUIRED)
   find_package(nlohmann_json 3.11 REQUIRED)
   find_package(fmt 9 REQUIRED)
+  # Its own package file differs from one distribution to the next.
+  find_path(SECHEAP_RAPIDJSON rapidjson/reader.h REQUIRED)
+  add_library(RapidJSON::Reader INTERFACE IMPORTED)
+  target_include_directories(RapidJSON::Reader INTERFACE "${SECHEAP_RAPIDJSON}")
   return()
 endif()
 
-# All three are header-only, so a cross build can use the host's copies. It sees them through a folder
+# The others are header-only, so a cross build can use the host's copies. It sees them through a folder
 # of links, because /usr/include itself would hide the target's C library. SECHEAP_HEADER_LIBRARIES
 # names such a folder that is already there.
 function(secheap_borrow_headers target folder header)
@@ -26,5 +34,6 @@ endfunction()
 
 secheap_borrow_headers(CLI11::CLI11 CLI CLI.hpp)
 secheap_borrow_headers(nlohmann_json::nlohmann_json nlohmann json.hpp)
+secheap_borrow_headers(RapidJSON::Reader rapidjson reader.h)
 secheap_borrow_headers(fmt::fmt-header-only fmt format.h)
 target_compile_definitions(fmt::fmt-header-only INTERFACE FMT_HEADER_ONLY=1)

@@ -76,7 +76,7 @@ bool start_protection(const Options& requested, bool late, TextWriter& cause) {
   if (late) publish_partial(Reason::kLateAttach);
 
   watch_faults();
-  if (options.stack_depth != 0) os::watch_modules_for_stacks();
+  if (recorded_depth() != 0 || may_carry_on()) os::watch_modules_for_stacks();
   if (sees_all) known_blocks.enable();
   choose_to_serve(options.heap == HeapChoice::kSecure);
   add_heap(GetProcessHeap(), {});

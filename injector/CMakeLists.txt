@@ -6,21 +6,27 @@ target_compile_options(secheap_misuses PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-fno-opt
 
 # All but main and the parser, so that the stubs and the tests can link it too.
 if(WIN32)
-  secheap_glob(sources common commands windows rules)
+  secheap_glob(sources common commands events windows rules)
 else()
-  secheap_glob(sources common commands linux)
+  secheap_glob(sources common commands events linux)
 endif()
 add_library(secheap_injector STATIC EXCLUDE_FROM_ALL ${sources})
 target_include_directories(secheap_injector PUBLIC .)
 if(NOT MSVC)
-  # Built as two units, which takes a third of the time. The stubs need only the first.
+  # Built as three units, which takes a third of the time. The stubs need only the first.
   set_target_properties(secheap_injector PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP shared)
+  set(events ${sources})
+  list(FILTER events INCLUDE REGEX "/(events/[a-z_]+|log_access)\\.cpp$")
+  set_source_files_properties(${events} PROPERTIES UNITY_GROUP events)
   list(FILTER sources INCLUDE REGEX "/(commands/[a-z_]+|commands|ifeo|program|rule_file)\\.cpp$")
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP commands)
 endif()
 target_link_libraries(secheap_injector PUBLIC secheap_core fmt::fmt-header-only nlohmann_json::nlohmann_json)
-target_link_libraries(secheap_injector PRIVATE secheap_misuses Threads::Threads)
+target_link_libraries(secheap_injector PRIVATE secheap_misuses Threads::Threads RapidJSON::Reader)
+if(NOT WIN32)
+  target_link_libraries(secheap_injector PRIVATE ZLIB::ZLIB)
+endif()
 if(WIN32)
   target_link_libraries(secheap_injector PUBLIC secheap_plant)
 

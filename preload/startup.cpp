@@ -35,7 +35,8 @@ constinit bool has_thread_key = false;
 
 void warn_of_option(void* /*context*/, std::string_view message) {
   Text<320> line;
-  line << "SECHEAP_OPTIONS: " << message << "; the default is kept";
+  line << "SECHEAP_OPTIONS: " << message
+       << (message.starts_with("option 'on_violation'") ? "; log is used" : "; the default is kept");
   warn(line.view());
 }
 

@@ -4,13 +4,14 @@
 #include "config/active.h"
 #include "heap/front/heap.h"
 #include "heap/front/lifecycle.h"
+#include "heap/region/containment.h"
 #include "heap/region/diagnosis.h"
-#include "heap/region/single_use_space.h"
 #include "native/held_set.h"
 #include "os/placement.h"
 #include "os/system.h"
 #include "report/report.h"
 #include "report/status.h"
+#include "report/tally.h"
 
 namespace secheap::runtime {
 namespace {
@@ -25,6 +26,7 @@ void start(const Options& options, Profile requested, void (*on_new_thread)()) {
   sealed_options.value = options;
   const bool lacks_addresses = options.aliases != 0 && !kIs64Bit;
   if (lacks_addresses) fall_back(sealed_options.value, Profile::kBalanced);
+  add_implied(sealed_options.value);
   const bool is_sealed = sealed_options.seal();
   os::start_placement();
   start_status(requested);
@@ -32,6 +34,7 @@ void start(const Options& options, Profile requested, void (*on_new_thread)()) {
   if (lacks_addresses)
     announce_fallback(active_options().profile, "a 32-bit process has too few addresses for aliases");
   if (!is_sealed) announce_fallback(active_options().profile, "the system refuses to protect pages");
+  if (options.is_action_misread) announce_misread_action();
   heap::start(on_new_thread);
   started.store(true, std::memory_order_release);
 }
@@ -55,7 +58,9 @@ void at_fork(os::ForkStep step) {
 void end_thread() { heap::end_thread(); }
 
 void end_process() {
+  heap::report_postponed_overflows();
   heap::check_at_exit();
+  flush_tallies();
   withdraw_status();
 }
 
@@ -68,9 +73,9 @@ bool handle_fault(const void* address, bool is_write, uintptr_t instruction) {
   Violation violation = heap::diagnose_fault(address, is_write);
   violation.instruction = instruction;
   report(violation);
-  char* page = align_down(static_cast<const char*>(address), os::kPageSize);
-  heap::single_use_space.note_opened(page);
-  return os::unguard(page, os::kPageSize) || os::renew(page, os::kPageSize);
+  if (violation.is_confined && !keeps_freed_contents())
+    return heap::contain_use_after_free(block, static_cast<const char*>(address), 1, is_write);
+  return heap::open_faulting_page(address);
 }
 
 }  // namespace secheap::runtime

@@ -17,6 +17,8 @@ inline uint32_t recorded_depth() {
 // No violation ends the process.
 inline bool is_auditing() { return active_options().on_violation != OnViolation::kAbort; }
 inline bool is_rehearsing() { return active_options().on_violation == OnViolation::kRehearse; }
+// Some violations may not.
+inline bool may_carry_on() { return is_auditing() || active_options().tolerate[0] != '\0'; }
 // A program that uses a freed block is to find there what it would without SecHeap.
 inline bool keeps_freed_contents() { return active_options().on_violation == OnViolation::kLog; }
 

@@ -61,6 +61,10 @@ bool is_excluded(std::string_view list, std::string_view image, bool windows_rul
 
 }  // namespace
 
+bool matches_pattern(std::string_view pattern, std::string_view text, bool windows_rules) {
+  return matches(pattern, text, windows_rules);
+}
+
 bool protects_child(const Options& options, std::string_view image, bool same_image, bool windows_rules) {
   if (options.children == Children::kNone) return false;
   if (options.children == Children::kSameImage && !same_image) return false;

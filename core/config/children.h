@@ -10,4 +10,7 @@ namespace secheap {
 // and ignore the case of ASCII letters.
 bool protects_child(const Options& options, std::string_view image, bool same_image, bool windows_rules);
 
+// Whether a pattern with * and ? covers all of a text.
+bool matches_pattern(std::string_view pattern, std::string_view text, bool windows_rules);
+
 }  // namespace secheap

@@ -19,10 +19,14 @@ size_t lane_for(size_t size) {
   return size <= SmallBlock::kLargest ? 0 : 1 + static_cast<size_t>(size > kLargestMiddle);
 }
 
-void check(const HeldBlock& block, Noticed noticed) {
-  if (const char* written = find_write(block.start, block.size, block.checksum)) {
-    report({Kind::kUseAfterFree, noticed, written, block.start, block.size, {0, block.freed_at}});
-  }
+// True if it was written.
+bool check(const HeldBlock& block, Noticed noticed) {
+  const char* written = find_write(block.start, block.size, block.checksum);
+  if (written == nullptr) return false;
+  Violation violation{Kind::kUseAfterFree, noticed, written, block.start, block.size, {0, block.freed_at}};
+  violation.is_confined = true;
+  report(violation);
+  return true;
 }
 
 }  // namespace
@@ -75,7 +79,7 @@ NativeQuarantine* NativeQuarantine::create(Release to_heap, void* heap, bool sha
   quarantine->heap_ = heap;
   quarantine->shared_ = shared;
   quarantine->usual_options_ =
-      active_options().quarantine != 0 && freed_bytes_must_be_zero() && active_options().stack_depth == 0;
+      active_options().quarantine != 0 && freed_bytes_must_be_zero() && recorded_depth() == 0;
   os::rekey(quarantine->random_);
   quarantine_count.fetch_add(1, std::memory_order_relaxed);
   return quarantine;
@@ -86,6 +90,8 @@ void NativeQuarantine::destroy(NativeQuarantine* quarantine) {
   for (MergingQuarantine& lane : quarantine->lanes_) lane.drain([](const HeldBlock&) {});
   quarantine->small_.drain([](const HeldBlock&) {});
   quarantine->leavers_.dispose();
+  for (const char* block : quarantine->condemned_) held_set.erase(block);
+  quarantine->condemned_.dispose();
   os::destroy(quarantine);
   quarantine_count.fetch_sub(1, std::memory_order_relaxed);
 }
@@ -99,7 +105,7 @@ SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size, bo
     report_double_free(block, size);
     return;
   }
-  const StackId freed_at = options.stack_depth != 0 ? record_stack(options.stack_depth) : 0;
+  const StackId freed_at = recorded_depth() != 0 ? record_stack(recorded_depth()) : 0;
   const HeldBlock held{block, size, scrub(block, size), freed_at & 0xFFFFFFF, 0};
   if (insertion == HeldSet::kAdded) {
     if (admit(held, reusable)) return;
@@ -169,7 +175,7 @@ bool NativeQuarantine::drain() {
 }
 
 void NativeQuarantine::hand_back(const HeldBlock& block) {
-  check(block, Noticed::kAtReuse);
+  if (condemn_if_written(block)) return;
   if (block.size > kLargestMiddle) note_recent_free(block.start, block.size);
   Gate::pass(block, [this](const HeldBlock& cleared, Clearance clearance) {
     held_set.erase(cleared.start);
@@ -177,8 +183,21 @@ void NativeQuarantine::hand_back(const HeldBlock& block) {
   });
 }
 
-SECHEAP_COLD void NativeQuarantine::report_write(char* block, size_t size) {
-  check({block, size, kNoChecksum, 0, 0}, Noticed::kAtReuse);
+bool NativeQuarantine::condemn_if_written(const HeldBlock& block) {
+  if (!check(block, Noticed::kAtReuse) || keeps_freed_contents()) return false;
+  const Exclusive exclusive(*this);
+  if (condemned_.make_room()) {
+    condemned_.push(block.start);
+  } else {
+    held_set.erase(block.start);
+  }
+  return true;
+}
+
+SECHEAP_COLD void* NativeQuarantine::reuse_written(char* block, size_t size) {
+  if (condemn_if_written({block, size, kNoChecksum, 0, 0})) return nullptr;
+  held_set.erase(block);
+  return block;
 }
 
 void NativeQuarantine::check_all() {

@@ -44,9 +44,9 @@ class NativeQuarantine {
     char* block = small_.take(size);
     if (shared_) mutex_.unlock();
     if (block == nullptr) return nullptr;
-    held_set.erase(block);
     if (!is_zero_any(block, size)) [[unlikely]]
-      report_write(block, size);
+      return reuse_written(block, size);
+    held_set.erase(block);
     return block;
   }
 
@@ -103,7 +103,9 @@ class NativeQuarantine {
   bool let_go();
   void hand_back(const HeldBlock& block);
   void release(const HeldBlock& block, Clearance clearance);
-  static void report_write(char* block, size_t size);
+  void* reuse_written(char* block, size_t size);
+  // Reports a write to a block that is about to leave. True if it is then kept for good.
+  bool condemn_if_written(const HeldBlock& block);
   void report_double_free(void* block, size_t size);
 
   template <class Visit>
@@ -122,6 +124,7 @@ class NativeQuarantine {
   SmallLane small_;  // With the usual options it stands in for the first lane. Otherwise it accepts nothing.
   MergingQuarantine lanes_[kLanes];
   Leavers leavers_;
+  os::Array<char*> condemned_;  // They stay in the held set.
   Random random_;
 };
 

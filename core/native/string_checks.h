@@ -1,7 +1,7 @@
 // What the C runtimes' string functions will touch, checked before they run. Counts are in characters.
 //
-// `Bounds` has readable_bytes(), check_read() and check_write() as in heap/front/bounds.h, and
-// length(text, most), which is strnlen for each kind of character.
+// `Bounds` has readable_bytes(), reachable_bytes(), check_read() and check_write() as in heap/front/bounds.h,
+// and length(text, most), which is strnlen for each kind of character.
 #pragma once
 
 #include "base/bits.h"
@@ -21,8 +21,11 @@ struct StringChecks {
     const size_t readable = Bounds::readable_bytes(text) / sizeof(Char);
     const size_t found = Bounds::length(text, smaller(most, readable));
     if (found < readable || found == most) return found;
-    Bounds::check_read(text, bytes_in<Char>(found + 1));
-    return Bounds::length(text, most);  // Audit mode carries on.
+    // How far it goes decides whether it can be tolerated.
+    const size_t within_room =
+        Bounds::length(text, smaller(most, Bounds::reachable_bytes(text) / sizeof(Char)));
+    Bounds::check_read(text, bytes_in<Char>(smaller(within_room + 1, most)));
+    return Bounds::length(text, most);
   }
 
   template <class Char>

@@ -22,17 +22,38 @@ struct ProcessKey {
 uint32_t process_id();
 ProcessKey key_of(uint32_t pid);
 void write_image_path(TextWriter& out);
+// Writes nothing if the system will not tell.
+void write_host_name(TextWriter& out);
 
 // Milliseconds since 1970 began, in UTC.
 uint64_t wall_clock();
 
 struct Location {
   Text<kPathCapacity> module;
+  Text<256> name;        // The file name by which it was loaded.
   Text<65> build_id;     // Hexadecimal. Empty if the module has none.
   uintptr_t offset = 0;  // As a symboliser takes it: the ELF address, or the PE relative address.
+  uintptr_t start = 0;   // The module's addresses.
+  size_t size = 0;
+
+  void clear() {
+    module.clear();
+    name.clear();
+    build_id.clear();
+  }
 };
 
 // False if no module holds the address.
 bool locate(uintptr_t address, Location& location);
+
+inline constexpr size_t kPathSearchRoom = 8192;
+// Linux's loader keeps a module's path as it was given. This makes it a full one, which is slow.
+void complete_path(Location& location, char (&room)[kPathSearchRoom]);
+
+// An address in the program's own module.
+uintptr_t program_address();
+
+// Cheap, and differs for two modules that have held the address in turn.
+uint64_t module_stamp(uintptr_t address);
 
 }  // namespace secheap::os

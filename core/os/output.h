@@ -30,7 +30,12 @@ void write_log_path(TextWriter& out, Log log);
 
 // Appends a line, which ends in a line feed, whole and on a line of its own. False if it could not, or if the
 // process is elevated and a user could redirect the path.
-bool append_to_log(Log log, std::string_view line);
+// `end` becomes the offset after the line, or zero if the log is no plain file.
+bool append_to_log(Log log, std::string_view line, uint64_t& end);
+
+inline constexpr size_t kLongestAmendment = 128;
+// Replaces the text that ends at `end` with another of its length. False if it is no longer there.
+bool amend_log(Log log, uint64_t end, std::string_view before, std::string_view after);
 
 // The numbers are the ids in the Application log.
 enum class Action : uint8_t { kBlocked = 1, kAudited, kFallback, kRefused };

@@ -2,7 +2,9 @@
 
 #include <atomic>
 
+#include "config/active.h"
 #include "report/escape.h"
+#include "report/modules.h"
 #include "report/report.h"
 #include "report/stacks.h"
 
@@ -24,15 +26,18 @@ uint32_t days_in(uint32_t year, uint32_t month) {
   return kDays[month] + (month == 1 && is_leap ? 1U : 0U);
 }
 
-void append_to_a_log(std::string_view line, const Options& options) {
-  if (options.log_path[0] != '\0') {
-    if (os::append_to_log(os::Log::kChosen, line)) return;
-    warn("log_path cannot be written, or is not safe for an elevated process; trying the usual log");
+void write_text(TextWriter& out, std::string_view text) {
+  if (text.empty()) {
+    out << "null";
+  } else {
+    write_json_string(out, slice(text, 0, smaller(text.size(), kKiB)));
   }
-  static constinit std::atomic<bool> has_warned{false};
-  if (os::append_to_log(os::Log::kUser, line) || os::append_to_log(os::Log::kMachine, line)) return;
-  if (!has_warned.exchange(true))
-    warn("an event is not in the log: its folder is unsafe, cannot be written, or lies outside this sandbox");
+}
+
+std::string_view file_name_of(std::string_view path) {
+  size_t start = path.size();
+  while (start > 0 && path[start - 1] != '/' && path[start - 1] != '\\') --start;
+  return slice(path, start, path.size());
 }
 
 }  // namespace
@@ -57,6 +62,15 @@ void write_time(TextWriter& out, uint64_t milliseconds) {
   write_padded(out, in_day % 1000, 1000, 'Z');
 }
 
+void EventTail::write(TextWriter& out) const {
+  constexpr size_t kCountWidth = 15;
+  out << R"(,"signature":")" << Hex{signature, 16};
+  write_time(out << R"(","last":")", last);
+  const size_t end = (out << R"(","count":)").size() + kCountWidth;
+  for (out.decimal(count); out.size() < end && !out.truncated();) out << ' ';
+  out << "}\n";
+}
+
 Event::Event(Buffers& buffers, os::Action action, std::string_view kind, uint32_t pid, std::string_view image)
     : buffers_(buffers), action_(action) {
   buffers.text.clear();
@@ -67,8 +81,12 @@ Event::Event(Buffers& buffers, os::Action action, std::string_view kind, uint32_
   (buffers.text << R"({"format":)").decimal(kEventFormat);
   write_time(field("time") << '"', os::wall_clock());
   buffers.text << '"';
+  Text<256> host;
+  os::write_host_name(host);
+  write_text(field("host"), host.view());
   field("pid").decimal(pid);
   write_json_string(field("image"), buffers.path.view());
+  texts_.add(file_name_of(buffers.path.view()));
   write_json_string(field("version"), SECHEAP_VERSION);
   add("kind", kind);
   add("action", kActionNames[static_cast<size_t>(action)]);
@@ -78,11 +96,7 @@ TextWriter& Event::field(std::string_view name) { return buffers_.text << ",\"" 
 
 void Event::add(std::string_view name, std::string_view text) {
   texts_.add(text);
-  if (text.empty()) {
-    field(name) << "null";
-  } else {
-    write_json_string(field(name), slice(text, 0, smaller(text.size(), kKiB)));
-  }
+  write_text(field(name), text);
 }
 
 void Event::add_frames(std::string_view name, std::span<const uintptr_t> frames) {
@@ -92,7 +106,7 @@ void Event::add_frames(std::string_view name, std::span<const uintptr_t> frames)
   for (const uintptr_t frame : frames) {
     if (out.size() - start > kStackBudget) break;
     out << (out.size() == start ? "" : ",") << R"({"module":)";
-    if (locate_frame(frame, location)) {
+    if (locate_frame_fully(frame, buffers_)) {
       write_json_string(out, location.module.view());
       field("offset") << "\"0x" << Hex{location.offset} << '"';
     } else {
@@ -104,7 +118,7 @@ void Event::add_frames(std::string_view name, std::span<const uintptr_t> frames)
   out << ']';
 }
 
-void Event::send_finding(const Finding& finding, const Options& options) {
+void Event::finish(const Finding& finding, const Verdict& verdict, const EventTail& tail) {
   const Violation& violation = finding.violation();
   if (finding.has_block()) {
     field("size").decimal(violation.size);
@@ -117,18 +131,39 @@ void Event::send_finding(const Finding& finding, const Options& options) {
   add_frames("frames", finding.frames());
   add_frames("allocated_at", frames_of(violation.stacks.allocated));
   add_frames("freed_at", frames_of(violation.stacks.freed));
-  send(finding.signature(buffers_.location), options);
+  os::Location& location = buffers_.location;
+  add("module", finding.locate_culprit(location) ? location.name.view() : "");
+  field("containable") << (verdict.is_containable ? "true" : "false");
+  field("tolerated") << (verdict.is_tolerated() ? "true" : "false");
+  // Enforcement will as a rule notice this write only later, if it is one.
+  if (is_rehearsing() && violation.kind == Kind::kUseAfterFree && violation.noticed == Noticed::kAtAccess &&
+      violation.stacks.allocated != 0)
+    field("late_signature") << '"' << Hex{finding.late_signature(location), 16} << '"';
+  tail.write(buffers_.text);
 }
 
 void Event::send_notice(const Options& options) {
   buffers_.text << R"(,"size":null,"offset":null,"frames":[])";
-  send(texts_.value(), options);
+  field("signature") << '"' << Hex{texts_.value(), 16} << "\"}\n";
+  append_to_log(options);
+  send_to_system_log(options);
 }
 
-void Event::send(uint64_t signature, const Options& options) {
-  field("signature") << '"' << Hex{signature, 16} << "\"}\n";
+LogPlace Event::append_to_log(const Options& options) const {
+  static constinit std::atomic<bool> has_warned{false};
+  for (const os::Log log : os::kLogs) {
+    if (log == os::Log::kChosen && options.log_path[0] == '\0') continue;
+    if (uint64_t end = 0; os::append_to_log(log, buffers_.text.view(), end)) return {log, end};
+    if (log == os::Log::kChosen)
+      warn("log_path cannot be written, or is not safe for an elevated process; trying the usual log");
+  }
+  if (!has_warned.exchange(true))
+    warn("an event is not in the log: its folder is unsafe, cannot be written, or lies outside this sandbox");
+  return {};
+}
+
+void Event::send_to_system_log(const Options& options) const {
   const std::string_view line = buffers_.text.view();
-  append_to_a_log(line, options);
   if (options.system_log != 0) os::send_to_system_log(action_, slice(line, 0, line.size() - 1));
 }
 

@@ -6,9 +6,9 @@
 
 #include "config/options.h"
 #include "os/output.h"
-#include "report/finding.h"
 #include "report/hash.h"
 #include "report/scratch.h"
+#include "report/verdict.h"
 
 namespace secheap {
 
@@ -19,6 +19,20 @@ inline constexpr std::string_view kActionNames[] = {"", "blocked", "audited", "f
 // Such as 2026-03-01T17:05:09.250Z, from os::wall_clock().
 void write_time(TextWriter& out, uint64_t milliseconds);
 
+// The last fields of a violation's event. They have a fixed length, so that a log's line can be updated.
+struct EventTail {
+  uint64_t signature;
+  uint64_t count;
+  uint64_t last;
+
+  void write(TextWriter& out) const;
+};
+
+struct LogPlace {
+  os::Log log;
+  uint64_t end;  // Zero if the line cannot be updated.
+};
+
 class Event {
  public:
   // Of this process, unless `image` names another.
@@ -28,14 +42,17 @@ class Event {
   // An empty text is null.
   void add(std::string_view name, std::string_view text);
 
-  // Each adds the remaining fields, and writes the event.
-  void send_finding(const Finding& finding, const Options& options);
+  // Adds the remaining fields, and writes the event to both logs.
   void send_notice(const Options& options);
+
+  // For a violation these steps are apart.
+  void finish(const Finding& finding, const Verdict& verdict, const EventTail& tail);
+  LogPlace append_to_log(const Options& options) const;  // NOLINT(modernize-use-nodiscard)
+  void send_to_system_log(const Options& options) const;
 
  private:
   TextWriter& field(std::string_view name);
   void add_frames(std::string_view name, std::span<const uintptr_t> frames);
-  void send(uint64_t signature, const Options& options);
 
   Buffers& buffers_;
   os::Action action_;

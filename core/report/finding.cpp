@@ -1,42 +1,27 @@
 #include "report/finding.h"
 
 #include "base/bits.h"
+#include "config/tolerate.h"
 #include "os/system.h"
 #include "report/hash.h"
+#include "report/modules.h"
 #include "report/stacks.h"
 
 namespace secheap {
 namespace {
 
-constexpr std::string_view kKinds[] = {"double-free", "invalid-free",   "overflow",      "underflow",
-                                       "over-read",   "use-after-free", "size-mismatch", "wrong-heap"};
 constexpr std::string_view kMoments[] = {"access", "copy", "free", "realloc", "reuse", "a neighbour's free",
                                          "exit"};
 
 // Enough to see past the C runtime and a wrapper or two, and few enough that recursion makes no new bugs.
 constexpr size_t kTellingFrames = 6;
 
-// At these moments the stack is a bystander's, and says nothing of the bug.
-bool is_late(Noticed noticed) {
-  return noticed == Noticed::kAtReuse || noticed == Noticed::kAtNeighbourFree || noticed == Noticed::kAtExit;
-}
-
-std::string_view file_name(std::string_view path) {
-  size_t start = path.size();
-  while (start > 0 && path[start - 1] != '/' && path[start - 1] != '\\') --start;
-  return slice(path, start, path.size());
-}
+StackId either(StackId first, StackId second) { return first != 0 ? first : second; }
 
 }  // namespace
 
-std::string_view name_of(Kind kind) { return kKinds[static_cast<size_t>(kind)]; }
+std::string_view name_of(Kind kind) { return kKindNames[static_cast<size_t>(kind)]; }
 std::string_view name_of(Noticed noticed) { return kMoments[static_cast<size_t>(noticed)]; }
-
-bool locate_frame(uintptr_t frame, os::Location& location) {
-  location.module.clear();
-  location.build_id.clear();
-  return os::locate(frame - 1, location);
-}
 
 Finding::Finding(const Violation& violation) : violation_(violation) {
   if (violation.instruction == 0) {
@@ -53,31 +38,65 @@ Finding::Finding(const Violation& violation) : violation_(violation) {
   while (callers < end) frames_[frame_count_++] = frames_[callers++];
 }
 
+Finding::Finding(const Violation& violation, std::span<const uintptr_t> frames) : violation_(violation) {
+  for (const uintptr_t frame : frames) frames_[frame_count_++] = frame;
+}
+
 int64_t Finding::offset() const {
   return static_cast<intptr_t>(address_of(violation_.address) - address_of(violation_.block));
 }
 
-template <class AddFrame>
-uint64_t Finding::identify(AddFrame add_frame) const {
-  const std::span<const uintptr_t> telling =
-      is_late(violation_.noticed) ? frames_of(violation_.stacks.allocated) : frames();
+uint64_t Finding::sign(std::span<const uintptr_t> frames, os::Location& scratch) const {
   Hash hash;
   hash.add(name_of(violation_.kind));
-  if (telling.empty()) hash.add(violation_.size);
-  for (const uintptr_t frame : telling.first(smaller(telling.size(), kTellingFrames))) add_frame(hash, frame);
+  bool tells = false;
+  for (const uintptr_t frame : frames.first(smaller(frames.size(), kTellingFrames))) {
+    if (!locate_frame(frame, scratch)) continue;
+    hash.add(scratch.name.view());
+    hash.add(scratch.offset);
+    tells = tells || !is_runtime_module(scratch.name.view());
+  }
+  // Other programs would have the same frames.
+  if (!tells && locate_frame(os::program_address() + 1, scratch)) {
+    hash.add(scratch.build_id.size() != 0 ? scratch.name.view() : scratch.module.view());
+    hash.add(scratch.build_id.view());
+  }
   return hash.value();
 }
 
-uint64_t Finding::key() const {
-  return identify([](Hash& hash, uintptr_t frame) { hash.add(frame); });
+uint64_t Finding::signature(os::Location& scratch) const {
+  return violation_.is_late() ? late_signature(scratch) : sign(frames(), scratch);
 }
 
-uint64_t Finding::signature(os::Location& scratch) const {
-  return identify([&](Hash& hash, uintptr_t frame) {
-    if (!locate_frame(frame, scratch)) return;
-    hash.add(file_name(scratch.module.view()));
-    hash.add(scratch.offset);
-  });
+uint64_t Finding::late_signature(os::Location& scratch) const {
+  return sign(frames_of(either(violation_.stacks.allocated, violation_.stacks.freed)), scratch);
+}
+
+uint64_t Finding::frameless_signature(os::Location& scratch) const { return sign({}, scratch); }
+
+bool Finding::locate_culprit(os::Location& location) const {
+  // Whoever freed a block is the likeliest to have kept its address.
+  const std::span<const uintptr_t> telling =
+      violation_.is_late() ? frames_of(either(violation_.stacks.freed, violation_.stacks.allocated))
+                           : frames();
+  for (const uintptr_t frame : telling) {
+    if (!locate_frame(frame, location)) return false;  // Generated code is not its caller's.
+    if (!is_runtime_module(location.name.view())) return true;
+  }
+  return false;
+}
+
+uint64_t Finding::fingerprint() const {
+  Hash hash;
+  hash.add(static_cast<uint64_t>(violation_.kind) << 8 | static_cast<uint64_t>(violation_.noticed));
+  const auto add = [&hash](std::span<const uintptr_t> stack) {
+    hash.add(stack.size());
+    for (const uintptr_t frame : stack) hash.add(frame ^ os::module_stamp(frame - 1) << 20);
+  };
+  if (!violation_.is_late()) add(frames());
+  add(frames_of(violation_.stacks.allocated));
+  add(frames_of(violation_.stacks.freed));
+  return hash.value();
 }
 
 }  // namespace secheap

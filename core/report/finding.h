@@ -13,27 +13,31 @@ namespace secheap {
 std::string_view name_of(Kind kind);
 std::string_view name_of(Noticed noticed);
 
-// Frames are return addresses. This finds the call before one, which is what a symboliser should be given.
-bool locate_frame(uintptr_t frame, os::Location& location);
-
 class Finding {
  public:
   // Captures the caller's stack.
   explicit Finding(const Violation& violation);
+  Finding(const Violation& violation, std::span<const uintptr_t> frames);
 
   [[nodiscard]] const Violation& violation() const { return violation_; }
   [[nodiscard]] std::span<const uintptr_t> frames() const { return {frames_, frame_count_}; }
   [[nodiscard]] bool has_block() const { return violation_.block != nullptr; }
   [[nodiscard]] int64_t offset() const;
 
-  // Both are equal for two findings of one bug. The key is cheap and holds within this process. The signature
-  // holds wherever the same builds run.
-  [[nodiscard]] uint64_t key() const;
+  // Equal for two findings of one bug, wherever the same builds run.
   [[nodiscard]] uint64_t signature(os::Location& scratch) const;
+  // What it would be, had the bug been noticed late: with the block's stacks, and without any.
+  [[nodiscard]] uint64_t late_signature(os::Location& scratch) const;
+  [[nodiscard]] uint64_t frameless_signature(os::Location& scratch) const;
+
+  // Finds the first module outside the runtimes on the stack that tells most. False if there is none.
+  bool locate_culprit(os::Location& location) const;
+
+  // Cheap, and holds within this process. Findings that share it agree in all of the above.
+  [[nodiscard]] uint64_t fingerprint() const;
 
  private:
-  template <class AddFrame>
-  uint64_t identify(AddFrame add_frame) const;
+  [[nodiscard]] uint64_t sign(std::span<const uintptr_t> frames, os::Location& scratch) const;
 
   const Violation& violation_;
   uintptr_t frames_[kMaxStackDepth] = {};

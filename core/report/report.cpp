@@ -1,39 +1,19 @@
 #include "report/report.h"
 
-#include <atomic>
-
 #include "config/active.h"
+#include "config/table.h"
 #include "os/output.h"
 #include "os/system.h"
 #include "report/escape.h"
 #include "report/event.h"
-#include "report/finding.h"
+#include "report/modules.h"
 #include "report/scratch.h"
 #include "report/stacks.h"
 #include "report/status.h"
+#include "report/tally.h"
 
 namespace secheap {
 namespace {
-
-constexpr uint32_t kMaxAudited = 1000;
-// Never full, so a search always ends.
-constexpr size_t kSeenSlots = 2048;
-
-constinit std::atomic<uint64_t> seen[kSeenSlots] = {};
-constinit std::atomic<uint32_t> seen_count{0};
-
-bool is_new(uint64_t key) {
-  key |= 1;
-  for (auto slot = static_cast<size_t>(key >> 32); seen_count < kMaxAudited; ++slot) {
-    uint64_t known = 0;
-    if (seen[slot % kSeenSlots].compare_exchange_strong(known, key)) {
-      if (++seen_count == kMaxAudited) warn("after the next report, further violations are only counted");
-      return true;
-    }
-    if (known == key) break;
-  }
-  return false;
-}
 
 void write_headline(TextWriter& out, const Finding& finding) {
   const Violation& violation = finding.violation();
@@ -55,7 +35,7 @@ void write_stack(Buffers& buffers, std::string_view title, std::span<const uintp
   os::Location& location = buffers.location;
   for (size_t i = 0; i < frames.size(); ++i) {
     (out << "    #").decimal(i) << ' ';
-    if (locate_frame(frames[i], location)) {
+    if (locate_frame_fully(frames[i], buffers)) {
       write_printable(out, location.module.view());
       out << "+0x" << Hex{location.offset};
       if (location.build_id.size() != 0) out << " (build id " << location.build_id.view() << ')';
@@ -66,17 +46,11 @@ void write_stack(Buffers& buffers, std::string_view title, std::span<const uintp
   }
 }
 
-// In one write, so that the reports of two threads do not mix.
-void print(const Finding& finding, Buffers& buffers) {
-  write_headline(buffers.text, finding);
-  write_stack(buffers, "", finding.frames());
-  write_stack(buffers, "  allocated at\n", frames_of(finding.violation().stacks.allocated));
-  write_stack(buffers, "  freed at\n", frames_of(finding.violation().stacks.freed));
-  os::write_image_path(buffers.path);
-  (buffers.text << "  process ").decimal(os::process_id()) << " (";
-  write_printable(buffers.text, buffers.path.view());
-  buffers.text << (is_auditing() ? ") carries on: audit mode\n" : ") is stopped\n");
-  os::write_error(buffers.text.view());
+std::string_view outcome_of(const Verdict& verdict) {
+  if (verdict.is_tolerated()) return "carries on: the bug is tolerated";
+  if (is_auditing()) return is_rehearsing() ? "carries on: rehearsal" : "carries on: audit mode";
+  return verdict.is_listed ? "is stopped: the bug is listed in tolerate, but cannot be contained"
+                           : "is stopped";
 }
 
 SECHEAP_NOINLINE void print_headline(const Finding& finding) {
@@ -85,17 +59,29 @@ SECHEAP_NOINLINE void print_headline(const Finding& finding) {
   os::write_error(line.view());
 }
 
-void publish(const Finding& finding) {
+// In one write, so that the reports of two threads do not mix.
+void print(const Finding& finding, const Verdict& verdict) {
   const Scratch scratch;
-  if (!scratch) {
-    print_headline(finding);
-    return;
-  }
-  print(finding, *scratch);
-  if (!is_auditing()) os::prepare_to_terminate();
-  Event(*scratch, is_auditing() ? os::Action::kAudited : os::Action::kBlocked,
-        name_of(finding.violation().kind))
-      .send_finding(finding, active_options());
+  if (!scratch) return print_headline(finding);
+  Buffers& buffers = *scratch;
+  write_headline(buffers.text, finding);
+  write_stack(buffers, "", finding.frames());
+  write_stack(buffers, "  allocated at\n", frames_of(finding.violation().stacks.allocated));
+  write_stack(buffers, "  freed at\n", frames_of(finding.violation().stacks.freed));
+  os::write_image_path(buffers.path);
+  (buffers.text << "  process ").decimal(os::process_id()) << " (";
+  write_printable(buffers.text, buffers.path.view());
+  buffers.text << ") " << outcome_of(verdict) << '\n';
+  os::write_error(buffers.text.view());
+}
+
+void log_blocked(const Finding& finding, const Verdict& verdict) {
+  const Scratch scratch;
+  if (!scratch) return;
+  Event event(*scratch, os::Action::kBlocked, name_of(finding.violation().kind));
+  event.finish(finding, verdict, {verdict.signature, 1, os::wall_clock()});
+  event.append_to_log(active_options());
+  event.send_to_system_log(active_options());
 }
 
 }  // namespace
@@ -103,11 +89,29 @@ void publish(const Finding& finding) {
 void report(const Violation& violation) {
   count_violation();
   const Finding finding(violation);
-  if (!is_auditing()) {
-    publish(finding);
-    os::terminate();
-  }
-  if (is_new(finding.key())) publish(finding);
+  const Verdict verdict = judge(finding);
+  if (is_auditing() || verdict.is_tolerated()) return tally(finding, verdict, print);
+  print(finding, verdict);
+  os::prepare_to_terminate();
+  log_blocked(finding, verdict);
+  flush_tallies();
+  os::terminate();
+}
+
+bool may_be_tolerated_later(const Violation& violation) {
+  return !is_auditing() && violation.is_containable() && tolerates_signatures() &&
+         !judge(Finding(violation, {})).is_listed;
+}
+
+void announce_misread_action() {
+  const Scratch scratch;
+  if (!scratch) return;
+  Event event(*scratch, os::Action::kFallback, "fallback");
+  event.add("reason", "fallback");
+  event.add("requested_profile", name_of(active_options().profile));
+  event.add("profile", name_of(active_options().profile));
+  event.add("note", "on_violation cannot be read, so violations are logged and not stopped");
+  event.send_notice(active_options());
 }
 
 SECHEAP_NOINLINE void warn(std::string_view message) {

@@ -8,9 +8,16 @@
 
 namespace secheap {
 
-// Prints the report, writes the event and ends the process. In audit mode it returns, and says nothing of a
-// violation that it has reported before.
+// Prints the report, writes the event and ends the process. In audit mode it returns, and only counts a
+// violation that it has reported before. So it does for a tolerated one, which the caller then contains.
 void report(const Violation& violation);
+
+// For a live block's overflow that is noticed late: whether `tolerate` may hold the signature that it will
+// have at the block's own free.
+bool may_be_tolerated_later(const Violation& violation);
+
+// Writes the event for Options::is_action_misread.
+void announce_misread_action();
 
 // One line on standard error, after "secheap: warning: ".
 void warn(std::string_view message);

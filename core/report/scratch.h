@@ -13,6 +13,7 @@ struct Buffers {
   Text<60 * kKiB> text;
   Text<os::kPathCapacity> path;
   os::Location location;
+  char path_search[os::kPathSearchRoom];
 };
 
 class Scratch {

@@ -6,6 +6,7 @@
 #include "config/active.h"
 #include "os/pages.h"
 #include "os/system.h"
+#include "report/modules.h"
 
 namespace secheap {
 namespace {
@@ -38,7 +39,7 @@ struct Store {
 constinit std::atomic<Store*> the_store{nullptr};
 
 SECHEAP_COLD Store* make_store() {
-  const bool records_all = active_options().stack_depth != 0;
+  const bool records_all = recorded_depth() != 0;
   const size_t size = records_all ? kFullSize : kSamplingSize;
   const size_t with_guards = size + 2 * os::kGranule;
   char* start = os::reserve(with_guards);
@@ -88,6 +89,8 @@ SECHEAP_NOINLINE StackId make_entry(Store& store, std::span<const uintptr_t> fra
   const auto stack = static_cast<StackId>((offset / kWord) << kCountBits | frames.size());
   uintptr_t* stored = frames_in(entry_of(store, stack));
   for (size_t i = 0; i < frames.size(); ++i) stored[i] = frames[i];
+  // A plugin may be gone by the time that its bug is noticed.
+  if (may_carry_on()) remember_modules(frames);
   return stack;
 }
 

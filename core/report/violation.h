@@ -1,8 +1,10 @@
 // A violation as a value. The heap diagnoses; the sinks format.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 
 namespace secheap {
 
@@ -18,6 +20,8 @@ enum class Kind : uint8_t {
 };
 
 enum class Noticed : uint8_t { kAtAccess, kAtCopy, kAtFree, kAtRealloc, kAtReuse, kAtNeighbourFree, kAtExit };
+// The stack is then a bystander's, and says nothing of the bug.
+inline constexpr Noticed kLateMoments[] = {Noticed::kAtReuse, Noticed::kAtNeighbourFree, Noticed::kAtExit};
 
 // Names a stack in the store of report/stacks.h. Zero is no stack.
 using StackId = uint32_t;
@@ -36,6 +40,17 @@ struct Violation {
   Stacks stacks = {};
   const char* note = nullptr;  // What else is known, as a short phrase.
   uintptr_t instruction = 0;   // The faulting instruction, if there is one. The frames start there.
+  // For a bad access: it stays within the block's own room, so keeping that out of use contains it.
+  bool is_confined = false;
+
+  // Whether the program can carry on with every other block unharmed. A bad free is just not done.
+  [[nodiscard]] bool is_containable() const {
+    return is_confined || kind == Kind::kDoubleFree || kind == Kind::kInvalidFree ||
+           kind == Kind::kSizeMismatch || kind == Kind::kWrongHeap;
+  }
+  [[nodiscard]] bool is_late() const {
+    return std::ranges::find(kLateMoments, noticed) != std::end(kLateMoments);
+  }
 };
 
 }  // namespace secheap

@@ -1,103 +1,68 @@
-#include <algorithm>
+#include <fmt/format.h>
+
+#include <charconv>
 
 #include "commands/commands.h"
-#include "common/event_lines.h"
 #include "common/event_relay.h"
-#include "common/platform.h"
-#include "common/settings.h"
 #include "common/terminal.h"
-#include "common/text_file.h"
-#include "report/event.h"
+#include "events/filter.h"
+#include "events/lines.h"
+#include "events/log_files.h"
+#include "events/view.h"
 
 namespace secheap {
 namespace {
 
-namespace fs = std::filesystem;
-
-struct Entry {
-  std::string time;
-  std::vector<std::string> cells;  // A table's row, or one line of JSON.
-};
-
-// With log_path set, that log alone. Each log's older part comes first.
-std::vector<fs::path> usual_files() {
-  const Options options = options_with_environment({});
-  os::find_logs(options.log_path);
-  std::vector<fs::path> files;
-  for (const os::Log log : os::kLogs) {
-    Text<os::kPathCapacity> path;
-    os::write_log_path(path, log);
-    if (path.size() == 0 || (options.log_path[0] != '\0' && log != os::Log::kChosen)) continue;
-    for (const std::string_view suffix : {os::kOlderLogSuffix, std::string_view()}) {
-      const fs::path file = to_path(std::string(path.view()).append(suffix));
-      if (std::error_code unseen; is_regular_file(file, unseen)) files.push_back(file);
-    }
-  }
-  return files;
-}
-
-std::string detail_of(const Json& event) {
-  std::string detail = text_of(event, "reason");
-  if (const std::string size = text_of(event, "size"); !size.empty()) {
-    detail = "size " + size + ", offset " + text_of(event, "offset");
-  }
-  const std::string note = text_of(event, "note");
-  return detail.empty() || note.empty() ? detail + note : detail + ": " + note;
-}
-
-std::vector<std::string> to_row(const Json& event) {
-  std::vector<std::string> row;
-  for (const char* name : {"time", "pid", "action", "kind", "signature", "image"}) {
-    row.push_back(text_of(event, name));
-  }
-  row.push_back(detail_of(event));
-  return row;
-}
-
-void read_events(const fs::path& file, bool as_json, std::vector<Entry>& entries) {
+// False if the file could not be read to its end.
+bool read_events(const std::string& file, SizeLimit limit, const EventFilter& filter, EventView& view) {
   size_t damaged = 0;
   size_t newer = 0;
-  for_each_line(read_text_file(file, kMaxEventsMib), [&](std::string_view line) {
-    const Json event = parse_event(line);
-    if (event.is_null()) {
-      ++damaged;
-    } else if (event["format"] > kEventFormat) {
-      ++newer;
-    } else {
-      entries.push_back({text_of(event, "time"), as_json ? std::vector{to_json_text(event)} : to_row(event)});
-    }
-  });
-  const std::string start = "warning: '" + to_text(file) + "': skipped ";
-  if (damaged != 0) complain(start + std::to_string(damaged) + " cut or damaged line(s)");
-  if (newer != 0) complain(start + std::to_string(newer) + " event(s) whose format needs a newer SecHeap");
+  bool is_whole = true;
+  EventParser parser;
+  try {
+    read_log_lines(file, limit, [&](std::string_view line) {
+      const LoggedEvent* event = parser.parse(line);
+      if (event != nullptr && event->is_of_newer_format()) {
+        ++newer;
+      } else if (event == nullptr || (filter.passes(*event) && !view.add(*event))) {
+        ++damaged;
+      }
+    });
+  } catch (const std::runtime_error& error) {
+    complain(error.what());
+    is_whole = false;
+  }
+  const std::string name = name_of_source(file);
+  if (damaged != 0) complain(fmt::format("warning: {}: skipped {} cut or damaged line(s)", name, damaged));
+  if (newer != 0)
+    complain(fmt::format("warning: {}: skipped {} event(s) whose format needs a newer SecHeap", name, newer));
+  return is_whole;
+}
+
+uint32_t read_pid(const std::string& text) {
+  uint32_t pid = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), pid);
+  if (error != std::errc() || *end != '\0')
+    throw UsageError("--relay-for takes a process id, not '" + text + "'");
+  return pid;
 }
 
 int show_events(const Arguments& arguments) {
-  relay_events();
-  if (arguments.has("--relay")) return 0;
+  const EventFilter filter(arguments);
+  arguments.has("--relay-for") ? relay_events_for(read_pid(arguments.value("--relay-for"))) : relay_events();
+  if (arguments.has("--relay") || arguments.has("--relay-for")) return 0;
 
-  std::vector<fs::path> files;
-  for (const std::string& file : arguments.values("FILE")) files.push_back(to_path(file));
-  if (files.empty()) files = usual_files();
   const bool as_json = arguments.has("--json");
-  std::vector<Entry> entries;
+  const bool sums_up = arguments.has("--summary");
+  const std::unique_ptr<EventView> view = sums_up ? make_summary(as_json) : make_listing(as_json);
   int exit_code = 0;
-  for (const fs::path& file : files) {
-    try {
-      read_events(file, as_json, entries);
-    } catch (const std::runtime_error& error) {
-      complain(error.what());
+  for (const std::string& file :
+       arguments.has("FILE") ? expand_wildcards(arguments.values("FILE")) : usual_logs()) {
+    if (!read_events(file, sums_up ? SizeLimit::kNone : SizeLimit::kMaxEvents, filter, *view))
       exit_code = kExitFailure;
-    }
   }
-  std::ranges::stable_sort(entries, {}, &Entry::time);
-
-  if (as_json) {
-    for (const Entry& entry : entries) print(entry.cells[0]);
-  } else if (!entries.empty()) {
-    Table table{{"TIME", "PID", "ACTION", "KIND", "SIGNATURE", "IMAGE", "DETAIL"}};
-    for (Entry& entry : entries) table.push_back(std::move(entry.cells));
-    print(format_table(table));
+  if (as_json || !view->is_empty()) {
+    view->show();
   } else if (exit_code == 0) {
     print("No events.\n");
   }
@@ -107,13 +72,21 @@ int show_events(const Arguments& arguments) {
 }  // namespace
 
 Command events_command() {
+  using Kind = Parameter::Kind;
+  std::vector<Parameter> parameters = EventFilter::parameters();
+  parameters.insert(
+      parameters.begin(),
+      {{Kind::kFlag, "--summary", "One row for each signature, most frequent first, with its tolerate entry"},
+       {Kind::kFlag, "--json", "Print one JSON object a line; with --summary, an array"}});
+  parameters.insert(
+      parameters.end(),
+      {{Kind::kFlag, "--relay", "Windows: only pass waiting events to the Application log"},
+       {Kind::kValue, "--relay-for", "Windows: keep doing so until this process has ended", "PID"},
+       {Kind::kOperands, "FILE", "Logs to read, in place of the usual ones; - is standard input"}});
   return {
       .name = "events",
       .summary = "Show past violations, fallbacks and refusals",
-      .parameters = {{Parameter::Kind::kFlag, "--json", "Print one JSON object a line"},
-                     {Parameter::Kind::kFlag, "--relay",
-                      "Windows: only pass waiting events to the Application log"},
-                     {Parameter::Kind::kOperands, "FILE", "Logs to read, in place of this user's"}},
+      .parameters = parameters,
       .run = show_events,
   };
 }

@@ -1,15 +1,16 @@
 #include <fmt/format.h>
 
 #include <charconv>
-#include <iostream>
 #include <utility>
 
 #include "commands/commands.h"
-#include "common/event_lines.h"
 #include "common/platform.h"
-#include "common/symbolizer.h"
 #include "common/terminal.h"
 #include "common/text_file.h"
+#include "events/lines.h"
+#include "events/parser.h"
+#include "events/symbolizer.h"
+#include "report/modules.h"
 
 namespace secheap {
 namespace {
@@ -38,69 +39,84 @@ std::optional<Frame> read_frame(std::string_view line) {
 }
 
 // Lays an event out as its report was.
-void append_event(const Json& event, std::vector<std::string>& lines) {
-  lines.push_back(fmt::format("{} {} {} in process {} ({})", text_of(event, "time"), text_of(event, "action"),
-                              text_of(event, "kind"), text_of(event, "pid"), text_of(event, "image")));
-  for (const auto& [name, title] :
-       {std::pair{"frames", ""}, {"allocated_at", "  allocated at"}, {"freed_at", "  freed at"}}) {
+void append_event(const LoggedEvent& event, std::string& text) {
+  static constexpr std::string_view kTitles[] = {"", "  allocated at\n", "  freed at\n"};
+  const auto add_line = [&text](const std::string& line) { text.append(printable(line)) += '\n'; };
+  add_line(fmt::format("{} {} {} in process {} ({})", event.time, event.action, event.kind, event.pid,
+                       event.image));
+  for (size_t index = 0; index < std::size(kTitles); ++index) {
+    if (!event.stacks[index].empty()) text += kTitles[index];
     size_t number = 0;
-    for (const Json& frame : event.value(name, Json::array())) {
-      if (number == 0 && *title != '\0') lines.emplace_back(title);
-      const std::string module = text_of(frame, "module");
-      const std::string id = text_of(frame, "build_id");
-      lines.push_back(fmt::format("    #{} {}{}", number++,
-                                  module.empty() ? "(in no module)" : module + '+' + text_of(frame, "offset"),
-                                  id.empty() ? "" : " (build id " + id + ')'));
+    for (const auto& [module, offset, id] : event.stacks[index]) {
+      add_line(fmt::format("    #{} {}{}", number++,
+                           module.empty() ? "(in no module)" : fmt::format("{}+{}", module, offset),
+                           id.empty() ? "" : fmt::format(" (build id {})", id)));
     }
   }
 }
 
-std::vector<std::string> read_lines(const Arguments& arguments) {
-  const std::string text = arguments.has("FILE") && arguments.value("FILE") != "-"
-                               ? read_text_file(to_path(arguments.value("FILE")), kMaxEventsMib)
-                               : read_text(std::cin, "standard input", kMaxEventsMib);
-  std::vector<std::string> lines;
-  for_each_line(text, [&](std::string_view line) {
-    // Syslog puts its own words before an event.
-    const Json event = parse_event(line.substr(std::min(line.find('{'), line.size())));
-    if (event.is_null()) {
-      lines.emplace_back(line);
+std::string read_reports(const std::string& file) {
+  std::string text;
+  EventParser parser;
+  read_log_lines(file, SizeLimit::kMaxEvents, [&](std::string_view line) {
+    // A log puts its own words before an event.
+    if (const LoggedEvent* event = parser.parse(line.substr(std::min(line.find('{'), line.size())))) {
+      append_event(*event, text);
     } else {
-      append_event(event, lines);
+      text.append(line) += '\n';
     }
   });
-  return lines;
+  return text;
+}
+
+// The runtimes seldom have symbols, and are not what the reader is after.
+int explain_gaps(const std::map<Module, ModuleSymbols>& modules) {
+  constexpr size_t kMostNamed = 20;
+  size_t gaps = 0;
+  bool any_resolved = false;
+  bool all_resolved = true;
+  for (const auto& [module, symbols] : modules) {
+    if (is_runtime_module(file_name_in(module.path))) continue;
+    any_resolved |= symbols.has_names;
+    all_resolved &= symbols.has_names;
+    if (symbols.has_lines || ++gaps > kMostNamed) continue;
+    const char* gap = symbols.has_names  ? "has names but no lines"
+                      : symbols.has_file ? "is not resolved: it has no symbols"
+                                         : "is not resolved: no file of that build was found";
+    complain(fmt::format("warning: '{}'{} {}", module.path,
+                         module.build_id.empty() ? "" : " (build id " + module.build_id + ')', gap));
+  }
+  if (gaps > kMostNamed) complain(fmt::format("warning: {} more modules have no lines", gaps - kMostNamed));
+  if (!any_resolved)
+    throw std::runtime_error(
+        "no frame of the program has symbols here; name the folder of that build with --modules");
+  return all_resolved ? 0 : kExitPartial;
 }
 
 int symbolize_lines(const Arguments& arguments) {
-  const std::vector<std::string> lines = read_lines(arguments);
   std::vector<std::filesystem::path> folders;
   for (const std::string& folder : arguments.values("--modules")) folders.push_back(to_path(folder));
+  ModuleFinder finder(folders);
+  const std::string text = read_reports(arguments.has("FILE") ? arguments.value("FILE") : "-");
 
-  std::map<Module, std::set<uint64_t>> offsets;
-  for (const std::string& line : lines) {
-    if (const auto frame = read_frame(line)) offsets[frame->module].insert(frame->offset);
-  }
-  std::map<Module, Places> places;
-  bool found_any = false;
-  for (const auto& [module, wanted] : offsets) {
-    places[module] = symbolize(module, wanted, folders);
-    found_any |= !places[module].empty();
-  }
+  std::map<Module, ModuleSymbols> modules;
+  for_each_line(text, [&](std::string_view line) {
+    if (const auto frame = read_frame(line)) modules[frame->module].places.try_emplace(frame->offset);
+  });
+  symbolize(modules, finder);
 
-  for (const std::string& line : lines) {
-    print(printable(line) + '\n');
+  LinePrinter printer;
+  for_each_line(text, [&](std::string_view line) {
+    printer.add(printable(line));
     const auto frame = read_frame(line);
-    if (!frame) continue;
+    if (!frame) return;
     const char* lead = "in";
-    for (const std::string& place : places[frame->module][frame->offset]) {
-      print(fmt::format("         {} {}\n", std::exchange(lead, "inlined by"), printable(place)));
-    }
-  }
-  if (offsets.empty()) throw std::runtime_error("the input holds no frames of a report or an event");
-  if (!found_any)
-    throw std::runtime_error("no frame has symbols here; name the folder of that build with --modules");
-  return 0;
+    for (const std::string& place : modules[frame->module].places[frame->offset])
+      printer.add(fmt::format("         {} {}", std::exchange(lead, "inlined by"), printable(place)));
+  });
+  printer.finish();
+  if (modules.empty()) throw std::runtime_error("the input holds no frames of a report or an event");
+  return explain_gaps(modules);
 }
 
 }  // namespace
@@ -111,8 +127,8 @@ Command symbolize_command() {
       .summary = "Add function, file and line to the frames of reports or events",
       .parameters = {{Parameter::Kind::kOptionalOperand, "FILE",
                       "Reports or events; without it, standard input"},
-                     {Parameter::Kind::kValues, "--modules", "Look for modules in this folder first",
-                      "FOLDER"}},
+                     {Parameter::Kind::kValues, "--modules",
+                      "Look for modules and .build-id stores in and below this folder first", "FOLDER"}},
       .run = symbolize_lines,
   };
 }

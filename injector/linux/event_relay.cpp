@@ -3,5 +3,6 @@
 namespace secheap {
 
 void relay_events() {}
+void relay_events_for(uint32_t /*pid*/) {}
 
 }  // namespace secheap

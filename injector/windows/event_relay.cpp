@@ -65,6 +65,12 @@ void empty_outbox(const std::filesystem::path& outbox) {
 
 void relay_events() { empty_outbox(find_outbox()); }
 
+void relay_events_for(uint32_t pid) {
+  const Handle process(OpenProcess(SYNCHRONIZE, FALSE, pid));
+  const EventRelay relay;
+  if (process) WaitForSingleObject(process.get(), INFINITE);
+}
+
 EventRelay::EventRelay()
     : outbox_(find_outbox()), stop_(CreateEventW(nullptr, TRUE, FALSE, nullptr)), thread_([this] {
         while (WaitForSingleObject(stop_.get(), kPeriodMilliseconds) == WAIT_TIMEOUT) empty_outbox(outbox_);

@@ -1,13 +1,17 @@
 """Where events go on Windows. Wine has no Application log, but traces each call to it."""
 
+import json
+import os
 import re
+import shutil
+import subprocess
 import uuid
 
 import pytest
 from support import paths
 
 from deploy.machine import DRIVE, WINDOWS, add_program, on_c
-from deploy.systems import read_events, run, succeed
+from deploy.systems import Subject, read_events, run, succeed
 
 
 def events_in(file, program):
@@ -26,6 +30,30 @@ def test_an_elevated_windowed_program_reaches_the_machine_log_and_the_applicatio
     assert re.search(r'RegisterEventSourceW.*L"SecHeap"', trace)
     assert re.search(rf"ReportEventW \(\w+,0x0001,0x0000,0x00000001,.*\n.*\b{event['pid']}\b", trace)
     assert list((DRIVE / "windows/logs/SecHeap/outbox").iterdir()) == []
+
+
+@pytest.mark.parametrize("target", ["win64", "win32"])
+def test_an_attached_process_reaches_the_application_log_by_itself(target):
+    program = add_program(f"attached{uuid.uuid4().hex}.exe", target)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    traced = os.environ | {"WINEDEBUG": "-all,+advapi,+eventlog"}
+    with subprocess.Popen([paths.WINE, on_c(program), "obey"], text=True, env=traced, **pipes) as process:
+        pid = Subject(process).pid
+        succeed(*WINDOWS.command, "attach", str(pid))
+        # The relay shares Wine's own standard error, so this waits for it to end too.
+        trace = process.communicate("misuse\n", timeout=120)[1]
+    assert re.search(rf"ReportEventW \(\w+,0x0001,0x0000,0x00000001,.*\n.*\b{pid}\b", trace)
+    assert list((DRIVE / "windows/logs/SecHeap/outbox").iterdir()) == []
+
+
+def test_an_administrator_sees_other_accounts_logs():
+    event = {"format": 1, "image": uuid.uuid4().hex}
+    file = DRIVE / "users/Other Account/AppData/Local/SecHeap/events.jsonl"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(event))
+    found = read_events(succeed(*WINDOWS.command, "events", "--json"))
+    shutil.rmtree(DRIVE / "users/Other Account")
+    assert found.count(event) == 1
 
 
 @pytest.mark.parametrize("account", ["unelevated", "service"])

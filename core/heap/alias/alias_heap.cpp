@@ -11,7 +11,8 @@ void AliasHeap::start(size_t stock_count) {
 }
 
 char* AliasHeap::allocate(size_t thread_number, const Request& request, Random& random) {
-  char* block = stocks_[thread_number % stocks_.size()].allocate(request, random);
+  char* block = request.size == 0 ? empty_blocks.allocate(request)
+                                  : stocks_[thread_number % stocks_.size()].allocate(request, random);
   if (block == nullptr) mapping_budget.fall_back("the system refused memory for aliases");
   return block;
 }
@@ -22,6 +23,7 @@ void AliasHeap::verify() {
 
 void AliasHeap::at_fork(os::ForkStep step) {
   for (AliasStock& stock : stocks_) os::hold_across_fork(stock.mutex, step);
+  empty_blocks.at_fork(step);
 }
 
 }  // namespace secheap::heap::alias

@@ -5,12 +5,13 @@
 #include <span>
 
 #include "heap/alias/alias_stock.h"
+#include "heap/alias/empty_blocks.h"
 
 namespace secheap::heap::alias {
 
 class AliasHeap {
  public:
-  constexpr explicit AliasHeap(Regions& regions) : regions_(regions) {}
+  constexpr explicit AliasHeap(Regions& regions) : empty_blocks(regions), regions_(regions) {}
 
   // For active_options(). Threads are spread over `stock_count` stocks.
   void start(size_t stock_count);
@@ -26,6 +27,8 @@ class AliasHeap {
 
   void verify();
   void at_fork(os::ForkStep step);
+
+  EmptyBlocks empty_blocks;
 
  private:
   Regions& regions_;

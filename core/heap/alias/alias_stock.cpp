@@ -94,11 +94,9 @@ char* AliasStock::allocate_in_page(size_t band, Stream& stream, SlotShape shape,
     segment->promised -= kBandGrains[band];
     if (const size_t first = segment->take_slot(sheet->page_in_segment(page), shape, draw)) {
       char* slot = sheet->page_start(page) + first * kGrain - 1;
-      if (freed_bytes_must_be_zero()) {
-        check_free_slot(*sheet, slot, shape.grains * kGrain);
-      } else if (request.zeroed) {
-        wipe(slot, shape.grains * kGrain);
-      }
+      const bool is_dirty = freed_bytes_must_be_zero() && !is_zero(slot, shape.grains * kGrain);
+      if (is_dirty) report_dirty_slot(*sheet, slot, shape.grains * kGrain);
+      if (is_dirty || (request.zeroed && !freed_bytes_must_be_zero())) wipe(slot, shape.grains * kGrain);
       return sheet->place(page, first * kGrain, shape.grains, request);
     }
     if (!sheet->close(page, 1)) return nullptr;
@@ -143,11 +141,11 @@ void AliasStock::retire(Sheet& sheet, const Block& block, Retirement retirement)
   // comes next, for a thread that faults on the page at once.
   if (sheet.is_shared() && wipes_freed_blocks()) wipe(block.start - 1, block.room + 1);
   sheet.set_state(page, kFreed);
-  if (!sheet.close(page, sheet.pages_of(record), is_auditing())) {
+  if (!sheet.close(page, sheet.pages_of(record), keeps_freed_contents())) {
     sheet.set_state(page, kFreedButOpen);
     if (!sheet.is_shared() && wipes_freed_blocks()) wipe(block.start, block.size);
     release({&sheet, page}, false);
-  } else if (is_auditing() && !retirement.leak && held_.make_room()) {
+  } else if (keeps_freed_contents() && !retirement.leak && held_.make_room()) {
     hold({&sheet, page});
   } else {
     release({&sheet, page}, !retirement.leak);

@@ -5,6 +5,7 @@
 #include "config/active.h"
 #include "heap/alias/alias_stock.h"
 #include "heap/region/canary.h"
+#include "heap/region/diagnosis.h"
 #include "os/lock.h"
 #include "report/report.h"
 
@@ -70,21 +71,26 @@ void check_neighbours(Sheet& sheet, size_t page) {
       if (!block.reported && peek(block.start + block.size) != block.canary) {
         const Block origin =
             sheet.is_shared() ? nearest_sharer(sheet, block.start, true, began_overflow) : block;
-        report_outside(is_live(origin) ? origin : block, Kind::kOverflow, Noticed::kAtNeighbourFree);
+        // An overflow before it on the page may have been tolerated, and have nothing to do with it.
+        if (is_live(origin) && !Canary(block).front_is_whole()) {
+          report_outside(origin, Kind::kOverflow, Noticed::kAtNeighbourFree);
+        } else if (!postpone_overflow(block)) {
+          sheet.mark_reported(block);
+          report(late_overflow(block, Noticed::kAtNeighbourFree));
+        }
       }
     }
   }
 }
 
-void check_free_slot(const Sheet& sheet, const char* slot, size_t size) {
-  if (is_zero(slot, size)) return;
+void report_dirty_slot(const Sheet& sheet, const char* slot, size_t size) {
   while (*slot == 0 && --size != 0) ++slot;
   if (const Block before = nearest_sharer(sheet, slot, true, began_overflow); is_live(before))
-    report_outside(before, Kind::kOverflow, Noticed::kAtReuse);
+    return report_outside(before, Kind::kOverflow, Noticed::kAtReuse);
   const Block behind = nearest_sharer(sheet, slot, false, [](const Block& block) {
     return active_options().canaries != 0 && !Canary(block).front_is_whole();
   });
-  if (is_live(behind)) report_outside(behind, Kind::kUnderflow, Noticed::kAtReuse);
+  if (is_live(behind)) return report_outside(behind, Kind::kUnderflow, Noticed::kAtReuse);
   report({Kind::kOverflow, Noticed::kAtReuse, slot, nullptr, 0, {}, "a write between blocks"});
 }
 

@@ -11,8 +11,8 @@ class Sheet;
 // These two need the stock's lock.
 // Reports a broken canary among the two nearest live blocks on each side of the page.
 void check_neighbours(Sheet& sheet, size_t page);
-// Reports a write to the bytes of a slot that was free.
-void check_free_slot(const Sheet& sheet, const char* slot, size_t size);
+// Reports the write that has left a free slot other than zero.
+void report_dirty_slot(const Sheet& sheet, const char* slot, size_t size);
 
 // For a block whose front canary is broken: the live block on its physical page that overflowed, if any.
 Block blame_for_front(const Sheet& sheet, const Block& block);

@@ -4,6 +4,16 @@
 
 namespace secheap::heap {
 
+namespace {
+
+// A condemned slot just stays out of its bag.
+SECHEAP_COLD void report_unclaimed(SlotRef slot) {
+  if (!is_condemned(slot.bag().record(slot.index()).word))
+    report_double_free(slot.bag().block_at(slot.index()), Noticed::kAtFree);
+}
+
+}  // namespace
+
 size_t Lanes::hold(std::span<SlotRef> slots, uint8_t arena, Random& random) {
   SECHEAP_ASSERT(slots.size() <= kMostAtOnce);
   size_t others = 0;
@@ -19,7 +29,7 @@ size_t Lanes::hold(std::span<SlotRef> slots, uint8_t arena, Random& random) {
     const uint64_t marks = is_claimed ? bag.mark(slot.index()) : ~uint64_t{0};
     // A free that was held up after its checks may have undone the first one's claim.
     if ((marks >> (slot.index() % 64) & 1) != 0) [[unlikely]]
-      report_double_free(bag.block_at(slot.index()), Noticed::kAtFree);
+      report_unclaimed(slot);
     open_[open_count] = slot;
     open_count += marks == 0 ? 1 : 0;
     bytes += charge_for(bag.stride);

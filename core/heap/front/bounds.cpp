@@ -1,5 +1,6 @@
 #include "heap/front/bounds.h"
 
+#include "heap/region/containment.h"
 #include "heap/region/diagnosis.h"
 #include "report/report.h"
 
@@ -16,9 +17,11 @@ SECHEAP_NOINLINE void look_closer(const void* start, size_t size, bool is_write)
   if (size <= bytes_left(find(start), start)) return;
   const Violation violation = diagnose_copy(static_cast<const char*>(start), size, is_write);
   report(violation);
-  // Audit mode: the copy goes ahead, and the canary that it breaks is not news.
-  const Block block = violation.block == nullptr ? Block{} : find(violation.block);
+  // The copy goes ahead, and what it breaks is not news.
+  const Block block = find(violation.block != nullptr ? violation.block : start);
   if (is_write && block.state == BlockState::kLive) mark_reported(block);
+  if (block.state == BlockState::kFreed && violation.is_confined && !keeps_freed_contents())
+    contain_use_after_free(block, static_cast<const char*>(start), size, is_write);
 }
 
 }  // namespace
@@ -31,6 +34,13 @@ void check_read(const void* source, size_t size) {
 void check_write(const void* destination, size_t size) {
   if (active_options().bound_writes != 0 && !is_plainly_in_bounds(destination, size))
     look_closer(destination, size, true);
+}
+
+size_t reachable_bytes(const void* source) {
+  const Block block = find(source);
+  const size_t offset = address_of(source) - address_of(block.start);
+  return block.state == BlockState::kLive && block.has_canaries() && offset < block.room ? block.room - offset
+                                                                                         : 0;
 }
 
 size_t readable_bytes(const void* source) {

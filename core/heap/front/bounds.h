@@ -30,12 +30,15 @@ void check_write(const void* destination, size_t size);
 
 // How many bytes may be read at `source`: a limit for finding the end of a string. SIZE_MAX if there is none.
 size_t readable_bytes(const void* source);
+// The same with the rest of a live block's room, or else zero.
+size_t reachable_bytes(const void* source);
 
 // The same, for native/string_checks.h.
 struct Bounds {
   static constexpr auto& check_read = heap::check_read;
   static constexpr auto& check_write = heap::check_write;
   static constexpr auto& readable_bytes = heap::readable_bytes;
+  static constexpr auto& reachable_bytes = heap::reachable_bytes;
 };
 
 }  // namespace secheap::heap

@@ -21,7 +21,7 @@ SECHEAP_INLINE Defences defences_on(const ThreadCache& cache) {
 }
 
 SECHEAP_INLINE StackId stack_for(Defences defences) {
-  return defences.records_stacks ? record_stack(active_options().stack_depth) : 0;
+  return defences.records_stacks ? record_stack(recorded_depth()) : 0;
 }
 
 // Each case is a function of its own, reached by a jump, so that none pays for another's registers.

@@ -97,7 +97,8 @@ size_t size_of(const void* block, size_t otherwise) {
 
 bool is_intact(const void* block) {
   const Block found = find(block);
-  return found.is_live_at(block) && (active_options().canaries == 0 || Canary(found).is_whole());
+  return found.is_live_at(block) &&
+         (active_options().canaries == 0 || !found.has_canaries() || Canary(found).is_whole());
 }
 
 size_t mapped_bytes() { return process_heap.regions.usage.mapped(); }

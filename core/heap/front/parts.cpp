@@ -48,7 +48,7 @@ void Heap::verify() {
       for (Block block = region.next_block(owner, nullptr); block.state == BlockState::kLive;
            block = region.next_block(owner, block.start)) {
         SECHEAP_REQUIRE(region_at(block.start) == &region && block.size < block.room);
-        SECHEAP_REQUIRE(Canary(block).is_whole());
+        SECHEAP_REQUIRE(!block.has_canaries() || Canary(block).is_whole());
         live_bytes += block.size;
       }
     }

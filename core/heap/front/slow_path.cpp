@@ -18,15 +18,24 @@ constexpr size_t kSampleStackDepth = 16;
 constexpr size_t kMostLeakedBytes = 16 * kMiB;
 
 StackId stack_if(bool sampled) {
-  const size_t depth = larger<size_t>(active_options().stack_depth, sampled ? kSampleStackDepth : 0);
+  const size_t depth = larger<size_t>(recorded_depth(), sampled ? kSampleStackDepth : 0);
   return depth == 0 ? 0 : record_stack(depth);
 }
 
 // A freed block's pages may be closed, and a fault on them would be reported as a second mistake.
 void recover_contents(const Block& freed, char* to, size_t size) {
   char* first = align_down(freed.start, os::kPageSize);
-  if (os::unguard(first, static_cast<size_t>(align_up(freed.start + freed.size, os::kPageSize) - first)))
+  if (!keeps_freed_contents()) {
+    // As a read after the free would find it. An alias's slot may be another block's by now.
+    const Region* region = region_at(freed.start);
+    const bool is_kept = !wipes_freed_blocks() && region != nullptr &&
+                         (region->is_bag() || region->kind() == RegionKind::kSpans);
+    is_kept ? std::memmove(to, freed.start, smaller(size, freed.size))
+            : std::memset(to, 0, smaller(size, freed.size));
+  } else if (os::unguard(first,
+                         static_cast<size_t>(align_up(freed.start + freed.size, os::kPageSize) - first))) {
     std::memmove(to, freed.start, smaller(size, freed.size));
+  }
 }
 
 void move_contents(Region& from, const Block& block, char* to, size_t size) {
@@ -67,7 +76,7 @@ char* SlowPath::allocate(const Request& request) {
 char* SlowPath::try_to_allocate(Request request) {
   bool sample = false;
   request.draw = cache_.draw(sample);
-  request.sampled = sample && request.fits_span() && heap_.lone.may_sample();
+  request.sampled = sample && request.fits_span() && heap_.lone.may_sample(request.draw);
   request.allocated_at = stack_if(sample);
   char* block = place(request);
   if (block != nullptr) cache_.count_allocation(request.size);
@@ -96,13 +105,16 @@ char* SlowPath::allocate_slot(size_t size_class, const Request& request) {
     fetch_ends(picks.later(), request.size);
     picks.advance();
     const uint32_t word = slot.record->word.load(std::memory_order_relaxed);
+    if (is_condemned(word)) continue;
     if (word != 0 && !is_in_state(word, cache_.ready_state)) {
       // Two threads freed it at the same moment, and the other has it.
       report_double_free(find(slot.start), Noticed::kAtReuse);
       continue;
     }
-    if (word != 0 && !is_untouched<Width::kAny>(cache_.defences, slot, picks.stride(), word))
+    if (word != 0 && !is_untouched<Width::kAny>(cache_.defences, slot, picks.stride(), word)) {
       ref_of(slot).bag().check_free_slot(ref_of(slot).index(), Noticed::kAtReuse);
+      if (is_condemned(slot.record->word)) continue;
+    }
     occupy(
         cache_.defences, slot, picks.stride(),
         {request.size, request.owner, first_canary_byte(request.draw), request.zeroed, request.allocated_at});
@@ -128,11 +140,14 @@ void SlowPath::deallocate(void* block, Owner owner) {
 
 void SlowPath::retire(const Admitted& admitted) {
   const auto& [region, block, suspect] = admitted;
+  // A rehearsal samples so many blocks that their addresses would run out.
+  const bool is_capped =
+      keeps_freed_contents() || (is_rehearsing() && region->kind() == RegionKind::kLoneBlock);
   const bool leak =
-      suspect && block.room <= kMostLeakedBytes - smaller(heap_.leaked_bytes.load(), kMostLeakedBytes);
+      suspect &&
+      (!is_capped || block.room <= kMostLeakedBytes - smaller(heap_.leaked_bytes.load(), kMostLeakedBytes));
   if (leak) heap_.leaked_bytes += block.room;
-  const Retirement retirement{stack_if(block.stacks.allocated != 0 && active_options().stack_depth == 0),
-                              leak};
+  const Retirement retirement{stack_if(block.stacks.allocated != 0 && recorded_depth() == 0), leak};
   if (block.size > kLargestSlotRequest) note_recent_free(block.start, block.size);
   renew_altered_pages(*region, block);
   cache_.count_free(block.size);
@@ -143,6 +158,8 @@ void SlowPath::retire(const Admitted& admitted) {
       return heap_.spans.retire(block, retirement, cache_.random);
     case RegionKind::kLoneBlock:
       return heap_.lone.retire(*static_cast<LoneBlock*>(region), block, retirement, cache_.random);
+    case RegionKind::kEmptyBlocks:
+      return heap_.aliases.empty_blocks.retire(*static_cast<alias::EmptyStrip*>(region), block, retirement);
     default:
       auto& sheet = *static_cast<alias::Sheet*>(region);
       return sheet.stock().retire(sheet, block, retirement);
@@ -154,8 +171,8 @@ void SlowPath::retire_slot(const Bag& bag, const Block& block, Retirement retire
   if (cache_.defences.checks_neighbours && !neighbours_look_whole(bag.record(index), block.start, bag.stride))
     check_neighbours(bag, index);
   if (retirement.leak) {
-    vacate<Width::kAny>({.records_stacks = cache_.defences.records_stacks}, bag, index, block.start,
-                        block.size, FreedState::kUnclaimed, retirement.freed_at);
+    vacate<Width::kAny>({.wipes = cache_.defences.wipes, .records_stacks = cache_.defences.records_stacks},
+                        bag, index, block.start, block.size, FreedState::kUnclaimed, retirement.freed_at);
     return;
   }
   while (!cache_.free_slot<Width::kAny>(cache_.defences, cache_.is_lean(), bag, index, block.start,
@@ -189,6 +206,8 @@ bool SlowPath::resize_in_region(Region& region, const Block& block, size_t size,
       return heap_.spans.resize(block, size, insist);
     case RegionKind::kLoneBlock:
       return heap_.lone.resize(static_cast<LoneBlock&>(region), block, size, insist);
+    case RegionKind::kEmptyBlocks:
+      return size == 0;
     default:
       auto& sheet = static_cast<alias::Sheet&>(region);
       return sheet.stock().resize(sheet, block, size, insist);
@@ -211,7 +230,7 @@ void* SlowPath::reallocate(void* block, size_t size, Owner owner) {
     move_contents(*old.region, old.block, moved, size);
     retire(old);
   } else if (find(block).start == block) {
-    // Audit mode: the block was freed, and the program expects its bytes.
+    // The block was freed, and the program expects its bytes.
     recover_contents(old.block, moved, size);
   }
   return moved;

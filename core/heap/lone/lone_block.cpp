@@ -99,7 +99,7 @@ bool LoneBlock::mark_freed(StackId freed_at) {
 
 void LoneBlock::close_body(WarmPages& warm) {
   if (warm_) guard_budget.give_back(1);
-  if (is_auditing()) {
+  if (keeps_freed_contents()) {
     os::protect(body(), body_size(), os::Access::kNone);
     return;
   }
@@ -143,7 +143,7 @@ bool LoneBlock::resize(const Block& block, size_t size, bool insist) {
 void LoneBlock::take_contents(LoneBlock& from, const Block& block) {
   const Block own = find(start_);
   // In audit mode the old block has to keep its contents.
-  if (own.size > block.size && start_ - body() == from.start_ - from.body() && !is_auditing() &&
+  if (own.size > block.size && start_ - body() == from.start_ - from.body() && !keeps_freed_contents() &&
       !from.is_altered()) {
     Canary(block).erase();
     // The headroom becomes part of the same mapping.

@@ -2,6 +2,7 @@
 // so are sampled ones.
 #pragma once
 
+#include "config/active.h"
 #include "heap/lone/warm_pages.h"
 #include "heap/region/regions.h"
 #include "heap/region/request.h"
@@ -30,6 +31,7 @@ class LoneBlock final : public Region {
   [[nodiscard]] size_t body_size() const { return static_cast<size_t>(body_end_ - body()); }
   [[nodiscard]] size_t reserved() const { return reserved_; }
   [[nodiscard]] bool is_sampled() const { return sampled_; }
+  [[nodiscard]] bool is_condemned() const { return is_condemned_; }
   [[nodiscard]] bool is_warm() const { return warm_; }
 
   [[nodiscard]] Block find(const void* address) const override;
@@ -37,6 +39,8 @@ class LoneBlock final : public Region {
     return after == nullptr && owner == owner_ ? find(start_) : Block{};
   }
   void mark_reported(const Block& /*block*/) override { reported_.store(true, std::memory_order_relaxed); }
+  // A rehearsal samples so many blocks that their addresses would run out.
+  void condemn(const Block& /*block*/) override { is_condemned_ = !is_rehearsing(); }
   void dispose() override { os::destroy(this); }
 
   [[nodiscard]] AddressRange reservation() const override { return {address_of(base_), reserved_}; }
@@ -71,6 +75,7 @@ class LoneBlock final : public Region {
   std::atomic<size_t> size_{0};
   std::atomic<bool> live_{false};
   std::atomic<bool> reported_{false};
+  std::atomic<bool> is_condemned_{false};
   bool sampled_ = false;
   bool warm_ = false;
   bool has_grown_ = false;

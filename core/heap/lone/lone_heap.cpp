@@ -13,15 +13,19 @@ constexpr size_t kMostQuarantined = 1024;
 
 // In audit mode freed blocks keep their memory, so then too there is less to spend.
 size_t address_budget() {
-  return os::address_space_is_scarce() || is_auditing() ? 64 * kMiB
-                                                        : static_cast<size_t>(uint64_t{4096} * kMiB - kMiB);
+  return os::address_space_is_scarce() || keeps_freed_contents()
+             ? 64 * kMiB
+             : static_cast<size_t>(uint64_t{4096} * kMiB - kMiB);
 }
 
 }  // namespace
 
-bool LoneHeap::may_sample() const {
+bool LoneHeap::may_sample(uint32_t draw) const {
+  const size_t most = guard_budget.has_light_guards() ? 16384 : 4096;
+  // A rehearsal without aliases samples every block, and would leave no room for later ones.
+  const bool is_thinned = is_rehearsing() && (draw >> 16) % 16 != 0;
   return active_options().guard_pages != 0 &&
-         live_samples_.load(std::memory_order_relaxed) < (guard_budget.has_light_guards() ? 16384 : 4096);
+         live_samples_.load(std::memory_order_relaxed) < (is_thinned ? most / 4 : most);
 }
 
 LoneBlock* LoneHeap::create(const Request& request) {
@@ -87,7 +91,7 @@ void LoneHeap::let_go(const HeldAddresses& held) {
       held.block, [this](LoneBlock* lone, Clearance clearance) { destroy(*lone, clearance); },
       [this](LoneBlock* lone) {
         // Addresses without memory are cheap, where there are many.
-        const bool is_dear = os::address_space_is_scarce() || is_auditing();
+        const bool is_dear = os::address_space_is_scarce() || keeps_freed_contents();
         lone->waiting_charge = is_dear ? lone->reserved() : lone->reserved() / 256 + os::kPageSize;
         waiting_.push_back(lone);
         ++newly_waiting_;
@@ -119,6 +123,7 @@ size_t LoneHeap::end_trial() {
 }
 
 void LoneHeap::destroy(LoneBlock& lone, Clearance /*clearance*/) {
+  if (lone.is_condemned()) return;
   regions_.delist(lone);
   regions_.usage.count_mapped(-static_cast<ptrdiff_t>(lone.reserved()));
   lone.unmap();

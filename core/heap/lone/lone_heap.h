@@ -12,8 +12,8 @@ class LoneHeap {
  public:
   constexpr explicit LoneHeap(Regions& regions) : regions_(regions) {}
 
-  // Whether there is room for one more sampled block.
-  [[nodiscard]] bool may_sample() const;
+  // Whether there is room for one more sampled block, whose Request::draw this is.
+  [[nodiscard]] bool may_sample(uint32_t draw) const;
 
   // Null when memory has run out.
   char* allocate(Request request);

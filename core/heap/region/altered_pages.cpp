@@ -28,7 +28,8 @@ void reopen_altered_pages(const Region& region, const Block& block) {
 
 // Audit mode keeps a freed block's contents. Single-use pages are never used again.
 void renew_altered_pages(const Region& region, const Block& block) {
-  if (!may_be_altered(region, block) || page_map.find(block.start) != &region || is_auditing()) return;
+  if (!may_be_altered(region, block) || page_map.find(block.start) != &region || keeps_freed_contents())
+    return;
   char* first = align_up(block.start, kPageSize);
   const char* end = align_down(block.start + block.size, kPageSize);
   if (first < end) static_cast<void>(os::renew(first, static_cast<size_t>(end - first)));

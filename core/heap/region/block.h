@@ -29,7 +29,10 @@ struct Block {
   Stacks stacks = {};
   size_t room = 0;        // The bytes from `start` that the block and its canary may use. More than `size`.
   uint8_t canary = 0;     // The first byte of the canary.
-  bool reported = false;  // Audit mode has already reported a write outside it.
+  bool reported = false;  // If it is live, a write outside it has been reported, and the program carried on.
+
+  // An empty block of `strict` has no memory at all.
+  [[nodiscard]] bool has_canaries() const { return room >= 8; }
 
   [[nodiscard]] bool is_live_at(const void* address) const {
     return state == BlockState::kLive && start == address;

@@ -69,6 +69,9 @@ class Canary {
     return damage() == 0 ? nullptr : block_ + offset_ + std::countr_zero(damage()) / 8;
   }
 
+  // Whether the last byte after the block is as it was, so that an overflow seems to have ended before it.
+  [[nodiscard]] bool end_is_whole() const { return damage() >> 56 == 0; }
+
  private:
   [[nodiscard]] SECHEAP_INLINE uint64_t damage() const {
     return ((load_word(block_ + offset_) >> shift_) ^ bytes_) << shift_;

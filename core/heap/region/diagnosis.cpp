@@ -3,6 +3,7 @@
 #include "config/active.h"
 #include "heap/region/canary.h"
 #include "heap/region/chunk.h"
+#include "heap/region/containment.h"
 #include "heap/region/disposal.h"
 #include "report/recent_frees.h"
 #include "report/report.h"
@@ -16,6 +17,14 @@ Violation about(const Block& block, Kind kind, Noticed noticed, const void* addr
   return known ? Violation{kind, noticed, address, block.start, block.size, block.stacks}
                : Violation{kind, noticed, address};
 }
+
+Violation confined_if(bool is_confined, Violation violation) {
+  violation.is_confined = is_confined;
+  return violation;
+}
+
+// Inverted, or a sweep would take them for the program's pointers. A newer one may take an older one's place.
+constinit std::atomic<uintptr_t> postponed[1021] = {};
 
 bool is_live(const Block& block) { return block.state == BlockState::kLive; }
 
@@ -90,27 +99,53 @@ bool check_pointer(const Block& block, const void* pointer, Noticed noticed) {
 
 bool check_canaries(const Block& block, Noticed noticed) {
   const Canary canary(block);
-  if (active_options().canaries == 0 || canary.is_whole()) return true;
-  if (block.reported) return false;
+  if (active_options().canaries == 0 || !block.has_canaries() || canary.is_whole()) return true;
+  const bool is_confined = overflow_is_confined(block);
+  // A tolerated overflow is no cover for a longer one.
+  if (block.reported && (is_auditing() || is_confined)) return false;
   const RegionReader reader;
   const Block culprit = canary.front_is_whole() ? Block{} : overflowing_into(block);
   if (is_live(culprit)) {
-    if (culprit.reported) return false;
+    if (culprit.reported && is_auditing()) return false;
     mark_reported(culprit);
     report(about(culprit, Kind::kOverflow, Noticed::kAtNeighbourFree, culprit.start + culprit.size));
   } else if (const char* damage = canary.first_damage_behind()) {
-    report(about(block, Kind::kOverflow, noticed, damage));
+    report(confined_if(is_confined, about(block, Kind::kOverflow, noticed, damage)));
   } else {
     report(about(block, Kind::kUnderflow, noticed, block.start - 1));
   }
   return false;
 }
 
+Violation late_overflow(const Block& block, Noticed noticed) {
+  return confined_if(overflow_is_confined(block),
+                     about(block, Kind::kOverflow, noticed, block.start + block.size));
+}
+
+bool postpone_overflow(const Block& block) {
+  if (!may_carry_on() || !is_live(block) ||
+      !may_be_tolerated_later(late_overflow(block, Noticed::kAtNeighbourFree)))
+    return false;
+  postponed[(address_of(block.start) / kMinAlignment) % std::size(postponed)] = ~address_of(block.start);
+  return true;
+}
+
+void report_postponed_overflows() {
+  if (!may_carry_on()) return;
+  const RegionReader reader;
+  for (const std::atomic<uintptr_t>& entry : postponed) {
+    const char* start = pointer_to(~entry.load());
+    const Block block = entry == 0 ? Block{} : find(start);
+    if (block.is_live_at(start) && !block.reported && peek(start + block.size) != block.canary)
+      report(late_overflow(block, Noticed::kAtExit));
+  }
+}
+
 Violation write_to_freed(const Block& block, const char* written, Noticed noticed) {
   const RegionReader reader;
   const Block culprit = written < block.start ? overflowing_into(block) : Block{};
   if (is_live(culprit)) return about(culprit, Kind::kOverflow, noticed, culprit.start + culprit.size);
-  return about(block, Kind::kUseAfterFree, noticed, written);
+  return confined_if(true, about(block, Kind::kUseAfterFree, noticed, written));
 }
 
 Violation diagnose_fault(const void* address, bool is_write) {
@@ -119,8 +154,16 @@ Violation diagnose_fault(const void* address, bool is_write) {
   const Region* region = region_at(address);
   Block block = region == nullptr ? Block{} : region->running_into(byte, is_write);
   if (!is_live(block)) block = find(address);
-  if (block.state == BlockState::kFreed)
-    return about(block, Kind::kUseAfterFree, Noticed::kAtAccess, address);
+  if (block.state == BlockState::kFreed) {
+    // A vector load may begin a little before the block.
+    const bool closes_blocks =
+        region == nullptr || !(region->is_bag() || region->kind() == RegionKind::kSpans);
+    const bool is_own_page =
+        closes_blocks &&
+        is_within_room(block, larger<const char*>(byte, smaller<const char*>(block.start, byte + kCacheLine)),
+                       1);
+    return confined_if(is_own_page, about(block, Kind::kUseAfterFree, Noticed::kAtAccess, address));
+  }
   if (!is_live(block)) {
     // A run of accesses meets a guard page at its near end.
     const bool descending = address_of(address) % os::kPageSize >= os::kPageSize - 256;
@@ -141,12 +184,14 @@ Violation diagnose_copy(const char* address, size_t size, bool is_write) {
     const Block next = nearest_live(address, false);
     if (is_live(next) && static_cast<size_t>(next.start - address) <= size) block = next;
   }
-  if (block.state == BlockState::kFreed) return about(block, Kind::kUseAfterFree, Noticed::kAtCopy, address);
+  const bool is_confined = is_within_room(block, address, size);
+  if (block.state == BlockState::kFreed)
+    return confined_if(is_confined, about(block, Kind::kUseAfterFree, Noticed::kAtCopy, address));
   if (!is_live(block)) block = nearest_live(address, true);
   const bool before = is_live(block) && address < block.start;
   const char* first_bad =
       before || !is_live(block) ? address : larger<const char*>(address, block.start + block.size);
-  return about(block, kind_outside(is_write, before), Noticed::kAtCopy, first_bad);
+  return confined_if(is_confined, about(block, kind_outside(is_write, before), Noticed::kAtCopy, first_bad));
 }
 
 }  // namespace secheap::heap

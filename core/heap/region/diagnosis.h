@@ -5,7 +5,7 @@
 
 namespace secheap::heap {
 
-// Audit mode has reported a write outside this live block.
+// A write outside this live block has been reported.
 void mark_reported(const Block& block);
 
 void report_double_free(const Block& block, Noticed noticed);
@@ -15,6 +15,12 @@ bool check_pointer(const Block& block, const void* pointer, Noticed noticed);
 
 // Whether the canaries of a live block are whole. If not, that is reported.
 bool check_canaries(const Block& block, Noticed noticed);
+
+// For a live block whose canary seems broken to a bystander.
+Violation late_overflow(const Block& block, Noticed noticed);
+// True if that is left for the block's own free to report, or else for the process's end.
+bool postpone_overflow(const Block& block);
+void report_postponed_overflows();
 
 // For a changed byte in freed memory. It may be the end of an overflow from the block before.
 Violation write_to_freed(const Block& block, const char* written, Noticed noticed);

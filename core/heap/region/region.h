@@ -15,6 +15,7 @@ enum class RegionKind : uint8_t {
   kSpans,
   kLoneBlock,
   kSheet,
+  kEmptyBlocks,
   kOther,  // It has no live block of its own.
 };
 
@@ -27,6 +28,8 @@ class Region {
   // The enlisted region that answers for an address which the page map leads here, or null.
   [[nodiscard]] virtual Region* part_at(const void* /*address*/) { return this; }
   virtual void mark_reported(const Block& /*block*/) {}
+  // This freed block is still in use, so its memory must never serve another.
+  virtual void condemn(const Block& /*block*/) {}
 
   // For the sweep, beside threads that may be stopped anywhere. None takes a lock.
   // The addresses that it has reserved itself.

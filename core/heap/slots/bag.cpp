@@ -17,7 +17,7 @@ Bag* Bag::create(const BagPlace& place, size_t size_class, Random& random) {
   const size_t unseen_at = bitmaps_at + words * sizeof(Bitmaps);
   const size_t stacks_at =
       unseen_at + (active_options().pointer_sweep != 0 ? (2 * words + 2) * sizeof(uint64_t) : 0);
-  const size_t checksums_at = stacks_at + (active_options().stack_depth != 0 ? count * sizeof(Stacks) : 0);
+  const size_t checksums_at = stacks_at + (recorded_depth() != 0 ? count * sizeof(Stacks) : 0);
   const size_t metadata_size = checksums_at + (sums_freed_blocks() ? count * sizeof(uint32_t) : 0);
   auto* memory = static_cast<char*>(os::allocate_metadata(metadata_size));
   if (memory == nullptr) return nullptr;
@@ -115,9 +115,17 @@ void Bag::mark_reported(const Block& block) {
   if ((seen & kLiveBit) != 0) word.compare_exchange_strong(seen, seen | kReportedBit);
 }
 
+void Bag::condemn_slot(size_t index) const {
+  has_condemned_slots_ = true;
+  std::atomic<uint32_t>& word = record(index).word;
+  for (uint32_t seen = word;
+       (seen & kFreedBit) != 0 && !word.compare_exchange_weak(seen, seen | kCondemnedBit);) {
+  }
+}
+
 void Bag::check_free_slot(size_t index, Noticed noticed) const {
   const Block block = block_at(index);
-  if (block.state != BlockState::kFreed) return;
+  if (block.state != BlockState::kFreed || is_condemned(record(index).word)) return;
   const char* written = find_write(block.start - 1, footprint(block.size, stride),
                                    checksums_ == nullptr ? kNoChecksum : checksums_[index]);
   if (written == nullptr) return;
@@ -126,6 +134,7 @@ void Bag::check_free_slot(size_t index, Noticed noticed) const {
     checksums_[index] = kNoChecksum;
   }
   report(write_to_freed(block, written, noticed));
+  if (!keeps_freed_contents()) condemn_slot(index);
 }
 
 }  // namespace secheap::heap

@@ -112,10 +112,15 @@ class alignas(kCacheLine) Bag final : public Region {
 
   // Reports a write to a slot that is not in use.
   void check_free_slot(size_t index, Noticed noticed) const;
+  // Its memory can then only ever be this bag's.
+  [[nodiscard]] bool has_condemned_slots() const {
+    return has_condemned_slots_.load(std::memory_order_relaxed);
+  }
 
   [[nodiscard]] Block find(const void* address) const override;
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
   void mark_reported(const Block& block) override;
+  void condemn(const Block& block) override { condemn_slot(position_of(block.start).index); }
   void dispose() override;
   void for_each_live_run(const char* from, const char* to, RangeVisitor visit) const override;
   SECHEAP_INLINE void pin(const char* address) override {
@@ -184,8 +189,9 @@ class alignas(kCacheLine) Bag final : public Region {
   uint32_t purge_at = 0;  // The value of in_use at which a purge is next worth a try.
   bool is_offered = false;
   bool is_resting = false;
-  bool is_in_demand = false;    // Its class is growing, so its fresh slots are sure to be used.
-  bool keeps_metadata = false;  // Its successor is about to want as much.
+  bool is_in_demand = false;       // Its class is growing, so its fresh slots are sure to be used.
+  bool keeps_metadata = false;     // Its successor is about to want as much.
+  bool is_kept_for_class = false;  // It is idle, but on no shelf.
   Age age = Age::kSettled;
 
  private:
@@ -211,6 +217,7 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] SECHEAP_COLD size_t report_returned(const SlotGroup& group) const;
   void populate(size_t from, size_t to) const;
   void count_purged_bytes();
+  void condemn_slot(size_t index) const;
   // For units in rising order. `checked_to` keeps a slot that lies in several from being read again.
   void check_unit(size_t unit, Noticed noticed, Idle idle, size_t& checked_to) const;
   uint64_t discard_idle_units(Idle idle);
@@ -231,6 +238,7 @@ class alignas(kCacheLine) Bag final : public Region {
  private:
   alignas(kCacheLine) uint32_t* checksums_ = nullptr;
   Stacks* stacks_ = nullptr;
+  mutable std::atomic<bool> has_condemned_slots_{false};
 
  public:
   Link<Bag> waiting_link;

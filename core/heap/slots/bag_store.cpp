@@ -19,9 +19,10 @@ Bag* BagStore::find_or_make(size_t size_class, Random& random) {
     unshelve(*bag);
     return bag;
   }
-  Bag* old = shelf_for(bag_size_for(size_class)).idle.last();
+  const Shelf& shelf = shelf_for(bag_size_for(size_class));
+  Bag* old = shelf.idle.last();
+  while (old != nullptr && !can_give_up(*old)) old = shelf.idle.last();
   if (old == nullptr) return create_in_vacant_place(size_class, random);
-  old->check_free_slots(Noticed::kAtReuse);
   Bag* bag = create(old->place, size_class, random);
   if (bag == nullptr) return nullptr;
   unshelve(*old);
@@ -65,9 +66,20 @@ void BagStore::shelve(Bag& bag) {
   regions_.usage.note_change();
 }
 
+bool BagStore::can_give_up(Bag& bag) {
+  bag.check_free_slots(Noticed::kAtReuse);
+  if (!bag.has_condemned_slots()) return true;
+  unshelve(bag);
+  bag.purge();
+  bag.is_kept_for_class = true;
+  idle_by_class_[bag.size_class].push_front(&bag);
+  return false;
+}
+
 void BagStore::unshelve(Bag& bag) {
-  shelf_for(bag.size()).idle.remove(&bag);
   idle_by_class_[bag.size_class].remove(&bag);
+  if (std::exchange(bag.is_kept_for_class, false)) return;
+  shelf_for(bag.size()).idle.remove(&bag);
   idle_bytes_.store(idle_bytes() - bag.size(), std::memory_order_relaxed);
 }
 
@@ -95,8 +107,8 @@ void BagStore::purge(size_t bytes) {
   for (const Shelf& shelf : shelves_) {
     while (idle_bytes() > target && !shelf.idle.empty()) {
       Bag& bag = *shelf.idle.last();
+      if (!can_give_up(bag)) continue;
       unshelve(bag);
-      bag.check_free_slots(Noticed::kAtReuse);
       vacate(BagPlace(bag.place), &bag);
     }
   }

@@ -37,6 +37,8 @@ class BagStore {
   Bag* find_or_make(size_t size_class, Random& random);
   Bag* create(const BagPlace& place, size_t size_class, Random& random);
   Bag* create_in_vacant_place(size_t size_class, Random& random);
+  // Checks an idle bag whose memory is wanted. If it has condemned slots, it is kept for its class instead.
+  bool can_give_up(Bag& bag);
   void unshelve(Bag& bag);
   void vacate(const BagPlace& place, Bag* bag);
 

@@ -26,7 +26,7 @@ struct Defences {
     const Options& options = active_options();
     return {options.quarantine != 0, options.neighbour_checks != 0 && options.canaries != 0,
             wipes_freed_blocks(),    freed_bytes_must_be_zero(),
-            sums_freed_blocks(),     options.stack_depth != 0};
+            sums_freed_blocks(),     recorded_depth() != 0};
   }
 
   bool operator==(const Defences&) const = default;

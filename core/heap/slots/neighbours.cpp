@@ -1,5 +1,8 @@
 #include "heap/slots/neighbours.h"
 
+#include "config/active.h"
+#include "heap/region/containment.h"
+#include "heap/region/diagnosis.h"
 #include "os/lock.h"
 #include "report/report.h"
 
@@ -28,9 +31,15 @@ void check_neighbours(const Bag& bag, size_t index) {
     if (other == index || (word & (kLiveBit | kChangingBit | kReportedBit | kPinnedBit)) != kLiveBit)
       continue;
     const char* canary = bag.slot(other) + size_in(word);
-    if (peek(canary) == canary_in(word) || !confirm_damage(bag.record(other), word, canary)) continue;
-    report({Kind::kOverflow, Noticed::kAtNeighbourFree, canary, bag.slot(other), size_in(word),
-            bag.block_at(other).stacks});
+    if (peek(canary) == canary_in(word)) continue;
+    const Block block = bag.block_at(other);
+    if (block.state != BlockState::kLive || postpone_overflow(block)) continue;
+    // Once it is marked, its holder may free it.
+    const bool was_confined = may_carry_on() && overflow_is_confined(block);
+    if (!confirm_damage(bag.record(other), word, canary)) continue;
+    Violation violation = late_overflow(block, Noticed::kAtNeighbourFree);
+    violation.is_confined = violation.is_confined || was_confined;
+    report(violation);
   }
 }
 

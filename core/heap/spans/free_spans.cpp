@@ -18,6 +18,13 @@ Span* if_free(Span* span) {
 Span* free_before(const Span& span) { return if_free(span.chunk->span_at(span.page() - 1)); }
 Span* free_after(const Span& span) { return if_free(span.chunk->span_at(span.page() + span.pages)); }
 
+template <class Visit>
+void for_each_free_span(SpanChunk& chunk, Visit visit) {
+  for (size_t page = 1; page < kChunkPages; ++page) {
+    if (Span* span = if_free(chunk.span_at(page)); span != nullptr && span->page() == page) visit(*span);
+  }
+}
+
 size_t dirty_bytes_of(const Span& span) {
   size_t total = 0;
   span.chunk->for_each_dirty_run(span, [&total](const char* /*start*/, size_t size) { total += size; });
@@ -27,9 +34,17 @@ size_t dirty_bytes_of(const Span& span) {
 }  // namespace
 
 void check_dirty_pages(const Span& span, Noticed noticed) {
-  span.chunk->for_each_dirty_run(span, [&](const char* start, size_t size) {
-    if (const char* written = find_write(start, size, kNoChecksum)) {
-      report(write_to_freed(span.chunk->former_block(written, 1), written, noticed));
+  SpanChunk& chunk = *span.chunk;
+  chunk.for_each_dirty_run(span, [&](const char* start, size_t size) {
+    for (const char* end = start + size; start < end;) {
+      const char* written = find_write(start, static_cast<size_t>(end - start), kNoChecksum);
+      if (written == nullptr) return;
+      start = align_up(written + 1, os::kPageSize);
+      if (chunk.is_condemned(written, 1)) continue;
+      const Block block = chunk.former_block(written, 1);
+      report(write_to_freed(block, written, noticed));
+      chunk.condemn_pages(written, 1);
+      if (block.state == BlockState::kFreed) chunk.condemn(block);
     }
   });
 }
@@ -139,18 +154,15 @@ void FreeSpans::purge(size_t keep) {
   for (size_t length = kChunkPages - 1; length > 0 && dirty_bytes() > keep; --length) {
     for (Span* span = by_length_[length].last(); span != nullptr && dirty_bytes() > keep;) {
       SpanChunk* chunk = span->chunk;
-      if (chunk->busy_spans != 0) {
+      if (chunk->busy_spans != 0 || chunk->has_condemned_pages()) {
         purge_span(*span);
         span = span->link.previous;
         continue;
       }
       while (span != nullptr && span->chunk == chunk) span = span->link.previous;
-      for (size_t page = 1; page < kChunkPages; ++page) {
-        if (Span* part = if_free(chunk->span_at(page))) {
-          purge_span(*part);
-          remove(*part);
-        }
-      }
+      for_each_free_span(*chunk, [this](Span& part) { purge_span(part); });
+      if (chunk->has_condemned_pages()) continue;
+      for_each_free_span(*chunk, [this](Span& part) { remove(part); });
       chunk->destroy(regions_);
     }
   }

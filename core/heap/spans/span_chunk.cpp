@@ -77,6 +77,19 @@ void SpanChunk::dispose() {
   os::destroy(this);
 }
 
+void SpanChunk::condemn_pages(const char* start, size_t size) {
+  for (size_t page = page_of(start); page <= page_of(start + size - 1); ++page) condemned_[page] = true;
+  has_condemned_pages_ = true;
+}
+
+bool SpanChunk::is_condemned(const char* start, size_t size) const {
+  if (!has_condemned_pages()) return false;
+  for (size_t page = page_of(start); page <= page_of(start + size - 1); ++page) {
+    if (condemned_[page]) return true;
+  }
+  return false;
+}
+
 void SpanChunk::mark_reported(const Block& block) {
   if (Span* span = span_at(page_of(block.start))) span->reported.store(true, std::memory_order_relaxed);
 }

@@ -2,6 +2,7 @@
 
 #include "heap/region/canary.h"
 #include "heap/region/diagnosis.h"
+#include "os/zero.h"
 #include "quarantine/scrub.h"
 #include "report/report.h"
 
@@ -23,10 +24,12 @@ Span& span_of(const char* address) {
 }
 
 void check(const HeldBlock& held, Noticed noticed) {
-  if (const char* written = find_write(held.start, held.size, held.checksum)) {
-    const Block block = span_of(held.start).block();
-    report(write_to_freed(block, sums_freed_blocks() ? block.start : written, noticed));
-  }
+  const char* written = find_write(held.start, held.size, held.checksum);
+  if (written == nullptr) return;
+  const Span& span = span_of(held.start);
+  if (span.chunk->is_condemned(held.start, held.size)) return;
+  report(write_to_freed(span.block(), sums_freed_blocks() ? span.block().start : written, noticed));
+  if (!keeps_freed_contents()) span.chunk->condemn_pages(held.start, held.size);
 }
 
 void check(const Span& waiting, Noticed noticed) {
@@ -40,12 +43,11 @@ char* SpanHeap::allocate(const Request& request, Random& random) {
   const size_t room = smaller(request.size + request.headroom, kLargestSpanRequest);
   const size_t pages = pages_for(smaller(kFewestOffsets * step, kPageSize) + room + 8);
   Span* span = nullptr;
-  {
+  do {
     const os::Lock lock(mutex_);
     span = free_.take(pages, pages_for(request.alignment), random);
-  }
-  if (span == nullptr) return nullptr;
-  prepare(*span, request.zeroed);
+    if (span == nullptr) return nullptr;
+  } while (!prepare(*span, request.zeroed));
 
   const size_t offsets = larger<size_t>(smaller(span->bytes() - request.size - 8, kPageSize - 1) / step, 1);
   const size_t choice = active_options().entropy_bits == 0 ? 0 : (request.draw & 0xFFFF) % offsets;
@@ -61,11 +63,16 @@ char* SpanHeap::allocate(const Request& request, Random& random) {
   return block;
 }
 
-// Makes the pages of a span that was free fit for use, and counts them as new memory where they are.
-void SpanHeap::prepare(const Span& span, bool zeroed) {
+// Makes the pages of a span that was free fit for use, and counts them as new memory where they are. False if
+// one is condemned: the span then stays taken for good.
+bool SpanHeap::prepare(const Span& span, bool zeroed) {
   usage_.count_in_use(static_cast<ptrdiff_t>(span.bytes()));
   served_bytes_.fetch_add(static_cast<uint32_t>(span.bytes()), std::memory_order_relaxed);
   check_dirty_pages(span, Noticed::kAtReuse);
+  if (span.chunk->is_condemned(span.start(), span.bytes())) {
+    os::discard(span.start(), span.bytes());
+    return false;
+  }
   const bool needs_wipe = zeroed && !freed_bytes_must_be_zero();
   size_t reused = 0;
   span.chunk->for_each_dirty_run(span, [&](char* start, size_t size) {
@@ -74,6 +81,7 @@ void SpanHeap::prepare(const Span& span, bool zeroed) {
   });
   if (os::kIsWindows && needs_wipe) wipe(span.start(), span.bytes());  // See os::discard.
   if (reused < span.bytes()) usage_.count_growth(Growth::kSpans, span.bytes() - reused);
+  return true;
 }
 
 bool SpanHeap::resize(const Block& block, size_t size, bool insist) {
@@ -92,8 +100,7 @@ bool SpanHeap::extend(Span& span, size_t size) {
     const os::Lock lock(mutex_);
     extra = free_.take_after(span, pages_for(span.offset + size + 8) - span.pages);
   }
-  if (extra == nullptr) return false;
-  prepare(*extra, false);
+  if (extra == nullptr || !prepare(*extra, false)) return false;
   const os::Lock lock(mutex_);
   extra->state.store(SpanState::kNone, std::memory_order_relaxed);
   span.chunk->define(span.page(), span.pages + extra->pages, SpanState::kLive);
@@ -107,7 +114,10 @@ void SpanHeap::retire(const Block& block, Retirement retirement, Random& random)
     return;
   }
   span.stacks.freed = retirement.freed_at;
-  if (retirement.leak) return;
+  if (retirement.leak) {
+    if (!keeps_freed_contents()) os::zero_and_discard(span.start(), span.bytes());
+    return;
+  }
   usage_.count_in_use(-static_cast<ptrdiff_t>(span.bytes()));
   const HeldBlock held{span.start(), span.bytes(), scrub(span.start(), span.bytes()), 0, 0};
 

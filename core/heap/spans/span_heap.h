@@ -42,7 +42,7 @@ class SpanHeap {
   void at_fork(os::ForkStep step) { os::hold_across_fork(mutex_, step); }
 
  private:
-  void prepare(const Span& span, bool zeroed);
+  [[nodiscard]] bool prepare(const Span& span, bool zeroed);
   bool extend(Span& span, size_t size);
   void let_go(const HeldBlock& held);
 

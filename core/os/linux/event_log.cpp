@@ -10,6 +10,7 @@
 #include "os/identity.h"
 #include "os/linux/file.h"
 #include "os/linux/output.h"
+#include "os/linux/system.h"
 
 namespace secheap::os {
 namespace {
@@ -100,11 +101,26 @@ SECHEAP_NOINLINE void retire(const File& folder, const char* name, const struct 
   system_call(SYS_renameat, folder.descriptor(), name, folder.descriptor(), older.c_str());
 }
 
-bool append(const File& folder, const char* name, std::string_view line, bool wary) {
-  const File file(folder, name, O_RDWR | O_APPEND | O_CREAT | O_NONBLOCK | (wary ? O_NOFOLLOW : 0));
+// False if the log cannot be opened safely. Otherwise it is what use(folder, name, file, status) returns.
+template <class Use>
+bool with_log(Log log, int flags, Use use) {
+  char path[kPathCapacity];
+  TextWriter out(path, sizeof path);
+  write_log_path(out, log);
+  const bool wary = log == Log::kMachine || effective_user() == 0 || getauxval(AT_SECURE) != 0;
+  if (out.size() == 0) return false;
+  char* name = path;
+  const File folder = open_folder_of(name, wary);
+  if (!folder.is_open()) return false;
+  const File file(folder, name, flags | O_RDWR | O_NONBLOCK | (wary ? O_NOFOLLOW : 0));
   struct stat status = {};
   if (!file.is_open() || describe(file, "", status) != 0) return false;
-  if (wary && (!is_trusted(status) || status.st_nlink > 1)) return false;
+  return (!wary || (is_trusted(status) && status.st_nlink <= 1)) && use(folder, name, file, status);
+}
+
+bool append(const File& folder, const char* name, const File& file, struct stat& status,
+            std::string_view line, uint64_t& end) {
+  end = 0;
   if (!S_ISREG(status.st_mode)) return write_all(file.descriptor(), line);
 
   lock(file);
@@ -113,8 +129,8 @@ bool append(const File& folder, const char* name, std::string_view line, bool wa
   if (status.st_size > 0) system_call(SYS_pread64, file.descriptor(), &last, 1, status.st_size - 1);
   const bool written =
       (last == '\n' || write_all(file.descriptor(), "\n")) && write_all(file.descriptor(), line);
-  if (written && static_cast<uint64_t>(status.st_size) + line.size() >= kMaxLogBytes)
-    retire(folder, name, status);
+  end = static_cast<uint64_t>(status.st_size) + (last == '\n' ? 0 : 1) + line.size();
+  if (written && end >= kMaxLogBytes) retire(folder, name, status);
   // Closing would not release the lock if another thread has forked meanwhile.
   system_call(SYS_flock, file.descriptor(), LOCK_UN);
   return written;
@@ -123,6 +139,7 @@ bool append(const File& folder, const char* name, std::string_view line, bool wa
 }  // namespace
 
 void find_logs(std::string_view chosen) {
+  note_host_name();
   find_user_log();
   TextWriter out(chosen_log, sizeof chosen_log);
   if (chosen.empty()) return;
@@ -147,15 +164,23 @@ void write_log_path(TextWriter& out, Log log) {
   }
 }
 
-bool append_to_log(Log log, std::string_view line) {
-  char path[kPathCapacity];
-  TextWriter out(path, sizeof path);
-  write_log_path(out, log);
-  const bool wary = log == Log::kMachine || effective_user() == 0 || getauxval(AT_SECURE) != 0;
-  if (out.size() == 0) return false;
-  char* name = path;
-  const File folder = open_folder_of(name, wary);
-  return folder.is_open() && append(folder, name, line, wary);
+bool append_to_log(Log log, std::string_view line, uint64_t& end) {
+  return with_log(log, O_APPEND | O_CREAT,
+                  [&](const File& folder, const char* name, const File& file, struct stat& status) {
+                    return append(folder, name, file, status, line, end);
+                  });
+}
+
+bool amend_log(Log log, uint64_t end, std::string_view before, std::string_view after) {
+  const auto offset = static_cast<long>(end - before.size());
+  return with_log(
+      log, 0,
+      [&](const File& /*folder*/, const char* /*name*/, const File& file, const struct stat& /*status*/) {
+        char found[kLongestAmendment];
+        const long size = system_call(SYS_pread64, file.descriptor(), found, before.size(), offset);
+        return size > 0 && std::string_view(found, static_cast<size_t>(size)) == before &&
+               write_all(file.descriptor(), after, offset);
+      });
 }
 
 }  // namespace secheap::os

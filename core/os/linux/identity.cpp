@@ -4,18 +4,28 @@
 #include <link.h>
 #include <pthread.h>
 #include <sys/auxv.h>
+#include <sys/utsname.h>
 
 #include <ctime>
 #include <span>
 
 #include "base/bits.h"
 #include "os/linux/file.h"
+#include "os/linux/mappings.h"
 #include "os/linux/system.h"
 
 namespace secheap::os {
 namespace {
 
 constinit uint32_t noted_id = 0;
+constinit char noted_host[sizeof utsname::nodename] = {};
+
+// The kernel marks the name of a file that an upgrade has replaced.
+std::string_view without_mark(std::string_view path) {
+  constexpr std::string_view kMark = " (deleted)";
+  if (path.ends_with(kMark)) path.remove_suffix(kMark.size());
+  return path;
+}
 
 using Segments = std::span<const Elf64_Phdr>;
 
@@ -86,7 +96,19 @@ ProcessKey key_of(uint32_t pid) {
 void write_image_path(TextWriter& out) {
   char path[kPathCapacity] = {};
   const long size = system_call(SYS_readlink, "/proc/self/exe", path, sizeof path);
-  if (size > 0) out << std::string_view(path, static_cast<size_t>(size));
+  if (size > 0) out << without_mark({path, static_cast<size_t>(size)});
+}
+
+void note_host_name() {
+  utsname names = {};
+  if (system_call(SYS_uname, &names) == 0) TextWriter(noted_host, sizeof noted_host) << names.nodename;
+}
+
+void write_host_name(TextWriter& out) {
+  char name[sizeof noted_host] = {};
+  const long size =
+      system_call(SYS_read, File("/proc/sys/kernel/hostname", O_RDONLY).descriptor(), name, sizeof name);
+  out << (size > 1 ? std::string_view(name, static_cast<size_t>(size - 1)) : noted_host);
 }
 
 uint64_t wall_clock() {
@@ -104,13 +126,41 @@ bool locate(uintptr_t address, Location& location) {
   for (const char* name = module.l_name; *name != '\0'; ++name) location.module << *name;
   const bool is_program = location.module.size() == 0;
   if (is_program) write_image_path(location.module);
+  const std::string_view path = location.module.view();
+  location.name << slice(path, path.rfind('/') + 1, path.size());
   location.offset = address - module.l_addr;
+  location.start = address_of(found.dlfo_map_start);
+  location.size = address_of(found.dlfo_map_end) - location.start;
   for (const Elf64_Phdr& segment : segments_of(found, is_program)) {
     if (segment.p_type == PT_NOTE && location.build_id.size() == 0) {
       write_build_id(location.build_id, module.l_addr, segment);
     }
   }
   return true;
+}
+
+void complete_path(Location& location, char (&room)[kPathSearchRoom]) {
+  static_assert(kPathSearchRoom == Mappings::kBufferSize);
+  if (location.module.view().starts_with('/')) return;
+  Mapping mapping{};
+  for (Mappings mappings(room); mappings.next(mapping);) {
+    if (address_of(mapping.end) <= location.start) continue;
+    if (address_of(mapping.start) > location.start || !mapping.name.starts_with('/')) return;
+    location.module.clear();
+    location.module << without_mark(mapping.name);
+    return;
+  }
+}
+
+uintptr_t program_address() { return getauxval(AT_ENTRY); }
+
+uint64_t module_stamp(uintptr_t address) {
+  dl_find_object found = {};
+  if (_dl_find_object(pointer_to(address), &found) != 0) return 0;
+  uint64_t stamp = 1;
+  for (const char* name = found.dlfo_link_map->l_name; *name != '\0'; ++name)
+    stamp = stamp * 257 + static_cast<uint8_t>(*name);
+  return stamp;
 }
 
 }  // namespace secheap::os

@@ -13,7 +13,7 @@ Mappings::Mappings(char* buffer) : file_("/proc/thread-self/maps", O_RDONLY), bu
 }
 
 bool Mappings::next_line(std::string_view& line) {
-  constexpr size_t kLongestKept = 256;
+  constexpr size_t kLongestKept = 1200;
   for (size_t searched = 0; error_ == 0;) {
     if (const size_t end = unread_.find('\n', searched); end != std::string_view::npos) {
       line = slice(unread_, 0, end);

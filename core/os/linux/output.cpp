@@ -22,7 +22,7 @@ constexpr uint64_t bit_of(int signal) { return uint64_t{1} << (signal - 1); }
 
 }  // namespace
 
-bool write_all(long descriptor, std::string_view text) {
+bool write_all(long descriptor, std::string_view text, long offset) {
   const uint64_t raised_by_write = bit_of(SIGPIPE) | bit_of(SIGXFSZ);
   uint64_t old_mask = 0;
   uint64_t pending = 0;
@@ -32,10 +32,12 @@ bool write_all(long descriptor, std::string_view text) {
 
   long result = 0;
   while (!text.empty()) {
-    result = system_call(SYS_write, descriptor, text.data(), text.size());
+    result = offset < 0 ? system_call(SYS_write, descriptor, text.data(), text.size())
+                        : system_call(SYS_pwrite64, descriptor, text.data(), text.size(), offset);
     if (result == -EINTR) continue;
     if (result <= 0) break;
     text.remove_prefix(static_cast<size_t>(result));
+    if (offset >= 0) offset += result;
   }
 
   if (result == -EPIPE || result == -EFBIG) {

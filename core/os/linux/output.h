@@ -6,8 +6,9 @@
 
 namespace secheap::os {
 
-// A closed pipe or a limit on file sizes makes this fail, and raises no signal.
-bool write_all(long descriptor, std::string_view text);
+// A closed pipe or a limit on file sizes makes this fail, and raises no signal. Without an offset it writes
+// at the file's position.
+bool write_all(long descriptor, std::string_view text, long offset = -1);
 
 // False if the line was lost, unless the machine has no syslog.
 bool send_to_syslog(std::string_view socket_path, Action action, std::string_view line);

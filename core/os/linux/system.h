@@ -12,6 +12,9 @@ void note_process_id();
 void note_process_id_in_child();
 uint32_t noted_process_id();
 
+// For a program that later shuts itself off from /proc.
+void note_host_name();
+
 // Reads RLIMIT_AS anew, for address_space_is_scarce(). True if there is a limit.
 bool read_address_limit();
 

@@ -49,6 +49,8 @@ bool map_private_view(char* start, size_t size) {
 
 void retire_range(char* start, size_t size) { decommit(start, size); }
 
+bool open_blank_page(char* page) { return renew(page, kPageSize); }
+
 bool views_take_light_guards() {
   Backing probe = create_backing(kPageSize);
   if (probe == nullptr) return false;

@@ -48,12 +48,24 @@ bool ends_a_line(const Handle& file) {
   return last == '\n';
 }
 
-SECHEAP_NOINLINE void retire_if_full(const Handle& file, const Handle& folder, std::string_view name) {
-  LARGE_INTEGER size = {};
-  if (GetFileSizeEx(file.get(), &size) == FALSE || static_cast<uint64_t>(size.QuadPart) < kMaxLogBytes)
-    return;
+SECHEAP_NOINLINE void retire(const Handle& file, const Handle& folder, std::string_view name) {
   Text<MAX_PATH> older;
   rename_to(file, folder, (older << name << kOlderLogSuffix).view());
+}
+
+std::string_view name_in(std::string_view path) {
+  return slice(path, folder_of(path).size() + 1, path.size());
+}
+
+// Being the file's only writer is the lock.
+bool open_log(Log log, ULONG disposition, Handle& folder, Handle& file) {
+  const std::string_view path = path_of(log);
+  if ((log != Log::kChosen && log != usual_log()) || !open_log_folder(folder_of(path), folder)) return false;
+  for (int tries = 0; tries < kOpenTries; ++tries) {
+    if (open_in(folder, name_in(path), disposition, file) != kSharingViolation) break;
+    Sleep(kPauseMilliseconds);
+  }
+  return static_cast<bool>(file);
 }
 
 }  // namespace
@@ -71,25 +83,34 @@ void find_logs(std::string_view chosen) {
 
 void write_log_path(TextWriter& out, Log log) { out << path_of(log); }
 
-bool append_to_log(Log log, std::string_view line) {
+bool append_to_log(Log log, std::string_view line, uint64_t& end) {
   const KeepLastError keep;
-  if (log != Log::kChosen && log != usual_log()) return false;
-  const std::string_view path = path_of(log);
-  if (equal_ignoring_case(path, R"(\\.\NUL)")) return true;
+  end = 0;
+  if (equal_ignoring_case(path_of(log), R"(\\.\NUL)")) return true;
   Handle folder;
-  if (!open_log_folder(folder_of(path), folder)) return false;
-  const std::string_view name = slice(path, folder_of(path).size() + 1, path.size());
-
-  // Being the file's only writer is the lock.
   Handle file;
-  for (int tries = 0; tries < kOpenTries; ++tries) {
-    if (open_in(folder, name, FILE_OPEN_IF, file) != kSharingViolation) break;
-    Sleep(kPauseMilliseconds);
-  }
-  if (!file || !(ends_a_line(file) || write_all(file.get(), "\n")) || !write_all(file.get(), line))
+  if (!open_log(log, FILE_OPEN_IF, folder, file) || !(ends_a_line(file) || write_all(file.get(), "\n")) ||
+      !write_all(file.get(), line))
     return false;
-  retire_if_full(file, folder, name);
+  if (LARGE_INTEGER size = {}; GetFileSizeEx(file.get(), &size) != FALSE)
+    end = static_cast<uint64_t>(size.QuadPart);
+  if (end >= kMaxLogBytes) retire(file, folder, name_in(path_of(log)));
   return true;
+}
+
+bool amend_log(Log log, uint64_t end, std::string_view before, std::string_view after) {
+  const KeepLastError keep;
+  Handle folder;
+  Handle file;
+  const auto seek = [&] {
+    return SetFilePointerEx(file.get(), {.QuadPart = static_cast<LONGLONG>(end - before.size())}, nullptr,
+                            FILE_BEGIN) != FALSE;
+  };
+  char found[kLongestAmendment];
+  DWORD size = 0;
+  return open_log(log, FILE_OPEN, folder, file) && seek() &&
+         ReadFile(file.get(), found, static_cast<DWORD>(before.size()), &size, nullptr) != FALSE &&
+         std::string_view(found, size) == before && seek() && write_all(file.get(), after);
 }
 
 void write_outbox_path(TextWriter& out) {

@@ -5,6 +5,12 @@
 #include "base/bits.h"
 #include "os/windows/objects.h"
 
+extern "C" {
+NTSYSAPI NTSTATUS NTAPI NtOpenKey(HANDLE* key, ACCESS_MASK access, OBJECT_ATTRIBUTES* attributes);
+NTSYSAPI NTSTATUS NTAPI NtQueryValueKey(HANDLE key, UNICODE_STRING* name, int form, void* value,
+                                        ULONG capacity, ULONG* size);
+}
+
 namespace secheap::os {
 namespace {
 
@@ -38,7 +44,7 @@ void write_module_path(TextWriter& out, const void* base) {
 }
 
 // The key under which a symbol store keeps the module's PDB or, if it names none, the module itself.
-void write_build_id(TextWriter& out, const char* base) {
+void write_build_id(TextWriter& out, const char* base, const IMAGE_NT_HEADERS& headers) {
   struct CodeView {
     DWORD signature;
     GUID guid;
@@ -46,12 +52,6 @@ void write_build_id(TextWriter& out, const char* base) {
   };
   constexpr DWORD kRsds = 0x53445352;
 
-  LONG header_offset = 0;
-  IMAGE_NT_HEADERS headers;
-  if (!read_safely(base + offsetof(IMAGE_DOS_HEADER, e_lfanew), header_offset) ||
-      !read_safely(base + header_offset, headers)) {
-    return;
-  }
   const IMAGE_DATA_DIRECTORY& debug = headers.OptionalHeader.DataDirectory[IMAGE_DIRECTORY_ENTRY_DEBUG];
   IMAGE_DEBUG_DIRECTORY entry;
   for (size_t i = 0; i < smaller<size_t>(debug.Size / sizeof entry, kMaxDebugEntries); ++i) {
@@ -89,6 +89,31 @@ void write_image_path(TextWriter& out) {
   write_module_path(out, nullptr);
 }
 
+// What GetComputerNameW gives, which itself uses the heap.
+void write_host_name(TextWriter& out) {
+  constexpr int kPartialInformation = 2;
+  struct {
+    ULONG title;
+    ULONG type;
+    ULONG size;
+    wchar_t text[64];
+  } value = {};
+  UNICODE_STRING path;
+  UNICODE_STRING name;
+  RtlInitUnicodeString(
+      &path, LR"(\Registry\Machine\System\CurrentControlSet\Control\ComputerName\ActiveComputerName)");
+  RtlInitUnicodeString(&name, L"ComputerName");
+  OBJECT_ATTRIBUTES attributes = {};
+  InitializeObjectAttributes(&attributes, &path, OBJ_CASE_INSENSITIVE, nullptr, nullptr);
+  const KeepLastError keep;
+  Handle key;
+  ULONG size = 0;
+  if (NT_SUCCESS(NtOpenKey(key.put(), KEY_QUERY_VALUE, &attributes)) &&
+      NT_SUCCESS(NtQueryValueKey(key.get(), &name, kPartialInformation, &value,
+                                 sizeof value - sizeof(wchar_t), &size)))
+    write_utf8(out, value.text);
+}
+
 uint64_t wall_clock() {
   constexpr uint64_t kFrom1601To1970 = 11644473600000;
   FILETIME now;
@@ -103,9 +128,27 @@ bool locate(uintptr_t address, Location& location) {
     return false;
   write_module_path(location.module, region.AllocationBase);
   if (location.module.size() == 0) return false;
-  write_build_id(location.build_id, static_cast<const char*>(region.AllocationBase));
-  location.offset = address - address_of(region.AllocationBase);
+  const std::string_view path = location.module.view();
+  size_t name = path.size();
+  while (name > 0 && path[name - 1] != '\\' && path[name - 1] != '/') --name;
+  location.name << slice(path, name, path.size());
+  const auto* base = static_cast<const char*>(region.AllocationBase);
+  location.start = address_of(base);
+  location.offset = address - location.start;
+  location.size = location.offset + 1;
+  LONG header_offset = 0;
+  IMAGE_NT_HEADERS headers;
+  if (read_safely(base + offsetof(IMAGE_DOS_HEADER, e_lfanew), header_offset) &&
+      read_safely(base + header_offset, headers)) {
+    write_build_id(location.build_id, base, headers);
+    location.size = headers.OptionalHeader.SizeOfImage;
+  }
   return true;
 }
+
+void complete_path(Location& /*location*/, char (& /*room*/)[kPathSearchRoom]) {}
+
+// The PEB's ImageBaseAddress.
+uintptr_t program_address() { return address_of(NtCurrentTeb()->ProcessEnvironmentBlock->Reserved3[1]); }
 
 }  // namespace secheap::os

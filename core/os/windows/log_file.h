@@ -21,7 +21,7 @@ bool is_closed_to_others(HANDLE object);
 // drive and pass no link or junction, and no other account but an administrator may change the folder.
 bool open_log_folder(std::string_view path, Handle& folder);
 
-// To read, write and rename, as the only writer. `disposition` is FILE_OPEN_IF or FILE_CREATE.
+// To read, write and rename, as the only writer. `disposition` is that of NtCreateFile.
 NTSTATUS open_in(const Handle& folder, std::string_view name, ULONG disposition, Handle& file);
 
 // Within its folder, in place of any file of that name.

@@ -4,6 +4,7 @@
 
 #include "base/bits.h"
 #include "os/frame_rules.h"
+#include "os/identity.h"
 #include "os/system.h"
 #include "os/windows/ntdll.h"
 #include "os/windows/thread_slot.h"
@@ -52,13 +53,8 @@ SECHEAP_INLINE size_t ask_system(uintptr_t* frames, size_t capacity) {
   return list.count();
 }
 
-}  // namespace
-
-#ifdef _WIN64
-
-namespace {
-
 constinit std::atomic<bool> watches_modules{false};
+constinit std::atomic<uint32_t> module_changes{0};
 
 // LDR_DLL_NOTIFICATION_DATA, which is the same for a load and an unload.
 struct ModuleChange {
@@ -71,8 +67,28 @@ struct ModuleChange {
 
 // At a load too, since the last module at that place may have run again after its notification.
 void CALLBACK forget_module(ULONG /*reason*/, const ModuleChange* change, void* /*context*/) {
+  ++module_changes;
   if (RuleCache* cache = RuleCache::get()) cache->forget(address_of(change->base), change->size);
 }
+
+}  // namespace
+
+void watch_modules_for_stacks() {
+  using Register = NTSTATUS(NTAPI*)(ULONG, decltype(&forget_module), void*, void**);
+  if (watches_modules) return;
+  const KeepLastError keep;
+  void* found =
+      reinterpret_cast<void*>(GetProcAddress(GetModuleHandleW(L"ntdll.dll"), "LdrRegisterDllNotification"));
+  void* cookie = nullptr;
+  watches_modules =
+      found != nullptr && reinterpret_cast<Register>(found)(0, forget_module, nullptr, &cookie) >= 0;
+}
+
+uint64_t module_stamp(uintptr_t /*address*/) { return module_changes; }
+
+#ifdef _WIN64
+
+namespace {
 
 SECHEAP_NOINLINE FrameRule find_or_read_rule(RuleCache& cache, uintptr_t pc) {
   FrameRule rule = cache.find(pc);
@@ -108,17 +124,6 @@ SECHEAP_INLINE FrameRegisters current_registers() {
 
 }  // namespace
 
-void watch_modules_for_stacks() {
-  using Register = NTSTATUS(NTAPI*)(ULONG, decltype(&forget_module), void*, void**);
-  if (watches_modules) return;
-  const KeepLastError keep;
-  void* found =
-      reinterpret_cast<void*>(GetProcAddress(GetModuleHandleW(L"ntdll.dll"), "LdrRegisterDllNotification"));
-  void* cookie = nullptr;
-  watches_modules =
-      found != nullptr && reinterpret_cast<Register>(found)(0, forget_module, nullptr, &cookie) >= 0;
-}
-
 void start_stack_cache() { RuleCache::open(); }
 
 SECHEAP_NOINLINE size_t capture_stack(uintptr_t* frames, size_t capacity) {
@@ -136,8 +141,6 @@ SECHEAP_NOINLINE size_t capture_stack(uintptr_t* frames, size_t capacity) {
 }
 
 #else
-
-void watch_modules_for_stacks() {}
 
 void start_stack_cache() {}
 

@@ -78,6 +78,16 @@ void retire_range(char* start, size_t size) {
   static_cast<void>(reserve_at(start, size));
 }
 
+bool open_blank_page(char* page) {
+  if (renew(page, kPageSize)) return true;
+  // A view's page cannot be replaced, but it can become a copy.
+  const KeepLastError keep;
+  DWORD before = 0;
+  if (VirtualProtect(page, kPageSize, PAGE_WRITECOPY, &before) == FALSE) return false;
+  SecureZeroMemory(page, kPageSize);
+  return true;
+}
+
 bool views_take_light_guards() { return false; }
 
 bool remove_light_guards(char* /*start*/, size_t /*size*/) { return false; }

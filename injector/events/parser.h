@@ -1,0 +1,52 @@
+// Reads one line of a log, in time that grows with its length and no faster.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace secheap {
+
+struct LoggedFrame {
+  std::string_view module;
+  std::string_view offset;
+  std::string_view build_id;
+};
+
+inline constexpr std::string_view kStackNames[] = {"frames", "allocated_at", "freed_at"};
+
+// Numbers and truth values are kept as their text. A member that is missing, null or no plain value is empty.
+struct EventFields {
+  std::string_view format, time, host, pid, image, kind, action, size, offset, noticed, note, reason, module,
+      containable, tolerated, late_signature, signature, last, count;
+};
+
+struct LoggedEvent : EventFields {
+  std::array<std::vector<LoggedFrame>, std::size(kStackNames)> stacks;
+  std::string_view json;  // The line, without what syslog has put before it.
+
+  [[nodiscard]] bool is_of_newer_format() const;
+  // How many hits it stands for.
+  [[nodiscard]] uint64_t hits() const;
+};
+
+class EventParser {
+ public:
+  // Null unless the line is an object with a numeric `format`. It is valid until the next call.
+  const LoggedEvent* parse(std::string_view line);
+
+ private:
+  std::string text_;
+  LoggedEvent event_;
+};
+
+// All of the event's members, on one line and in ASCII. Nothing if a text is not Unicode.
+std::optional<std::string> to_json_line(const LoggedEvent& event);
+
+// What follows the last slash of either kind.
+std::string_view file_name_in(std::string_view path);
+
+}  // namespace secheap

@@ -1,0 +1,184 @@
+#include <algorithm>
+#include <numeric>
+#include <unordered_set>
+
+#include "common/json.h"
+#include "events/columns.h"
+#include "events/entries.h"
+#include "events/filter.h"
+#include "events/lines.h"
+#include "events/names.h"
+#include "events/view.h"
+#include "report/event.h"
+
+namespace secheap {
+namespace {
+
+constexpr size_t kMostLateSignatures = 8;
+
+// Each number of 32 bits is that of a name.
+struct SummaryRow {
+  uint64_t count = 0;
+  uint64_t hosts = 0;
+  int64_t first = INT64_MAX;
+  int64_t last = INT64_MIN;
+  // These are the earliest event's.
+  uint32_t kind = 0;
+  uint32_t image = 0;
+  uint32_t module = 0;
+  uint32_t note = 0;
+  std::vector<uint32_t> stacks;  // For each its length, and then three names for each frame.
+  std::vector<uint32_t> late_signatures;
+  std::optional<bool> is_containable;  // Every hit was. Older events do not say.
+  bool is_tolerated = false;           // The latest hit was.
+};
+
+std::string time_text(int64_t time) {
+  Text<32> text;
+  if (time >= 0 && time != INT64_MAX) write_time(text, static_cast<uint64_t>(time));
+  return text.c_str();
+}
+
+Json text_or_null(std::string_view text) { return text.empty() ? Json() : Json(text); }
+std::string_view or_dash(std::string_view text) { return text.empty() ? "-" : text; }
+
+class Summary final : public EventView {
+ public:
+  explicit Summary(bool as_json) : as_json_(as_json) {}
+
+  bool add(const LoggedEvent& event) override {
+    const uint32_t number = signatures_.number_of(event.signature);
+    if (number == rows_.size()) rows_.emplace_back();
+    SummaryRow& row = rows_[number];
+    const std::optional<int64_t> first = read_time(event.time);
+    if (row.count == 0 || first.value_or(INT64_MAX) < row.first) describe(row, event);
+    row.first = std::min(row.first, first.value_or(INT64_MAX));
+    const int64_t last = std::max(first.value_or(INT64_MIN), read_time(event.last).value_or(INT64_MIN));
+    if (last >= row.last) row.is_tolerated = event.tolerated == "true";
+    row.last = std::max(row.last, last);
+    row.count += std::min(event.hits(), UINT64_MAX - row.count);
+    if (!event.host.empty() &&
+        sightings_.insert(uint64_t{number} << 32 | names_.number_of(event.host)).second)
+      ++row.hosts;
+    if (!event.containable.empty())
+      row.is_containable = row.is_containable.value_or(true) && event.containable == "true";
+    if (!event.late_signature.empty() && row.late_signatures.size() < kMostLateSignatures) {
+      const uint32_t late = names_.number_of(event.late_signature);
+      if (std::ranges::count(row.late_signatures, late) == 0) row.late_signatures.push_back(late);
+    }
+    return true;
+  }
+
+  [[nodiscard]] bool is_empty() const override { return rows_.empty(); }
+
+  void show() override {
+    std::vector<uint32_t> order(rows_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(
+        order, {}, [this](uint32_t number) { return std::pair(~rows_[number].count, signatures_[number]); });
+    LinePrinter printer;
+    as_json_ ? show_json(order, printer) : show_table(order, printer);
+    printer.finish();
+  }
+
+ private:
+  void describe(SummaryRow& row, const LoggedEvent& event) {
+    row.kind = names_.number_of(event.kind);
+    row.image = names_.number_of(event.image);
+    row.module = names_.number_of(culprit_of(event));
+    row.note = names_.number_of(event.note);
+    row.stacks.clear();
+    for (const std::vector<LoggedFrame>& stack : event.stacks) {
+      row.stacks.push_back(static_cast<uint32_t>(stack.size()));
+      for (const auto& [module, offset, build_id] : stack)
+        row.stacks.insert(row.stacks.end(),
+                          {names_.number_of(module), names_.number_of(offset), names_.number_of(build_id)});
+    }
+    row.stacks.shrink_to_fit();
+  }
+
+  [[nodiscard]] std::string entry_of(uint32_t number) const {
+    const SummaryRow& row = rows_[number];
+    std::string entry = signature_entry(names_[row.kind], signatures_[number]);
+    for (const uint32_t late : row.late_signatures) {
+      const std::string more = signature_entry(names_[row.kind], names_[late]);
+      if (!entry.empty() && !more.empty()) entry += ',' + more;
+    }
+    return entry;
+  }
+
+  [[nodiscard]] Json to_json(uint32_t number) const {
+    const SummaryRow& row = rows_[number];
+    Json object = Json::object();
+    object["signature"] = text_or_null(signatures_[number]);
+    object["kind"] = text_or_null(names_[row.kind]);
+    object["image"] = text_or_null(names_[row.image]);
+    object["count"] = row.count;
+    object["hosts"] = std::max<uint64_t>(row.hosts, 1);
+    object["first"] = text_or_null(time_text(row.first));
+    object["last"] = text_or_null(time_text(row.last));
+    object["module"] = text_or_null(names_[row.module]);
+    object["note"] = text_or_null(names_[row.note]);
+    object["containable"] = row.is_containable ? Json(*row.is_containable) : Json();
+    object["tolerated"] = row.is_tolerated;
+    object["tolerate"] = text_or_null(entry_of(number));
+    object["tolerate_module"] = text_or_null(module_entry(names_[row.kind], names_[row.module]));
+    auto next = row.stacks.begin();
+    for (const std::string_view name : kStackNames) {
+      Json& frames = object[std::string(name)] = Json::array();
+      for (uint32_t left = *next++; left > 0; --left) {
+        Json& frame = frames.emplace_back();
+        for (const char* member : {"module", "offset", "build_id"})
+          frame[member] = text_or_null(names_[*next++]);
+      }
+    }
+    return object;
+  }
+
+  void show_json(const std::vector<uint32_t>& order, LinePrinter& printer) const {
+    if (order.empty()) return printer.add("[]");
+    printer.add("[");
+    for (const uint32_t number : order) {
+      std::string line = to_json_text(to_json(number));
+      line.pop_back();
+      printer.add(number == order.back() ? line : line + ',');
+    }
+    printer.add("]");
+  }
+
+  [[nodiscard]] std::string to_cells(uint32_t number) const {
+    const SummaryRow& row = rows_[number];
+    const std::string entry = entry_of(number);
+    const std::string_view verdict = entry.empty()                 ? "-"
+                                     : row.is_containable == false ? "always-stops"
+                                     : row.is_tolerated            ? "tolerates"
+                                                                   : "stops";
+    return join_cells({std::to_string(row.count), std::to_string(std::max<uint64_t>(row.hosts, 1)),
+                       or_dash(names_[row.kind]), or_dash(signatures_[number]), or_dash(time_text(row.first)),
+                       or_dash(time_text(row.last)), or_dash(names_[row.image]), verdict,
+                       entry.empty() ? "-" : "tolerate=" + entry,
+                       or_dash(module_entry(names_[row.kind], names_[row.module]))});
+  }
+
+  void show_table(const std::vector<uint32_t>& order, LinePrinter& printer) const {
+    static constexpr std::string_view kHeading =
+        "COUNT\tHOSTS\tKIND\tSIGNATURE\tFIRST\tLAST\tIMAGE\tENFORCEMENT\tENTRY\tFOR ANY BUILD";
+    Columns columns;
+    columns.measure(kHeading);
+    for (const uint32_t number : order) columns.measure(to_cells(number));
+    printer.add(columns.align(kHeading));
+    for (const uint32_t number : order) printer.add(columns.align(to_cells(number)));
+  }
+
+  bool as_json_;
+  Names signatures_;  // A signature's number is its row's.
+  Names names_;
+  std::deque<SummaryRow> rows_;
+  std::unordered_set<uint64_t> sightings_;  // A row's number, and a host's.
+};
+
+}  // namespace
+
+std::unique_ptr<EventView> make_summary(bool as_json) { return std::make_unique<Summary>(as_json); }
+
+}  // namespace secheap

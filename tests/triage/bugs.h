@@ -1,0 +1,76 @@
+// The bugs that the host and its plugin each have a copy of. Each returns the block that it has spoilt.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string_view>
+
+// NOLINTBEGIN(clang-analyzer-*, cert-dcl59-cpp)
+namespace {
+
+char* make(size_t size) { return static_cast<char*>(std::memset(std::malloc(size), 'x', size)); }
+
+char* freed(size_t size) {
+  char* volatile block = make(size);
+  std::free(block);
+  return block;
+}
+
+char* overrun(size_t size, size_t excess) {
+  char* block = make(size);
+  for (size_t at = size; at < size + excess; ++at) static_cast<volatile char*>(block)[at] = 'A';
+  return block;
+}
+
+char* then_free(char* block) {
+  char* volatile kept = block;
+  std::free(block);
+  return kept;
+}
+
+char* fill(char* block, size_t size) { return static_cast<char*>(std::memset(block, 'A', size)); }
+
+char* poke(char* block) {
+  static_cast<volatile char*>(block)[0] = 'A';
+  return block;
+}
+
+// Frees the blocks around one that has overflowed.
+char* among_neighbours(size_t size) {
+  static char* blocks[3000];
+  for (char*& block : blocks) block = &block == &blocks[1500] ? overrun(size, 1) : make(size);
+  for (char*& block : blocks) {
+    if (&block != &blocks[1500]) std::free(block);
+  }
+  return blocks[1500];
+}
+
+char* commit(std::string_view bug, size_t size) {
+  if (bug == "overflow") return then_free(overrun(size, 1));
+  if (bug == "other-overflow") return then_free(overrun(size, 1));
+  if (bug == "long-overflow") return then_free(overrun(size, 3000));
+  if (bug == "crowded-overflow") return then_free(among_neighbours(size));
+  if (bug == "kept-overflow") return among_neighbours(size);
+  if (bug == "copy") return then_free(fill(make(size), size + 1));
+  if (bug == "long-copy") return then_free(fill(make(size), size + 5000));
+  if (bug == "copy-then-more") {
+    char* block = fill(make(size), size + 1);
+    for (size_t at = size; at < size + 200; ++at) static_cast<volatile char*>(block)[at] = 'A';
+    return then_free(block);
+  }
+  if (bug == "double-free") return then_free(freed(size));
+  if (bug == "write-freed") return poke(freed(size));
+  if (bug == "other-write-freed") return poke(freed(size));
+  if (bug == "copy-to-freed") return fill(freed(size), 8);
+  if (bug == "inner-free") then_free(make(size) + 16);
+  if (bug == "read-freed") std::printf("read %d\n", *static_cast<volatile char*>(freed(size)));
+  if (bug == "over-read") {
+    static char copy[8192];
+    std::memcpy(copy, make(16), 16 + size);
+  }
+  return nullptr;
+}
+
+}  // namespace
+// NOLINTEND(clang-analyzer-*, cert-dcl59-cpp)
