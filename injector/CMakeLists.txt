@@ -6,9 +6,9 @@ target_compile_options(secheap_misuses PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-fno-opt
 
 # All but main and the parser, so that the stubs and the tests can link it too.
 if(WIN32)
-  secheap_glob(sources common commands windows rules)
+  secheap_glob(sources common commands windows rules rules/windows)
 else()
-  secheap_glob(sources common commands linux)
+  secheap_glob(sources common commands linux rules rules/linux)
 endif()
 add_library(secheap_injector STATIC EXCLUDE_FROM_ALL ${sources})
 target_include_directories(secheap_injector PUBLIC .)
@@ -16,7 +16,7 @@ if(NOT MSVC)
   # Built as two units, which takes a third of the time. The stubs need only the first.
   set_target_properties(secheap_injector PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP shared)
-  list(FILTER sources INCLUDE REGEX "/(commands/[a-z_]+|commands|ifeo|program|rule_file)\\.cpp$")
+  list(FILTER sources INCLUDE REGEX "/(commands/[a-z_]+|commands|ifeo|program|rule_file|store|bystanders|rule)\\.cpp$")
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP commands)
 endif()
 target_link_libraries(secheap_injector PUBLIC secheap_core fmt::fmt-header-only nlohmann_json::nlohmann_json)

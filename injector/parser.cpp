@@ -93,7 +93,7 @@ Invocation parse_command_line(const std::vector<Command>& commands, std::vector<
   const Command* command = find_command(commands, words);
   Invocation invocation{.command = command};
   if (command == nullptr && !words.empty() && !words[0].starts_with('-')) {
-    const bool is_elsewhere = words[0] == "attach" || words[0] == "auto";
+    const bool is_elsewhere = words[0] == "attach";
     reject(nullptr, is_elsewhere ? "'" + words[0] + "' exists only on Windows"
                                  : "there is no command '" + words[0] + "'");
   }

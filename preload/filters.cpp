@@ -24,6 +24,10 @@ long pass_to_syscall(const os::Call& call) {
   return SECHEAP_NEXT(syscall)(call.number, given[0], given[1], given[2], given[3], given[4], given[5]);
 }
 
+long watch(const os::Call& call, long (*make)(const os::Call&)) {
+  return sealed_mode.value == Mode::kIdle ? make(call) : os::watch_for_filter(call, make);
+}
+
 }  // namespace
 
 SECHEAP_EXPORT int prctl(int request, ...) noexcept {
@@ -32,13 +36,13 @@ SECHEAP_EXPORT int prctl(int request, ...) noexcept {
   va_start(more, request);
   for (size_t i = 1; i < 5; ++i) call.arguments[i] = va_arg(more, long);
   va_end(more);
-  return static_cast<int>(os::watch_for_filter(call, pass_to_prctl));
+  return static_cast<int>(watch(call, pass_to_prctl));
 }
 
 extern "C" [[gnu::used]] long secheap_watched_syscall(long number, long a, long b, long c, long d, long e,
                                                       long f) {
   const os::Call call{number, {a, b, c, d, e, f}};
-  if (number == SYS_prctl || number == SYS_seccomp) return os::watch_for_filter(call, pass_to_syscall);
+  if (number == SYS_prctl || number == SYS_seccomp) return watch(call, pass_to_syscall);
   if (number == SYS_rt_sigprocmask && a != SIG_UNBLOCK && d == sizeof(uint64_t)) {
     const ProgramsSignals blocked(pointer_to<const sigset_t>(static_cast<uintptr_t>(b)));
     return pass_to_syscall({number, {a, os::to_register<const sigset_t*>(blocked), c, d}});

@@ -24,13 +24,6 @@ const link_map* library_of(const void* address) {
 // No other library has a reason to define this function.
 const link_map* libc() { return library_of(dlsym(RTLD_NEXT, "gnu_get_libc_version")); }
 
-uintptr_t dynamic_address(const link_map& library, Elf64_Sxword tag) {
-  for (const Elf64_Dyn* entry = library.l_ld; entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag == tag) return entry->d_un.d_ptr;
-  }
-  return 0;
-}
-
 // Visits each version of the name. The table of names follows that of the symbols.
 template <class Visit>
 void for_each_symbol(const link_map* library, const char* name, Visit visit) {
@@ -44,7 +37,15 @@ void for_each_symbol(const link_map* library, const char* name, Visit visit) {
   }
 }
 
-// Some linkers put the symbols in one segment with code, which must never be writable.
+}  // namespace
+
+uintptr_t dynamic_address(const link_map& library, Elf64_Sxword tag) {
+  for (const Elf64_Dyn* entry = library.l_ld; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag == tag) return entry->d_un.d_ptr;
+  }
+  return 0;
+}
+
 bool is_read_only_data(const link_map& library, const void* address) {
   const auto* header = pointer_to<const Elf64_Ehdr>(library.l_addr);
   const auto* segments = pointer_to<const Elf64_Phdr>(library.l_addr + header->e_phoff);
@@ -54,8 +55,6 @@ bool is_read_only_data(const link_map& library, const void* address) {
   }
   return false;
 }
-
-}  // namespace
 
 void* find_in_libc(const char* name) {
   const link_map* library = libc();

@@ -1,7 +1,16 @@
-// glibc's own table of symbols, for the two things that dlsym cannot do.
+// Libraries' own tables of symbols, for what dlsym cannot do.
 #pragma once
 
+#include <link.h>
+
+#include <cstdint>
+
 namespace secheap::preload {
+
+// Zero if the library has no such entry.
+uintptr_t dynamic_address(const link_map& library, Elf64_Sxword tag);
+// Some linkers put the symbols in one segment with code, which must never be writable.
+bool is_read_only_data(const link_map& library, const void* address);
 
 // glibc's definition, whatever other libraries define. Null if it has none.
 void* find_in_libc(const char* name);

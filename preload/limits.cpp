@@ -32,7 +32,9 @@ void* map_with_room(Map map) {
 
 }  // namespace
 
-bool heed_address_limit() { return os::read_address_limit() && release_addresses(); }
+bool heed_address_limit() {
+  return sealed_mode.value != Mode::kIdle && os::read_address_limit() && release_addresses();
+}
 
 SECHEAP_EXPORT int setrlimit(int resource, const rlimit* limit) noexcept {
   return after_setting(resource, SECHEAP_NEXT(setrlimit)(resource, limit));

@@ -16,6 +16,7 @@ enum class Mode : uint8_t {
   kSecure,
   kSystem,     // glibc's heap, with the quarantine.
   kLeftAlone,  // Every call goes on to the allocator that the program would have had.
+  kIdle,       // The same, where no rule applies. Nothing has started: no heap, no handler and no record.
 };
 
 inline constinit os::Sealed<Mode> sealed_mode{};
@@ -29,6 +30,6 @@ SECHEAP_INLINE Mode mode() {
   return sealed_mode.value;
 }
 
-SECHEAP_INLINE bool is_left_alone() { return mode() == Mode::kLeftAlone; }
+SECHEAP_INLINE bool is_left_alone() { return mode() >= Mode::kLeftAlone; }
 
 }  // namespace secheap::preload

@@ -9,9 +9,13 @@
 #include "base/bits.h"
 #include "config/parser.h"
 #include "os/identity.h"
+#include "os/linux/beacon.h"
+#include "os/linux/policy_files.h"
 #include "os/linux/sandbox.h"
 #include "os/placement.h"
+#include "os/shared_memory.h"
 #include "os/system.h"
+#include "preload/arrival.h"
 #include "preload/children.h"
 #include "preload/copies.h"
 #include "preload/environment.h"
@@ -21,6 +25,7 @@
 #include "preload/mode.h"
 #include "preload/next.h"
 #include "preload/operators.h"
+#include "preload/rules.h"
 #include "preload/sanitizers.h"
 #include "preload/scanners.h"
 #include "preload/signals.h"
@@ -33,10 +38,25 @@ namespace {
 constinit pthread_key_t thread_key = 0;
 constinit bool has_thread_key = false;
 
-void warn_of_option(void* /*context*/, std::string_view message) {
-  Text<320> line;
-  line << "SECHEAP_OPTIONS: " << message << "; the default is kept";
+void warn_of_option(void* source, std::string_view message) {
+  Text<384> line;
+  line << *static_cast<std::string_view*>(source) << ": " << message << "; the default is kept";
   warn(line.view());
+}
+
+// The variable goes on top of the rule's settings, unless it is too long to be read at all.
+void read_options(TextWriter& settings, bool by_rule, Options& options) {
+  const std::string_view given = variable("SECHEAP_OPTIONS=");
+  std::string_view source = "SECHEAP_OPTIONS";
+  if (by_rule) {
+    if (settings.size() + given.size() < kMaxOptionsText) {
+      settings << ':' << given;
+    } else if (!given.empty()) {
+      warn_of_option(&source, "too long to go on top of this program's rule");
+    }
+    source = given.empty() ? os::kRuleFile : "SECHEAP_OPTIONS, or this program's rule";
+  }
+  parse_options(by_rule ? settings.view() : given, options, warn_of_option, &source);
 }
 
 // Empty if there is none.
@@ -63,6 +83,12 @@ void watch_thread() {
   const Mode current = mode();
   resolve_next_functions();
   resolve_copies();
+  if (current == Mode::kIdle) {
+    resolve_operators();
+    withdraw_replacements();
+    errno = saved_errno;
+    return;
+  }
   resolve_system_heap();
   resolve_operators();
   has_thread_key = pthread_key_create(&thread_key, [](void* /*value*/) { runtime::end_thread(); }) == 0;
@@ -73,17 +99,15 @@ void watch_thread() {
   errno = saved_errno;
 }
 
-[[gnu::destructor]] void finish_process() { runtime::end_process(); }
+[[gnu::destructor]] void finish_process() {
+  if (runtime::is_started()) runtime::end_process();
+}
 
-}  // namespace
-
-void start_heap() {
-  const int saved_errno = errno;
-  find_environment();
+SECHEAP_NOINLINE Mode start_runtime(TextWriter& settings, bool by_rule) {
   os::start();
   note_first_break();
   Options options{};
-  parse_options(variable("SECHEAP_OPTIONS="), options, warn_of_option, nullptr);
+  read_options(settings, by_rule, options);
   options.engine = Engine::kDetours;
   const Profile requested = options.profile;
   os::trust_unseen_filters(options.trust_sandbox != 0 ? os::Trust::kEverything
@@ -100,12 +124,27 @@ void start_heap() {
   hide_data_from_scanners();
   runtime::start(options, requested, watch_thread);
   if (left_alone) runtime::mark_bypassed(Reason::kBlocked);
+  if (excluded) os::point_out_private_memory(pointer_to(os::Beacon::kExcluded));
   if (!obstacle.empty()) {
     options.profile = requested;
     publish_refusal(os::process_id(), {}, Reason::kBlocked, options, obstacle);
   }
-  sealed_mode.value = options.heap == HeapChoice::kSecure ? Mode::kSecure : Mode::kSystem;
-  if (left_alone) sealed_mode.value = Mode::kLeftAlone;
+  if (left_alone) return Mode::kLeftAlone;
+  return options.heap == HeapChoice::kSecure ? Mode::kSecure : Mode::kSystem;
+}
+
+}  // namespace
+
+void start_heap() {
+  const int saved_errno = errno;
+  find_environment();
+  const Arrival arrival = find_arrival();
+  Text<kMaxOptionsText + 2> settings;
+  const bool by_rule = arrival == Arrival::kMachineWide && find_own_rule(settings);
+  const bool is_wanted = by_rule || arrival == Arrival::kAskedFor;
+  if (arrival == Arrival::kMachineWide && !by_rule)
+    os::point_out_private_memory(pointer_to(os::Beacon::kIdle));
+  sealed_mode.value = is_wanted ? start_runtime(settings, by_rule) : Mode::kIdle;
   sealed_mode.seal();
   errno = saved_errno;
 }

@@ -71,6 +71,29 @@ std::vector<std::string> to_row(const ProcessStatus& status) {
           status.process.image};
 }
 
+std::string_view state_of(const Bystander& other) { return other.is_certain ? "unprotected" : "unknown"; }
+
+// It has every field that a record gives.
+Json to_json(const Bystander& other) {
+  Json fields = to_json(ProcessStatus{other.process});
+  for (const char* name : {"version", "requested_profile", "on_violation"}) fields[name] = nullptr;
+  fields["state"] = state_of(other);
+  fields["reason"] = other.reason;
+  fields["note"] = other.note;
+  return fields;
+}
+
+std::vector<std::string> to_row(const Bystander& other) {
+  return {std::to_string(other.process.key.pid),
+          std::to_string(other.process.parent_pid),
+          fmt::format("{} ({})", state_of(other), other.reason),
+          "-",
+          "-",
+          "-",
+          "-",
+          other.process.image};
+}
+
 void print_details(uint32_t pid, const ProcessStatus& status) {
   if (!status.overrides.empty()) {
     std::vector<std::string> settings;
@@ -96,21 +119,30 @@ int show_status(const Arguments& arguments) {
     if (const auto status = decode(found)) processes.emplace(found.process.key.pid, *status);
   }
 
+  std::set<uint32_t> known;
+  for (const auto& [pid, status] : processes) known.insert(pid);
+  const auto others = arguments.has("--all") ? find_bystanders(known) : std::vector<Bystander>();
+
   if (arguments.has("--json")) {
     Json list = Json::array();
     for (const auto& [pid, status] : processes) list.push_back(to_json(status));
+    for (const Bystander& other : others) list.push_back(to_json(other));
     print(to_json_text(list, 2));
     return 0;
   }
   Table table{{"PID", "PARENT", "STATE", "PROFILE", "ALLOCATIONS", "FREES", "VIOLATIONS", "IMAGE"}};
-  std::map<Reason, const char*> notes;
+  std::set<std::pair<std::string_view, std::string_view>> notes;
   for (const auto& [pid, status] : processes) {
     table.push_back(to_row(status));
-    if (status.reason != Reason::kNone) notes.emplace(status.reason, explain(status.reason));
+    if (status.reason != Reason::kNone) notes.emplace(name_of(status.reason), explain(status.reason));
   }
-  print(processes.empty() ? "No protected processes.\n" : format_table(table));
+  for (const Bystander& other : others) {
+    table.push_back(to_row(other));
+    notes.emplace(other.reason, other.note);
+  }
+  print(table.size() == 1 ? "No protected processes.\n" : format_table(table));
   if (!notes.empty()) print("\n");
-  for (const auto& [reason, note] : notes) print(std::string(name_of(reason)) + ": " + note + ".\n");
+  for (const auto& [reason, note] : notes) print(fmt::format("{}: {}.\n", reason, printable(note)));
   for (const auto& [pid, status] : processes) print_details(pid, status);
   return 0;
 }
@@ -121,7 +153,9 @@ Command status_command() {
   return {
       .name = "status",
       .summary = "List protected processes, and their children that refused",
-      .parameters = {{Parameter::Kind::kFlag, "--json", "Print a JSON array"}},
+      .parameters = {{Parameter::Kind::kFlag, "--json", "Print a JSON array"},
+                     {Parameter::Kind::kFlag, "--all",
+                      "Also list the processes that are not protected, and why"}},
       .run = show_status,
   };
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -49,5 +50,16 @@ struct ProcessStatus {
 
 // Nothing if the record is withdrawn, damaged, of another format, or not that process's.
 std::optional<ProcessStatus> decode(const FoundRecord& found);
+
+// A running program that has no record.
+struct Bystander {
+  LiveProcess process;
+  std::string_view reason;  // docs/commands.md lists the words.
+  std::string note;
+  bool is_certain = true;  // Otherwise it may be protected all the same.
+};
+
+// All but the kernel's own processes, this one, and those in `known`. linux/ and windows/ each provide it.
+std::vector<Bystander> find_bystanders(const std::set<uint32_t>& known);
 
 }  // namespace secheap

@@ -1,6 +1,8 @@
 #include "common/settings.h"
 
 #include "common/platform.h"
+#include "common/policy.h"
+#include "common/terminal.h"
 #include "config/parser.h"
 #include "config/table.h"
 
@@ -48,11 +50,13 @@ Options options_with_environment(const Arguments& arguments) {
     throw UsageError(std::string("SECHEAP_OPTIONS: ") + error.what());
   }
   const std::string text = inherited + ':' + settings_text(arguments);
-  const Options options = options_from_text(text);
+  options_from_text(text);
+  const auto [options, slips] = under_policy(text);
+  for (const std::string& slip : slips) complain("warning: " + slip);
   if (options.log_path[0] == '\0') return options;
   OptionsText absolute;
   append_setting(absolute, "log_path", to_text(std::filesystem::absolute(to_path(options.log_path))));
-  return options_from_text(text + ':' + absolute.c_str());
+  return options_from_text(options_to_text(options) + ':' + absolute.c_str());
 }
 
 Options options_from_text(std::string_view text) {

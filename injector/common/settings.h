@@ -15,7 +15,8 @@ std::vector<Parameter> settings_parameters();
 
 // The flags alone, in the syntax of SECHEAP_OPTIONS.
 std::string settings_text(const Arguments& arguments);
-// SECHEAP_OPTIONS with the flags over it. `log_path` becomes absolute, since programs change their folder.
+// The policy's defaults, SECHEAP_OPTIONS over them, and the flags over that.
+// `log_path` becomes absolute, since programs change their folder.
 Options options_with_environment(const Arguments& arguments);
 
 Options options_from_text(std::string_view text);

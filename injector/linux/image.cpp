@@ -119,7 +119,7 @@ Image inspect_code(const fs::path& path, const Elf& elf) {
   if (!elf.native) return {path, "is not a 64-bit x86 program", true};
   if (elf.loader.empty() && !is_glibc_loader(path)) return {path, "is statically linked"};
   if (!elf.loader.empty() && !is_glibc_loader(elf.loader)) return {path, "does not use glibc", true};
-  return {path, privilege_obstacle(path)};
+  return {path};
 }
 
 }  // namespace
@@ -139,10 +139,22 @@ Image inspect_program(const fs::path& program) {
     path = fs::canonical(path);
     std::ifstream file(path, std::ios::binary);
     if (!file) return {path, "is unreadable, so SecHeap cannot tell whether it takes the library"};
-    if (const std::optional<Elf> elf = read_elf(file)) return inspect_code(path, *elf);
+    if (const std::optional<Elf> elf = read_elf(file)) {
+      const Image image = inspect_code(path, *elf);
+      return image.obstacle.empty() ? Image{path, privilege_obstacle(path)} : image;
+    }
     path = interpreter_of(file);
   }
   return {path};
+}
+
+Image inspect_code_file(const fs::path& program) {
+  std::error_code unseen;
+  std::ifstream file;
+  if (is_regular_file(program, unseen)) file.open(program, std::ios::binary);
+  if (!file.is_open()) return {program};
+  if (const std::optional<Elf> elf = read_elf(file)) return inspect_code(program, *elf);
+  return {weakly_canonical(interpreter_of(file), unseen)};
 }
 
 bool is_loadable_library(const fs::path& path) {

@@ -16,6 +16,8 @@ struct Image {
 };
 
 Image inspect_program(const std::filesystem::path& program);
+// The same for /etc/ld.so.preload, which privilege does not hinder. A link such as /proc/PID/exe is kept.
+Image inspect_code_file(const std::filesystem::path& program);
 
 // Whether the file is a whole shared library for this machine.
 bool is_loadable_library(const std::filesystem::path& path);

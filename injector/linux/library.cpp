@@ -13,18 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path find_library() {
-  const fs::path prefix = own_path().parent_path().parent_path();
-  for (const char* folder : {"lib", "lib/x86_64-linux-gnu", "lib64"}) {
-    const fs::path path = prefix / folder / kLibraryName;
-    if (access(path.c_str(), F_OK) != 0) continue;
-    if (!is_loadable_library(path))
-      throw std::runtime_error("'" + path.string() + "' is damaged or unreadable");
-    return path;
-  }
-  throw std::runtime_error("'" + (prefix / "lib" / kLibraryName).string() + "' is missing");
-}
-
 // LD_PRELOAD has no escapes: spaces and colons part its entries, and a dollar sign starts a variable.
 bool fits_preload(const fs::path& path) {
   return path.is_absolute() && path.native().find_first_of(" :$") == std::string::npos;
@@ -62,6 +50,18 @@ std::string link_to(const fs::path& library) {
 }
 
 }  // namespace
+
+fs::path find_library() {
+  const fs::path prefix = own_path().parent_path().parent_path();
+  for (const char* folder : {"lib", "lib/x86_64-linux-gnu", "lib64"}) {
+    const fs::path path = prefix / folder / kLibraryName;
+    if (access(path.c_str(), F_OK) != 0) continue;
+    if (!is_loadable_library(path))
+      throw std::runtime_error("'" + path.string() + "' is damaged or unreadable");
+    return path;
+  }
+  throw std::runtime_error("'" + (prefix / "lib" / kLibraryName).string() + "' is missing");
+}
 
 std::string preloadable_library() {
   const fs::path library = find_library();

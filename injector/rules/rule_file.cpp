@@ -1,7 +1,9 @@
 #include "rules/rule_file.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <utility>
 
 #include "common/failure.h"
 #include "common/json.h"
@@ -9,19 +11,15 @@
 #include "common/settings.h"
 #include "common/text_file.h"
 #include "config/parser.h"
+#include "config/rule_match.h"
 #include "config/table.h"
-#include "rules/program.h"
-#include "rules/registry.h"
-#include "windows/win32.h"
+#include "rules/store.h"
 
 namespace secheap::rules {
 namespace {
 
 constexpr int kVersion = 1;
-constexpr size_t kMaxMib = 1;
-constexpr int kMaxRuleFileDepth = 8;
 constexpr size_t kMaxMembers = 100;
-constexpr size_t kMaxRules = 1000;
 
 // Runs `step`, and puts `place` before the message of its error.
 template <class Step>
@@ -82,26 +80,13 @@ void require_fields(const Json& object, std::initializer_list<std::string_view> 
   }
 }
 
-std::string expand_variables(const std::string& text) {
-  const std::wstring wide = to_wide(text);
-  if (wide.find(L'\0') != std::wstring::npos) throw UsageError(shown(text) + " holds a NUL");
-  std::wstring expanded(ExpandEnvironmentStringsW(wide.c_str(), nullptr, 0), L'\0');
-  ExpandEnvironmentStringsW(wide.c_str(), expanded.data(), static_cast<DWORD>(expanded.size()));
-  return to_utf8(expanded.substr(0, expanded.find(L'\0')));
-}
-
-std::filesystem::path read_path(const Json& value) {
+std::filesystem::path read_path(const Json& value, Paths paths) {
   if (!value.is_string()) throw UsageError(R"("path" must be given, as text)");
-  const std::filesystem::path path = to_path(expand_variables(value));
-  for (const std::filesystem::path& part : path) {
-    if (std::error_code ignored; std::ranges::count(part.native(), L'%') >= 2 && !exists(path, ignored)) {
-      throw UsageError("\"path\" holds a variable that is not set: " + to_text(part));
-    }
-  }
-  if (!path.is_absolute() && !path.native().starts_with(LR"(\\)")) {
-    throw UsageError("\"path\" must be a full path, not " + shown(value));
-  }
-  return normal_path(path);
+  const std::string text = value;
+  if (text.find('\0') != std::string::npos) throw UsageError(shown(text) + " holds a NUL");
+  const std::optional<std::filesystem::path> path = full_path_in(text);
+  if (!path) throw UsageError("\"path\" must be a full path, not " + shown(value));
+  return paths == Paths::kAsWritten ? *path : normal_path(*path);
 }
 
 void append_option(TextWriter& text, const std::string& name, const Json& value) {
@@ -112,7 +97,7 @@ void append_option(TextWriter& text, const std::string& name, const Json& value)
     append_setting(text, name, value.is_string() ? value.get<std::string>() : value.dump());
 }
 
-Rule read_rule(const Json& rule) {
+Rule read_rule(const Json& rule, Paths paths) {
   if (!rule.is_object()) throw UsageError("must be an object, not " + shown(rule));
   require_fields(rule, {"path", "profile", "options", "health", "comment"});
   const Json options = member(rule, "options");
@@ -125,10 +110,10 @@ Rule read_rule(const Json& rule) {
   Text<2 * kMaxOptionsText> text;
   append_option(text, "profile", profile);
   for (const auto& [name, value] : options.items()) append_option(text, name, value);
-  return {read_path(member(rule, "path")), normal_options(text.view())};
+  return make_rule(read_path(member(rule, "path"), paths), text.view());
 }
 
-std::vector<Rule> read_rules(const Json& file) {
+std::vector<Rule> read_rules(const Json& file, Paths paths) {
   if (!file.is_object()) throw UsageError(R"(must be an object with "version" and "rules")");
   const Json version = member(file, "version");
   if (!version.is_null() && version != kVersion && version != std::to_string(kVersion)) {
@@ -140,48 +125,59 @@ std::vector<Rule> read_rules(const Json& file) {
   if (!list.is_array()) throw UsageError(R"("rules" must be given, as an array)");
 
   std::vector<Rule> rules;
-  std::map<std::wstring, size_t, IgnoringCase> numbers;
+  std::map<std::string, size_t> numbers;
   for (const Json& item : list) {
     at("rule " + std::to_string(rules.size() + 1), [&] {
-      rules.push_back(read_rule(item));
-      const auto [earlier, is_new] = numbers.emplace(rules.back().path, rules.size());
+      const Rule rule = read_rule(item, paths);
+      const auto [earlier, is_new] = numbers.emplace(key_of(rule.path), rules.size() + 1);
       if (!is_new) throw UsageError("has the same path as rule " + std::to_string(earlier->second));
+      rules.push_back(rule);
     });
   }
   return rules;
 }
 
-Json to_json(const ListedRule& listed) {
+// What it gives that its profile has anyway is kept too, since it outranks a default of the machine's policy.
+Json to_json(const Rule& rule) {
   // Options that this version does not know must not keep the other rules from being listed.
   Options options;
-  parse_options(listed.rule.options, options, [](void*, std::string_view) {}, nullptr);
-  return {{"path", to_text(listed.rule.path)},
-          {"profile", name_of(options.profile)},
-          {"options", overrides_of(options)},
-          {"health", listed.health}};
+  parse_options(rule.options, options, [](void*, std::string_view) {}, nullptr);
+  Json given = Json::object();
+  for (const Setting& setting : settings_in(rule.options)) {
+    const OptionSpec* spec = find_option(setting.name);
+    if (spec == nullptr || spec->name == "profile") continue;
+    Text<kMaxOptionsText> value;
+    write_value(value, options, *spec);
+    given[std::string(spec->name)] =
+        spec->type == OptionType::kNumber ? Json(number_of(options, *spec)) : Json(value.view());
+  }
+  return {{"path", to_text(rule.path)}, {"profile", profile_of(rule)}, {"options", given}};
 }
 
 }  // namespace
 
-std::vector<Rule> read_rule_file(const std::filesystem::path& path) {
-  const std::string text = read_text_file(path, kMaxMib);
-  return at("'" + to_text(path) + "'", [&] { return read_rules(parse(text)); });
+std::vector<Rule> read_rule_file(const std::filesystem::path& path, Paths paths) {
+  const std::string text = read_text_file(path, kMaxRuleFileBytes / kMiB);
+  return at("'" + to_text(path) + "'", [&] { return read_rules(parse(text), paths); });
 }
 
 std::string write_rule_file(const std::vector<ListedRule>& rules) {
   Json list = Json::array();
-  for (const ListedRule& rule : rules) list.push_back(to_json(rule));
+  for (const ListedRule& listed : rules) {
+    list.push_back(to_json(listed.rule));
+    list.back()["health"] = listed.health;
+  }
   return to_json_text({{"version", kVersion}, {"rules", list}}, 2);
 }
 
-std::string normal_options(std::string_view text) {
-  const Options options = options_from_text(text);
-  const std::string_view log = options.log_path;
-  // A relative path would lie wherever each user happens to start the program.
-  if (!log.empty() && !to_path(log).is_absolute() && !log.starts_with(R"(\\)")) {
-    throw UsageError("option 'log_path' of a rule must be a full path");
+std::string write_compact_rule_file(const std::vector<Rule>& rules) {
+  std::string text = R"({"version": 1, "rules": [)";
+  for (const char* separator = "\n"; const Rule& rule : rules) {
+    Json fields = to_json(rule);
+    if (fields["options"].empty()) fields.erase("options");
+    text += std::exchange(separator, ",\n") + fields.dump();
   }
-  return options_to_text(options);
+  return text + "\n]}\n";
 }
 
 }  // namespace secheap::rules

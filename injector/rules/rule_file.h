@@ -9,8 +9,12 @@
 
 namespace secheap::rules {
 
+inline constexpr size_t kMaxRules = 1000;
+
+enum class Paths { kNormal, kAsWritten };
+
 // Throws a UsageError that names the file and the place in it.
-std::vector<Rule> read_rule_file(const std::filesystem::path& path);
+std::vector<Rule> read_rule_file(const std::filesystem::path& path, Paths paths = Paths::kNormal);
 
 struct ListedRule {
   Rule rule;
@@ -18,8 +22,7 @@ struct ListedRule {
 };
 
 std::string write_rule_file(const std::vector<ListedRule>& rules);
-
-// Checks a rule's options, and gives them in the one form in which they are stored.
-std::string normal_options(std::string_view text);
+// One rule a line, for a file that every starting program reads.
+std::string write_compact_rule_file(const std::vector<Rule>& rules);
 
 }  // namespace secheap::rules

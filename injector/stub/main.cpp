@@ -1,9 +1,12 @@
 // What a rule's Debugger value starts: STUB "FULL PATH", to which Windows adds the original command line. It
 // is built twice, with and without a console. Whatever is wrong on SecHeap's side, the program still starts.
 #include "common/failure.h"
+#include "common/policy.h"
 #include "common/settings.h"
 #include "common/terminal.h"
-#include "rules/ledger.h"
+#include "report/event.h"
+#include "rules/windows/ledger.h"
+#include "rules/windows/policy.h"
 #include "windows/command_line.h"
 #include "windows/event_relay.h"
 #include "windows/late_import.h"
@@ -25,14 +28,28 @@ Launch read_command_line() {
   };
 }
 
+void log_slip(const std::string& slip, const Launch& start, const Options& options) {
+  os::find_logs(options.log_path);
+  const Scratch scratch;
+  if (!scratch) return;
+  Event event(*scratch, os::Action::kFallback, "fallback", os::process_id(), to_utf8(start.image));
+  event.add("reason", "fallback");
+  event.add("note", slip);
+  event.send_notice(options);
+}
+
 // Sets either the options or the excuse. Returns the options that say where events go.
 Options apply_rule(Launch& start) {
   Options options = options_for(Profile::kBalanced);
   try {
     const std::optional<rules::Rule> rule = rules::find_rule(start.image);
     if (!rule) throw std::runtime_error("its rule is missing from HKLM\\Software\\SecHeap");
-    options = options_from_text(rule->options);
+    options_from_text(rule->options);
+    const Governed governed = under_policy(rule->options);
+    options = governed.options;
     if (rules::is_disabled()) throw std::runtime_error("SecHeap is disabled by policy");
+    if (rules::is_excluded_by_policy(start.image)) throw std::runtime_error("it is excluded by policy");
+    if (!governed.slips.empty()) log_slip(governed.slips[0], start, options);
     start.options = options;
   } catch (const std::exception& error) {
     start.excuse = Refusal{Reason::kBlocked, error.what()};
@@ -42,13 +59,13 @@ Options apply_rule(Launch& start) {
 
 int stand_in() {
   Launch start = read_command_line();
+  const EventRelay relay;
   const Options options = apply_rule(start);
   const std::string image = to_utf8(start.image);
   // The streams are the program's, so a refusal is told in the event alone.
   start.on_refusal = [&](DWORD pid, HANDLE /*process*/, const Refusal& refusal) {
     publish_refusal(pid, image, refusal.reason, options, refusal.cause);
   };
-  const EventRelay relay;
   try {
     return launch(start);
   } catch (const Failure& failure) {

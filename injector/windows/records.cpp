@@ -1,11 +1,11 @@
 #include "common/records.h"
 
 #include <windows.h>
-// These need windows.h first.
+// This needs windows.h first.
 #include <aclapi.h>
-#include <tlhelp32.h>
 
 #include "os/windows/shared_memory.h"
+#include "windows/processes.h"
 #include "windows/win32.h"
 
 namespace secheap {
@@ -59,34 +59,19 @@ std::string copy_of(HANDLE section, size_t size) {
   return view && ReadProcessMemory(GetCurrentProcess(), view.get(), bytes.data(), size, nullptr) ? bytes : "";
 }
 
-std::string image_of(HANDLE process, const PROCESSENTRY32W& entry) {
-  std::wstring path(UNICODE_STRING_MAX_CHARS, L'\0');
-  auto length = static_cast<DWORD>(path.size());
-  return to_utf8(QueryFullProcessImageNameW(process, 0, path.data(), &length) ? path.c_str()
-                                                                              : entry.szExeFile);
-}
-
 }  // namespace
 
 std::vector<FoundRecord> find_records() {
-  const Handle snapshot(CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0));
-  if (!snapshot) throw_last_error("cannot list the processes");
   std::vector<FoundRecord> records;
-  PROCESSENTRY32W entry{.dwSize = sizeof entry};
-  for (BOOL more = Process32FirstW(snapshot.get(), &entry); more;
-       more = Process32NextW(snapshot.get(), &entry)) {
-    // While this handle is open, the pid stays that of one process.
-    const Handle process(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, FALSE, entry.th32ProcessID));
-    const os::ProcessKey key = os::key_of(entry.th32ProcessID);
-    if (!process || key.start == 0) continue;
+  for_each_process([&](const LiveProcess& process, HANDLE handle) {
+    if (handle == nullptr || process.key.start == 0) return;
     for (const bool by_parent : {false, true}) {
-      const Handle section = open_section(key, by_parent);
-      if (!section || !has_rightful_owner(section.get(), process.get())) continue;
-      records.push_back({{key, entry.th32ParentProcessID, image_of(process.get(), entry)},
-                         copy_of(section.get(), by_parent ? sizeof(RecordHeader) : sizeof(Record)),
-                         by_parent});
+      const Handle section = open_section(process.key, by_parent);
+      if (!section || !has_rightful_owner(section.get(), handle)) continue;
+      records.push_back(
+          {process, copy_of(section.get(), by_parent ? sizeof(RecordHeader) : sizeof(Record)), by_parent});
     }
-  }
+  });
   return records;
 }
 

@@ -8,6 +8,10 @@ namespace secheap::os {
 
 struct alignas(16) Beacon {
   static constexpr uint64_t kMagic = 0x0170'6165'4863'6553;
+  // In the place of an address: the library is loaded, but has no rule, or `children` or `exclude` keeps it
+  // out.
+  static constexpr uint64_t kIdle = 1;
+  static constexpr uint64_t kExcluded = 2;
 
   uint64_t magic = kMagic;
   volatile uint64_t address = 0;

@@ -6,12 +6,7 @@
 
 namespace secheap::rules {
 
-// Throws "no rule for 'PROGRAM': CAUSE".
-[[noreturn]] void refuse(const std::filesystem::path& program, const std::string& cause);
-
-// The full path with long names, as Windows compares it with a filter.
-std::filesystem::path normal_path(const std::filesystem::path& path);
-
+bool belongs_to_windows(const std::filesystem::path& program);
 bool is_stub(const std::filesystem::path& file);
 
 // The Debugger value for a program, with the stub of its kind. Refuses a program of Windows or of SecHeap,

@@ -11,8 +11,8 @@
 #include <optional>
 #include <vector>
 
-#include "rules/registry.h"
 #include "rules/rule.h"
+#include "rules/windows/registry.h"
 
 namespace secheap::rules {
 
@@ -30,8 +30,5 @@ std::optional<Rule> find_rule(const std::filesystem::path& program);
 // One copy of the rules, for an installation that fails. saved_copy() throws if there is none.
 void save_copy(const std::vector<Rule>& rules);
 std::vector<Rule> saved_copy();
-
-// Whether HKLM\Software\Policies\SecHeap\Disabled turns all rules off.
-bool is_disabled();
 
 }  // namespace secheap::rules

@@ -1,4 +1,4 @@
-#include "rules/ledger.h"
+#include "rules/windows/ledger.h"
 
 #include <iomanip>
 #include <sstream>
@@ -19,12 +19,8 @@ constexpr std::string_view kSavedHeading = "SecHeap's rules";
 }  // namespace
 
 std::wstring id_of(const std::filesystem::path& program) {
-  std::wstring upper = program.native();
-  const auto length = static_cast<int>(upper.size());
-  LCMapStringEx(LOCALE_NAME_INVARIANT, LCMAP_UPPERCASE, program.c_str(), length, upper.data(), length,
-                nullptr, nullptr, 0);
   Hash hash;
-  hash.add(to_utf8(upper));
+  hash.add(to_utf8(in_upper_case(program)));
   Text<32> id;
   return to_wide((id << "SecHeap-" << Hex{hash.value(), 16}).view());
 }
@@ -65,7 +61,5 @@ std::vector<Rule> saved_copy() {
     rules.push_back({to_wide(path), options});
   return rules;
 }
-
-bool is_disabled() { return read_key(LR"(Software\Policies\SecHeap)").number(L"Disabled") != 0; }
 
 }  // namespace secheap::rules

@@ -14,6 +14,7 @@ struct IgnoringCase {
   bool operator()(const std::wstring& a, const std::wstring& b) const;
 };
 bool same_name(const std::wstring& a, const std::wstring& b);
+std::wstring in_upper_case(const std::wstring& name);
 
 struct Value {
   DWORD type = REG_NONE;
@@ -31,6 +32,8 @@ struct Key {
 
   // Empty, zero or null if there is none. A number may be stored as text.
   [[nodiscard]] std::wstring text(const std::wstring& name) const;
+  // A text, or a list of them parted by line feeds.
+  [[nodiscard]] std::wstring lines(const std::wstring& name) const;
   [[nodiscard]] DWORD number(const std::wstring& name) const;
   [[nodiscard]] const Key* find(const std::wstring& child) const;
   [[nodiscard]] bool empty() const { return values.empty() && children.empty() && !is_hidden; }

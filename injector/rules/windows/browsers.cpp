@@ -1,9 +1,10 @@
-#include "rules/browsers.h"
+#include "rules/windows/browsers.h"
 
 #include <algorithm>
+#include <map>
 #include <span>
 
-#include "rules/registry.h"
+#include "rules/windows/registry.h"
 
 namespace secheap::rules {
 namespace {
@@ -34,6 +35,12 @@ bool has_version_with(const std::filesystem::path& folder, FileNames files) {
   return false;
 }
 
+Browser kind_of_folder(const std::filesystem::path& folder) {
+  if (has_any(folder, kFirefoxFiles)) return Browser::kFirefox;
+  const bool is_chromium = has_any(folder, kChromiumFiles) || has_version_with(folder, kChromiumFiles);
+  return is_chromium ? Browser::kChromium : Browser::kNone;
+}
+
 }  // namespace
 
 Browser browser_kind(const std::filesystem::path& program) {
@@ -41,11 +48,12 @@ Browser browser_kind(const std::filesystem::path& program) {
     return std::ranges::any_of(names,
                                [&](const wchar_t* name) { return same_name(program.filename(), name); });
   };
-  const std::filesystem::path folder = program.parent_path();
-  if (is_among(kFirefoxPrograms) || has_any(folder, kFirefoxFiles)) return Browser::kFirefox;
-  const bool is_chromium = is_among(kChromiumPrograms) || has_any(folder, kChromiumFiles) ||
-                           has_version_with(folder, kChromiumFiles);
-  return is_chromium ? Browser::kChromium : Browser::kNone;
+  // Many rules may name programs of one folder.
+  static std::map<std::filesystem::path, Browser> folders;
+  const auto [folder, is_new] = folders.try_emplace(program.parent_path());
+  if (is_new) folder->second = kind_of_folder(folder->first);
+  if (is_among(kFirefoxPrograms) || folder->second == Browser::kFirefox) return Browser::kFirefox;
+  return is_among(kChromiumPrograms) ? Browser::kChromium : folder->second;
 }
 
 }  // namespace secheap::rules

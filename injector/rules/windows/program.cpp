@@ -1,4 +1,4 @@
-#include "rules/program.h"
+#include "rules/windows/program.h"
 
 #include <windows.h>
 // This needs windows.h first.
@@ -6,11 +6,13 @@
 
 #include <algorithm>
 #include <fstream>
+#include <map>
 
 #include "common/platform.h"
 #include "os/windows/log_file.h"
-#include "rules/browsers.h"
-#include "rules/registry.h"
+#include "rules/store.h"
+#include "rules/windows/browsers.h"
+#include "rules/windows/registry.h"
 #include "windows/late_import.h"
 #include "windows/win32.h"
 
@@ -30,12 +32,14 @@ constexpr const wchar_t* kWindowsFolders[] = {
 
 // Not from the environment, which the caller can set. Empty if there is none.
 fs::path known_folder(int id) {
+  static std::map<int, fs::path> known;
+  if (known.contains(id)) return known[id];
   wchar_t path[MAX_PATH] = {};
   const auto get_path = SECHEAP_LATE_IMPORT(L"shell32.dll", SHGetFolderPathW);
   if (get_path == nullptr)
     throw std::runtime_error("cannot load shell32.dll, which names Windows' own folders");
   get_path(nullptr, id, nullptr, SHGFP_TYPE_CURRENT, path);
-  return path;
+  return known[id] = path;
 }
 
 Handle open_to_inspect(const fs::path& path) {
@@ -54,16 +58,6 @@ fs::path real_path(const fs::path& path) {
 bool lies_in(const fs::path& path, const fs::path& folder) {
   const std::wstring start = folder.native() + L'\\';
   return folder.is_absolute() && same_name(path.native().substr(0, start.size()), start);
-}
-
-bool belongs_to_windows(const fs::path& program) {
-  for (const int root : {CSIDL_PROGRAM_FILES, CSIDL_PROGRAM_FILESX86}) {
-    for (const wchar_t* folder : kWindowsFolders) {
-      if (lies_in(program, known_folder(root) / folder)) return true;
-    }
-  }
-  return lies_in(program, known_folder(CSIDL_WINDOWS)) ||
-         lies_in(program, known_folder(CSIDL_COMMON_APPDATA) / L"Microsoft\\Windows Defender");
 }
 
 bool is_windowed(const fs::path& program) {
@@ -100,10 +94,20 @@ void require_closed(const fs::path& path) {
 
 }  // namespace
 
-void refuse(const fs::path& program, const std::string& cause) {
-  throw std::runtime_error("no rule for '" + to_text(program) + "': " + cause);
+std::optional<fs::path> full_path_in(const std::string& text) {
+  const std::wstring wide = to_wide(text);
+  std::wstring expanded(ExpandEnvironmentStringsW(wide.c_str(), nullptr, 0), L'\0');
+  ExpandEnvironmentStringsW(wide.c_str(), expanded.data(), static_cast<DWORD>(expanded.size()));
+  const fs::path path = expanded.substr(0, expanded.find(L'\0'));
+  for (const fs::path& part : path) {
+    if (std::error_code ignored; std::ranges::count(part.native(), L'%') >= 2 && !exists(path, ignored))
+      throw std::runtime_error("\"path\" holds a variable that is not set: " + to_text(part));
+  }
+  if (!path.is_absolute() && !path.native().starts_with(LR"(\\)")) return std::nullopt;
+  return path;
 }
 
+// With long names, as Windows compares it with a filter.
 fs::path normal_path(const fs::path& path) {
   std::wstring given = fs::path(path).make_preferred();
   if (given.starts_with(LR"(\\?\)") && given.find(L':') == 5) given.erase(0, 4);
@@ -119,15 +123,26 @@ fs::path normal_path(const fs::path& path) {
   return long_length > 0 && long_length < MAX_PATH ? spelled_out : full;
 }
 
+bool belongs_to_windows(const fs::path& program) {
+  for (const int root : {CSIDL_PROGRAM_FILES, CSIDL_PROGRAM_FILESX86}) {
+    for (const wchar_t* folder : kWindowsFolders) {
+      if (lies_in(program, known_folder(root) / folder)) return true;
+    }
+  }
+  return lies_in(program, known_folder(CSIDL_WINDOWS)) ||
+         lies_in(program, known_folder(CSIDL_COMMON_APPDATA) / L"Microsoft\\Windows Defender");
+}
+
 bool is_stub(const fs::path& file) {
   return same_name(file.filename(), kConsoleStub) || same_name(file.filename(), kWindowedStub);
 }
 
 std::wstring debugger_for(const fs::path& program, const fs::path& stub_folder) {
-  if (belongs_to_windows(program) || belongs_to_windows(real_path(program))) {
+  const fs::path real = real_path(program);
+  if (belongs_to_windows(program) || (real != program && belongs_to_windows(real))) {
     refuse(program, "it is one of Windows' own programs");
   }
-  if (is_stub(program) || lies_in(real_path(program), real_path(stub_folder))) {
+  if (is_stub(program) || lies_in(real, real_path(stub_folder))) {
     refuse(program, "it is one of SecHeap's own programs");
   }
   if (browser_kind(program) == Browser::kFirefox) {

@@ -1,12 +1,15 @@
 // Under the key of a file name with UseFilter=1, Windows takes the first subkey whose FilterFullPath is the
 // program's path, and then reads that subkey alone.
-#include "rules/ifeo.h"
+#include "rules/windows/ifeo.h"
 
 #include <algorithm>
 
-#include "rules/browsers.h"
-#include "rules/ledger.h"
-#include "rules/program.h"
+#include "common/policy.h"
+#include "common/settings.h"
+#include "rules/windows/browsers.h"
+#include "rules/windows/ledger.h"
+#include "rules/windows/policy.h"
+#include "rules/windows/program.h"
 #include "windows/command_line.h"
 #include "windows/win32.h"
 
@@ -35,10 +38,14 @@ std::wstring filter_for(const Key& image, const std::filesystem::path& program) 
   return {};
 }
 
+bool is_filter(const Key& key) { return key.is_hidden || key.values.contains(kFilterFullPath); }
+
 bool has_filters(const Key& image) {
-  return std::ranges::any_of(image.children, [](const auto& child) {
-    return child.second.is_hidden || child.second.values.contains(kFilterFullPath);
-  });
+  return std::ranges::any_of(image.children, [](const auto& child) { return is_filter(child.second); });
+}
+
+bool have_same_effect(const std::string& a, const std::string& b) {
+  return a == b || options_to_text(under_policy(a).options) == options_to_text(under_policy(b).options);
 }
 
 void require_room(const Key& image, const std::filesystem::path& program) {
@@ -86,9 +93,9 @@ void undo(const std::wstring& path, const Key& original, const Key& wanted) {
 
 }  // namespace
 
-RuleStore::RuleStore() : stored_{read_key(kIfeoPath), read_key(kLedgerPath)}, now_(stored_) {}
+Ifeo::Ifeo() : stored_{read_key(kIfeoPath), read_key(kLedgerPath)}, now_(stored_) {}
 
-std::vector<Rule> RuleStore::rules() const {
+std::vector<Rule> Ifeo::rules() const {
   std::vector<Rule> rules;
   if (const Key* entries = now_.ledger.find(L"Rules")) {
     for (const auto& [id, entry] : entries->children) rules.push_back(from_entry(entry));
@@ -97,7 +104,7 @@ std::vector<Rule> RuleStore::rules() const {
   return rules;
 }
 
-std::string_view RuleStore::health(const Rule& rule) const {
+std::string_view Ifeo::health(const Rule& rule) const {
   const Key* image = now_.ifeo.find(rule.path.filename());
   const Key* filter = image != nullptr ? image->find(filter_for(*image, rule.path)) : nullptr;
   if (filter != nullptr && has_other_debugger(*filter)) return "other-debugger";
@@ -106,11 +113,12 @@ std::string_view RuleStore::health(const Rule& rule) const {
   if (!exists(stub_in(*filter), ignored)) return "stub-missing";
   if (!exists(rule.path, ignored)) return "program-missing";
   const Browser browser = browser_kind(rule.path);
-  if (browser == Browser::kFirefox || (browser == Browser::kChromium && is_disabled())) return "breaks-tabs";
-  if (is_disabled()) return "disabled";
+  const bool starts_plainly = is_disabled() || is_excluded_by_policy(rule.path);
+  if (browser == Browser::kFirefox || (browser == Browser::kChromium && starts_plainly)) return "breaks-tabs";
+  if (starts_plainly) return is_disabled() ? "disabled" : "excluded";
   if (has_other_debugger(*image)) return "other-debugger";
   try {
-    RuleStore renewed = *this;
+    Ifeo renewed(part_for(rule.path));
     if (!renewed.put(rule, stub_in(*filter).parent_path())) return "ok";
   } catch (const std::runtime_error&) {
     // The program is no longer one that can have a rule.
@@ -118,16 +126,51 @@ std::string_view RuleStore::health(const Rule& rule) const {
   return "stale";
 }
 
-bool RuleStore::put(Rule rule, const std::filesystem::path& stub_folder) {
-  const State before = now_;
+Ifeo::State Ifeo::part_for(const std::filesystem::path& program) const {
+  const std::wstring name = program.filename();
+  const std::wstring id = id_of(program);
+  State part;
+  for (const auto& [list, key] : {std::pair{L"Rules", id}, {L"Images", name}}) {
+    const Key* all = now_.ledger.find(list);
+    if (const Key* own = all != nullptr ? all->find(key) : nullptr)
+      part.ledger.children[list].children[key] = *own;
+  }
+  const Key* image = now_.ifeo.find(name);
+  if (image == nullptr) return part;
+  Key& copy = part.ifeo.children[name] = {.values = image->values, .is_hidden = image->is_hidden};
+  const std::wstring filter = filter_for(*image, program);
+  // Of the other filters it matters only whether there is one.
+  const auto other = std::ranges::find_if(image->children, [&](const auto& child) {
+    return is_filter(child.second) && !same_name(child.first, filter) && !same_name(child.first, id);
+  });
+  for (const std::wstring& child : {filter, id, other != image->children.end() ? other->first : id}) {
+    if (const Key* found = image->find(child)) copy.children[child] = *found;
+  }
+  return part;
+}
+
+bool Ifeo::put(Rule rule, const std::filesystem::path& stub_folder) {
+  const State before = part_for(rule.path);
+  const std::string options = rule.options;
   const std::wstring id = id_of(rule.path);
-  // Another letter case is no change.
-  if (const Key* entries = now_.ledger.find(L"Rules"); entries != nullptr && entries->children.contains(id)) {
+  // Another letter case is no change, and nor are other words for the same settings.
+  if (const Key* entries = before.ledger.find(L"Rules")) {
     const Rule known = from_entry(entries->children.at(id));
     if (same_name(known.path, rule.path)) rule.path = known.path;
+    if (have_same_effect(known.options, options)) rule.options = known.options;
   }
+  const std::wstring debugger = debugger_for(rule.path, stub_folder);
+  Ifeo trial(before);
+  trial.write_rule(rule, debugger);
+  const bool changes = trial.now_ != before;
+  if (changes || rule.options != options) write_rule({rule.path, options}, debugger);
+  return changes;
+}
+
+void Ifeo::write_rule(const Rule& rule, const std::wstring& debugger) {
+  const std::wstring id = id_of(rule.path);
   const std::wstring name = rule.path.filename();
-  remove(rule.path);
+  erase_rule(rule.path);
   if (const Key* image = now_.ifeo.find(name)) require_room(*image, rule.path);
   Key& image = claim_image(name);
 
@@ -140,17 +183,21 @@ bool RuleStore::put(Rule rule, const std::filesystem::path& stub_folder) {
     written.values.erase(kUseFilter);
     written.values[kFilterFullPath] = Value::of(rule.path.native());
   }
-  written.values[kDebugger] = Value::of(debugger_for(rule.path, stub_folder));
+  written.values[kDebugger] = Value::of(debugger);
   for (const auto& [value_name, value] : written.values) image.children[filter].values[value_name] = value;
 
   Key entry = to_entry(rule);
   entry.children[L"Written"] = written;
   now_.ledger.children[L"Rules"].children[id] = entry;
-  return now_ != before;
 }
 
-bool RuleStore::remove(const std::filesystem::path& program) {
-  const State before = now_;
+bool Ifeo::remove(const std::filesystem::path& program) {
+  const State before = part_for(program);
+  erase_rule(program);
+  return part_for(program) != before;
+}
+
+void Ifeo::erase_rule(const std::filesystem::path& program) {
   const std::wstring name = program.filename();
   const std::wstring id = id_of(program);
   Key& entries = now_.ledger.children[L"Rules"];
@@ -167,13 +214,12 @@ bool RuleStore::remove(const std::filesystem::path& program) {
     }
   }
   release_image(name);
-  return now_ != before;
 }
 
-void RuleStore::remove_all() {
+void Ifeo::remove_all() {
   if (const Key* found = now_.ledger.find(L"Rules")) {
     const Key entries = *found;
-    for (const auto& [id, entry] : entries.children) remove(entry.text(L"Path"));
+    for (const auto& [id, entry] : entries.children) erase_rule(entry.text(L"Path"));
   }
   for (auto& [name, image] : now_.ifeo.children) {
     if (!stub_in(image).empty()) image.values.erase(kDebugger);
@@ -190,7 +236,7 @@ void RuleStore::remove_all() {
   now_.ledger.children.erase(L"Images");
 }
 
-Key& RuleStore::claim_image(const std::wstring& name) {
+Key& Ifeo::claim_image(const std::wstring& name) {
   const auto note = [&](const wchar_t* what) {
     now_.ledger.children[L"Images"].children[name].values[what] = Value::of(DWORD{1});
   };
@@ -201,7 +247,7 @@ Key& RuleStore::claim_image(const std::wstring& name) {
 }
 
 // UseFilter stays for as long as any filter needs it, whoever's that is.
-void RuleStore::release_image(const std::wstring& name) {
+void Ifeo::release_image(const std::wstring& name) {
   const auto image = now_.ifeo.children.find(name);
   if (image != now_.ifeo.children.end() && has_filters(image->second)) return;
   Key& notes = now_.ledger.children[L"Images"];
@@ -213,7 +259,7 @@ void RuleStore::release_image(const std::wstring& name) {
   erase_if_empty(now_.ledger, L"Images");
 }
 
-void RuleStore::commit() const {
+void Ifeo::commit() const {
   try {
     write_difference(kLedgerPath, stored_.ledger, now_.ledger);
     write_difference(kIfeoPath, stored_.ifeo, now_.ifeo);

@@ -4,21 +4,21 @@
 #include <string_view>
 #include <vector>
 
-#include "rules/registry.h"
 #include "rules/rule.h"
+#include "rules/windows/registry.h"
 
 namespace secheap::rules {
 
-class RuleStore {
+class Ifeo {
  public:
-  RuleStore();
+  Ifeo();
 
   [[nodiscard]] std::vector<Rule> rules() const;
   // "ok", or what keeps the rule from working. docs/deployment.md lists the words.
   [[nodiscard]] std::string_view health(const Rule& rule) const;
 
-  // Each returns whether it changed anything. put() throws if the rule would disturb another product's
-  // values.
+  // Each returns whether it changed anything. put() throws, and changes nothing, if the rule would disturb
+  // another product's values.
   bool put(Rule rule, const std::filesystem::path& stub_folder);
   bool remove(const std::filesystem::path& program);
   // Also clears any Debugger value that names a stub, whatever the ledger says.
@@ -35,6 +35,13 @@ class RuleStore {
     bool operator==(const State&) const = default;
   };
 
+  explicit Ifeo(State part) : now_(std::move(part)) {}
+
+  // All that a change to one program's rule reads or writes. Copying or comparing the whole for each rule
+  // would take quadratic time.
+  [[nodiscard]] State part_for(const std::filesystem::path& program) const;
+  void write_rule(const Rule& rule, const std::wstring& debugger);
+  void erase_rule(const std::filesystem::path& program);
   Key& claim_image(const std::wstring& name);
   void release_image(const std::wstring& name);
 

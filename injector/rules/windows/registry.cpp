@@ -1,4 +1,4 @@
-#include "rules/registry.h"
+#include "rules/windows/registry.h"
 
 #include <algorithm>
 #include <cstring>
@@ -19,6 +19,12 @@ using OpenKey = Owned<HKEY, CloseKey>;
 int compare(const std::wstring& a, const std::wstring& b) {
   return CompareStringOrdinal(a.data(), static_cast<int>(a.size()), b.data(), static_cast<int>(b.size()),
                               TRUE);
+}
+
+std::wstring characters_in(const Value& value) {
+  std::wstring text(value.bytes.size() / sizeof(wchar_t), L'\0');
+  std::memcpy(text.data(), value.bytes.data(), text.size() * sizeof(wchar_t));
+  return text;
 }
 
 void check(LSTATUS status, const char* action, const std::wstring& path) {
@@ -82,7 +88,17 @@ bool IgnoringCase::operator()(const std::wstring& a, const std::wstring& b) cons
   return compare(a, b) == CSTR_LESS_THAN;
 }
 
-bool same_name(const std::wstring& a, const std::wstring& b) { return compare(a, b) == CSTR_EQUAL; }
+bool same_name(const std::wstring& a, const std::wstring& b) {
+  return a.size() == b.size() && compare(a, b) == CSTR_EQUAL;
+}
+
+std::wstring in_upper_case(const std::wstring& name) {
+  std::wstring upper = name;
+  const auto length = static_cast<int>(upper.size());
+  LCMapStringEx(LOCALE_NAME_INVARIANT, LCMAP_UPPERCASE, name.c_str(), length, upper.data(), length, nullptr,
+                nullptr, 0);
+  return upper;
+}
 
 Value Value::of(const std::wstring& text) {
   return {REG_SZ, {reinterpret_cast<const char*>(text.c_str()), (text.size() + 1) * sizeof(wchar_t)}};
@@ -95,9 +111,16 @@ std::wstring Key::text(const std::wstring& name) const {
   if (found == values.end()) return {};
   const Value& value = found->second;
   if (value.type != REG_SZ && value.type != REG_EXPAND_SZ) return {};
-  std::wstring text(value.bytes.size() / sizeof(wchar_t), L'\0');
-  std::memcpy(text.data(), value.bytes.data(), text.size() * sizeof(wchar_t));
+  const std::wstring text = characters_in(value);
   return text.substr(0, text.find(L'\0'));
+}
+
+std::wstring Key::lines(const std::wstring& name) const {
+  const auto found = values.find(name);
+  if (found == values.end() || found->second.type != REG_MULTI_SZ) return text(name);
+  std::wstring list = characters_in(found->second);
+  std::ranges::replace(list, L'\0', L'\n');
+  return list;
 }
 
 DWORD Key::number(const std::wstring& name) const {

@@ -1,0 +1,44 @@
+// Where machine-wide protection is kept, and whose files count. The library and the command both go by this.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <string_view>
+
+#include "os/linux/file.h"
+
+namespace secheap::os {
+
+inline constexpr char kPolicyFolder[] = "/etc/secheap";
+inline constexpr char kRuleFile[] = "/etc/secheap/rules.json";
+inline constexpr char kKillSwitch[] = "/etc/secheap/disabled";
+// The loader's way to the library. It lies apart from the rules, so that no slip there can trouble the
+// loader.
+inline constexpr std::string_view kPreloadFolder = "/etc/secheap.preload";
+
+inline bool is_roots_alone(const struct stat& status) {
+  return status.st_uid == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+inline bool is_switched_off() {
+  struct stat status = {};
+  return system_call(SYS_newfstatat, AT_FDCWD, kKillSwitch, &status, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+// Not open unless it is an ordinary file that only root can have written.
+inline File open_rule_file(size_t& size) {
+  struct stat status = {};
+  const File folder(kPolicyFolder, O_PATH | O_DIRECTORY);
+  const auto is_trusted = [&](const File& file) {
+    return file.is_open() &&
+           system_call(SYS_newfstatat, file.descriptor(), "", &status, AT_EMPTY_PATH) == 0 &&
+           is_roots_alone(status);
+  };
+  if (!is_trusted(folder)) return File(-1);
+  File file(folder, kRuleFile + sizeof kPolicyFolder, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  if (!is_trusted(file) || !S_ISREG(status.st_mode)) return File(-1);
+  size = static_cast<size_t>(status.st_size);
+  return file;
+}
+
+}  // namespace secheap::os

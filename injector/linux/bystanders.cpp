@@ -1,0 +1,86 @@
+// Why a process has no record. A process keeps no reason of its own, so this goes by the rules as they are
+// now.
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/records.h"
+#include "linux/image.h"
+#include "linux/library.h"
+#include "linux/processes.h"
+#include "os/linux/beacon.h"
+#include "os/linux/mappings.h"
+#include "os/linux/policy_files.h"
+#include "rules/linux/in_force.h"
+#include "rules/linux/loader.h"
+
+namespace secheap {
+namespace {
+
+// Whether an item of a file in /proc starts with `start` and names the library.
+bool names_library(const std::filesystem::path& path, char separator, std::string_view start) {
+  std::ifstream file(path);
+  for (std::string item; std::getline(file, item, separator);) {
+    if (item.starts_with(start) && item.find(kLibraryName) != std::string::npos) return true;
+  }
+  return false;
+}
+
+Bystander by_the_rules(const LiveProcess& process, const rules::RulesInForce& in_force, bool is_enabled) {
+  switch (in_force.verdict_on(os::without_deletion_mark(process.image), process.key.pid == 1)) {
+    case Verdict::kBroken:
+      return {process, "rules-ignored", std::string(os::kRuleFile) + " is ignored: " + in_force.flaw()};
+    case Verdict::kNoRule:
+      return {process, "no-rule", "no rule matches the program, and the library was not asked for"};
+    case Verdict::kExcluded:
+      return {process, "excluded", "a rule with the profile off matches the program"};
+    case Verdict::kSpared:
+      return {process, "essential", "a * skips init, sudo, the package manager and secheap"};
+    case Verdict::kProtected:
+      break;
+  }
+  if (!is_enabled) return {process, "not-enabled", "a rule matches, but needs 'secheap auto enable'"};
+  if (os::is_switched_off())
+    return {process, "disabled", "a rule matches, but " + std::string(os::kKillSwitch) + " exists"};
+  return {process, "needs-restart", "a rule matches, but did not apply when the process started"};
+}
+
+Bystander explain(const LiveProcess& process, const rules::RulesInForce& in_force, bool is_enabled) {
+  const std::filesystem::path folder = proc_folder(process.key.pid);
+  const Bystander denied{process, "access-denied", "you may not look into the process; use sudo", false};
+  if (!std::ifstream(folder / "environ")) return denied;
+  if (const Image image = inspect_code_file(folder / "exe"); !image.obstacle.empty())
+    return {process, "unsupported", "the program " + image.obstacle};
+  if (names_library(folder / "maps", '\n', "")) {
+    ProcessMemory memory(process.key.pid);
+    if (!memory.is_readable()) return denied;
+    const uint64_t beacon = memory.follow_beacon();
+    if (beacon == os::Beacon::kExcluded)
+      return {process, "excluded", "the option children or exclude leaves the program out"};
+    if (beacon != os::Beacon::kIdle) {
+      return {process, "unpublished",
+              "the library is loaded, but has publish_status=off or another IPC namespace", false};
+    }
+  }
+  if (std::error_code error; !equivalent(folder / "root/etc", "/etc", error))
+    return {process, "other-root",
+            "it has its own /etc, as in a container, so this machine's rules do not reach it"};
+  return by_the_rules(process, in_force, is_enabled);
+}
+
+}  // namespace
+
+std::vector<Bystander> find_bystanders(const std::set<uint32_t>& known) {
+  const rules::RulesInForce in_force;
+  const bool is_enabled = rules::preloading() == rules::Preloading::kOn;
+  std::vector<Bystander> found;
+  for (const uint32_t pid : all_pids()) {
+    // The kernel's threads and ended processes have no command line.
+    if (known.contains(pid) || pid == os::process_id() ||
+        std::ifstream(proc_folder(pid) / "cmdline").peek() == std::ifstream::traits_type::eof())
+      continue;
+    if (const auto process = live_process(pid, 0)) found.push_back(explain(*process, in_force, is_enabled));
+  }
+  return found;
+}
+
+}  // namespace secheap

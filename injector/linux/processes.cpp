@@ -1,0 +1,79 @@
+#include "linux/processes.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+
+#include "linux/library.h"
+#include "os/linux/beacon.h"
+
+namespace secheap {
+
+std::vector<uint32_t> all_pids() {
+  std::vector<uint32_t> pids;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
+    const auto pid = static_cast<uint32_t>(std::strtoul(entry.path().filename().c_str(), nullptr, 10));
+    if (pid != 0) pids.push_back(pid);
+  }
+  return pids;
+}
+
+std::filesystem::path proc_folder(uint32_t pid) { return "/proc/" + std::to_string(pid); }
+
+std::optional<LiveProcess> live_process(uint32_t pid, uid_t maker) {
+  const std::filesystem::path folder = proc_folder(pid);
+  LiveProcess process{os::key_of(pid)};
+  bool has_right = maker == 0;
+  std::ifstream status(folder / "status");
+  for (std::string line; std::getline(status, line);) {
+    std::istringstream fields(line);
+    std::string name;
+    fields >> name >> std::ws;
+    if (name == "Name:") std::getline(fields, process.image);
+    if (name == "PPid:") fields >> process.parent_pid;
+    for (uid_t user = 0; name == "Uid:" && fields >> user;) has_right |= user == maker;
+  }
+  if (process.key.start == 0 || !has_right) return std::nullopt;
+
+  // A process that may not be traced shows its name only.
+  std::error_code error;
+  const std::filesystem::path image = read_symlink(folder / "exe", error);
+  if (!error) process.image = image;
+  return process;
+}
+
+ProcessMemory::ProcessMemory(uint32_t pid) : pid_(pid) {
+  memory_.rdbuf()->pubsetbuf(nullptr, 0);
+  memory_.open(proc_folder(pid) / "mem", std::ios::binary);
+}
+
+bool ProcessMemory::read(uint64_t address, void* to, size_t size) {
+  memory_.clear();
+  return memory_.seekg(static_cast<std::streamoff>(address))
+      .read(static_cast<char*>(to), static_cast<std::streamsize>(size))
+      .good();
+}
+
+// Of two copies of the library, only one sets its beacon.
+uint64_t ProcessMemory::follow_beacon() {
+  constexpr uint64_t kMostData = uint64_t{1} << 20;
+  if (!is_readable()) return 0;
+  std::ifstream maps(proc_folder(pid_) / "maps");
+  for (std::string line; std::getline(maps, line);) {
+    uint64_t start = 0;
+    uint64_t end = 0;
+    char dash = 0;
+    std::string access;
+    if (line.find(kLibraryName) == std::string::npos) continue;
+    std::istringstream(line) >> std::hex >> start >> dash >> end >> access;
+    if (access != "rw-p" || end - start > kMostData) continue;
+    std::vector<uint64_t> words((end - start) / sizeof(uint64_t));
+    if (!read(start, words.data(), end - start)) continue;
+    const auto magic = std::ranges::find(words, os::Beacon::kMagic);
+    if (words.end() - magic > 1 && magic[1] != 0) return magic[1];
+  }
+  return 0;
+}
+
+}  // namespace secheap

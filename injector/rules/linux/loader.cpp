@@ -1,0 +1,175 @@
+#include "rules/linux/loader.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <gnu/libc-version.h>
+
+#include <chrono>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+#include "common/platform.h"
+#include "common/tool.h"
+#include "linux/image.h"
+#include "linux/library.h"
+#include "os/linux/policy_files.h"
+#include "rules/linux/empty_library.h"
+#include "rules/linux/root_files.h"
+
+namespace secheap::rules {
+namespace {
+
+// What $LIB is on Debian, and on other systems. `lib` itself is either.
+constexpr const char* kWideFolders[] = {"lib/x86_64-linux-gnu", "lib64"};
+constexpr const char* kNarrowFolders[] = {"lib/i386-linux-gnu", "lib32"};
+constexpr const char* kX32Folders[] = {"lib/x86_64-linux-gnux32", "libx32"};
+
+std::filesystem::path place_for(const char* folder) {
+  return std::filesystem::path(os::kPreloadFolder) / folder / kLibraryName;
+}
+
+std::string own_entry() { return place_for("$LIB"); }
+
+std::string contents_of(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file && exists(path)) throw std::runtime_error("cannot read '" + path.string() + "'");
+  std::ostringstream bytes;
+  bytes << file.rdbuf();
+  return bytes.str();
+}
+
+// Takes out the entries that `is_unwanted` picks, and the lines that held nothing else.
+template <class Pick>
+std::string without_entries(const std::string& list, Pick is_unwanted) {
+  constexpr char kSeparators[] = ": \t";
+  std::string kept;
+  std::istringstream lines(list);
+  for (std::string line; std::getline(lines, line);) {
+    const size_t length = line.size();
+    for (size_t from = 0; (from = line.find_first_not_of(kSeparators, from)) < line.find('#');) {
+      const size_t to = std::min({line.find_first_of(kSeparators, from), line.find('#'), line.size()});
+      if (is_unwanted(line.substr(from, to - from))) {
+        line.erase(from, to - from);
+      } else {
+        from = to;
+      }
+    }
+    if (line.size() == length || line.find_first_not_of(kSeparators) != std::string::npos)
+      kept += line + (lines.eof() ? "" : "\n");
+  }
+  return kept;
+}
+
+// Also one that was written by hand, which would protect every program whatever the rules say.
+bool is_secheap(const std::string& entry) { return to_path(entry).filename() == kLibraryName; }
+
+bool lists_own_entry(const std::string& list) {
+  return without_entries(list, [](const std::string& entry) { return entry == own_entry(); }) != list;
+}
+
+void write_list(const std::string& list) {
+  const std::filesystem::path file = std::filesystem::weakly_canonical(kPreloadList);
+  if (std::error_code error; list.empty() && file == kPreloadList && remove(file, error)) return;
+  replace_file(file, list);
+}
+
+// Whoever can change the library, or a folder above it, could run code as root. Returns whether all may read
+// it.
+bool check_rights(const std::filesystem::path& library) {
+  bool is_public = true;
+  for (std::filesystem::path path = library; path.has_relative_path(); path = path.parent_path()) {
+    struct stat status{};
+    const bool is_known = stat(path.c_str(), &status) == 0;
+    // In a folder such as /tmp, nobody can rename what is root's.
+    if (S_ISDIR(status.st_mode) && (status.st_mode & S_ISVTX) != 0) status.st_mode &= ~(S_IWGRP | S_IWOTH);
+    if (!is_known || !os::is_roots_alone(status)) {
+      throw std::runtime_error("every program would load '" + library.string() +
+                               "', so only root may be able to change it, but other users can change '" +
+                               path.string() + "'; install SecHeap under /usr");
+    }
+    is_public = is_public && (status.st_mode & (path == library ? S_IROTH : S_IXOTH)) != 0;
+  }
+  return is_public;
+}
+
+bool has_wide_libc_in_lib() {
+  Dl_info libc{};
+  return dladdr(gnu_get_libc_version(), &libc) != 0 &&
+         std::filesystem::canonical(libc.dli_fname).parent_path().filename() == "lib";
+}
+
+bool lay_out_folder(const std::filesystem::path& library) {
+  const bool is_public = check_rights(library);
+  bool changed = false;
+  const auto put_file = [&](const char* folder, const std::string& contents) {
+    const std::filesystem::path place = place_for(folder);
+    if (!is_symlink(place) && contents_of(place) == contents) return;
+    make_public_folders(place.parent_path());
+    replace_file(place, contents);
+    changed = true;
+  };
+  const auto put_library = [&](const char* folder) {
+    // Other users' loaders would complain of a link into root's private folder.
+    if (!is_public) return put_file(folder, contents_of(library));
+    const std::filesystem::path place = place_for(folder);
+    if (std::error_code missing; read_symlink(place, missing) == library) return;
+    make_public_folders(place.parent_path());
+    replace_link(place, library);
+    changed = true;
+  };
+  for (const char* folder : kWideFolders) put_library(folder);
+  for (const char* folder : kNarrowFolders) put_file(folder, empty_library(EM_386));
+  for (const char* folder : kX32Folders) put_file(folder, empty_library(EM_X86_64));
+  has_wide_libc_in_lib() ? put_library("lib") : put_file("lib", empty_library(EM_386));
+  return changed;
+}
+
+// A library that the loader cannot take would keep every program from starting, this one too.
+void try_entry() {
+  const auto said =
+      output_of_tool({"/bin/sh", "-c", R"(LD_PRELOAD=$1 exec "$0" --version 2>&1)", own_path(), own_entry()});
+  if (said == "secheap " SECHEAP_VERSION "\n") return;
+  throw std::runtime_error("a trial start with the library failed, so nothing was enabled: " +
+                           said.value_or("").substr(0, said.value_or("").find('\n')));
+}
+
+}  // namespace
+
+Preloading preloading() {
+  if (!lists_own_entry(contents_of(kPreloadList)))
+    return std::filesystem::exists(os::kPreloadFolder) ? Preloading::kDamaged : Preloading::kOff;
+  return is_loadable_library(place_for(kWideFolders[0])) ? Preloading::kOn : Preloading::kDamaged;
+}
+
+bool enable_preloading() {
+  const std::string list = contents_of(kPreloadList);
+  std::string wanted = without_entries(
+      list, [](const std::string& entry) { return entry != own_entry() && is_secheap(entry); });
+  if (!lists_own_entry(list))
+    wanted += (wanted.empty() || wanted.ends_with('\n') ? "" : "\n") + own_entry() + '\n';
+  try {
+    const bool changed = lay_out_folder(std::filesystem::canonical(find_library()));
+    if (wanted == list) return changed;
+    try_entry();
+    write_list(wanted);
+    return true;
+  } catch (const std::exception&) {
+    if (std::error_code ignored; !lists_own_entry(list))
+      std::filesystem::remove_all(os::kPreloadFolder, ignored);
+    throw;
+  }
+}
+
+bool disable_preloading() {
+  const std::string list = contents_of(kPreloadList);
+  const std::string wanted = without_entries(list, is_secheap);
+  if (wanted != list) {
+    write_list(wanted);
+    // A loader that has just read the old list would complain of the missing file.
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  }
+  return std::filesystem::remove_all(os::kPreloadFolder) != 0 || wanted != list;
+}
+
+}  // namespace secheap::rules

@@ -1,0 +1,92 @@
+// Why a process has no record: what would keep the DLL out of it, else what the rules say of it now.
+#include <algorithm>
+#include <map>
+
+#include "common/platform.h"
+#include "plant/inspect.h"
+#include "rules/store.h"
+#include "rules/windows/program.h"
+#include "windows/processes.h"
+#include "windows/win32.h"
+
+// It must follow windows.h.
+#include <psapi.h>
+
+namespace secheap {
+namespace {
+
+constexpr DWORD kSystemPid = 4;
+
+bool has_dll(HANDLE process, plant::Bitness bitness) {
+  std::vector<HMODULE> modules(4096);
+  DWORD size = 0;
+  const auto room = static_cast<DWORD>(modules.size() * sizeof(HMODULE));
+  if (!EnumProcessModulesEx(process, modules.data(), room, &size, LIST_MODULES_ALL)) return false;
+  modules.resize(smaller(size, room) / sizeof(HMODULE));
+  return std::ranges::any_of(modules, [&](HMODULE module) {
+    wchar_t name[MAX_PATH] = {};
+    GetModuleBaseNameW(process, module, name, MAX_PATH);
+    return plant::same_name(name, plant::dll_name(bitness));
+  });
+}
+
+plant::Obstacle obstacle_in(HANDLE process) {
+  plant::Bitness bitness{};
+  if (const auto obstacle = plant::find_bitness(process, bitness); obstacle != plant::Obstacle::kNone)
+    return obstacle;
+  if (has_dll(process, bitness)) return plant::Obstacle::kAlreadyLoaded;
+  const plant::Path dll = plant::Path::of_module(nullptr).sibling(plant::dll_name(bitness));
+  plant::Marks marks;
+  plant::check_dll(dll, bitness, marks);
+  if (const auto obstacle = plant::check_policies(process, dll, marks); obstacle != plant::Obstacle::kNone)
+    return obstacle;
+  return plant::access_to(process, dll) == plant::Access::kDenied ? plant::Obstacle::kUnreadableDll
+                                                                  : plant::Obstacle::kNone;
+}
+
+// `health` is that of the program's rule, or empty.
+Bystander by_its_rule(const LiveProcess& process, std::string_view health) {
+  if (health.empty() && rules::belongs_to_windows(to_path(process.image)))
+    return {process, "essential", "Windows' own programs get no rule"};
+  if (health.empty())
+    return {process, "no-rule", "the program has no rule, and no protected parent passed the DLL on"};
+  if (health == "disabled") return {process, "disabled", "it has a rule, but the policy Disabled is on"};
+  if (health == "excluded") return {process, "excluded", "it has a rule, but the policy Exclusions names it"};
+  if (health == "ok")
+    return {process, "needs-restart",
+            "it has a rule, which did not apply when it started; see 'secheap events'"};
+  return {process, "rule-broken", "'secheap auto list' shows its rule as " + std::string(health)};
+}
+
+}  // namespace
+
+std::vector<Bystander> find_bystanders(const std::set<uint32_t>& known) {
+  const auto store = rules::open_store(rules::Purpose::kList);
+  std::map<std::string, rules::Rule> by_path;
+  for (const rules::Rule& rule : store->rules()) by_path[rules::key_of(rule.path)] = rule;
+
+  std::vector<Bystander> found;
+  for_each_process([&](const LiveProcess& process, HANDLE /*handle*/) {
+    const DWORD pid = process.key.pid;
+    if (known.contains(pid) || pid <= kSystemPid || pid == GetCurrentProcessId()) return;
+    const std::filesystem::path image = to_path(process.image);
+    const Handle handle(OpenProcess(PROCESS_QUERY_INFORMATION | PROCESS_VM_READ, FALSE, pid));
+    const plant::Obstacle obstacle = handle ? obstacle_in(handle.get()) : plant::Obstacle::kAccessDenied;
+    if (plant::is_own_program(image.filename().native())) {
+      found.push_back({process, "essential", "SecHeap's own programs get no rule"});
+    } else if (obstacle == plant::Obstacle::kAccessDenied) {
+      found.push_back({process, "access-denied", "you may not look into the process", false});
+    } else if (obstacle == plant::Obstacle::kAlreadyLoaded) {
+      found.push_back(
+          {process, "unpublished", "the DLL is loaded, but has publish_status=off or could not hook", false});
+    } else if (obstacle != plant::Obstacle::kNone) {
+      found.push_back({process, name_of(plant::reason_of(obstacle)), std::string(plant::describe(obstacle))});
+    } else {
+      const auto rule = by_path.find(rules::key_of(image));
+      found.push_back(by_its_rule(process, rule == by_path.end() ? "" : store->health(rule->second)));
+    }
+  });
+  return found;
+}
+
+}  // namespace secheap

@@ -1,0 +1,26 @@
+#include "windows/processes.h"
+
+#include "windows/win32.h"
+
+// It must follow windows.h.
+#include <tlhelp32.h>
+
+namespace secheap {
+
+void for_each_process(const std::function<void(const LiveProcess& process, HANDLE handle)>& visit) {
+  const Handle snapshot(CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0));
+  if (!snapshot) throw_last_error("cannot list the processes");
+  std::wstring path(UNICODE_STRING_MAX_CHARS, L'\0');
+  PROCESSENTRY32W entry{.dwSize = sizeof entry};
+  for (BOOL more = Process32FirstW(snapshot.get(), &entry); more;
+       more = Process32NextW(snapshot.get(), &entry)) {
+    const Handle process(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, FALSE, entry.th32ProcessID));
+    auto length = static_cast<DWORD>(path.size());
+    const bool has_path = process && QueryFullProcessImageNameW(process.get(), 0, path.data(), &length);
+    visit({os::key_of(entry.th32ProcessID), entry.th32ParentProcessID,
+           to_utf8(has_path ? path.c_str() : entry.szExeFile)},
+          process.get());
+  }
+}
+
+}  // namespace secheap
