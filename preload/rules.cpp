@@ -1,11 +1,11 @@
 #include "preload/rules.h"
 
-#include <sys/auxv.h>
 #include <sys/mman.h>
+
+#include <climits>
 
 #include "base/bits.h"
 #include "config/rule_match.h"
-#include "os/linux/mappings.h"
 #include "os/linux/policy_files.h"
 
 namespace secheap::preload {
@@ -35,21 +35,11 @@ class Buffer {
   size_t size_;
 };
 
-// The loader does not call readlink, so this is not /proc/self/exe. Empty without /proc.
-std::string_view own_file(char* buffer) {
-  const char* headers = pointer_to(getauxval(AT_PHDR));
-  os::Mappings mappings(buffer, os::Mappings::Reading::kWholeNames);
-  for (os::Mapping mapping{}; mappings.next(mapping) && mapping.start <= headers;) {
-    if (headers < mapping.end) return os::without_deletion_mark(mapping.name);
-  }
-  return {};
-}
-
 bool apply(std::string_view rules, TextWriter& settings) {
-  char buffer[os::Mappings::kBufferSize];
-  const std::string_view program = own_file(buffer);
-  if (program.empty()) return false;
-  const RuleMatch match = match_rule(rules, program);
+  char path[PATH_MAX];
+  const long length = os::system_call(SYS_readlink, "/proc/self/exe", path, sizeof path);
+  if (length <= 0) return false;
+  const RuleMatch match = match_rule(rules, os::without_deletion_mark({path, static_cast<size_t>(length)}));
   if (match.verdict != Verdict::kProtected || os::is_switched_off()) return false;
   // Whatever its name, the first process is init.
   if (match.has_star && os::system_call(SYS_getpid) == 1) return false;

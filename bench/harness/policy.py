@@ -37,7 +37,7 @@ def others(count: int) -> list[str]:
 
 def measure_starts(rounds: int) -> None:
     """Each round takes every case in turn, so that a busy moment hits them alike."""
-    cases = {f"{count:,} rules, none matches": others(count) for count in (1, 100, 1000)}
+    cases = {f"no match among {count:,} rules": others(count) for count in (1, 100, 1000)}
     cases["its own rule, balanced"] = [str(EMPTY)]
     stored = {}
     for name, programs in cases.items():

@@ -3,6 +3,8 @@
 #include <charconv>
 #include <cstdint>
 
+#include "base/bits.h"
+
 namespace secheap {
 namespace {
 
@@ -21,6 +23,21 @@ void write_utf8(TextWriter& out, uint32_t code) {
   int more = (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
   out << static_cast<char>(kLeads[more] | code >> (6 * more));
   while (more-- > 0) out << static_cast<char>(0x80 | (code >> (6 * more) & 0x3F));
+}
+
+// Eight bytes at a time: the first quote, backslash or control character, or `end`.
+const char* skip_plain_text(const char* at, const char* end) {
+  constexpr uint64_t kOnes = 0x0101'0101'0101'0101;
+  const auto below = [](uint64_t word, uint64_t limit) {
+    return (word - kOnes * limit) & ~word & kOnes << 7;
+  };
+  for (; end - at >= 8; at += 8) {
+    const uint64_t word = load_word(at);
+    const uint64_t found = below(word ^ kOnes * '"', 1) | below(word ^ kOnes * '\\', 1) | below(word, ' ');
+    if (found != 0) return at + std::countr_zero(found) / 8;
+  }
+  while (at != end && *at != '"' && *at != '\\' && static_cast<unsigned char>(*at) >= ' ') ++at;
+  return at;
 }
 
 bool is_in_word(char character) {
@@ -58,13 +75,11 @@ JsonCursor::Scalar JsonCursor::scalar() {
   Scalar found{.is_string = skip('"')};
   const char* at = at_;
   if (found.is_string) {
-    for (; at != end_ && *at != '"' && static_cast<unsigned char>(*at) >= ' '; ++at) {
-      if (*at != '\\') continue;
+    for (; (at = skip_plain_text(at, end_)) != end_ && *at == '\\'; at += 2) {
       found.has_escapes = true;
       uint32_t unit = 0;
       if (at + 1 == end_ || (kEscapes.find(at[1]) == std::string_view::npos && !read_unit(at, end_, unit)))
         break;
-      ++at;
     }
   } else {
     while (at != end_ && is_in_word(*at)) ++at;

@@ -17,7 +17,7 @@ class JsonCursor {
 
     [[nodiscard]] bool is_null() const { return !is_string && text == "null"; }
     [[nodiscard]] bool is(std::string_view word) const {
-      return text == word || equal_ignoring_case(text, word);
+      return text.size() == word.size() && (text == word || equal_ignoring_case(text, word));
     }
     void write(TextWriter& out) const;
   };

@@ -75,9 +75,11 @@ Scalar read_rule(JsonCursor& json, Take take) {
 }
 
 bool fits(std::string_view pattern, std::string_view path) {
-  size_t star = pattern.find('*');
-  if (star == std::string_view::npos) return pattern == path;
-  if (!path.starts_with(slice(pattern, 0, star))) return false;
+  size_t star = 0;
+  while (star < pattern.size() && star < path.size() && pattern[star] == path[star] && pattern[star] != '*')
+    ++star;
+  if (star == pattern.size()) return star == path.size();
+  if (pattern[star] != '*') return false;
   // Each piece between two stars takes the first place that it can.
   for (path.remove_prefix(star);;) {
     pattern.remove_prefix(star + 1);
@@ -98,7 +100,7 @@ class Contest {
     const char* start = json.position();
     bool excludes = false;
     const Scalar path = read_rule(json, [&](const Scalar& name, const Scalar& value) {
-      excludes |= value.text.size() == kNoProfile.size() && value.is(kNoProfile) && name.is("profile");
+      excludes |= value.is(kNoProfile) && name.is("profile");
     });
     std::string_view pattern = path.text;
     if (path.has_escapes) {

@@ -8,7 +8,6 @@
 #include "linux/library.h"
 #include "linux/processes.h"
 #include "os/linux/beacon.h"
-#include "os/linux/mappings.h"
 #include "os/linux/policy_files.h"
 #include "rules/linux/in_force.h"
 #include "rules/linux/loader.h"

@@ -174,6 +174,7 @@ std::string write_compact_rule_file(const std::vector<Rule>& rules) {
   std::string text = R"({"version": 1, "rules": [)";
   for (const char* separator = "\n"; const Rule& rule : rules) {
     Json fields = to_json(rule);
+    if (!rule.excludes && !rule.options.starts_with("profile=")) fields.erase("profile");
     if (fields["options"].empty()) fields.erase("options");
     text += std::exchange(separator, ",\n") + fields.dump();
   }

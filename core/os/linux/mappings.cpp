@@ -8,26 +8,21 @@
 namespace secheap::os {
 
 // /proc/self shows no mappings once the first thread has ended.
-Mappings::Mappings(char* buffer, Reading reading)
-    : file_(reading == Reading::kAll ? "/proc/thread-self/maps" : "/proc/self/maps", O_RDONLY),
-      buffer_(buffer),
-      reading_(reading) {
+Mappings::Mappings(char* buffer) : file_("/proc/thread-self/maps", O_RDONLY), buffer_(buffer) {
   if (!file_.is_open()) error_ = -file_.descriptor();
 }
 
 bool Mappings::next_line(std::string_view& line) {
-  const size_t longest_kept = reading_ == Reading::kAll ? 256 : kBufferSize / 2 + 256;
-  const size_t longest_read = reading_ == Reading::kAll ? kBufferSize : 256;
+  constexpr size_t kLongestKept = 256;
   for (size_t searched = 0; error_ == 0;) {
     if (const size_t end = unread_.find('\n', searched); end != std::string_view::npos) {
       line = slice(unread_, 0, end);
       unread_.remove_prefix(end + 1);
       return true;
     }
-    searched = smaller(unread_.size(), longest_kept);
+    searched = smaller(unread_.size(), kLongestKept);
     if (searched != 0) std::memmove(buffer_, unread_.data(), searched);
-    const long length = system_call(SYS_read, file_.descriptor(), buffer_ + searched,
-                                    smaller(kBufferSize - searched, longest_read));
+    const long length = system_call(SYS_read, file_.descriptor(), buffer_ + searched, kBufferSize - searched);
     if (length <= 0) {
       error_ = -length;
       break;
