@@ -9,7 +9,7 @@ target_link_options(secheap INTERFACE
 set_property(SOURCE malloc.cpp copies.cpp PROPERTY COMPILE_OPTIONS
   -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-realloc -fno-builtin-wmemset -fno-delete-null-pointer-checks)
 target_link_libraries(secheap PRIVATE $<BUILD_INTERFACE:secheap_core> c gcc gcc_eh)
-target_link_options(secheap PRIVATE -nodefaultlibs -fno-sanitize=all
+target_link_options(secheap PRIVATE -nodefaultlibs -nostartfiles -fno-sanitize=all
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   LINKER:--wrap=memcpy,--wrap=memmove,--wrap=memset,--undefined=secheap_is_active,--undefined=secheap_pool_create,--exclude-libs=libgcc_eh.a
   LINKER:-z,initfirst,-z,nodelete,-z,defs,--gc-sections,--build-id)

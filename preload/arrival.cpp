@@ -14,17 +14,10 @@ namespace {
 
 constexpr std::string_view kOwnName = "libsecheap.so";
 
-const link_map* own_library() {
-  const link_map* library = _r_debug.r_map;
-  while (library != nullptr && library->l_ld != _DYNAMIC) library = library->l_next;
-  return library;
-}
-
 // `tag` is DT_NEEDED or DT_SONAME.
 bool names_secheap(const link_map& library, Elf64_Sxword tag) {
   const uintptr_t names = library.l_ld == nullptr ? 0 : dynamic_address(library, DT_STRTAB);
-  // The loader cannot relocate a read-only dynamic section.
-  const char* base = pointer_to(names < library.l_addr ? names + library.l_addr : names);
+  const char* base = pointer_to(names);
   for (const Elf64_Dyn* entry = library.l_ld; names != 0 && entry->d_tag != DT_NULL; ++entry) {
     if (entry->d_tag == tag && base + entry->d_un.d_val == kOwnName) return true;
   }
@@ -52,7 +45,7 @@ void withdraw_replacements() {
   const link_map& own = *own_library();
   const uintptr_t symbols = dynamic_address(own, DT_SYMTAB);
   const uintptr_t names = dynamic_address(own, DT_STRTAB);
-  if (symbols <= own.l_addr || names <= symbols || !is_read_only_data(own, pointer_to(names))) return;
+  if (symbols == 0 || names <= symbols || !is_read_only_data(own, pointer_to(names))) return;
   char* pages = pointer_to(align_down(symbols, os::kPageSize));
   const size_t size = align_up(names, os::kPageSize) - address_of(pages);
   if (!os::protect(pages, size, os::Access::kReadWrite)) return;

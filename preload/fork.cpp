@@ -18,6 +18,9 @@ extern "C" {
 void _IO_list_lock();
 void _IO_list_unlock();
 void _IO_list_resetlock();
+// pthread_atfork notes this. The library is never unloaded, so it does without the compiler's start files,
+// whose work at exit every program on the machine would pay for.
+[[gnu::visibility("hidden")]] constinit void* __dso_handle = nullptr;
 }
 
 namespace secheap::preload {

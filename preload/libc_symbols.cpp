@@ -24,13 +24,24 @@ const link_map* library_of(const void* address) {
 // No other library has a reason to define this function.
 const link_map* libc() { return library_of(dlsym(RTLD_NEXT, "gnu_get_libc_version")); }
 
+// The table has four numbers, a filter, the buckets, and each symbol's hash, in which the lowest bit ends a
+// chain.
+bool has_hash(const uint32_t* table, uint32_t hash) {
+  const uint32_t* buckets = table + 4 + size_t{2} * table[2];
+  const uint32_t first = table[0] == 0 ? 0 : buckets[hash % table[0]];
+  if (first == 0) return false;
+  const uint32_t* link = buckets + table[0] + (first - table[1]);
+  while ((*link | 1) != (hash | 1) && (*link & 1) == 0) ++link;
+  return (*link | 1) == (hash | 1);
+}
+
 // Visits each version of the name. The table of names follows that of the symbols.
 template <class Visit>
 void for_each_symbol(const link_map* library, const char* name, Visit visit) {
   if (library == nullptr) return;
   auto* symbol = pointer_to<Elf64_Sym>(dynamic_address(*library, DT_SYMTAB));
   const uintptr_t names = dynamic_address(*library, DT_STRTAB);
-  if (symbol == nullptr || address_of(symbol) <= library->l_addr) return;
+  if (symbol == nullptr) return;
   for (; address_of(symbol + 1) <= names; ++symbol) {
     const char* candidate = pointer_to(names + symbol->st_name);
     if (candidate[0] == name[0] && std::strcmp(candidate, name) == 0) visit(*symbol);
@@ -39,9 +50,17 @@ void for_each_symbol(const link_map* library, const char* name, Visit visit) {
 
 }  // namespace
 
+const link_map* own_library() {
+  const link_map* library = _r_debug.r_map;
+  while (library != nullptr && library->l_ld != _DYNAMIC) library = library->l_next;
+  return library;
+}
+
 uintptr_t dynamic_address(const link_map& library, Elf64_Sxword tag) {
   for (const Elf64_Dyn* entry = library.l_ld; entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag == tag) return entry->d_un.d_ptr;
+    // The loader cannot relocate a read-only dynamic section.
+    if (entry->d_tag == tag)
+      return entry->d_un.d_ptr + (entry->d_un.d_ptr < library.l_addr ? library.l_addr : 0);
   }
   return 0;
 }
@@ -52,6 +71,18 @@ bool is_read_only_data(const link_map& library, const void* address) {
   for (size_t i = 0; i < header->e_phnum; ++i) {
     if (segments[i].p_type != PT_LOAD) continue;
     return segments[i].p_flags == PF_R && address_of(address) - library.l_addr < segments[i].p_memsz;
+  }
+  return false;
+}
+
+bool may_be_defined_later(std::string_view name) {
+  uint32_t hash = 5381;
+  for (const char character : name) hash = hash * 33 + static_cast<uint8_t>(character);
+  const link_map* library = own_library();
+  if (library == nullptr) return true;
+  while ((library = library->l_next) != nullptr) {
+    const uintptr_t table = library->l_ld == nullptr ? 0 : dynamic_address(*library, DT_GNU_HASH);
+    if (table == 0 || has_hash(pointer_to<const uint32_t>(table), hash)) return true;
   }
   return false;
 }

@@ -4,13 +4,19 @@
 #include <link.h>
 
 #include <cstdint>
+#include <string_view>
 
 namespace secheap::preload {
 
+// Null if it is not among the program's libraries, as after dlmopen.
+const link_map* own_library();
 // Zero if the library has no such entry.
 uintptr_t dynamic_address(const link_map& library, Elf64_Sxword tag);
 // Some linkers put the symbols in one segment with code, which must never be writable.
 bool is_read_only_data(const link_map& library, const void* address);
+
+// False only if no library after this one defines the name. A dlsym that fails is slow, and allocates.
+bool may_be_defined_later(std::string_view name);
 
 // glibc's definition, whatever other libraries define. Null if it has none.
 void* find_in_libc(const char* name);

@@ -125,7 +125,7 @@ SECHEAP_INLINE void delete_block(void* block, Extra... extra) {
 void resolve_operators() {
   bool replaced = false;
   // Without a runtime behind us there is nothing to pass calls to, and nothing to look for.
-  if (dlsym(RTLD_NEXT, kNames[0]) == nullptr) {
+  if (!may_be_defined_later(kNames[0]) || dlsym(RTLD_NEXT, kNames[0]) == nullptr) {
     dlerror();
   } else {
     replaced = is_left_alone() || !is_ours("malloc");

@@ -30,7 +30,7 @@ class Buffer {
   [[nodiscard]] char* data() const { return data_; }
 
  private:
-  char small_[4 * kKiB];
+  char small_[8 * kKiB];
   char* data_ = small_;
   size_t size_;
 };

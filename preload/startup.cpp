@@ -100,7 +100,7 @@ void watch_thread() {
 }
 
 [[gnu::destructor]] void finish_process() {
-  if (runtime::is_started()) runtime::end_process();
+  if (sealed_mode.value != Mode::kIdle) runtime::end_process();
 }
 
 SECHEAP_NOINLINE Mode start_runtime(TextWriter& settings, bool by_rule) {

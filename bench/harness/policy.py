@@ -19,7 +19,7 @@ COMMAND = paths.ROOT / "dist/linux/bin/secheap"
 EMPTY = paths.PROGRAMS / "bench_empty"
 PRELOAD_LIST = Path("/etc/ld.so.preload")
 RULE_FILE = Path("/etc/secheap/rules.json")
-STARTS = 100
+STARTS = 20
 
 
 def output_of(*words: str | Path) -> str:
@@ -37,7 +37,7 @@ def others(count: int) -> list[str]:
 
 def measure_starts(rounds: int) -> None:
     """Each round takes every case in turn, so that a busy moment hits them alike."""
-    cases = {f"no match among {count:,} rules": others(count) for count in (1, 100, 1000)}
+    cases = {f"rules that do not match: {count:,}": others(count) for count in (1, 100, 1000)}
     cases["its own rule, balanced"] = [str(EMPTY)]
     stored = {}
     for name, programs in cases.items():
@@ -60,7 +60,7 @@ def measure_starts(rounds: int) -> None:
             extra[name].append(start_time() - plain[-1])
     print(f"An empty program starts and ends in {statistics.median(plain) / 1000:.2f} ms. With auto enable:")
     for name, times in extra.items():
-        print(f"  {name:28} +{statistics.median(times) / 1000:.2f} ms")
+        print(f"  {name:32} +{statistics.median(times) / 1000:.2f} ms")
 
 
 def measure_checks() -> None:
@@ -90,7 +90,7 @@ def measure_checks() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/policy", description=__doc__)
     parser.add_argument("system", choices=["linux", "windows"])
-    parser.add_argument("--rounds", type=int, default=30, help=f"Linux: each has {STARTS} starts of each case")
+    parser.add_argument("--rounds", type=int, default=200, help=f"Linux: each has {STARTS} starts of each case")
     arguments = parser.parse_args()
     if arguments.system == "windows":
         measure_checks()
