@@ -11,7 +11,7 @@ add_compile_definitions(SECHEAP_VERSION="${PROJECT_VERSION}")
 
 if(MSVC)
   set(CMAKE_MSVC_RUNTIME_LIBRARY MultiThreaded)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:/W4;/permissive-;/Zc:preprocessor;/utf-8;/bigobj;/guard:cf;/wd4127;/wd4324>")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:/Z7;/W4;/permissive-;/Zc:preprocessor;/utf-8;/bigobj;/guard:cf;/wd4127;/wd4324>")
   add_compile_definitions(_CRT_SECURE_NO_WARNINGS)
   add_link_options(/DYNAMICBASE /NXCOMPAT /GUARD:CF /CETCOMPAT)
 else()

@@ -1,4 +1,7 @@
 if(WIN32)
+  foreach(file SecHeap.admx en-US/SecHeap.adml)
+    configure_file(windows/policy/${file} "${SECHEAP_DIST_DIR}/windows-policy/${file}" COPYONLY)
+  endforeach()
   # The 64-bit build comes last, and packages the products of both.
   if(SECHEAP_BITS EQUAL 64 AND CMAKE_HOST_UNIX AND TARGET products)
     add_custom_target(msi ALL
