@@ -125,7 +125,7 @@ SECHEAP_NOINLINE Mode start_runtime(TextWriter& settings, bool by_rule) {
   hide_data_from_scanners();
   runtime::start(options, requested, watch_thread);
   if (left_alone) runtime::mark_bypassed(Reason::kBlocked);
-  if (excluded) os::point_out_private_memory(pointer_to(os::Beacon::kExcluded));
+  if (excluded) os::point_out_memory(pointer_to(os::Beacon::kExcluded));
   if (!obstacle.empty()) {
     options.profile = requested;
     publish_refusal(os::process_id(), {}, Reason::kBlocked, options, obstacle);
@@ -143,8 +143,7 @@ void start_heap() {
   Text<kMaxOptionsText + 2> settings;
   const bool by_rule = arrival == Arrival::kMachineWide && find_own_rule(settings);
   const bool is_wanted = by_rule || arrival == Arrival::kAskedFor;
-  if (arrival == Arrival::kMachineWide && !by_rule)
-    os::point_out_private_memory(pointer_to(os::Beacon::kIdle));
+  if (arrival == Arrival::kMachineWide && !by_rule) os::point_out_memory(pointer_to(os::Beacon::kIdle));
   sealed_mode.value = is_wanted ? start_runtime(settings, by_rule) : Mode::kIdle;
   sealed_mode.seal();
   errno = saved_errno;

@@ -26,6 +26,12 @@ void free_twice() {
   std::free(block);  // NOLINT(clang-analyzer-unix.Malloc): noticed here
 }
 
+void free_what_no_heap_made() {
+  alignas(16) static char bytes[64];
+  void* volatile pointer = bytes + 32;
+  std::free(pointer);  // NOLINT(clang-analyzer-unix.Malloc)
+}
+
 template <int kSite>
 void one_of_many() {
   free_twice();
@@ -160,6 +166,7 @@ int main(int count, char** words) {
 #endif
   if (mode == "obey") obey();
   if (mode == "bug") free_twice();
+  if (mode == "wild") free_what_no_heap_made();
   if (mode == "repeat") repeat_in_threads();
   if (mode == "distinct") distinct_bugs(std::make_integer_sequence<int, 10>());
   std::puts("done");

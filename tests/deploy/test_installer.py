@@ -1,6 +1,7 @@
 """The MSI's life under Wine."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -56,6 +57,7 @@ def test_install_repair_upgrade_and_remove(newer, tmp_path, log):
     listed = machine.rules()
     assert [(rule["path"], rule["health"]) for rule in listed] == [(on_c(program), "ok")]
     assert json.loads(machine.export(EVENT_SOURCE)[""]["EventMessageFile"]) == on_c(INSTALLED / "secheap.exe")
+    assert (INSTALLED / "PolicyDefinitions/en-US/SecHeap.adml").exists()
     products = {file.name for file in (paths.DIST / "windows").glob("secheap*")}
     assert {file.name for file in INSTALLED.glob("secheap*")} == products
 
@@ -114,3 +116,17 @@ def test_a_failed_removal_leaves_the_rules_as_they_were(tmp_path):
         msiexec("/x", package)
         shutil.rmtree(INSTALLED, ignore_errors=True)
         machine.reset()
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+def test_the_dll_is_stripped_and_its_symbols_lie_apart(bits):
+    dll = paths.DIST / f"windows/secheap{bits}.dll"
+    assert ".debug_" not in succeed("objdump", "--section-headers", dll)
+    assert "no symbols" in succeed("objdump", "--syms", dll)
+    symbols = paths.DIST / f"windows-symbols/{dll.name}.debug"
+    headers = succeed("objdump", "--private-headers", dll)
+    build_id = re.search(r"signature (\w+) age", headers)[1]
+    address = re.search(r"^(\w+) T _?secheap_malloc$", succeed("nm", symbols), re.MULTILINE)[1]
+    offset = int(address, 16) - int(re.search(r"ImageBase\s+(\w+)", headers)[1], 16)
+    frame = rf"#0 C:\Program Files\SecHeap\{dll.name}+{offset:#x} (build id {build_id}1)"
+    assert "c_interface.cpp" in succeed(paths.COMMAND, "symbolize", "--modules", symbols.parent, input=frame)

@@ -127,11 +127,12 @@ bool lay_out_folder(const std::filesystem::path& library) {
 
 // A library that the loader cannot take would keep every program from starting, this one too.
 void try_entry() {
-  const auto said =
-      output_of_tool({"/bin/sh", "-c", R"(LD_PRELOAD=$1 exec "$0" --version 2>&1)", own_path(), own_entry()});
-  if (said == "secheap " SECHEAP_VERSION "\n") return;
-  throw std::runtime_error("a trial start with the library failed, so nothing was enabled: " +
-                           said.value_or("").substr(0, said.value_or("").find('\n')));
+  const std::string said =
+      output_of_tool({"/bin/sh", "-c", R"(LD_PRELOAD=$1 exec "$0" --version 2>&1)", own_path(), own_entry()})
+          .value_or("");
+  // The loader may have complaints of other entries.
+  if (said.ends_with("secheap " SECHEAP_VERSION "\n") && said.find(kLibraryName) == std::string::npos) return;
+  throw std::runtime_error("a trial start with the library failed, so nothing was enabled: " + said);
 }
 
 }  // namespace
