@@ -48,7 +48,10 @@ class Run:
         for entry in json.loads(listed):
             if entry["pid"] in family:
                 name = read(entry["pid"], "comm").strip()
-                self.status[entry["pid"]] = entry | {"name": name, "seccomp": number_in(entry["pid"], "status", "Seccomp:")}
+                self.status[entry["pid"]] = entry | {
+                    "name": name,
+                    "seccomp": number_in(entry["pid"], "status", "Seccomp:"),
+                }
 
 
 def read(pid: int, name: str) -> str:
@@ -62,7 +65,9 @@ def number_in(pid: int, name: str, label: str) -> int:
 
 
 def descendants_of(root: int) -> set[int]:
-    parents = {int(path.name): number_in(int(path.name), "status", "PPid:") for path in Path("/proc").glob("[0-9]*")}
+    parents = {
+        int(path.name): number_in(int(path.name), "status", "PPid:") for path in Path("/proc").glob("[0-9]*")
+    }
     family = {root}
     while more := {pid for pid, parent in parents.items() if parent in family} - family:
         family |= more
@@ -131,7 +136,12 @@ def browse(profile: str, work: str, rounds: int) -> Run:
     port = servers[0].server_port
     with tempfile.TemporaryDirectory() as name, (Path(name) / "output").open("w+") as output:
         write_preferences(Path(name), port)
-        settings = ["private_allocators=replace", f"profile={profile}", f"log_path={name}/events", "system_log=off"]
+        settings = [
+            "private_allocators=replace",
+            f"profile={profile}",
+            f"log_path={name}/events",
+            "system_log=off",
+        ]
         launcher = [] if profile == PLAIN else [SECHEAP, "run", *(f"--set={s}" for s in settings), "--"]
         page = f"http://{HOSTS[0]}:{port}/?work={work}&rounds={rounds}"
         with subprocess.Popen(
@@ -149,7 +159,9 @@ def browse(profile: str, work: str, rounds: int) -> Run:
             server.server_close()
         output.seek(0)
         said = output.read()
-    complaints = [line for line in said.splitlines() if "secheap:" in line or "seccomp sandbox violation" in line]
+    complaints = [
+        line for line in said.splitlines() if "secheap:" in line or "seccomp sandbox violation" in line
+    ]
     # The small helper processes have no broker that gives them their own mappings.
     is_clean = all("there can be no sweep" in line for line in complaints)
     if not run.done.is_set() or browser.returncode != 0 or not is_clean:
@@ -186,8 +198,15 @@ def describe(run: Run, profile: str) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("profiles", nargs="*", default=["balanced", "sweep"], help="default: balanced sweep")
-    parser.add_argument("--work", choices=("nodes", "mixed"), default="mixed", help="mixed adds images, canvas, workers and tabs")
-    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="of the work in one run; 100 makes a long run")
+    parser.add_argument(
+        "--work",
+        choices=("nodes", "mixed"),
+        default="mixed",
+        help="mixed adds images, canvas, workers and tabs",
+    )
+    parser.add_argument(
+        "--rounds", type=int, default=3, metavar="N", help="of the work in one run; 100 makes a long run"
+    )
     parser.add_argument("--repeat", type=int, default=3, metavar="N", help="runs of each, interleaved")
     arguments = parser.parse_args()
     subprocess.run([ROOT / "scripts/setup", "firefox"], check=True)
@@ -207,7 +226,10 @@ def main() -> int:
     seconds = {name: statistics.median(run.result["seconds"] for run in runs[name]) for name in runs}
     memory = {name: statistics.median(run.memory for run in runs[name]) for name in runs}
     for name in arguments.profiles:
-        print(f"{name}: {seconds[name] / seconds[PLAIN]:.2f} times the time, {memory[name] / memory[PLAIN]:.2f} times the memory")
+        print(
+            f"{name}: {seconds[name] / seconds[PLAIN]:.2f} times the time, "
+            f"{memory[name] / memory[PLAIN]:.2f} times the memory"
+        )
     return 0
 
 

@@ -16,7 +16,11 @@ DAMAGED_ONE_IN = 1000
 def stack(chance: random.Random, depth: int) -> list[dict[str, str]]:
     modules = [chance.randrange(40) for _ in range(depth)]
     return [
-        {"module": f"/opt/app/lib/libpart{n}.so.1", "offset": hex(chance.randrange(1 << 20)), "build_id": f"{n + 1:02x}" * 20}
+        {
+            "module": f"/opt/app/lib/libpart{n}.so.1",
+            "offset": hex(chance.randrange(1 << 20)),
+            "build_id": f"{n + 1:02x}" * 20,
+        }
         for n in modules
     ]
 
@@ -69,11 +73,15 @@ def main() -> None:
         logs = write_logs(Path(name), options.files, options.events, options.signatures, options.frames)
         report = Path(name) / "report.json"
         measured: list[str | Path] = [PROGRAMS / "bench_measure", report, "--", COMMAND]
-        result = subprocess.run([*measured, "events", "--summary", "--json", *logs], capture_output=True, check=True)
+        result = subprocess.run(
+            [*measured, "events", "--summary", "--json", *logs], capture_output=True, check=True
+        )
         rows = json.loads(result.stdout)
         if sum(row["count"] for row in rows) != options.events:
             raise SystemExit("the summary has lost events")
         size = sum(log.stat().st_size for log in logs)
         cost = json.loads(report.read_text())
-    print(f"{options.events:,} events in {options.files} files of {size >> 20:,} MiB in all, {len(rows):,} rows")
+    print(
+        f"{options.events:,} events in {options.files} files of {size >> 20:,} MiB in all, {len(rows):,} rows"
+    )
     print(f"{cost['time']:.2f} s, {cost['memory'] / 2**20:.0f} MiB at the peak")

@@ -79,7 +79,12 @@ def measure_checks() -> None:
                     file.parent.mkdir(parents=True, exist_ok=True)
                     file.hardlink_to(drive / "Program Files/SecHeap/secheap-helper64.exe")
                 write_rules(drive / "rules.json", programs)
-                for words in (r"import C:\rules.json", r"import C:\rules.json --check", "list", "remove --all"):
+                for words in (
+                    r"import C:\rules.json",
+                    r"import C:\rules.json --check",
+                    "list",
+                    "remove --all",
+                ):
                     start = time.monotonic()
                     output_of(*command, *words.split())
                     print(f"1,000 programs {shape}: {time.monotonic() - start:4.1f} s for auto {words}")
@@ -90,13 +95,15 @@ def measure_checks() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/policy", description=__doc__)
     parser.add_argument("system", choices=["linux", "windows"])
-    parser.add_argument("--rounds", type=int, default=200, help=f"Linux: each has {STARTS} starts of each case")
+    parser.add_argument(
+        "--rounds", type=int, default=200, help=f"Linux: each has {STARTS} starts of each case"
+    )
     arguments = parser.parse_args()
     if arguments.system == "windows":
         measure_checks()
         return
     # The child does its work only once its mounts are known to be others than these.
-    own_mounts = os.readlink("/proc/self/ns/mnt")
+    own_mounts = str(Path("/proc/self/ns/mnt").readlink())
     if os.environ.setdefault("SECHEAP_OUTER_MOUNTS", own_mounts) == own_mounts:
         script = paths.ROOT / "scripts/private-machine"
         os.execv(script, [script, paths.ROOT / "bench/policy", "linux", f"--rounds={arguments.rounds}"])

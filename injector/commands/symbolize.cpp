@@ -70,15 +70,13 @@ std::string read_reports(const std::string& file) {
 }
 
 // The runtimes seldom have symbols, and are not what the reader is after.
-int explain_gaps(const std::map<Module, ModuleSymbols>& modules) {
+void explain_gaps(const std::map<Module, ModuleSymbols>& modules) {
   constexpr size_t kMostNamed = 20;
   size_t gaps = 0;
   bool any_resolved = false;
-  bool all_resolved = true;
   for (const auto& [module, symbols] : modules) {
     if (is_runtime_module(file_name_in(module.path))) continue;
     any_resolved |= symbols.has_names;
-    all_resolved &= symbols.has_names;
     if (symbols.has_lines || ++gaps > kMostNamed) continue;
     const char* gap = symbols.has_names  ? "has names but no lines"
                       : symbols.has_file ? "is not resolved: it has no symbols"
@@ -90,7 +88,6 @@ int explain_gaps(const std::map<Module, ModuleSymbols>& modules) {
   if (!any_resolved)
     throw std::runtime_error(
         "no frame of the program has symbols here; name the folder of that build with --modules");
-  return all_resolved ? 0 : kExitPartial;
 }
 
 int symbolize_lines(const Arguments& arguments) {
@@ -116,7 +113,8 @@ int symbolize_lines(const Arguments& arguments) {
   });
   printer.finish();
   if (modules.empty()) throw std::runtime_error("the input holds no frames of a report or an event");
-  return explain_gaps(modules);
+  explain_gaps(modules);
+  return 0;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Rules as JSON. docs/deployment.md describes the format.
+// Rules as JSON. docs/rules.md describes the format.
 #pragma once
 
 #include <string>

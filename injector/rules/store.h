@@ -21,7 +21,7 @@ class Store {
   virtual ~Store() = default;
 
   [[nodiscard]] virtual std::vector<Rule> rules() const = 0;
-  // "ok", or what keeps the rule from working. docs/deployment.md lists the words.
+  // "ok", or what keeps the rule from working. docs/rules.md lists the words.
   [[nodiscard]] virtual std::string_view health(const Rule& rule) = 0;
   // Files that keep all rules from working, and that commit() writes anew.
   [[nodiscard]] virtual std::vector<std::filesystem::path> damaged_files() const { return {}; }

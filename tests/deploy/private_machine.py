@@ -54,7 +54,7 @@ class Machine:
         return path
 
     def protects(self, *words):
-        """Whether it is SecHeap that stops the subject's double free. A correct run must be silent either way."""
+        """Whether SecHeap stops the subject's double free. A correct run must be silent either way."""
         words = words or [SUBJECT]
         fine = self.run(*words)
         assert (fine.returncode, fine.stdout, fine.stderr) == (0, "done\n", "")

@@ -303,7 +303,9 @@ def test_the_templates_have_every_text_and_choice():
     folder = paths.DIST / "windows-policy"
     template, texts = (folder / "SecHeap.admx").read_text(), (folder / "en-US/SecHeap.adml").read_text()
     for kind in ("string", "presentation"):
-        assert set(re.findall(rf"\$\({kind}\.(\w+)\)", template)) == set(re.findall(f'<{kind} id="(.*?)"', texts))
+        assert set(re.findall(rf"\$\({kind}\.(\w+)\)", template)) == set(
+            re.findall(f'<{kind} id="(.*?)"', texts)
+        )
     assert re.findall(r' id="(.*?)"', template) == re.findall(r'refId="(.*?)"', texts)
     assert set(re.findall("<string>(.*?)<", template)) == {*paths.PROFILES, "abort", "log", "rehearse"}
     assert ElementTree.fromstring(texts).tag.endswith("policyDefinitionResources")

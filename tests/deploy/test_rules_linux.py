@@ -63,7 +63,9 @@ def test_enable_and_disable_keep_every_other_entry(machine):
     theirs = "# libsecheap.so is next\nlibm.so.6:libdl.so.2 \n\nlibrt.so.1\n"
     machine.file(LIST).write_text(theirs[:-1])
     for _ in range(2):
-        machine.succeed("sh", "-c", "umask 077; secheap auto enable; secheap auto add '*' --set system_log=off")
+        machine.succeed(
+            "sh", "-c", "umask 077; secheap auto enable; secheap auto add '*' --set system_log=off"
+        )
         assert machine.file(LIST).read_text() == theirs + ENTRY
     assert machine.protects(*AS_NOBODY, SUBJECT)
     machine.auto("disable")
@@ -159,7 +161,9 @@ def test_a_library_that_is_asked_for_works_as_it_does_without_rules(enabled):
 def test_another_copy_does_not_take_the_machines_for_an_allocator(enabled):
     """It would hand on a pointer that no heap knows."""
     enabled.copy("/opt/libsecheap.so", paths.LIBRARY)
-    assert "secheap: invalid-free" in enabled.run(QUIET, "LD_PRELOAD=/opt/libsecheap.so", SUBJECT, "wild").stderr
+    assert (
+        "secheap: invalid-free" in enabled.run(QUIET, "LD_PRELOAD=/opt/libsecheap.so", SUBJECT, "wild").stderr
+    )
 
 
 def test_a_program_without_a_rule_is_left_as_it_was(machine, tmp_path):
@@ -223,7 +227,12 @@ def test_a_file_that_was_saved_by_hand_reads_like_a_clean_one(enabled):
     program = enabled.copy('/opt/é "😀"\\/subject')
     options = {"System_Log": False, "Stack_Depth": 4, "exclude": 'a:"é"', "canaries": None}
     rule = {"Comment": [{"by": "me"}], "Options": options, "Profile": "Fast", "Path": program}
-    for encoding, only_ascii in [("utf-8", True), ("utf-8", False), ("utf-16-le", False), ("utf-16-be", False)]:
+    for encoding, only_ascii in [
+        ("utf-8", True),
+        ("utf-8", False),
+        ("utf-16-le", False),
+        ("utf-16-be", False),
+    ]:
         text = json.dumps({"Rules": [rule], "Version": "1"}, indent="\t", ensure_ascii=only_ascii)
         enabled.file(RULES).write_text("\ufeff" + text, encoding, newline="\r\n")
         assert enabled.health() == {program: "ok"}

@@ -97,7 +97,16 @@ def test_a_record_of_format_1_is_listed(system):
     ctypes.memmove(view, sample, len(sample))
     status = system.status_of(os.getpid())
     libc.shmdt(ctypes.c_void_p(view))
-    names = ("reason", "profile", "requested_profile", "on_violation", "violations", "allocations", "frees", "sweeps")
+    names = (
+        "reason",
+        "profile",
+        "requested_profile",
+        "on_violation",
+        "violations",
+        "allocations",
+        "frees",
+        "sweeps",
+    )
     assert [status[name] for name in names] == ["fallback", "balanced", "strict", "log", 7, 128000, 115200, 0]
 
 

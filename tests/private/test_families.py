@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 from deploy.systems import run
-from private.using import HINT, REPLACE, SYSTEM, User
 from support import paths
+
+from private.using import HINT, REPLACE, SYSTEM, User
 
 FAMILIES = {
     "jemalloc": ("libjemalloc.so.2", "mallocx", "dallocx"),
@@ -57,7 +58,10 @@ def test_an_unknown_version_is_left_alone(tmp_path):
 
 
 def test_a_system_that_forbids_new_code_leaves_it_alone(tmp_path):
-    forbid = "import ctypes, os, sys; assert ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) == 0; os.execv(sys.argv[1], sys.argv[1:])"
+    forbid = (
+        "import ctypes, os, sys; assert ctypes.CDLL(None).prctl(65, 1, 0, 0, 0) == 0; "
+        "os.execv(sys.argv[1], sys.argv[1:])"
+    )
     result = run("python3", "-c", forbid, *user_of("jemalloc", tmp_path).words(REPLACE), "jemalloc")
     if "AssertionError" in result.stderr:
         pytest.skip("the kernel has no PR_SET_MDWE")
@@ -68,9 +72,13 @@ def redis_answers(folder, launcher):
     """What a server says to a series of commands, and its status after them."""
     path = folder / "socket"
     words = ["redis-server", "--port", "0", "--unixsocket", path, "--save", "", "--dir", folder]
-    orders = [f"RPUSH list {'x' * (n % 300)}{n}\r\nHSET h{n % 50} f{n} {n}\r\nAPPEND s {n}\r\n" for n in range(3000)]
+    orders = [
+        f"RPUSH list {'x' * (n % 300)}{n}\r\nHSET h{n % 50} f{n} {n}\r\nAPPEND s {n}\r\n" for n in range(3000)
+    ]
     orders += ["DEBUG RELOAD\r\nDEBUG DIGEST\r\nBGSAVE\r\nECHO end\r\n"]
-    with subprocess.Popen([*launcher, *words, "--enable-debug-command", "yes"], stdout=subprocess.DEVNULL) as server:
+    with subprocess.Popen(
+        [*launcher, *words, "--enable-debug-command", "yes"], stdout=subprocess.DEVNULL
+    ) as server:
         try:
             with socket.socket(socket.AF_UNIX) as client:
                 while client.connect_ex(str(path)) != 0:

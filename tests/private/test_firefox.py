@@ -2,8 +2,9 @@
 
 import pytest
 from deploy.systems import obeying, succeed
-from private.using import HINT, REPLACE, SYSTEM, User
 from support import paths
+
+from private.using import HINT, REPLACE, SYSTEM, User
 
 
 def user_of(variant, tmp_path):
@@ -27,7 +28,9 @@ def test_it_is_served(user):
     assert status["overrides"]["private_allocators"] == "replace" and status["allocations"] > 100000
 
 
-@pytest.mark.parametrize("settings", [("--profile", "sweep"), ("--profile", "fast", "--set", "wipe_on_free=on")])
+@pytest.mark.parametrize(
+    "settings", [("--profile", "sweep"), ("--profile", "fast", "--set", "wipe_on_free=on")]
+)
 @pytest.mark.parametrize("scenario", ["apart", "shared-arena"])
 def test_it_is_served_under_other_settings(user, scenario, settings):
     user.succeeds(scenario, settings=(*REPLACE, *settings))

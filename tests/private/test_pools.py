@@ -5,13 +5,17 @@ import subprocess
 
 import pytest
 from deploy.systems import succeed
-from private.using import HINT, REPLACE, SYSTEM
 from support import paths
 
+from private.using import HINT, REPLACE, SYSTEM
+
 OBJECTS = 200000
-PYTHON = f"import os; a = [(str(n),) for n in range({OBJECTS})]; print(os.getpid(), len(str(a)), flush=True); input()"
+PYTHON = (
+    f"import os; a = [(str(n),) for n in range({OBJECTS})]; "
+    "print(os.getpid(), len(str(a)), flush=True); input()"
+)
 PHP = (
-    f"for ($n = 0; $n < {OBJECTS}; $n++) $a[] = [\"n$n\"];"
+    f'for ($n = 0; $n < {OBJECTS}; $n++) $a[] = ["n$n"];'
     "echo getmypid(), ' ', md5(json_encode($a)), \"\\n\"; fgets(STDIN);"
 )
 GLIB = f"""
@@ -46,7 +50,9 @@ def launched(words, *settings):
     return [*SYSTEM.command, "run", "--set", "system_log=off", *settings, "--", *words]
 
 
-@pytest.fixture(params=["python", pytest.param("php", marks=only_linux), pytest.param("glib", marks=only_linux)])
+@pytest.fixture(
+    params=["python", pytest.param("php", marks=only_linux), pytest.param("glib", marks=only_linux)]
+)
 def program(request, tmp_path):
     if request.param == "glib":
         succeed("gcc", "-xc", "-", "-l:libglib-2.0.so.0", "-o", tmp_path / "slices", input=GLIB)
@@ -60,7 +66,12 @@ def test_the_pools_are_served_only_with_replace(program):
     assert (result, status["state"], status["hint"]) == (plain, "protected", None)
     assert status["allocations"] > OBJECTS
     result, status = outcome(launched(program))
-    assert (result, status["state"], status["reason"], status["hint"]) == (plain, "partial", "private-allocator", HINT)
+    assert (result, status["state"], status["reason"], status["hint"]) == (
+        plain,
+        "partial",
+        "private-allocator",
+        HINT,
+    )
     assert status["allocations"] < OBJECTS / 2
 
 
@@ -81,10 +92,14 @@ def test_the_users_own_choice_stands():
 @only_linux
 def test_a_python_that_ignores_the_environment_is_partial():
     _, status = outcome(launched(python("-I"), *REPLACE))
-    assert (status["state"], status["hint"]) == ("partial", None) and "has not read PYTHONMALLOC" in status["note"]
+    assert (status["state"], status["hint"]) == ("partial", None) and "has not read PYTHONMALLOC" in status[
+        "note"
+    ]
 
 
 @only_linux
 def test_php_keeps_its_memory_limit():
-    words = launched(["php", "-n", "-d", "memory_limit=8M", "-r", "$a = str_repeat('x', 20 << 20);"], *REPLACE)
+    words = launched(
+        ["php", "-n", "-d", "memory_limit=8M", "-r", "$a = str_repeat('x', 20 << 20);"], *REPLACE
+    )
     assert "Allowed memory size" in subprocess.run(words, capture_output=True, text=True).stdout

@@ -40,7 +40,10 @@ def test_a_thread_that_cannot_be_stopped_holds_everything_back(subject):
 def test_blocks_that_wait_for_such_a_thread_give_their_pages_back(subject):
     said, warned = subject("stall")
     assert said == ["done"]
-    assert warned == "secheap: warning: freed memory is held back until it can be swept: a thread does not stop\n"
+    assert (
+        warned
+        == "secheap: warning: freed memory is held back until it can be swept: a thread does not stop\n"
+    )
 
 
 @pytest.mark.parametrize("size", [700, 200000, 3000000])

@@ -8,9 +8,22 @@ from support import paths
 
 SYSTEM = System(os.environ.get("SECHEAP_TARGET", "linux"))
 PLACES = [
-    *("global", "stack", "thread-local", "register", "vector-register", "sleeping-thread", "moving", "realloc"),
+    *(
+        "global",
+        "stack",
+        "thread-local",
+        "register",
+        "vector-register",
+        "sleeping-thread",
+        "moving",
+        "realloc",
+    ),
     *("slot", "wide-slot", "span", "huge-block", "system-heap", "mapping", "fiber"),
-    *(("file", "guarded-block", "masked-thread", "child", "other-user") if SYSTEM.is_linux else ["sealed-global"]),
+    *(
+        ("file", "guarded-block", "masked-thread", "child", "other-user")
+        if SYSTEM.is_linux
+        else ["sealed-global"]
+    ),
 ]
 # In 32 bits, any number may look like a pointer and keep a block.
 HAS_FEW_ADDRESSES = SYSTEM.name == "win32"

@@ -1,4 +1,4 @@
-"""What an event says of a bug: its signature, its count, its host and its modules, in each stage of a roll-out."""
+"""What an event says of a bug: its signature, count, host and modules, in each stage of a roll-out."""
 
 import shutil
 import socket
@@ -34,9 +34,13 @@ def test_signatures_made_from_frames_keep_their_released_values(host):
     assert event["signature"] == released_signature("use-after-free", event["allocated_at"])
 
 
-@pytest.mark.parametrize("settings", [[], ["--audit"], ["--profile", "compat"], ["--audit", "--profile", "compat"]])
+@pytest.mark.parametrize(
+    "settings", [[], ["--audit"], ["--profile", "compat"], ["--audit", "--profile", "compat"]]
+)
 def test_a_late_bug_has_one_signature_which_no_other_program_has(host, tmp_path, settings):
-    [signature] = {host(f"own write-freed {size}", *settings).events[0]["signature"] for size in (24, 100, 900)}
+    [signature] = {
+        host(f"own write-freed {size}", *settings).events[0]["signature"] for size in (24, 100, 900)
+    }
     other = Path(shutil.copy(PROGRAM, tmp_path / f"other{PROGRAM.suffix}"))
     assert host("own write-freed 24", *settings, program=other).events[0]["signature"] != signature
 

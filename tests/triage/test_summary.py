@@ -16,7 +16,13 @@ FLEET = [
     event(time="2026-03-03T00:00:00.000Z", host="web2", count=500, last="2026-03-05T00:00:00.000Z"),
     event(),
     event(),
-    event(signature="00000000000000bb", kind="double-free", action="blocked", image="C:\\Apps\\Tool.exe", host="PC7"),
+    event(
+        signature="00000000000000bb",
+        kind="double-free",
+        action="blocked",
+        image="C:\\Apps\\Tool.exe",
+        host="PC7",
+    ),
     event(signature="00000000000000cc", kind="fallback", time="2026-03-01T00:00:00.000Z", count=2, frames=[]),
 ]
 
@@ -43,8 +49,14 @@ def test_each_signature_has_one_row_and_the_most_frequent_comes_first(summary):
 
 
 def test_a_row_says_what_enforcement_does(summary):
-    text = lines(event(containable=True, tolerated=True, count=2), event(signature="b" * 16, containable=False))
-    assert [line.split()[7] for line in summary(text).stdout.splitlines()] == ["ENFORCEMENT", "tolerates", "always-stops"]
+    text = lines(
+        event(containable=True, tolerated=True, count=2), event(signature="b" * 16, containable=False)
+    )
+    assert [line.split()[7] for line in summary(text).stdout.splitlines()] == [
+        "ENFORCEMENT",
+        "tolerates",
+        "always-stops",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +74,9 @@ def test_a_row_says_what_enforcement_does(summary):
     ],
 )
 def test_filters(summary, flags, counts):
-    assert [row["count"] for row in json.loads(summary(lines(*FLEET), "--json", *flags.split()).stdout)] == counts
+    assert [
+        row["count"] for row in json.loads(summary(lines(*FLEET), "--json", *flags.split()).stdout)
+    ] == counts
 
 
 def test_an_age_counts_back_from_now(summary):
@@ -79,7 +93,9 @@ def test_a_bad_filter_is_refused_by_name(summary, flags):
 def test_damaged_lines_are_counted_and_skipped(summary):
     good = lines(event()).encode()
     bad = [good[:50], b"\xff" + good, good.replace(b"web1", b"w\xffb1"), b'{"format":"1"}', b"x" * 700000]
-    result = summary(b"\n".join(bad) + b"\n\0\0" + good + b"Mar  2 12:00:00 web1 secheap[7]: " + good, "--json")
+    result = summary(
+        b"\n".join(bad) + b"\n\0\0" + good + b"Mar  2 12:00:00 web1 secheap[7]: " + good, "--json"
+    )
     assert (result.returncode, json.loads(result.stdout)[0]["count"]) == (0, 2)
     assert "skipped 5 cut or damaged" in result.stderr
 
@@ -87,11 +103,19 @@ def test_damaged_lines_are_counted_and_skipped(summary):
 @pytest.mark.parametrize("name", ["\x1b[2J\n\u202e", "$(id)'\"`", "a;*@b", "*", "a:on_violation=log"])
 def test_names_stay_text(summary, name):
     frames = [{"module": name, "offset": name, "build_id": name}]
-    text = lines(event(image=name, frames=frames, count=2), event(signature=name, frames=[]), event(signature="f" * 16, kind=name))
+    text = lines(
+        event(image=name, frames=frames, count=2),
+        event(signature=name, frames=[]),
+        event(signature="f" * 16, kind=name),
+    )
     output = summary(text, "--json").stdout
     rows = json.loads(output)
     assert output.isascii() and (rows[0]["image"], rows[0]["frames"]) == (name, frames)
-    assert [(row["tolerate"], row["tolerate_module"]) for row in rows] == [("00000000000000aa", None), (None, None), (None, None)]
+    assert [(row["tolerate"], row["tolerate_module"]) for row in rows] == [
+        ("00000000000000aa", None),
+        (None, None),
+        (None, None),
+    ]
     table = summary(text).stdout.splitlines()
     assert len(table) == 4 and all(line.isprintable() for line in table)
 
@@ -111,14 +135,19 @@ def test_packed_logs_are_read_or_refused_by_name(system, summary):
         result = summary(gzip.compress(text)[:-20])
     assert result.returncode == 1 and "gzip" in result.stderr
     result = summary(lzma.compress(text))
-    assert (result.returncode, result.stdout) == (1, "") and "events.jsonl' is packed with xz" in result.stderr
+    assert (result.returncode, result.stdout) == (
+        1,
+        "",
+    ) and "events.jsonl' is packed with xz" in result.stderr
 
 
 def test_standard_input_and_many_files(system, tmp_path):
     for name in "ab":
         (tmp_path / f"{name}.jsonl").write_text(lines(event(host=name)))
     files = sorted(tmp_path.iterdir()) if system.is_linux else [system.path(tmp_path / "*.jsonl")]
-    [row] = json.loads(succeed(*system.command, "events", "--summary", "--json", *files, "-", input=lines(event())))
+    [row] = json.loads(
+        succeed(*system.command, "events", "--summary", "--json", *files, "-", input=lines(event()))
+    )
     assert (row["count"], row["hosts"]) == (3, 3)
     assert read_events(succeed(*system.command, "events", "--json", "-", input=lines(event()))) == [event()]
 

@@ -30,13 +30,16 @@ def test_what_is_not_resolved_is_named(report, tmp_path):
     assert "has no symbols" in result.stderr and "no file of that build" in result.stderr
     shutil.copy(PLUGIN, tmp_path / "symbols")
     result = symbolize(report, tmp_path)
-    assert result.returncode == 3 and "bugs.h:" in result.stdout
+    assert result.returncode == 0 and "bugs.h:" in result.stdout
     assert PROGRAM.name in result.stderr and PLUGIN.name not in result.stderr
 
 
 def test_subfolders_and_stores_are_searched(report, tmp_path):
     build_id = next(f["build_id"] for f in report.events[0]["frames"] if f["module"].endswith(PLUGIN.name))
-    places = [f"debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug", *(f"{n}/bin/{PROGRAM.name}" for n in "abc")]
+    places = [
+        f"debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug",
+        *(f"{n}/bin/{PROGRAM.name}" for n in "abc"),
+    ]
     stored, other, stripped, whole = (tmp_path / "symbols" / place for place in places)
     for file in (stored, other, stripped, whole):
         file.parent.mkdir(parents=True)

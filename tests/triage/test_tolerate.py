@@ -1,4 +1,4 @@
-"""A tolerated bug is contained and counted. What cannot be contained, and every other bug, stops the program."""
+"""A tolerated bug is contained and counted. One that cannot be, and any other bug, stops the program."""
 
 import shutil
 
@@ -35,7 +35,9 @@ def test_without_an_entry_for_it_the_plugin_is_stopped(host):
         assert host("plugin overflow 46", "--tolerate", entry).actions == [("blocked", "overflow")]
 
 
-@pytest.mark.parametrize("entry", ["OVERFLOW@*", "*@triage_plug?n.*", " 0123456789abcdef ; overflow@triage_plugin*"])
+@pytest.mark.parametrize(
+    "entry", ["OVERFLOW@*", "*@triage_plug?n.*", " 0123456789abcdef ; overflow@triage_plugin*"]
+)
 def test_either_half_may_be_a_wildcard(host, entry):
     assert host("plugin overflow 46", "--set", f"tolerate={entry}").ran_on
 
@@ -48,13 +50,20 @@ def test_an_overflowed_block_is_never_reused(host, profile, size):
 
 
 def test_a_sound_block_is_reused(host):
-    assert "reused" in host(f"plugin inner-free 46 own double-free 46 {churn(SLOT, '')}", "--tolerate", "*@triage*").output
+    assert (
+        "reused"
+        in host(
+            f"plugin inner-free 46 own double-free 46 {churn(SLOT, '')}", "--tolerate", "*@triage*"
+        ).output
+    )
 
 
 @pytest.mark.parametrize("size", [SLOT, SPAN, LONE])
 @pytest.mark.parametrize("profile", ["compat", *CHECKED])
 def test_a_block_that_was_written_after_its_free_is_never_reused(host, profile, size):
-    steps = f"plugin write-freed {size} {churn(size, profile)} {churn(SLOT if size == SPAN else SPAN, profile)}"
+    steps = (
+        f"plugin write-freed {size} {churn(size, profile)} {churn(SLOT if size == SPAN else SPAN, profile)}"
+    )
     outcome = host(steps, *tolerating("use-after-free", profile))
     assert outcome.ran_on, outcome
     assert [(event["action"], event["count"]) for event in outcome.events] == [("audited", 1)]
@@ -71,7 +80,13 @@ def test_the_hosts_write_after_free_is_still_stopped(host, profile):
 @pytest.mark.parametrize("profile", CHECKED)
 def test_a_copy_to_a_freed_block_is_one_event(host, profile, size):
     [found] = host(f"plugin copy-to-freed {size}", "--profile", profile).events
-    outcome = host(f"plugin copy-to-freed {size} {churn(size, profile)}", "--profile", profile, "--tolerate", found["signature"])
+    outcome = host(
+        f"plugin copy-to-freed {size} {churn(size, profile)}",
+        "--profile",
+        profile,
+        "--tolerate",
+        found["signature"],
+    )
     assert outcome.ran_on and len(outcome.events) == 1, outcome
 
 
@@ -89,7 +104,10 @@ def test_a_copy_may_stay_within_its_slot(host, profile):
     assert outcome.actions == [("audited", "over-read"), ("audited", "overflow")]
 
 
-@pytest.mark.parametrize("bug", ["long-copy 46", "over-read 5000", "long-overflow 46", f"long-overflow {LONE}", "copy-then-more 46"])
+@pytest.mark.parametrize(
+    "bug",
+    ["long-copy 46", "over-read 5000", "long-overflow 46", f"long-overflow {LONE}", "copy-then-more 46"],
+)
 @pytest.mark.parametrize("profile", CHECKED)
 def test_what_leaves_its_slot_is_stopped(host, profile, bug):
     outcome = host(f"plugin {bug}", *tolerating("*", profile))
@@ -111,7 +129,9 @@ def test_a_neighbour_leaves_a_signatures_overflow_to_its_own_free(host, profile)
     [found] = host("plugin crowded-overflow 46", *settings, "--set", "neighbour_checks=off").events
     assert host("plugin crowded-overflow 46", *settings).events[0]["noticed"] == "a neighbour's free"
     assert host("plugin crowded-overflow 46", *settings, "--tolerate", found["signature"]).ran_on
-    assert host("own kept-overflow 46", *settings, "--tolerate", found["signature"]).actions == [("blocked", "overflow")]
+    assert host("own kept-overflow 46", *settings, "--tolerate", found["signature"]).actions == [
+        ("blocked", "overflow")
+    ]
 
 
 def test_a_neighbours_finding_goes_to_the_module_that_made_the_block(host):
@@ -138,7 +158,11 @@ def test_an_unloaded_plugin_is_still_known(host):
 
 def test_another_plugin_at_the_same_address_is_not_covered(host, system, tmp_path):
     twin = system.path(shutil.copy(PLUGIN, tmp_path / f"twin{PLUGIN.suffix}"))
-    steps = [*"plugin overflow 46 unload - 0 load".split(), twin, *"0 plugin overflow 46".split()]
+    steps = [
+        *["plugin", "overflow", "46", "unload", "-", "0", "load"],
+        twin,
+        *["0", "plugin", "overflow", "46"],
+    ]
     assert host(steps, *tolerating("overflow")).actions == [("audited", "overflow"), ("blocked", "overflow")]
 
 
@@ -149,7 +173,10 @@ def test_a_malformed_entry_is_refused_by_name(host):
 
 
 @pytest.mark.skipif(TARGET == "win32", reason="strict needs 64 bits")
-@pytest.mark.parametrize(("use", "kind"), [("read", "over-read"), ("write", "overflow"), ("free-twice", "double-free"), ("none", None)])
+@pytest.mark.parametrize(
+    ("use", "kind"),
+    [("read", "over-read"), ("write", "overflow"), ("free-twice", "double-free"), ("none", None)],
+)
 def test_any_access_to_an_empty_block_faults_under_strict(host, use, kind):
     outcome = host(f"empty {use} 0", "--profile", "strict")
     assert [(e["kind"], e["size"], e["offset"]) for e in outcome.events] == [(kind, 0, 0)] * bool(kind)

@@ -14,7 +14,7 @@ class Ifeo {
   Ifeo();
 
   [[nodiscard]] std::vector<Rule> rules() const;
-  // "ok", or what keeps the rule from working. docs/deployment.md lists the words.
+  // "ok", or what keeps the rule from working. docs/rules.md lists the words.
   [[nodiscard]] std::string_view health(const Rule& rule) const;
 
   // Each returns whether it changed anything. put() throws, and changes nothing, if the rule would disturb
