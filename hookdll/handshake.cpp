@@ -5,7 +5,7 @@
 #include "os/windows/handle.h"
 #include "plant/files.h"
 #include "plant/request.h"
-#include "report/report.h"
+#include "report/warning.h"
 
 // It must follow windows.h.
 #include <detours.h>

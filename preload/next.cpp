@@ -6,12 +6,12 @@ namespace secheap::preload {
 namespace {
 
 #define SECHEAP_NAME(name) #name,
-constexpr const char* kNames[] = {SECHEAP_NEXT_FUNCTIONS(SECHEAP_NAME)};
+constexpr const char* kNextNames[] = {SECHEAP_NEXT_FUNCTIONS(SECHEAP_NAME)};
 #undef SECHEAP_NAME
 
 }  // namespace
 
-void* look_up(Next function) { return dlsym(RTLD_NEXT, kNames[static_cast<size_t>(function)]); }
+void* look_up(Next function) { return dlsym(RTLD_NEXT, kNextNames[static_cast<size_t>(function)]); }
 
 void resolve_next_functions() {
   // A library that comes after glibc finds none, and is not called either.

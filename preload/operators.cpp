@@ -12,7 +12,7 @@
 #include "preload/blocks.h"
 #include "preload/libc_symbols.h"
 #include "preload/mode.h"
-#include "report/report.h"
+#include "report/warning.h"
 
 namespace secheap::preload {
 namespace {

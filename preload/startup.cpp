@@ -31,7 +31,7 @@
 #include "preload/scanners.h"
 #include "preload/signals.h"
 #include "preload/system_heap.h"
-#include "report/report.h"
+#include "report/warning.h"
 
 namespace secheap::preload {
 namespace {

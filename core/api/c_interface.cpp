@@ -8,7 +8,7 @@ namespace {
 namespace heap = secheap::heap;
 namespace runtime = secheap::runtime;
 
-constexpr secheap::Owner kOwner = 0;
+constexpr secheap::Owner kCallersOwner = 0;
 
 }  // namespace
 
@@ -26,24 +26,26 @@ void secheap_get_stats(secheap_stats* stats, size_t size) {
   std::memcpy(stats, &known, secheap::smaller(size, sizeof known));
 }
 
-void* secheap_malloc(size_t size) { return runtime::is_started() ? heap::allocate(size, kOwner) : nullptr; }
+void* secheap_malloc(size_t size) {
+  return runtime::is_started() ? heap::allocate(size, kCallersOwner) : nullptr;
+}
 
 void* secheap_calloc(size_t count, size_t size) {
   if (!runtime::is_started() || (size != 0 && count > SIZE_MAX / size)) return nullptr;
-  return heap::allocate_zeroed(count * size, kOwner);
+  return heap::allocate_zeroed(count * size, kCallersOwner);
 }
 
 void* secheap_aligned_alloc(size_t alignment, size_t size) {
   if (!runtime::is_started() || !std::has_single_bit(alignment)) return nullptr;
-  return heap::allocate_aligned(size, alignment, kOwner);
+  return heap::allocate_aligned(size, alignment, kCallersOwner);
 }
 
 void* secheap_realloc(void* block, size_t size) {
-  return block == nullptr ? secheap_malloc(size) : heap::reallocate(block, size, kOwner);
+  return block == nullptr ? secheap_malloc(size) : heap::reallocate(block, size, kCallersOwner);
 }
 
 void secheap_free(void* block) {
-  if (block != nullptr) heap::deallocate(block, kOwner);
+  if (block != nullptr) heap::deallocate(block, kCallersOwner);
 }
 
 size_t secheap_usable_size(const void* block) { return heap::size_of(block); }

@@ -14,11 +14,11 @@ namespace {
 
 namespace heap = secheap::heap;
 
-constexpr secheap::Owner kOwner = 0;
+constexpr secheap::Owner kPoolOwner = 0;
 
 void* give_back(const secheap::StandIns::Entry& entry) {
   if (entry.slot != nullptr) std::memcpy(entry.slot, entry.block, heap::size_of(entry.block));
-  heap::deallocate(entry.block, kOwner);
+  heap::deallocate(entry.block, kPoolOwner);
   return entry.slot;
 }
 
@@ -45,13 +45,14 @@ void* secheap_pool_unwrap(secheap_pool* pool, void* block) {
     secheap::report({secheap::Kind::kWrongHeap, secheap::Noticed::kAtFree, block, block, found.size,
                      found.stacks, "it does not belong to this pool"});
   } else {
-    heap::deallocate(block, kOwner);  // It names the misuse.
+    heap::deallocate(block, kPoolOwner);  // It names the misuse.
   }
   return nullptr;
 }
 
 void secheap_pool_reset(secheap_pool* pool) {
-  pool->blocks.drain([](const secheap::StandIns::Entry& entry) { heap::deallocate(entry.block, kOwner); });
+  pool->blocks.drain(
+      [](const secheap::StandIns::Entry& entry) { heap::deallocate(entry.block, kPoolOwner); });
 }
 
 void secheap_pool_destroy(secheap_pool* pool) {

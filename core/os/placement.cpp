@@ -20,7 +20,7 @@ struct Window {
   uint32_t run_left;
 };
 
-constinit RankedMutex<Rank::kPlacement> mutex;
+constinit RankedMutex<Rank::kPlacement> window_mutex;
 constinit Random generator;
 constinit Window windows[3]{};
 constinit bool is_left_to_system = false;
@@ -30,7 +30,7 @@ char* place(Zone zone, size_t size, char* (*obtain)(size_t, void*)) {
   Window& window = windows[static_cast<size_t>(zone)];
   char* hint = nullptr;
   {
-    const Lock lock(mutex);
+    const Lock lock(window_mutex);
     if (window.run_left == 0 || window.cursor >= kWindowSize) {
       window.cursor = uint64_t{generator.below(kWindowSize / kGranule)} * kGranule;
       window.run_left = kRunLength;
@@ -41,7 +41,7 @@ char* place(Zone zone, size_t size, char* (*obtain)(size_t, void*)) {
   }
   char* start = obtain(size, hint);
   if (start != hint) {
-    const Lock lock(mutex);
+    const Lock lock(window_mutex);
     window.run_left = 0;
   }
   return start;
@@ -58,10 +58,10 @@ void leave_placement_to_system() { is_left_to_system = true; }
 
 void placement_at_fork(ForkStep step) {
   if (step == ForkStep::kInChild) rekey(generator);
-  hold_across_fork(mutex, step);
+  hold_across_fork(window_mutex, step);
 }
 
-bool placement_is_busy() { return mutex.is_held(); }
+bool placement_is_busy() { return window_mutex.is_held(); }
 
 // Records are never unmapped. Among the blocks they would cut up the few addresses that 32 bits have.
 char* reserve_in(Zone zone, size_t size) {

@@ -5,8 +5,8 @@
 #include "config/active.h"
 #include "report/escape.h"
 #include "report/modules.h"
-#include "report/report.h"
 #include "report/stacks.h"
+#include "report/warning.h"
 
 namespace secheap {
 namespace {

@@ -1,8 +1,6 @@
-// Where violations and notices go. Nothing here uses the heap or a heap lock, or changes errno or the last
+// Where violations go. Nothing here uses the heap or a heap lock, or changes errno or the last
 // error. All of it may be called from a fault handler, on a small stack, and with heap locks held.
 #pragma once
-
-#include <string_view>
 
 #include "report/violation.h"
 
@@ -18,8 +16,5 @@ bool may_be_tolerated_later(const Violation& violation);
 
 // Writes the event for Options::is_action_misread.
 void announce_misread_action();
-
-// One line on standard error, after "secheap: warning: ".
-void warn(std::string_view message);
 
 }  // namespace secheap

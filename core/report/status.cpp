@@ -8,8 +8,8 @@
 #include "os/shared_memory.h"
 #include "report/event.h"
 #include "report/record.h"
-#include "report/report.h"
 #include "report/scratch.h"
+#include "report/warning.h"
 
 namespace secheap {
 namespace {

@@ -6,8 +6,8 @@
 #include "os/system.h"
 #include "report/event.h"
 #include "report/lazy_table.h"
-#include "report/report.h"
 #include "report/stacks.h"
+#include "report/warning.h"
 
 namespace secheap {
 namespace {

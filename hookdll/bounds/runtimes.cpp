@@ -8,8 +8,8 @@
 #include "engine/annex.h"
 #include "engine/imports.h"
 #include "report/copiers.h"
-#include "report/report.h"
 #include "report/status.h"
+#include "report/warning.h"
 
 // It must follow windows.h.
 #include <detours.h>
@@ -21,6 +21,10 @@ constexpr std::string_view kRuntimeFiles[] = {"ucrtbase*", "vcruntime*", "msvcr*
                                               "libssp-0.dll"};
 constexpr size_t kMaxRuntimes = 10;
 constexpr size_t kFunctions = std::size(kCopierNames);
+
+consteval size_t number_of(std::string_view name) {
+  return static_cast<size_t>(std::ranges::find(kCopierNames, name) - kCopierNames);
+}
 
 // The replacement for one function in each runtime: it checks, then goes on to that runtime's own code.
 // Whatever these functions return fits the register of a pointer.
@@ -43,8 +47,13 @@ struct Checked<kCheck> {
     template <size_t kRuntime>
     static void* replacement(Arguments... arguments) {
       const auto original = reinterpret_cast<Function>(originals[kRuntime]);
-      return checks::is_plainly_fine<kCheck>(arguments...) ? original(arguments...)
-                                                           : check_and_call(arguments..., original);
+      if (checks::is_plainly_fine<kCheck>(arguments...)) return original(arguments...);
+      // A memcpy may call memmove, whose hook would report the same mistake again.
+      if constexpr (kFunction == number_of("memcpy")) {
+        if (void* move = As<number_of("memmove")>::originals[kRuntime])
+          return check_and_call(arguments..., reinterpret_cast<Function>(move));
+      }
+      return check_and_call(arguments..., original);
     }
 
     template <size_t... kRuntimes>
@@ -66,10 +75,6 @@ constinit Runtime runtimes[kMaxRuntimes] = {};
 // Has a bit for each of kCopierNames.
 using Functions = uint32_t;
 static_assert(kFunctions <= 32);
-
-consteval size_t number_of(std::string_view name) {
-  return static_cast<size_t>(std::ranges::find(kCopierNames, name) - kCopierNames);
-}
 
 std::span<Hook> list_hooks(size_t runtime) {
   using namespace checks;
@@ -141,7 +146,7 @@ Functions functions_in(const Module& module) {
   return found;
 }
 
-void* redirect(void* function) {
+void* through_annexes(void* function) {
   for (const Runtime& runtime : runtimes) function = runtime.annex.redirect(function);
   return function;
 }
@@ -149,7 +154,7 @@ void* redirect(void* function) {
 void redirect_imports(const Module& module) {
   if (std::ranges::none_of(runtimes, [](const Runtime& runtime) { return runtime.annex.redirects(); }))
     return;
-  if (!patch_imports(module, redirect)) publish_partial(Reason::kFallback);
+  if (!patch_imports(module, through_annexes)) publish_partial(Reason::kFallback);
 }
 
 // Each function gets the first of these that is safe for it: Detours' jump, a short jump, or the tables.

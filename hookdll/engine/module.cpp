@@ -18,13 +18,13 @@ struct Notification {
 using Listener = void(CALLBACK*)(ULONG reason, const Notification* about, void* context);
 using Register = NTSTATUS(NTAPI*)(ULONG flags, Listener listener, void* context, void** cookie);
 
-constinit ModuleVisitor on_loaded = nullptr;
-constinit ModuleVisitor on_unloading = nullptr;
+constinit ModuleVisitor load_watcher = nullptr;
+constinit ModuleVisitor unload_watcher = nullptr;
 
 void CALLBACK notify(ULONG reason, const Notification* about, void* /*context*/) {
   if (about->base == &__ImageBase || RtlDllShutdownInProgress() != 0) return;
   const os::KeepLastError keep;
-  (reason == Notification::kLoaded ? on_loaded : on_unloading)(Module(about->base, *about->path));
+  (reason == Notification::kLoaded ? load_watcher : unload_watcher)(Module(about->base, *about->path));
 }
 
 }  // namespace
@@ -112,8 +112,8 @@ void for_each_module(ModuleVisitor visit) {
 }
 
 bool watch_modules(ModuleVisitor loaded, ModuleVisitor unloading) {
-  on_loaded = loaded;
-  on_unloading = unloading;
+  load_watcher = loaded;
+  unload_watcher = unloading;
   void* found =
       reinterpret_cast<void*>(GetProcAddress(GetModuleHandleW(L"ntdll.dll"), "LdrRegisterDllNotification"));
   void* cookie = nullptr;

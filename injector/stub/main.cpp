@@ -38,7 +38,8 @@ void log_slip(const std::string& slip, const Launch& start, const Options& optio
   event.send_notice(options);
 }
 
-// Sets either the options or the excuse. Returns the options that say where events go.
+// Sets the options or the excuse, or neither for an excluded program. Returns the options that say where
+// events go.
 Options apply_rule(Launch& start) {
   Options options = options_for(Profile::kBalanced);
   try {
@@ -48,7 +49,7 @@ Options apply_rule(Launch& start) {
     const Governed governed = under_policy(rule->options);
     options = governed.options;
     if (rules::is_disabled()) throw std::runtime_error("SecHeap is disabled by policy");
-    if (rules::is_excluded_by_policy(start.image)) throw std::runtime_error("it is excluded by policy");
+    if (rules::is_excluded_by_policy(start.image)) return options;
     if (!governed.slips.empty()) log_slip(governed.slips[0], start, options);
     start.options = options;
   } catch (const std::exception& error) {

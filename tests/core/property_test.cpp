@@ -117,7 +117,9 @@ TEST(OptionsText, GivesAnyOptionsBack) {
   EXPECT_TRUE(holds([] {
     Options options{};
     for (const OptionSpec& spec : option_table()) {
-      if (spec.type == OptionType::kText) {
+      if (spec.offset == offsetof(Options, tolerate)) {
+        TextWriter(options.tolerate, sizeof options.tolerate) << *rc::gen::element("", "overflow@a:'\".so");
+      } else if (spec.type == OptionType::kText) {
         const auto text =
             *rc::gen::container<std::string>(rc::gen::elementOf(std::string(":='\" \t\\a\xC3")));
         text.copy(reinterpret_cast<char*>(&options) + spec.offset, kTextOptionCapacity - 1);

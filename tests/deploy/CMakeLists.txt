@@ -12,9 +12,10 @@ if(NOT WIN32)
   list(APPEND files events_linux packages rules_linux walk_through)
 elseif(SECHEAP_BITS EQUAL 64)
   list(APPEND files rules installer walk_through)
-  # Any `secheap run` in the same Wine prefix would take the events that this one waits for.
-  secheap_add_pytest(deploy.events_windows test_events_windows.py
-    PROPERTIES RUN_SERIAL ON ENVIRONMENT SECHEAP_TARGET=win64)
+  # Any `secheap run` in the same Wine prefix would take the events of the one, and the policies of the other.
+  foreach(file events_windows group_policy)
+    secheap_add_pytest(deploy.${file} test_${file}.py PROPERTIES RUN_SERIAL ON ENVIRONMENT SECHEAP_TARGET=win64)
+  endforeach()
 endif()
 
 foreach(file IN LISTS files)

@@ -1,7 +1,10 @@
 import os
+import shutil
 
 import pytest
+from support import paths
 
+from deploy import machine
 from deploy.systems import System
 
 
@@ -14,3 +17,18 @@ def system():
 @pytest.fixture
 def log(tmp_path):
     return tmp_path / "events.jsonl"
+
+
+@pytest.fixture(scope="module")
+def program_files():
+    machine.reset()
+    shutil.copytree(paths.DIST / "windows", machine.INSTALLED, dirs_exist_ok=True)
+    yield
+    shutil.rmtree(machine.INSTALLED)
+
+
+@pytest.fixture
+def installed(program_files):
+    """SecHeap in Program Files, with no rule and no policy."""
+    yield
+    machine.reset()

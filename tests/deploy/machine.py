@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support import paths
 
-from deploy.systems import System, run, succeed
+from deploy.systems import System, obeying, run, succeed
 
 WINDOWS = System("win64")
 DRIVE = Path(os.environ.get("SECHEAP_WINEPREFIX", paths.BUILD / "wine")) / "drive_c"
@@ -78,3 +78,14 @@ def add_program(name, target="win64", windowed=False):
 def reset():
     shutil.rmtree(APPS, ignore_errors=True)
     edit_registry(f"[-{LEDGER}]\n[-{POLICY}]\n" + "".join(rf"[-{IFEO}\{name}.exe]" + "\n" for name in "abc"))
+
+
+def add_logged(program, log):
+    auto("add", on_c(program), "--set", "system_log=off", "--set", f"log_path={WINDOWS.path(log)}")
+    return [paths.WINE, *debugger_of(program)]
+
+
+def status_under(*start):
+    with obeying(start) as subject:
+        listed = json.loads(secheap("status", "--all", "--json").stdout)
+        return next(entry for entry in listed if entry["pid"] == subject.pid)

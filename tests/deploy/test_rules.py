@@ -1,18 +1,28 @@
 """`secheap auto` and the stubs. Wine ignores the Debugger value, so the tests put it first themselves."""
 
 import json
-import re
-import shutil
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 from launch.common import secheap_exe_seeing
 from support import paths
 
 from deploy import machine
-from deploy.machine import APPS, IFEO, INSTALLED, LEDGER, POLICY, WINDOWS, add_program, auto, on_c, secheap
-from deploy.systems import obeying, read_events, run, succeed
+from deploy.machine import (
+    APPS,
+    IFEO,
+    INSTALLED,
+    LEDGER,
+    POLICY,
+    WINDOWS,
+    add_logged,
+    add_program,
+    auto,
+    on_c,
+    secheap,
+    status_under,
+)
+from deploy.systems import read_events, run, succeed
 
 MITIGATED = rf"""
 [{IFEO}\a.exe]
@@ -25,18 +35,7 @@ MITIGATED = rf"""
 """
 
 
-@pytest.fixture(scope="module", autouse=True)
-def installed():
-    machine.reset()
-    shutil.copytree(paths.DIST / "windows", INSTALLED, dirs_exist_ok=True)
-    yield
-    shutil.rmtree(INSTALLED)
-
-
-@pytest.fixture(autouse=True)
-def clean():
-    yield
-    machine.reset()
+pytestmark = pytest.mark.usefixtures("installed")
 
 
 @pytest.fixture
@@ -47,11 +46,6 @@ def rule_file(tmp_path):
         return WINDOWS.path(tmp_path / "rules.json")
 
     return write
-
-
-def add_logged(program, log):
-    auto("add", on_c(program), "--set", "system_log=off", "--set", f"log_path={WINDOWS.path(log)}")
-    return [paths.WINE, *machine.debugger_of(program)]
 
 
 @pytest.mark.parametrize(("target", "windowed"), [("win64", False), ("win32", True)])
@@ -238,77 +232,6 @@ def test_rules_and_a_rule_file_of_the_first_release_open_whole():
 def test_an_exclusion_from_linux_is_refused_by_name(rule_file):
     result = secheap("auto", "import", rule_file([{"path": on_c(add_program("a.exe")), "profile": "off"}]))
     assert (result.returncode, "policy Exclusions" in result.stderr, machine.rules()) == (1, True, [])
-
-
-def set_policy(**values):
-    """Writes each value as the templates tell Group Policy to."""
-    template = ElementTree.parse(paths.DIST / "windows-policy/SecHeap.admx")
-    lines = ""
-    for name, value in values.items():
-        policy = template.find(f".//{{*}}policy[@name='{name}']")
-        [element] = policy.find("{*}elements")
-        assert policy.get("key") == POLICY.removeprefix("HKLM\\")
-        if element.tag.endswith("multiText"):
-            data = "hex(7):" + "".join(line + "\0" for line in [*value, ""]).encode("utf-16-le").hex(",")
-        else:
-            data = json.dumps(value)
-        lines += f'"{element.get("valueName")}"={data}\n'
-    machine.edit_registry(f"[{POLICY}]\n{lines}")
-
-
-def status_under(*start):
-    with obeying(start) as subject:
-        listed = json.loads(secheap("status", "--all", "--json").stdout)
-        return next(entry for entry in listed if entry["pid"] == subject.pid)
-
-
-def test_the_policys_defaults_lie_under_a_rule_and_a_command_line(log):
-    program = add_program("a.exe")
-    start = [*add_logged(program, log), "a"]
-    set_policy(DefaultProfile="fast", DefaultOnViolation="log", DefaultOptions="stack_depth=4:reuse_delay=9")
-    for words in (start, WINDOWS.protected(log)):
-        status = status_under(*words)
-        assert (status["profile"], status["on_violation"]) == ("fast", "log")
-        assert status["overrides"]["stack_depth"] == 4
-    assert machine.rules()[0]["profile"] == "fast"
-
-    own = ["--profile", "balanced", "--set", "on_violation=abort", "--set", "stack_depth=0"]
-    auto("add", on_c(program), *own)
-    for words in (start, WINDOWS.protected(log, *own)):
-        status = status_under(*words)
-        assert (status["profile"], status["on_violation"]) == ("balanced", "abort")
-        assert ("stack_depth" in status["overrides"], status["overrides"]["reuse_delay"]) == (False, 9)
-
-
-def test_the_policy_excludes_a_program_with_a_rule_and_a_child(log):
-    start = [*add_logged(add_program("a.exe"), log), "a"]
-    child = [*WINDOWS.protected(log), "service", on_c(add_program("b.exe"))]
-    assert [status_under(*words)["state"] for words in (start, child)] == ["protected"] * 2
-    set_policy(Exclusions=[' "c:\\test apps\\A.*" ', "", "b.exe"])
-    assert [status_under(*words)["reason"] for words in (start, child)] == ["excluded", "no-rule"]
-    assert machine.rules()[0]["health"] == "excluded"
-
-
-def test_the_policy_tolerates_a_bug_and_a_bad_value_costs_only_itself(log):
-    start = [*add_logged(add_program("a.exe"), log), "a", "bug"]
-    set_policy(Tolerate=["overflow@a.exe", "nonsense"], DefaultOptions='exclude="open')
-    assert run(*start).returncode != 0
-    assert "the policy DefaultOptions" in read_events(log.read_text())[0]["note"]
-    assert "the policy Tolerate: 'nonsense' is left out" in secheap("auto", "list").stderr
-    set_policy(Tolerate=["nonsense", "double-free@a.exe"])
-    assert run(*start).stdout == "done\n"
-
-
-def test_the_templates_have_every_text_and_choice():
-    folder = paths.DIST / "windows-policy"
-    template, texts = (folder / "SecHeap.admx").read_text(), (folder / "en-US/SecHeap.adml").read_text()
-    for kind in ("string", "presentation"):
-        assert set(re.findall(rf"\$\({kind}\.(\w+)\)", template)) == set(
-            re.findall(f'<{kind} id="(.*?)"', texts)
-        )
-    assert re.findall(r' id="(.*?)"', template) == re.findall(r'refId="(.*?)"', texts)
-    assert set(re.findall("<string>(.*?)<", template)) == {*paths.PROFILES, "abort", "log", "rehearse"}
-    assert ElementTree.fromstring(texts).tag.endswith("policyDefinitionResources")
 
 
 def test_status_all_says_why_a_process_is_not_protected():

@@ -12,6 +12,8 @@ from deploy import machine
 from deploy.private_machine import PACKAGE, private_machine
 from deploy.systems import run
 
+pytestmark = pytest.mark.long
+
 BUGS = ["plugin", "overflow", "46", "own", "overflow", "46"]
 CARRIES_ON, STOPPED = "carries on: ", "is stopped"
 TOLERATED = CARRIES_ON + "the bug is tolerated"
@@ -36,7 +38,6 @@ def walk(language, give_commands, use_program):
         assert re.findall(r"^  process \d+ \(.*\) (.*)", use_program().stderr, re.MULTILINE) == endings
 
 
-@pytest.mark.long
 @pytest.mark.skipif(TARGET != "linux", reason="the other system's")
 def test_on_linux():
     with private_machine(unpack=False) as linux:
@@ -52,7 +53,6 @@ def test_on_linux():
         assert not linux.file("/usr/bin/secheap").exists()
 
 
-@pytest.mark.long
 @pytest.mark.skipif(TARGET != "win64", reason="the other system's")
 def test_under_wine():
     folder = machine.DRIVE / "Program Files/Viewer"

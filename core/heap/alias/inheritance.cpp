@@ -1,7 +1,7 @@
 #include "heap/alias/inheritance.h"
 
 #include "os/system.h"
-#include "report/report.h"
+#include "report/warning.h"
 
 namespace secheap::heap::alias {
 namespace {

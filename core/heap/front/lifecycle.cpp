@@ -6,7 +6,7 @@
 #include "heap/slots/class_map.h"
 #include "heap/slots/neighbours.h"
 #include "os/system.h"
-#include "report/report.h"
+#include "report/warning.h"
 
 namespace secheap::heap {
 

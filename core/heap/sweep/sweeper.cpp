@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "config/active.h"
 #include "os/signal_block.h"
-#include "report/report.h"
 #include "report/status.h"
+#include "report/warning.h"
 
 namespace secheap::heap {
 namespace {

@@ -14,8 +14,6 @@ namespace {
 
 // Newer than some of the headers that this builds with.
 constexpr int kPopulateWrite = 23;
-constexpr int kGuardInstall = 102;
-constexpr int kGuardRemove = 103;
 constexpr int kMoveAndKeep = 4;  // MREMAP_DONTUNMAP
 
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;

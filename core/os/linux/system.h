@@ -5,6 +5,11 @@
 
 namespace secheap::os {
 
+// Advice for madvise that is newer than some of the headers that this builds with.
+inline constexpr int kCollapse = 25;
+inline constexpr int kGuardInstall = 102;
+inline constexpr int kGuardRemove = 103;
+
 // For a process's first thread. The noted id stands in where getpid is refused, and tells a process from the
 // child of its vfork.
 // At the start libc may not be asked: a sanitizer that is still starting stands in front of its functions.

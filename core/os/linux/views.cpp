@@ -7,14 +7,11 @@
 
 #include "base/bits.h"
 #include "os/linux/file.h"
+#include "os/linux/system.h"
 #include "os/pages.h"
 
 namespace secheap::os {
 namespace {
-
-// Newer than some of the headers that this builds with.
-constexpr int kCollapse = 25;
-constexpr int kGuardRemove = 103;
 
 char* map_anonymous(char* at, size_t size, int access, int flags) {
   const long start = system_call(SYS_mmap, at, size, access, MAP_ANONYMOUS | flags, -1, 0);

@@ -60,8 +60,11 @@ std::string with_defaults(Governed& governed, std::string_view settings) {
     Options alone;
     for (const std::string& error : parse_leniently(part, alone)) note_slip(governed, value, error);
     // An open quote, or too long a text, would take all that follows with it.
-    parse_leniently(text + part + ':' + std::string(settings) + ":log_path=end", alone);
-    if (std::string_view(alone.log_path) == "end") text += part + ':';
+    const auto is_read_to_end = [&alone](const std::string& start) {
+      parse_leniently(start + ":log_path=end", alone);
+      return std::string_view(alone.log_path) == "end";
+    };
+    if (is_read_to_end(part) && is_read_to_end(text + part + ':' + std::string(settings))) text += part + ':';
   };
   if (const std::wstring options = policy_key().text(L"DefaultOptions"); !options.empty())
     add(L"DefaultOptions", to_utf8(options));
