@@ -40,7 +40,7 @@ bool apply(std::string_view rules, TextWriter& settings) {
   const long length = os::system_call(SYS_readlink, "/proc/self/exe", path, sizeof path);
   if (length <= 0) return false;
   const RuleMatch match = match_rule(rules, os::without_deletion_mark({path, static_cast<size_t>(length)}));
-  if (match.verdict != Verdict::kProtected || os::is_switched_off()) return false;
+  if (match.verdict != RuleVerdict::kProtected || os::is_switched_off()) return false;
   // Whatever its name, the first process is init.
   if (match.has_star && os::system_call(SYS_getpid) == 1) return false;
   write_rule_options(settings, match);

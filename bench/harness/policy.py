@@ -70,7 +70,7 @@ def measure_checks() -> None:
         output_of(paths.WINE, "--start")
         drive = Path(prefix) / "drive_c"
         shutil.copytree(paths.WINDOWS_COMMAND.parent, drive / "Program Files/SecHeap")
-        command = [paths.WINE, r"C:\Program Files\SecHeap\secheap.exe", "auto"]
+        command: list[str | Path] = [paths.WINE, r"C:\Program Files\SecHeap\secheap.exe", "auto"]
         try:
             for shape, pattern in shapes.items():
                 programs = [pattern.format(number) for number in range(1000)]
@@ -106,5 +106,5 @@ def main() -> None:
     own_mounts = str(Path("/proc/self/ns/mnt").readlink())
     if os.environ.setdefault("SECHEAP_OUTER_MOUNTS", own_mounts) == own_mounts:
         script = paths.ROOT / "scripts/private-machine"
-        os.execv(script, [script, paths.ROOT / "bench/policy", "linux", f"--rounds={arguments.rounds}"])
+        os.execv(script, [str(script), str(paths.ROOT / "bench/policy"), "linux", f"--rounds={arguments.rounds}"])
     measure_starts(arguments.rounds)

@@ -21,7 +21,7 @@ class List {
   void push_back(T* item) { insert(item, last_, nullptr); }
 
   void remove(T* item) {
-    const Link<T> link = item->*kLink;
+    const Link<T> link = item->*kLink;  // NOLINT(clang-analyzer-core.NonNullParamChecker): it is listed.
     (link.previous != nullptr ? (link.previous->*kLink).next : first_) = link.next;
     (link.next != nullptr ? (link.next->*kLink).previous : last_) = link.previous;
     item->*kLink = {};

@@ -85,8 +85,8 @@ JsonCursor::Scalar JsonCursor::scalar() {
     while (at != end_ && is_in_word(*at)) ++at;
   }
   found.text = {at_, static_cast<size_t>(at - at_)};
-  const bool is_whole = found.is_string ? at != end_ && *at++ == '"' : is_json_word(found.text);
-  at_ = at;
+  const bool is_whole = found.is_string ? at != end_ && *at == '"' : is_json_word(found.text);
+  at_ = found.is_string && is_whole ? at + 1 : at;
   require(is_whole);
   return is_whole ? found : Scalar{};
 }

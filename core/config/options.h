@@ -61,7 +61,7 @@ struct Options {
 
   // These are no settings.
   uint32_t implied_stack_depth;  // From add_implied(), if stack_depth is zero.
-  bool is_action_misread;        // The parser could not read on_violation, and so chose kLog.
+  uint32_t is_action_misread;    // The parser could not read on_violation, and so chose kLog.
 };
 
 Options options_for(Profile profile);

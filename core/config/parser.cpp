@@ -168,8 +168,8 @@ void apply(const Setting& setting, Options& options, TextWriter& error) {
   }
   if (!is(offsetof(Options, on_violation))) return;
   // Whoever names it at all most likely meant not to stop the program.
-  options.is_action_misread = error.size() != 0;
-  if (options.is_action_misread) options.on_violation = OnViolation::kLog;
+  options.is_action_misread = error.size() != 0 ? 1 : 0;
+  if (options.is_action_misread != 0) options.on_violation = OnViolation::kLog;
 }
 
 Profile find_profile(std::string_view text) {

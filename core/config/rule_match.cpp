@@ -111,16 +111,16 @@ class Contest {
     if (!fits(pattern, program_)) return;
     const auto stars = static_cast<size_t>(std::ranges::count(pattern, '*'));
     const Rank rank{stars == 0, pattern.size() - stars, excludes};
-    if (best_.verdict != Verdict::kNoRule && rank <= rank_) return;
+    if (best_.verdict != RuleVerdict::kNoRule && rank <= rank_) return;
     rank_ = rank;
-    best_ = {excludes ? Verdict::kExcluded : Verdict::kProtected,
+    best_ = {excludes ? RuleVerdict::kExcluded : RuleVerdict::kProtected,
              stars != 0,
              {start, static_cast<size_t>(json.position() - start)}};
   }
 
   RuleMatch winner() {
-    if (best_.verdict == Verdict::kProtected && best_.has_star && is_spared(program_))
-      best_.verdict = Verdict::kSpared;
+    if (best_.verdict == RuleVerdict::kProtected && best_.has_star && is_spared(program_))
+      best_.verdict = RuleVerdict::kSpared;
     return best_;
   }
 
@@ -153,7 +153,7 @@ RuleMatch match_rule(std::string_view file, std::string_view program) {
       json.skip_value(kMaxRuleFileDepth - 1);
     }
   });
-  return json.ends_soundly() && lists == 1 ? contest.winner() : RuleMatch{Verdict::kBroken};
+  return json.ends_soundly() && lists == 1 ? contest.winner() : RuleMatch{RuleVerdict::kBroken};
 }
 
 void write_rule_options(TextWriter& out, const RuleMatch& match) {

@@ -15,7 +15,7 @@ inline constexpr int kMaxRuleFileDepth = 8;
 // In the place of a profile, it makes a rule an exclusion.
 inline constexpr std::string_view kNoProfile = "off";
 
-enum class Verdict : uint8_t {
+enum class RuleVerdict : uint8_t {
   kBroken,  // No rule counts, since the part that is missing may have held an exclusion.
   kNoRule,
   kExcluded,
@@ -24,7 +24,7 @@ enum class Verdict : uint8_t {
 };
 
 struct RuleMatch {
-  Verdict verdict = Verdict::kNoRule;
+  RuleVerdict verdict = RuleVerdict::kNoRule;
   bool has_star = false;
   std::string_view rule = {};  // Its JSON object.
 };

@@ -53,7 +53,7 @@ void BlockLog::tidy(Owner owner) {
   const void** end = std::remove_if(blocks_.begin(), blocks_.end(), [owner](const void* address) {
     return live_block_at(address, owner).state != BlockState::kLive;
   });
-  std::sort(blocks_.begin(), end);
+  std::sort(blocks_.begin(), end);  // NOLINT(bugprone-nondeterministic-pointer-iteration-order)
   sorted_ = static_cast<size_t>(std::unique(blocks_.begin(), end) - blocks_.begin());
   blocks_.truncate(sorted_);
 }

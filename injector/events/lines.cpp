@@ -117,7 +117,8 @@ void read_log_lines(const std::string& file, SizeLimit limit,
 }
 
 void LinePrinter::add(std::string_view line) {
-  if ((waiting_.append(line) += '\n').size() >= 16 * kKiB) finish();
+  waiting_.append(line) += '\n';
+  if (waiting_.size() >= 16 * kKiB) finish();
 }
 
 void LinePrinter::finish() { print(std::exchange(waiting_, {})); }

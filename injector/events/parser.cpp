@@ -33,7 +33,7 @@ constexpr std::pair<std::string_view, std::string_view EventFields::*> kMembers[
     SECHEAP_MEMBER(count)};
 #undef SECHEAP_MEMBER
 
-// NOLINTBEGIN(readability-identifier-naming): the library's names.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the library calls them so.
 class EventHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, EventHandler> {
  public:
   explicit EventHandler(LoggedEvent& event) : event_(event) {}
@@ -101,7 +101,7 @@ class EventHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Even
   std::vector<LoggedFrame>* stack_ = nullptr;
   LoggedFrame* frame_ = nullptr;
 };
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 std::string_view without_syslog_header(std::string_view line) {
   if (line.starts_with('{')) return line;

@@ -26,15 +26,15 @@ bool names_library(const std::filesystem::path& path, char separator, std::strin
 
 Bystander by_the_rules(const LiveProcess& process, const rules::RulesInForce& in_force, bool is_enabled) {
   switch (in_force.verdict_on(os::without_deletion_mark(process.image), process.key.pid == 1)) {
-    case Verdict::kBroken:
+    case RuleVerdict::kBroken:
       return {process, "rules-ignored", std::string(os::kRuleFile) + " is ignored: " + in_force.flaw()};
-    case Verdict::kNoRule:
+    case RuleVerdict::kNoRule:
       return {process, "no-rule", "no rule matches the program, and the library was not asked for"};
-    case Verdict::kExcluded:
+    case RuleVerdict::kExcluded:
       return {process, "excluded", "a rule with the profile off matches the program"};
-    case Verdict::kSpared:
+    case RuleVerdict::kSpared:
       return {process, "essential", "a * skips init, sudo, the package manager and secheap"};
-    case Verdict::kProtected:
+    case RuleVerdict::kProtected:
       break;
   }
   if (!is_enabled) return {process, "not-enabled", "a rule matches, but needs 'secheap auto enable'"};
@@ -45,7 +45,7 @@ Bystander by_the_rules(const LiveProcess& process, const rules::RulesInForce& in
 
 Bystander explain(const LiveProcess& process, const rules::RulesInForce& in_force, bool is_enabled) {
   const std::filesystem::path folder = proc_folder(process.key.pid);
-  const Bystander denied{process, "access-denied", "you may not look into the process; use sudo", false};
+  Bystander denied{process, "access-denied", "you may not look into the process; use sudo", false};
   if (!std::ifstream(folder / "environ")) return denied;
   if (const Image image = inspect_code_file(folder / "exe"); !image.obstacle.empty())
     return {process, "unsupported", "the program " + image.obstacle};

@@ -25,7 +25,8 @@ std::filesystem::path listed_folder(const std::wstring& key, const wchar_t* name
 bool passes_no_link(const std::filesystem::path& path) {
   std::filesystem::path walked = path.root_path();
   for (const std::filesystem::path& part : path.relative_path()) {
-    if ((GetFileAttributesW((walked /= part).c_str()) & FILE_ATTRIBUTE_REPARSE_POINT) != 0) return false;
+    walked /= part;
+    if ((GetFileAttributesW(walked.c_str()) & FILE_ATTRIBUTE_REPARSE_POINT) != 0) return false;
   }
   return true;
 }

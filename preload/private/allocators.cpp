@@ -43,7 +43,7 @@ int meet_module(dl_phdr_info* about, size_t /*size*/, void* context) {
 
 bool has_known_allocator() {
 #define SECHEAP_OR_EXISTS(name) || (name) != nullptr
-  return false SECHEAP_MARKERS(SECHEAP_OR_EXISTS);
+  return false SECHEAP_MARKERS(SECHEAP_OR_EXISTS);  // NOLINT(readability-simplify-boolean-expr)
 #undef SECHEAP_OR_EXISTS
 }
 

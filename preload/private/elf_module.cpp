@@ -32,6 +32,7 @@ std::span<const uint32_t> ElfModule::buckets() const {
 
 template <class VisitSymbol>
 void ElfModule::walk(uint32_t first, VisitSymbol visit) const {
+  if (symbols_ == nullptr) return;
   const uint32_t* chains = buckets().data() + buckets().size();
   for (uint32_t index = first; index != 0; index = (chains[index - hashes_[1]] & 1) != 0 ? 0 : index + 1) {
     if (function_of(symbols_[index]) != nullptr) visit(symbols_[index]);

@@ -77,12 +77,17 @@ bool has_operand_byte(Opcode opcode) {
                                       0xFF});
 }
 
+// For the opcodes that start with 0F.
+size_t escaped_immediate_size(Opcode opcode) {
+  if (opcode.map != 1) return opcode.map == 3 ? 1 : 0;
+  if (among(opcode.value, {{0x80, 0x8F}})) return 4;
+  return among(opcode.value, {{0x70, 0x73}, 0xA4, 0xAC, 0xBA, 0xC2, {0xC4, 0xC6}}) ? 1 : 0;
+}
+
 // `extension` is the middle field of the operand byte.
 size_t immediate_size(Opcode opcode, int extension) {
+  if (opcode.map != 0) return escaped_immediate_size(opcode);
   const int value = opcode.value;
-  if (opcode.map == 1 && among(value, {{0x80, 0x8F}})) return 4;
-  if (opcode.map == 1) return among(value, {{0x70, 0x73}, 0xA4, 0xAC, 0xBA, 0xC2, {0xC4, 0xC6}}) ? 1 : 0;
-  if (opcode.map != 0) return opcode.map == 3 ? 1 : 0;
   const size_t full = opcode.is_narrow && !opcode.is_wide ? 2 : 4;
   if (value < 0x40) return (value & 7) == 4 ? 1 : (value & 7) == 5 ? full : 0;
   if (value == 0xF6 || value == 0xF7) return extension > 1 ? 0 : value == 0xF6 ? 1 : full;

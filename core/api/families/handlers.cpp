@@ -107,6 +107,7 @@ void zero_growth(const Call& call, void* block, size_t old_size, size_t size) {
 }
 
 void* take_over(void* to, const Call& call, size_t old_size) {
+  // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): `to` may come from another allocator's call.
   std::memcpy(to, call.block, smaller(old_size, call.size));
   release(call.block);
   return to;
@@ -179,6 +180,7 @@ uintptr_t describe(const Call& call) {
   };
   const Block block = heap::find(call.block);
   const bool is_inside = address_of(call.block) - address_of(block.start) < block.size;
+  // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): Firefox always gives a place for it.
   *static_cast<Description*>(call.result) =
       is_inside ? Description{block.state == BlockState::kLive ? kLive : kFreed, block.start, block.size}
                 : Description{};

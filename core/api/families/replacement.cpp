@@ -105,7 +105,7 @@ int major_version(const Exporter& module, FamilyIndex family) {
   if (void* control = find_either(module, kFamilies[kJemallocFamily], "mallctl");
       family == kJemallocFamily && control != nullptr && !os::kIsWindows) {
     const char* text = "";
-    size_t size = sizeof text;
+    size_t size = sizeof(const void*);
     reinterpret_cast<int (*)(const char*, void*, size_t*, void*, size_t)>(control)(
         "version", static_cast<void*>(&text), &size, nullptr, 0);
     const std::string_view version = text;

@@ -61,11 +61,12 @@ void Bag::populate(size_t from, size_t to) const {
     const size_t offset = index == 0 ? 0 : align_up(static_cast<size_t>(slot(index) - place.base), kStep);
     return smaller(offset, size()) / unit_size();
   };
-  if (boundary(from) == boundary(to)) return;
-  for_each_run(bit_range(boundary(from), boundary(to) - 1) & ~place.guarded,
-               [this](size_t unit, size_t length) {
-                 os::populate(place.base + unit * unit_size(), length * unit_size());
-               });
+  const size_t first = boundary(from);
+  const size_t end = smaller<size_t>(boundary(to), 64);
+  if (first >= end) return;
+  for_each_run(bit_range(first, end - 1) & ~place.guarded, [this](size_t unit, size_t length) {
+    os::populate(place.base + unit * unit_size(), length * unit_size());
+  });
 }
 
 // Only two frees of one block at the same moment can bring a slot here twice.

@@ -105,7 +105,9 @@ void Search::read_range(const char* from, const char* to, os::Standstill& stands
   const auto read_own = [this](const char* start, const char* end) { read_heap(start, end, true); };
   const auto read_other = [&](const char* start, const char* end) {
     outcome.other_bytes += static_cast<size_t>(end - start);
-    marker_.read_carefully(start, end);
+    const char* own_start = pointer_to(own_frames_.start);
+    marker_.read_carefully(start, smaller(end, own_start));
+    marker_.read_carefully(larger(start, own_start + own_frames_.size), end);
   };
   const auto kind = [this](const Region* region) { return kind_of(region, is_watching_); };
   for (const char* end = from; from < to; from = end) {
@@ -134,6 +136,10 @@ Search::Outcome Search::finish() {
   {
     os::Standstill standstill([this](const char* from, const char* to) { marker_.read(from, to); });
     if (!standstill.obstacle()) {
+      // The walk leaves the bounds of mappings in its frames, where they would pin the blocks that lie there.
+      // So that part of the stack is read before it. Any bounds are sound, since nobody else can write there.
+      own_frames_ = {align_down(address_of(&standstill), sizeof(uintptr_t)) - 5 * kKiB / 2, 3 * kKiB};
+      marker_.read_carefully(pointer_to(own_frames_.start), pointer_to(own_frames_.start + own_frames_.size));
       standstill.for_each_private_range(
           [&](const char* from, const char* to) { read_range(from, to, standstill, outcome); });
     }

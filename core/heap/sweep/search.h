@@ -37,6 +37,7 @@ class Search {
 
   Regions& regions_;
   Marker marker_;
+  AddressRange own_frames_;
   os::Array<AddressRange> unread_;  // Of this round.
   bool is_watching_ = false;
   size_t rounds_ = 0;

@@ -64,7 +64,8 @@ ThreadState::ThreadState(long id) {
                      (!file.is_open() && system_call(SYS_tgkill, process_id(), id, 0) == -ESRCH);
   const std::string_view line(text, static_cast<size_t>(larger(length, 0L)));
   size_t at = line.rfind(')');
-  if (at == std::string_view::npos || (at += 2) >= line.size()) return;
+  if (at == std::string_view::npos || at + 2 >= line.size()) return;
+  at += 2;
   const char state = line[at];
   for (int field = 0; field < 6; ++field) at = smaller(line.find(' ', at), line.size() - 1) + 1;
   unsigned flags = 0;

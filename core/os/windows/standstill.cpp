@@ -17,7 +17,8 @@ constexpr DWORD kCopyOnWrite = PAGE_WRITECOPY | PAGE_EXECUTE_WRITECOPY;
 // The last two are for devices.
 constexpr DWORD kNotToBeTouched = PAGE_GUARD | PAGE_NOCACHE | PAGE_WRITECOMBINE;
 
-constexpr DWORD kRegisters = CONTEXT_FULL | (kIs64Bit ? 0 : 0x28);  // In 32 bits, x87 and SSE are extra.
+constexpr DWORD kX87AndSse = kIs64Bit ? 0 : 0x28;
+constexpr DWORD kRegisters = CONTEXT_FULL | kX87AndSse;             // NOLINT(misc-redundant-expression)
 constexpr DWORD kWideRegisters = (kRegisters & 0xFFFF0000) | 0x40;  // CONTEXT_XSTATE
 constexpr DWORD64 kVectorFeatures = 0xE4;                           // AVX and AVX-512.
 

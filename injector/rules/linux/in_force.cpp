@@ -25,13 +25,14 @@ RulesInForce::RulesInForce() {
     write_utf16_as_ascii(ascii, text_);
     text_ = ascii.view();
   }
-  if (match_rule(text_, {}).verdict == Verdict::kBroken) flaw_ = "it is not a whole rule file";
+  if (match_rule(text_, {}).verdict == RuleVerdict::kBroken) flaw_ = "it is not a whole rule file";
 }
 
-Verdict RulesInForce::verdict_on(const std::filesystem::path& program, bool is_init) const {
-  if (text_.empty() && flaw_.empty()) return Verdict::kNoRule;
+RuleVerdict RulesInForce::verdict_on(const std::filesystem::path& program, bool is_init) const {
+  if (text_.empty() && flaw_.empty()) return RuleVerdict::kNoRule;
   const RuleMatch match = match_rule(text_, program.native());
-  return match.verdict == Verdict::kProtected && match.has_star && is_init ? Verdict::kSpared : match.verdict;
+  return match.verdict == RuleVerdict::kProtected && match.has_star && is_init ? RuleVerdict::kSpared
+                                                                               : match.verdict;
 }
 
 }  // namespace secheap::rules

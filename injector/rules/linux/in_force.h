@@ -12,7 +12,7 @@ class RulesInForce {
  public:
   RulesInForce();
 
-  [[nodiscard]] Verdict verdict_on(const std::filesystem::path& program, bool is_init = false) const;
+  [[nodiscard]] RuleVerdict verdict_on(const std::filesystem::path& program, bool is_init = false) const;
   // Why the library takes no rule from the file. Empty if it does, or if there is none.
   [[nodiscard]] const std::string& flaw() const { return flaw_; }
   [[nodiscard]] bool is_trusted() const { return is_trusted_; }

@@ -98,7 +98,7 @@ std::optional<fs::path> full_path_in(const std::string& text) {
   const std::wstring wide = to_wide(text);
   std::wstring expanded(ExpandEnvironmentStringsW(wide.c_str(), nullptr, 0), L'\0');
   ExpandEnvironmentStringsW(wide.c_str(), expanded.data(), static_cast<DWORD>(expanded.size()));
-  const fs::path path = expanded.substr(0, expanded.find(L'\0'));
+  fs::path path = expanded.substr(0, expanded.find(L'\0'));
   for (const fs::path& part : path) {
     if (std::error_code ignored; std::ranges::count(part.native(), L'%') >= 2 && !exists(path, ignored))
       throw std::runtime_error("\"path\" holds a variable that is not set: " + to_text(part));

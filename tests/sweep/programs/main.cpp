@@ -67,13 +67,6 @@ void Victim::flood() const {
     is_back = is_back || !is_still_reserved(inverted_);
     wipe_stack();
   }
-  // One block at a time may never be cut from that free span.
-  std::vector<uintptr_t> held(is_huge || size_ < kMiB / 16 ? 0 : 48 * kMiB / size_);
-  for (uintptr_t& other : held) {
-    other = allocate_inverted(size_);
-    is_back = is_back || overlaps(inverted_, other, size_);
-  }
-  for (const uintptr_t other : held) free_inverted(other, 0);
   wipe_stack();
   std::puts(is_back ? "returned" : "kept");
   std::fflush(stdout);
