@@ -85,7 +85,7 @@ function(secheap_add_gtest target)
 endfunction()
 
 # secheap_add_pytest(NAME FILE [PROPERTIES NAME VALUE...]): a pytest file, run on the Linux host. Its cases
-# that are marked `pytest.mark.long` become the test NAME/long.
+# that are marked `pytest.mark.long`, or by tests/support/choices.py, become the test NAME/long.
 function(secheap_add_pytest name file)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" PROPERTIES)
   if(NOT CMAKE_HOST_UNIX)
@@ -94,10 +94,11 @@ function(secheap_add_pytest name file)
   set(test ${SECHEAP_TARGET}.${name})
   set(pytest "${PROJECT_SOURCE_DIR}/build/venv/bin/pytest" "${CMAKE_CURRENT_SOURCE_DIR}/${file}")
   set(properties TIMEOUT ${SECHEAP_TEST_TIMEOUT})
-  file(STRINGS ${file} marks REGEX "mark\\.long")
+  file(STRINGS ${file} marks REGEX "mark\\.long|long_but")
   if(marks)
     add_test(NAME ${test}/long COMMAND ${pytest} -m long)
-    set_tests_properties(${test}/long PROPERTIES ${properties} LABELS long ${arg_PROPERTIES})
+    # That is pytest's exit code where no case is long on this system.
+    set_tests_properties(${test}/long PROPERTIES ${properties} LABELS long SKIP_RETURN_CODE 5 ${arg_PROPERTIES})
     if(marks MATCHES "^pytestmark")
       return()
     endif()

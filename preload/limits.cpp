@@ -6,15 +6,21 @@
 #include <cerrno>
 
 #include "api/runtime.h"
+#include "config/active.h"
 #include "heap/front/lifecycle.h"
 #include "os/linux/system.h"
 #include "preload/mode.h"
 #include "preload/next.h"
+#include "preload/system_heap.h"
 
 namespace secheap::preload {
 namespace {
 
-bool release_addresses() { return runtime::is_started() && heap::release_addresses(); }
+bool release_addresses() {
+  if (!runtime::is_started() || !heap::release_addresses()) return false;
+  if (active_options().heap == HeapChoice::kSystem) drain_system_quarantine();
+  return true;
+}
 
 int after_setting(int resource, int result) {
   if (result == 0 && resource == RLIMIT_AS) heed_address_limit();

@@ -72,18 +72,10 @@ bool can_go_alone(const void* block) {
   return chunk.is_mapped() || !chunk.follows_block_in_use();
 }
 
-SECHEAP_COLD bool drain() {
-  const auto drain_of = [](const CacheLease& cache) {
-    return cache->native != nullptr && cache->native->drain();
-  };
-  const bool any = drain_of(CacheLease(kThreads));
-  return drain_of(CacheLease(kThreads, CacheLease::Shared())) || any;
-}
-
 template <class Allocate>
 SECHEAP_INLINE void* counted(size_t size, Allocate allocate) {
   void* block = allocate();
-  if (block == nullptr && size <= PTRDIFF_MAX && drain()) block = allocate();
+  if (block == nullptr && size <= PTRDIFF_MAX && drain_system_quarantine()) block = allocate();
   if (block != nullptr) CacheLease(kThreads)->counters->allocations.bump();
   return block;
 }
@@ -237,6 +229,14 @@ SECHEAP_NOINLINE void free_carefully(void* block) {
 }
 
 }  // namespace
+
+SECHEAP_COLD bool drain_system_quarantine() {
+  const auto drain_of = [](const CacheLease& cache) {
+    return cache->native != nullptr && cache->native->drain();
+  };
+  const bool any = drain_of(CacheLease(kThreads));
+  return drain_of(CacheLease(kThreads, CacheLease::Shared())) || any;
+}
 
 void resolve_system_heap() {
   // Some allocators define glibc's internal names too.

@@ -17,4 +17,7 @@ void* system_reallocate(void* block, size_t size);
 void system_free(void* block);
 size_t system_usable_size(void* block);
 
+// Hands this thread's quarantined blocks back to glibc, when memory or addresses are short. False if none.
+bool drain_system_quarantine();
+
 }  // namespace secheap::preload

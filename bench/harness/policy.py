@@ -106,5 +106,7 @@ def main() -> None:
     own_mounts = str(Path("/proc/self/ns/mnt").readlink())
     if os.environ.setdefault("SECHEAP_OUTER_MOUNTS", own_mounts) == own_mounts:
         script = paths.ROOT / "scripts/private-machine"
-        os.execv(script, [str(script), str(paths.ROOT / "bench/policy"), "linux", f"--rounds={arguments.rounds}"])
+        os.execv(
+            script, [str(script), str(paths.ROOT / "bench/policy"), "linux", f"--rounds={arguments.rounds}"]
+        )
     measure_starts(arguments.rounds)

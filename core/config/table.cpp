@@ -151,11 +151,11 @@ void fall_back(Options& options, Profile weaker) {
 void add_implied(Options& options) {
   constexpr uint32_t kDepthPastRuntimes = 8;
   constexpr uint32_t kDenseRate = 16;
-  // Only a block's own stacks can name a bug that is noticed late.
-  if (options.stack_depth == 0 &&
-      (options.on_violation != OnViolation::kAbort || needs_block_stacks(options.tolerate)))
+  const bool rehearses = options.on_violation == OnViolation::kRehearse;
+  // Only a block's own stacks can name a bug that is noticed late. They cost too much for a fleet's audit.
+  if (options.stack_depth == 0 && (rehearses || needs_block_stacks(options.tolerate)))
     options.implied_stack_depth = kDepthPastRuntimes;
-  if (options.on_violation != OnViolation::kRehearse || options.heap != HeapChoice::kSecure) return;
+  if (!rehearses || options.heap != HeapChoice::kSecure) return;
   options.pointer_sweep = 0;
   options.aliases = kIs64Bit ? 1 : 0;
   options.sample_rate = kIs64Bit && options.sample_rate != 1 ? kDenseRate : 1;

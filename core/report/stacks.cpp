@@ -20,13 +20,13 @@ constexpr size_t kSamplingSize = 512 * kKiB;
 constexpr size_t kBytesPerRoot = 512;
 static_assert(kMaxStackDepth < 1U << kCountBits && (kFullSize / kWord) << kCountBits <= 1U << 28);
 
-using Link = std::atomic<StackId>;
+using StackLink = std::atomic<StackId>;
 
 // The entries form binary trees, in which each further bit of a stack's hash picks a child. So a search stays
 // short as the store fills, and nothing is ever moved. The frames follow the entry, and never change once a
 // link leads to it.
 struct alignas(uintptr_t) Entry {
-  Link children[2];
+  StackLink children[2];
 };
 
 // The trees' roots follow the store, and the entries follow those.
@@ -50,7 +50,8 @@ SECHEAP_COLD Store* make_store() {
     const size_t roots = size / kBytesPerRoot;
     made->size = static_cast<uint32_t>(size);
     made->root_bits = std::countr_zero(roots);
-    made->used.store(static_cast<uint32_t>(sizeof(Store) + roots * sizeof(Link)), std::memory_order_relaxed);
+    made->used.store(static_cast<uint32_t>(sizeof(Store) + roots * sizeof(StackLink)),
+                     std::memory_order_relaxed);
     if (the_store.compare_exchange_strong(store, made, std::memory_order_acq_rel)) {
       if (records_all) os::start_stack_cache();
       return made;
@@ -104,7 +105,7 @@ StackId store_stack(std::span<const uintptr_t> frames) {
   if (store == nullptr) return 0;
 
   const uint64_t hash = hash_of(frames);
-  Link* link = reinterpret_cast<Link*>(store + 1) + (hash >> (64 - store->root_bits));
+  StackLink* link = reinterpret_cast<StackLink*>(store + 1) + (hash >> (64 - store->root_bits));
   StackId made = 0;
   for (uint64_t path = hash << store->root_bits;; path <<= 1) {
     StackId stack = link->load(std::memory_order_acquire);

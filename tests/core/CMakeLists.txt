@@ -53,6 +53,7 @@ secheap_add_test_program(core_interrupted SOURCES stress/interrupted.cpp LIBRARI
 target_compile_options(core_interrupted PRIVATE -O2)
 secheap_add_core_test(Stress/interrupted quarantine_min=8K:quarantine_max=32K:entropy_bits=3:reuse_delay=2
   core_interrupted)
+set_tests_properties(linux.Stress/interrupted PROPERTIES LABELS long)
 secheap_add_core_test(OptionsFuzz "" "${CMAKE_CURRENT_SOURCE_DIR}/fuzz/run" -runs=5000 -seed=1)
 
 # The core once more, instrumented.

@@ -1,4 +1,7 @@
-"""The tests that lean most on glibc, on the newest that Debian has."""
+"""The tests that lean most on glibc, on the newest that Debian has.
+
+The long test `glibc/everything` runs all the others there.
+"""
 
 import os
 import subprocess
@@ -35,19 +38,26 @@ def test_children_get_a_newer_glibc_than_the_machines():
 
 
 @pytest.mark.parametrize("suite", ["Malloc", "NewDelete", "Fork"])
-@pytest.mark.parametrize("profile", paths.PROFILES)
+@pytest.mark.parametrize("profile", ["compat", "fast"])
 def test_correct_programs_pass(profile, suite):
     preload = ["env", f"LD_PRELOAD={paths.LIBRARY}", f"SECHEAP_OPTIONS=profile={profile}"]
     assert "secheap: " not in on_newest(*preload, paths.program("preloaded_test"), f"--gtest_filter={suite}*")
 
 
-@pytest.mark.parametrize("cases", ["Misuses.AreStoppedBy*", "Misuses.HaveTwins*", "Compat.*"])
+@pytest.mark.parametrize("cases", ["Misuses.AreStoppedByBalanced", "Misuses.HaveTwins*", "Compat.*"])
 def test_misuses_are_told_from_their_twins(cases):
     on_newest(paths.program("misuse_test"), f"--gtest_filter={cases}")
 
 
 def test_sandboxes_locks_and_handlers_are_survived():
-    on_newest(sys.executable, "-m", "pytest", paths.SOURCE / "tests/linux/test_hazards.py")
+    on_newest(
+        sys.executable,
+        "-m",
+        "pytest",
+        paths.SOURCE / "tests/linux/test_hazards.py",
+        "-k",
+        "compat or balanced",
+    )
 
 
 def test_fork_keeps_its_meaning_under_strict():

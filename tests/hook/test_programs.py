@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support import paths
+from support.choices import long_but
 
 PYTHON = """
 import ctypes, hashlib, json, re, sqlite3, threading, zlib
@@ -88,7 +89,7 @@ def usual_output(name):
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-@pytest.mark.parametrize("profile", ["compat", "fast", "balanced"])
+@pytest.mark.parametrize("profile", long_but(["balanced"], ["compat", "fast", "balanced"]))
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_output_is_unchanged(name, profile, runtime):
     assert run(PROGRAMS[name], runtime, profile) == (0, usual_output(name))

@@ -88,6 +88,7 @@ def test_a_process_that_exits_meanwhile(bits):
         assert_one_line(secheap_exe("attach", target.pid), 1, "it exited")
 
 
+@pytest.mark.long
 def test_an_attach_that_timed_out_does_not_happen_later():
     with probe(32) as target:
         target.take("hold-loader-lock")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import paths
+from support.choices import long_but
 
 HERE = Path(__file__).parent / "real"
 BUILT = paths.BUILD / "linux/tests/linux"
@@ -41,7 +42,7 @@ def usual(program):
     return code, output, errors
 
 
-@pytest.mark.parametrize("profile", paths.PROFILES)
+@pytest.mark.parametrize("profile", long_but(["compat", "balanced"], paths.PROFILES))
 @pytest.mark.parametrize("program", COMMANDS)
 def test_output_is_as_usual(program, profile):
     expected = usual(program)

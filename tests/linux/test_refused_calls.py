@@ -1,7 +1,7 @@
 """Each system call of the library fails in turn, once and then always.
 
-Of a call that is made many times, the first, the last and a few between are tried.
-SECHEAP_TEST_EVERYTHING tries all.
+Of a call that is made many times, the first, the last and two between are tried. SECHEAP_TEST_EVERYTHING
+tries all.
 """
 
 import os
@@ -10,6 +10,7 @@ from collections import Counter
 
 import pytest
 from support import paths
+from support.choices import long_but
 
 ORPHANED_CHILD = "secheap: warning: there is no memory for the heap of this forked child"
 SIGRETURN = "15"  # It has no caller to fail to.
@@ -21,20 +22,23 @@ def run(plan, options):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
 
 
-def ordinals(count):
+def ordinals(count, which):
+    if which == "first":
+        return [0]
     if "SECHEAP_TEST_EVERYTHING" in os.environ:
-        return range(count)
-    return sorted({0, count // 3, 2 * count // 3, count - 1})
+        return range(1, count)
+    return sorted({count // 3, 2 * count // 3, count - 1} - {0})
 
 
+@pytest.mark.parametrize("which", long_but(["first"], ["first", "later"]))
 @pytest.mark.parametrize("options", [f"profile={name}" for name in paths.PROFILES])
-def test_the_program_goes_on_or_gets_a_null(options):
+def test_the_program_goes_on_or_gets_a_null(options, which):
     listed = run("list", options).stdout.split()
     calls = Counter(word for word in listed if word.isdigit() and word != SIGRETURN)
     assert "done" in listed and len(calls) >= 10
     failures = []
     for call, count in calls.items():
-        for plan in (f"{call}:{n}:{how}" for n in ordinals(count) for how in ("once", "always")):
+        for plan in (f"{call}:{n}:{how}" for n in ordinals(count, which) for how in ("once", "always")):
             result = run(plan, options)
             lines = result.stderr.splitlines()
             # The child of a fork under strict needs a copy of the heap, and fork cannot be made to fail.

@@ -60,6 +60,7 @@ def test_python_holds_a_million_blocks():
     assert run("/usr/bin/python3", "-c", script).is_quiet("1000000\n")
 
 
+@pytest.mark.long
 def test_a_steady_live_set_keeps_memory_and_page_tables_flat():
     outcome = run(paths.program("bench_aliases"), "steady", 600_000)
     assert (outcome.code, outcome.err) == (0, "")

@@ -5,6 +5,7 @@ import os
 import pytest
 from deploy.systems import System, obeying, run
 from support import paths
+from support.choices import long_but
 
 SYSTEM = System(os.environ.get("SECHEAP_TARGET", "linux"))
 PLACES = [
@@ -25,6 +26,9 @@ PLACES = [
         else ["sealed-global"]
     ),
 ]
+QUICK_PLACES = (
+    PLACES if SYSTEM.is_linux else ["register", "sleeping-thread", "moving", "slot", "system-heap", "fiber"]
+)
 # In 32 bits, any number may look like a pointer and keep a block.
 HAS_FEW_ADDRESSES = SYSTEM.name == "win32"
 
@@ -45,13 +49,13 @@ def assert_kept_then_returned(said):
     assert said == ["kept", "returned"] or (HAS_FEW_ADDRESSES and said == ["kept", "kept"])
 
 
-@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("place", long_but(QUICK_PLACES, PLACES))
 def test_one_pointer_keeps_a_block(subject, place):
     assert_kept_then_returned(subject(place, 700, 0))
     assert subject(place, 700, 0, settings=("--profile", "balanced"))[0] == "returned"
 
 
-@pytest.mark.parametrize("size", [24, 30000, 200000, 3000000])
+@pytest.mark.parametrize("size", long_but([24, 200000], [24, 30000, 200000, 3000000]))
 def test_a_pointer_just_past_a_block_of_any_size_keeps_it(subject, size):
     assert_kept_then_returned(subject("global", size, size))
     assert subject("global", size, size, settings=("--profile", "balanced"))[0] == "returned"

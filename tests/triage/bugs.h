@@ -46,16 +46,22 @@ char* among_neighbours(size_t size) {
   return blocks[1500];
 }
 
+// A long overflow must not reach the loader's own blocks, which hold the modules' names.
+size_t far_from_the_loader(size_t size) {
+  for (int count = 0; count < 10000 && size < 1000; ++count) make(size);
+  return size;
+}
+
 char* commit(std::string_view bug, size_t size) {
   if (bug == "overflow") return then_free(overrun(size, 1));
   if (bug == "other-overflow") return then_free(overrun(size, 1));
-  if (bug == "long-overflow") return then_free(overrun(size, 3000));
+  if (bug == "long-overflow") return then_free(overrun(far_from_the_loader(size), 3000));
   if (bug == "crowded-overflow") return then_free(among_neighbours(size));
   if (bug == "kept-overflow") return among_neighbours(size);
   if (bug == "copy") return then_free(fill(make(size), size + 1));
   if (bug == "long-copy") return then_free(fill(make(size), size + 5000));
   if (bug == "copy-then-more") {
-    char* block = fill(make(size), size + 1);
+    char* block = fill(make(far_from_the_loader(size)), size + 1);
     for (size_t at = size; at < size + 200; ++at) static_cast<volatile char*>(block)[at] = 'A';
     return then_free(block);
   }

@@ -34,6 +34,7 @@ def confine():
 
 
 @pytest.mark.parametrize("name", LOGS)
+@pytest.mark.long
 def test_every_reader_gets_through(log, name):
     log.write_text(LOGS[name]())
     for words in (["events"], ["events", "--json"], ["events", "--summary"], ["symbolize"]):

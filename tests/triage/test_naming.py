@@ -46,8 +46,9 @@ def test_a_late_bug_has_one_signature_which_no_other_program_has(host, tmp_path,
 
 
 @pytest.mark.parametrize("profile", ["compat", "balanced"])
-def test_an_audit_tells_two_late_bugs_apart(host, profile):
-    events = host("own write-freed 46 own other-write-freed 46", "--audit", "--profile", profile).events
+@pytest.mark.parametrize("stage", [["--rehearse"], ["--audit", "--set", "stack_depth=8"]])
+def test_stacks_tell_two_late_bugs_apart(host, stage, profile):
+    events = host("own write-freed 46 own other-write-freed 46", *stage, "--profile", profile).events
     assert len({event["signature"] for event in events}) == 2
 
 

@@ -3,12 +3,20 @@
 import shutil
 
 import pytest
+from support.choices import long_but
 
 from triage.hosting import HAS_ALIASES, PLUGIN, TARGET
 
 SECURE = ["fast", "balanced", "sweep", *["strict"] * HAS_ALIASES]
 CHECKED = SECURE[1:]
 SLOT, SPAN, LONE = 46, 200000, 3000000
+
+
+def each_of(profiles):
+    """Each start under Wine is slow."""
+    return pytest.mark.parametrize(
+        "profile", long_but(profiles if TARGET == "linux" else ["balanced"], profiles)
+    )
 
 
 def tolerating(kind, profile="balanced"):
@@ -21,7 +29,7 @@ def churn(size, profile):
     return f"churn {min(rounds, 3000) if profile == 'strict' else rounds} {size}"
 
 
-@pytest.mark.parametrize("profile", SECURE)
+@each_of(SECURE)
 def test_the_plugins_overflow_is_tolerated_and_the_hosts_is_stopped(host, profile):
     outcome = host("times - 50 plugin overflow 46 own overflow 46", *tolerating("overflow", profile))
     assert outcome.code != 0 and outcome.output == []
@@ -43,7 +51,7 @@ def test_either_half_may_be_a_wildcard(host, entry):
 
 
 @pytest.mark.parametrize("size", [SLOT, SPAN, LONE])
-@pytest.mark.parametrize("profile", SECURE)
+@each_of(SECURE)
 def test_an_overflowed_block_is_never_reused(host, profile, size):
     outcome = host(f"plugin overflow {size} {churn(size, profile)}", *tolerating("overflow", profile))
     assert outcome.ran_on, outcome
@@ -59,7 +67,7 @@ def test_a_sound_block_is_reused(host):
 
 
 @pytest.mark.parametrize("size", [SLOT, SPAN, LONE])
-@pytest.mark.parametrize("profile", ["compat", *CHECKED])
+@each_of(["compat", *CHECKED])
 def test_a_block_that_was_written_after_its_free_is_never_reused(host, profile, size):
     steps = (
         f"plugin write-freed {size} {churn(size, profile)} {churn(SLOT if size == SPAN else SPAN, profile)}"
@@ -69,7 +77,7 @@ def test_a_block_that_was_written_after_its_free_is_never_reused(host, profile, 
     assert [(event["action"], event["count"]) for event in outcome.events] == [("audited", 1)]
 
 
-@pytest.mark.parametrize("profile", ["compat", *CHECKED])
+@each_of(["compat", *CHECKED])
 def test_the_hosts_write_after_free_is_still_stopped(host, profile):
     outcome = host("plugin write-freed 46 own write-freed 46", *tolerating("use-after-free", profile))
     assert outcome.actions[-1] == ("blocked", "use-after-free")
@@ -77,7 +85,7 @@ def test_the_hosts_write_after_free_is_still_stopped(host, profile):
 
 
 @pytest.mark.parametrize("size", [SLOT, SPAN, LONE])
-@pytest.mark.parametrize("profile", CHECKED)
+@each_of(CHECKED)
 def test_a_copy_to_a_freed_block_is_one_event(host, profile, size):
     [found] = host(f"plugin copy-to-freed {size}", "--profile", profile).events
     outcome = host(
@@ -90,14 +98,14 @@ def test_a_copy_to_a_freed_block_is_one_event(host, profile, size):
     assert outcome.ran_on and len(outcome.events) == 1, outcome
 
 
-@pytest.mark.parametrize("profile", ["compat", *SECURE])
+@each_of(["compat", *SECURE])
 def test_a_bad_free_is_skipped(host, profile):
     outcome = host("plugin double-free 46 plugin inner-free 100 churn 2000 100", *tolerating("*", profile))
     assert outcome.code == 0 and "dirty" not in outcome.output
     assert outcome.actions == [("audited", "double-free"), ("audited", "invalid-free")]
 
 
-@pytest.mark.parametrize("profile", CHECKED)
+@each_of(CHECKED)
 def test_a_copy_may_stay_within_its_slot(host, profile):
     outcome = host("plugin over-read 1 plugin copy 46 churn 3000 46", *tolerating("*", profile))
     assert outcome.ran_on
@@ -108,7 +116,7 @@ def test_a_copy_may_stay_within_its_slot(host, profile):
     "bug",
     ["long-copy 46", "over-read 5000", "long-overflow 46", f"long-overflow {LONE}", "copy-then-more 46"],
 )
-@pytest.mark.parametrize("profile", CHECKED)
+@each_of(CHECKED)
 def test_what_leaves_its_slot_is_stopped(host, profile, bug):
     outcome = host(f"plugin {bug}", *tolerating("*", profile))
     assert outcome.code != 0 and outcome.output == []
@@ -123,7 +131,7 @@ def test_a_signature_covers_its_bug_alone(host):
     assert outcome.events[0]["signature"] == found["signature"]
 
 
-@pytest.mark.parametrize("profile", CHECKED)
+@each_of(CHECKED)
 def test_a_neighbour_leaves_a_signatures_overflow_to_its_own_free(host, profile):
     settings = "--profile", profile
     [found] = host("plugin crowded-overflow 46", *settings, "--set", "neighbour_checks=off").events
@@ -146,7 +154,7 @@ def test_the_entry_from_each_stage_serves_enforcement(host, stage):
     entries = [word for row in host.summary() for word in ("--tolerate", row["tolerate"])]
     assert host(steps if stage else "plugin write-freed 46", *entries).ran_on
     assert host("plugin write-freed 46", *entries, "--set", "sample_rate=1").ran_on
-    if stage:
+    if "--rehearse" in stage:
         assert host("plugin other-write-freed 46", *entries).actions == [("blocked", "use-after-free")]
 
 

@@ -69,7 +69,7 @@ void lower_address_limit(char** /*words*/) {
   for (int round = 0; round < 40; ++round) std::free(std::malloc(64 * kMiB));
   const rlimit limit{at_start + 768 * kMiB, RLIM_INFINITY};
   need(setrlimit(RLIMIT_AS, &limit) == 0, "setrlimit");
-  need(mmap(nullptr, 512 * kMiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED, "mmap");
+  need(mmap(nullptr, 680 * kMiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED, "mmap");
   need(std::malloc(100) != nullptr && std::malloc(10 * kMiB) != nullptr, "malloc");
 }
 
