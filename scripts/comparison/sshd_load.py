@@ -50,6 +50,7 @@ def lay_out(programs: Path, exchange: str) -> None:
         Host server
         HostName {ADDRESS[0]}
         Port {ADDRESS[1]}
+        KexAlgorithms {exchange}
         BatchMode yes
         IdentitiesOnly yes
         IdentityAgent none
