@@ -59,7 +59,7 @@ def test_under_wine():
     folder.mkdir(exist_ok=True)
     shutil.copy(paths.DIST / "SecHeap-x64.msi", folder)
     program, plugin = shutil.copy(PROGRAM, folder / "viewer.exe"), shutil.copy(PLUGIN, folder / "plugin.dll")
-    shell = [paths.WINE, machine.on_c(machine.DRIVE / "windows/system32/cmd.exe"), "/c", "step.bat"]
+    shell = [paths.WINE, machine.DRIVE / "windows/system32/cmd.exe", "/c", "step.bat"]
     prompt = []
 
     def give_commands(commands):

@@ -31,9 +31,8 @@ void ThreadCache::start(Arenas& arenas, size_t number, Counters* lane, bool is_s
   is_shared_ = is_shared;
   counters = lane != nullptr ? lane : &private_counters_;
   defences = Defences::of_options();
-  const Path fitting = path_for(active_options(), defences);
-  fitting_path_ = is_shared ? Path::kNone : fitting;
-  if (fitting == Path::kLean) {
+  fitting_path_ = path_for(active_options(), defences);
+  if (fitting_path_ == Path::kLean) {
     ready_state = claimed_by(static_cast<uint8_t>(1 + number % UINT8_MAX));
     // Slots that never return to an arena would share their records' cache lines for good.
     arena_index_ = number % arena_limit();

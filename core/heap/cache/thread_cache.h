@@ -38,14 +38,15 @@ class alignas(kCacheLine) ThreadCache {
 
   // A slow path lies between these two. The fast paths are closed meanwhile, for a signal handler's sake.
   SECHEAP_INLINE void enter() {
-    path = Path::kNone;
+    // Threads look at the shared cache's path without its lock.
+    if (!is_shared_) path = Path::kNone;
     changing_.begin();
   }
   SECHEAP_INLINE void leave() {
     if (counters == &private_counters_) [[unlikely]]
       publish_counts();
     changing_.end();
-    if (!is_stale_ && !is_busy()) path = fitting_path_;
+    if (!is_shared_ && !is_stale_ && !is_busy()) path = fitting_path_;
   }
   [[nodiscard]] bool is_busy() const { return changing_.is_set(); }
   [[nodiscard]] bool is_shared() const { return is_shared_; }

@@ -21,7 +21,7 @@ namespace {
 
 constinit Random::Key process_key{};
 constinit std::atomic<uint64_t> derived_keys{0};
-constinit unsigned processors = 1;
+constinit std::atomic<unsigned> processors{1};
 constinit std::atomic<bool> address_space_limited{false};
 
 // The kernel gives every process 16 random bytes. They serve where getrandom is refused, or not ready at
