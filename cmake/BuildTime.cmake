@@ -37,3 +37,6 @@ foreach(target secheap_injector secheap_command)
     target_compile_options(${target} PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O1>)
   endif()
 endforeach()
+
+# The symbols keep lines, types and globals. Following each local through optimised code takes a fifth of the time.
+target_compile_options(secheap_core_flags INTERFACE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-var-tracking>)

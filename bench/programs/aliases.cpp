@@ -68,7 +68,7 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-void pairs(size_t count) {
+void time_pairs(size_t count) {
   constexpr size_t kRounds = 10;
   Oscar oscar;
   std::puts("| Size | malloc and free, µs | mremap and munmap, µs | Ratio |\n|---|---|---|---|");
@@ -127,7 +127,7 @@ int main(int argc, char** argv) {
   const size_t usual = command == "pairs" ? 200'000 : 10'000'000;
   const size_t count = argc > 2 ? std::strtoul(argv[2], nullptr, 10) : usual;
   if (count >= 10 && command == "pairs") {
-    pairs(count);
+    time_pairs(count);
   } else if (count >= 10 && (command == "steady" || command == "survivors")) {
     churn(count, command == "steady" ? 0 : 1000);
   } else {

@@ -99,6 +99,7 @@ def test_an_import_follows_its_own_rollback():
     ]
 
 
+@pytest.mark.long
 def test_a_failed_removal_leaves_the_rules_as_they_were(tmp_path):
     package = shutil.copy(MSI, tmp_path / "failing.msi")
     # With FAIL set, this copy fails right after it has removed the rules.

@@ -92,6 +92,7 @@ def test_other_products_values_stay_in_force_and_in_place(rule_file):
     assert (machine.export(IFEO), machine.export(LEDGER)) == (before, {})
 
 
+@pytest.mark.long
 def test_each_refusal_gives_its_reason_and_changes_nothing():
     first, second = on_c(add_program("a.exe")), on_c(add_program("b.exe"))
     machine.edit_registry(rf"[{IFEO}\b.exe]" + '\n"Debugger"="windbg.exe"\n')
@@ -113,6 +114,7 @@ def test_each_refusal_gives_its_reason_and_changes_nothing():
     assert (machine.export(IFEO), machine.export(LEDGER)) == (before, {})
 
 
+@pytest.mark.long
 def test_check_finds_drift_and_import_mends_it(rule_file):
     first, second = on_c(add_program("a.exe")), on_c(add_program("b.exe"))
     auto("add", first, "--profile", "fast", "--audit", "--set", "stack_depth=8")
@@ -133,6 +135,7 @@ def test_check_finds_drift_and_import_mends_it(rule_file):
     assert auto("list", "--json") == listed
 
 
+@pytest.mark.long
 def test_an_import_that_fails_halfway_is_undone(rule_file):
     first, second = on_c(add_program("a.exe")), on_c(add_program("b.exe"))
     auto("add", first, "--profile", "fast")
@@ -201,6 +204,7 @@ def test_chromium_gets_a_rule_with_a_warning(rule_file):
     assert [rule["health"] for rule in machine.rules()] == ["breaks-tabs"]
 
 
+@pytest.mark.long
 def test_restore_undoes_an_import(rule_file):
     changed, removed, added = (on_c(add_program(f"{name}.exe")) for name in "abc")
     assert "there is no copy" in secheap("auto", "restore").stderr

@@ -43,7 +43,7 @@ def usual(program):
 
 
 @pytest.mark.parametrize("profile", long_but(["compat", "balanced"], paths.PROFILES))
-@pytest.mark.parametrize("program", COMMANDS)
+@pytest.mark.parametrize("program", long_but(COMMANDS.keys() - {"go"}, COMMANDS))
 def test_output_is_as_usual(program, profile):
     expected = usual(program)
     assert run(paths.COMMAND, "run", "--profile", profile, "--", *COMMANDS[program]) == expected

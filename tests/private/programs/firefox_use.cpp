@@ -129,7 +129,7 @@ void share_an_arena() {
 
 }  // namespace
 
-Scenarios firefox_scenarios() {
+Uses firefox_scenarios() {
   return {{"firefox", use_all},
           {"earlier", use_earlier},
           {"apart", keep_arenas_apart},

@@ -107,7 +107,7 @@ void pick_a_heap() {
 
 }  // namespace
 
-Scenarios other_scenarios() {
+Uses other_scenarios() {
   return {{"jemalloc", use_jemalloc},
           {"tcmalloc", use_tcmalloc},
           {"mimalloc", use_mimalloc},

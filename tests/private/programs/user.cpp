@@ -20,13 +20,13 @@ HMODULE library;
 
 void open_library(const char* path) { library = LoadLibraryA(path); }
 void* look_up(const char* name) { return reinterpret_cast<void*>(GetProcAddress(library, name)); }
-unsigned long own_pid() { return GetCurrentProcessId(); }
+unsigned long process_id() { return GetCurrentProcessId(); }
 #else
 void* library;
 
 void open_library(const char* path) { library = dlopen(path, RTLD_NOW | RTLD_NOLOAD); }
 void* look_up(const char* name) { return dlsym(library, name); }
-unsigned long own_pid() { return static_cast<unsigned long>(getpid()); }
+unsigned long process_id() { return static_cast<unsigned long>(getpid()); }
 #endif
 
 }  // namespace
@@ -40,7 +40,7 @@ void* function_named(const char* name) {
 int main(int /*count*/, char** words) {
   open_library(words[1]);
   EXPECT(library != nullptr);
-  Scenarios scenarios = firefox_scenarios();
+  Uses scenarios = firefox_scenarios();
   scenarios.merge(other_scenarios());
 #ifdef _WIN32
   static const char* path = words[1];
@@ -52,7 +52,7 @@ int main(int /*count*/, char** words) {
 #endif
   const std::string wanted = words[2];
   if (wanted == "obey") {
-    std::cout << own_pid() << '\n' << std::flush;
+    std::cout << process_id() << '\n' << std::flush;
     for (std::string line; std::getline(std::cin, line); std::cout << "0\n" << std::flush)
       scenarios.at(line)();
     return 0;

@@ -37,6 +37,6 @@ inline bool is_all(const char* bytes, size_t count, char value) {
   return std::string_view(bytes, count).find_first_not_of(value) == std::string_view::npos;
 }
 
-using Scenarios = std::map<std::string, void (*)()>;
-Scenarios firefox_scenarios();
-Scenarios other_scenarios();
+using Uses = std::map<std::string, void (*)()>;
+Uses firefox_scenarios();
+Uses other_scenarios();

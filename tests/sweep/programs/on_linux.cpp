@@ -22,7 +22,7 @@ extern "C" void* __libc_malloc(size_t);  // NOLINT(readability-identifier-naming
 namespace secheap::test {
 namespace {
 
-constexpr size_t kPage = 4096;
+constexpr size_t kPageBytes = 4096;
 volatile uintptr_t kept = 0;
 
 uintptr_t* map_pages(size_t size, int flags = MAP_ANONYMOUS, int file = -1) {
@@ -51,19 +51,19 @@ void in_mapping(const Victim& victim) {
 // The file ends before the mapping does, so reading on would raise SIGBUS.
 void in_copy_of_file(const Victim& victim) {
   const int file = memfd_create("short", 0);
-  require(ftruncate(file, kPage) == 0);
-  uintptr_t* pages = map_pages(16 * kPage, 0, file);
+  require(ftruncate(file, kPageBytes) == 0);
+  uintptr_t* pages = map_pages(16 * kPageBytes, 0, file);
   victim.point_from(pages[9]);
   victim.free_and_flood();
-  munmap(pages, 16 * kPage);
+  munmap(pages, 16 * kPageBytes);
 }
 
 // A page of the holder cannot be read.
 void in_guarded_block(const Victim& victim) {
-  auto* block = static_cast<uintptr_t*>(std::aligned_alloc(kPage, 4 * kPage));
-  std::memset(block, 0, 4 * kPage);
-  require(mprotect(block, kPage, PROT_NONE) == 0);
-  victim.point_from(block[2 * kPage / sizeof *block]);
+  auto* block = static_cast<uintptr_t*>(std::aligned_alloc(kPageBytes, 4 * kPageBytes));
+  std::memset(block, 0, 4 * kPageBytes);
+  require(mprotect(block, kPageBytes, PROT_NONE) == 0);
+  victim.point_from(block[2 * kPageBytes / sizeof *block]);
   victim.free_and_flood();
   std::free(block);
 }
@@ -155,7 +155,7 @@ size_t resident_bytes() {
   require(file != nullptr && std::fgets(line, sizeof line, file) != nullptr);
   std::fclose(file);
   pages = std::strtoul(std::strchr(line, ' '), nullptr, 10);
-  return pages * kPage;
+  return pages * kPageBytes;
 }
 
 void churn_all_sizes(size_t bytes) {
@@ -265,7 +265,7 @@ void outlive_first_thread() {
 
 }  // namespace
 
-bool is_reserved(uintptr_t address) { return syscall(SYS_msync, address, kPage, MS_ASYNC) == 0; }
+bool is_reserved(uintptr_t address) { return syscall(SYS_msync, address, kPageBytes, MS_ASYNC) == 0; }
 
 Places places_of_this_system() {
   return {{"system-heap", in_system_heap},
