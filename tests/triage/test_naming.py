@@ -88,11 +88,12 @@ def test_a_rehearsal_shows_a_read_after_free_which_an_audit_does_not(host):
 
 
 def test_a_rehearsal_stops_nothing_and_says_what_would_stop(host):
-    steps = "plugin overflow 46 plugin long-copy 46 own double-free 46 churn 2000 64"
-    outcome = host(steps, "--rehearse", "--tolerate", f"overflow@{PLUGIN.name}")
+    """The long copy goes ahead. It reads, because a write could damage the host's own blocks."""
+    steps = "plugin overflow 46 plugin over-read 5000 own double-free 46 churn 2000 64"
+    outcome = host(steps, "--rehearse", "--tolerate", f"*@{PLUGIN.name}")
     assert outcome.code == 0 and "dirty" not in outcome.output
     verdicts = [(event["kind"], event["containable"], event["tolerated"]) for event in outcome.events]
-    assert verdicts[:2] == [("overflow", True, True), ("overflow", False, False)]
+    assert verdicts[:2] == [("overflow", True, True), ("over-read", False, False)]
     assert ("double-free", True, False) in verdicts
 
 
