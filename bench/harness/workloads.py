@@ -121,7 +121,7 @@ UNDER_WINE: list[Workload] = [
     ),
     BrowserWorkload(
         "browser",
-        [WINDOWS_PROGRAMS / "python.exe", ROOT / "scripts/browser_page.py"],
+        [WINDOWS_PROGRAMS / "python.exe", ROOT / "scripts/browser_page.py", "5"],
         {"PYTHONPATH": windows_path(ROOT / "build/browser")},
         stdin="\n",
     ),
