@@ -1,6 +1,6 @@
 #include <windows.h>
 
-#include <latch>
+#include <atomic>
 #include <thread>
 
 #include "os/system.h"
@@ -65,21 +65,24 @@ TEST_F(Stacks, DoNotWaitForTheLoaderLock) {
   };
   const auto lock = reinterpret_cast<LONG (*)(ULONG, ULONG*, ULONG_PTR*)>(from_ntdll("LdrLockLoaderLock"));
   const auto unlock = reinterpret_cast<LONG (*)(ULONG, ULONG_PTR)>(from_ntdll("LdrUnlockLoaderLock"));
-  std::latch started(1);
-  std::latch locked(1);
-  std::latch captured(1);
+  // MinGW's std::latch can miss a wake-up.
+  enum Step : uint8_t { kNone, kStarted, kLocked, kCaptured };
+  std::atomic<Step> step{kNone};
+  const auto wait_for = [&](Step wanted) {
+    while (step != wanted) Sleep(1);
+  };
   const std::jthread thread([&] {
-    started.count_down();
-    locked.wait();
+    step = kStarted;
+    wait_for(kLocked);
     uintptr_t frames[8];
     EXPECT_GT(os::capture_stack(frames, std::size(frames)), 0U);
-    captured.count_down();
+    step = kCaptured;
   });
-  started.wait();
+  wait_for(kStarted);
   ULONG_PTR cookie = 0;
   EXPECT_EQ(lock(0, nullptr, &cookie), 0);
-  locked.count_down();
-  captured.wait();
+  step = kLocked;
+  wait_for(kCaptured);
   unlock(0, cookie);
 }
 
