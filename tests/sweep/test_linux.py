@@ -59,7 +59,9 @@ def test_a_sandbox_that_forbids_the_sweep_gets_a_visible_fallback(subject):
 
 def test_firefoxs_sandbox_is_swept_through_its_broker(log):
     firefox = paths.BUILD / "linux/bin/mozglue-whole/mozglue.so"
-    settings = f"profile=sweep:sample_rate=0:private_allocators=replace:system_log=off:log_path={log}"
+    # Without a pagemap whole stacks are read, and the usual share of that leaves the flood too few sweeps.
+    settings = "profile=sweep:sweep_percent=5:sample_rate=0:private_allocators=replace:system_log=off"
+    settings += f":log_path={log}"
     words = [paths.program("sweep_subject"), "broker", "700", "0"]
     result = run(*words, env={"LD_PRELOAD": f"{firefox}:{paths.LIBRARY}", "SECHEAP_OPTIONS": settings})
     assert (result.stdout.split(), result.stderr) == (["kept", "returned"], "")
