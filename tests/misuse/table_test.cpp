@@ -63,7 +63,8 @@ void expect_unhindered(const Misuse& misuse, const Outcome& outcome) {
   if (outcome.exit_code == 0 || (system_may_object && os::kIsWindows)) return;
   EXPECT_TRUE(system_may_object) << outcome.exit_code;
   if (misuse.name != "long-overflow") {
-    EXPECT_THAT(outcome.err, HasSubstr("double free"));
+    // The newest glibc words it in the second way.
+    EXPECT_THAT(outcome.err, testing::AnyOf(HasSubstr("double free"), HasSubstr("detected in tcache")));
   }
 }
 
