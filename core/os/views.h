@@ -28,7 +28,8 @@ void destroy_backing(Backing backing, size_t size);
 
 // Turns views and reservations into one bare reservation, and so gives back their memory and page tables.
 void retire_range(char* start, size_t size);
-// Opens a closed page of a view or a reservation, as zeros that nothing else shares.
+// Opens a closed page of a view or a reservation, as zeros that nothing else shares. Under Wine a view's page
+// stays shared, and keeps what it holds.
 [[nodiscard]] bool open_blank_page(char* page);
 
 // Whether light guards work in views. Some kernels have them for private memory alone.

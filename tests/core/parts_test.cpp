@@ -4,6 +4,7 @@
 #include <set>
 
 #include "heap/region/disposal.h"
+#include "os/views.h"
 #include "own_heap.h"
 
 namespace secheap::test {
@@ -14,6 +15,22 @@ using os::kGranule;
 using os::kPageSize;
 
 using Parts = CoreTest;
+
+TEST_F(Parts, ABlankPageLeavesTheOtherViewsAsTheyWere) {
+  const os::Backing backing = os::create_backing(kGranule);
+  ASSERT_NE(backing, nullptr);
+  char* views[2] = {};
+  for (char*& view : views) {
+    view = os::reserve(kGranule);
+    ASSERT_TRUE(view != nullptr && os::map_view(backing, view, kGranule));
+  }
+  std::fill_n(views[0], kPageSize, 'A');
+  ASSERT_TRUE(os::protect(views[1], kPageSize, os::Access::kNone));
+  ASSERT_TRUE(os::open_blank_page(views[1]));
+  EXPECT_EQ(static_cast<size_t>(std::count(views[0], views[0] + kPageSize, 'A')), kPageSize);
+  for (char* view : views) os::retire_range(view, kGranule);
+  os::destroy_backing(backing, kGranule);
+}
 
 TEST_F(Parts, AnAddressMapKnowsEachGranuleOfARangeAndNoOther) {
   static constinit os::AddressMap<int> map;

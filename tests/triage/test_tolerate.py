@@ -29,6 +29,11 @@ def churn(size, profile):
     return f"churn {min(rounds, 3000) if profile == 'strict' else rounds} {size}"
 
 
+def need_private_pages(profile, size):
+    if TARGET != "linux" and (profile, size) == ("strict", SLOT):
+        pytest.skip("Wine does not copy a view's page on a write")
+
+
 @each_of(SECURE)
 def test_the_plugins_overflow_is_tolerated_and_the_hosts_is_stopped(host, profile):
     outcome = host("times - 50 plugin overflow 46 own overflow 46", *tolerating("overflow", profile))
@@ -69,6 +74,7 @@ def test_a_sound_block_is_reused(host):
 @pytest.mark.parametrize("size", [SLOT, SPAN, LONE])
 @each_of(["compat", *CHECKED])
 def test_a_block_that_was_written_after_its_free_is_never_reused(host, profile, size):
+    need_private_pages(profile, size)
     steps = (
         f"plugin write-freed {size} {churn(size, profile)} {churn(SLOT if size == SPAN else SPAN, profile)}"
     )
@@ -87,6 +93,7 @@ def test_the_hosts_write_after_free_is_still_stopped(host, profile):
 @pytest.mark.parametrize("size", [SLOT, SPAN, LONE])
 @each_of(CHECKED)
 def test_a_copy_to_a_freed_block_is_one_event(host, profile, size):
+    need_private_pages(profile, size)
     [found] = host(f"plugin copy-to-freed {size}", "--profile", profile).events
     outcome = host(
         f"plugin copy-to-freed {size} {churn(size, profile)}",

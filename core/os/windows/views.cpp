@@ -84,7 +84,11 @@ bool open_blank_page(char* page) {
   const KeepLastError keep;
   DWORD before = 0;
   if (VirtualProtect(page, kPageSize, PAGE_WRITECOPY, &before) == FALSE) return false;
-  SecureZeroMemory(page, kPageSize);
+  // A write that changes nothing makes the copy. Wine makes none, and zeros would then wipe other blocks.
+  InterlockedExchangeAdd(reinterpret_cast<volatile LONG*>(page), 0);
+  MEMORY_BASIC_INFORMATION info{};
+  if (VirtualQuery(page, &info, sizeof info) == 0) return false;
+  if (info.Protect == PAGE_READWRITE) SecureZeroMemory(page, kPageSize);
   return true;
 }
 
