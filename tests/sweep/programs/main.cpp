@@ -37,6 +37,14 @@ namespace {
   return is_reserved(~inverted & ~uintptr_t{4095});
 }
 
+// In a frame that gets wiped: a short string's last letters on top of an old pointer may point into the
+// victim.
+[[gnu::noinline]] Places::mapped_type place_named(const char* name) {
+  Places places = common_places();
+  places.merge(places_of_this_system());
+  return places.at(name);
+}
+
 }  // namespace
 
 Victim::Victim(size_t size, size_t offset)
@@ -92,12 +100,11 @@ int main(int argc, char** argv) {
     std::puts("done");
     return 0;
   }
-  Places places = common_places();
-  places.merge(places_of_this_system());
+  const auto hold = place_named(argv[1]);
   std::vector<void*> live(argc > 4 ? std::strtoul(argv[4], nullptr, 10) * 1024 : 0);
   for (void*& block : live) block = std::memset(std::malloc(1024), 1, 1024);
   const Victim victim(std::strtoul(argv[2], nullptr, 10), std::strtoul(argv[3], nullptr, 10));
-  places.at(argv[1])(victim);
+  hold(victim);
   victim.flood();
   return 0;
 }
