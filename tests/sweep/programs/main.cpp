@@ -101,8 +101,9 @@ int main(int argc, char** argv) {
     return 0;
   }
   const auto hold = place_named(argv[1]);
-  std::vector<void*> live(argc > 4 ? std::strtoul(argv[4], nullptr, 10) * 1024 : 0);
-  for (void*& block : live) block = std::memset(std::malloc(1024), 1, 1024);
+  // Of another class than the victim, whose bag would else be too full to be used again.
+  std::vector<void*> live(argc > 4 ? std::strtoul(argv[4], nullptr, 10) * 512 : 0);
+  for (void*& block : live) block = std::memset(std::malloc(2048), 1, 2048);
   const Victim victim(std::strtoul(argv[2], nullptr, 10), std::strtoul(argv[3], nullptr, 10));
   hold(victim);
   victim.flood();
