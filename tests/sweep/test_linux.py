@@ -32,6 +32,12 @@ def test_a_large_heap_is_read_beside_its_threads(subject, place):
     assert subject(place, 700, 0, 100, options="sweep_percent=5") == (["kept", "returned"], "")
 
 
+def test_a_released_block_is_mostly_used_before_the_bags_that_a_burst_left(subject):
+    said = [subject("burst", 700, 0)[0] for _ in range(15)]
+    assert all(first == "kept" for first, _ in said)
+    assert said.count(["kept", "returned"]) >= 5
+
+
 def test_a_thread_that_cannot_be_stopped_holds_everything_back(subject):
     assert subject("deaf-thread", 700, 0)[0][0] == "kept"
     assert subject("deaf-thread", 700, 0, options="profile=balanced")[0][0] == "returned"

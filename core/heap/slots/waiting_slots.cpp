@@ -26,10 +26,12 @@ void WaitingSlots::begin_trial(Docket& docket) {
   }
 }
 
+// What came back last is used first. So the oldest go last, or a bag with a slot that was pinned for long
+// could lie idle for good.
 size_t WaitingSlots::end_trial() {
   size_t bytes = 0;
-  for (Bag *bag = bags_.first(), *next = nullptr; bag != nullptr; bag = next) {
-    next = bag->waiting_link.next;
+  for (Bag *bag = bags_.last(), *next = nullptr; bag != nullptr; bag = next) {
+    next = bag->waiting_link.previous;
     size_t released = 0;
     for (size_t word = 0; word < bag->words(); ++word) {
       released += count_bits(bag->unseen(word));

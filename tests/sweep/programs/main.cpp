@@ -63,8 +63,19 @@ void Victim::free_and_flood(bool by_realloc) const {
   flood();
 }
 
+bool Victim::comes_back_in_burst() const {
+  std::vector<uintptr_t> held(16 * kMiB / (size_ + 64));
+  bool is_back = false;
+  for (uintptr_t& other : held) {
+    other = allocate_inverted(size_);
+    is_back = is_back || overlaps(inverted_, other, size_);
+  }
+  for (const uintptr_t other : held) free_inverted(other, 0);
+  return is_back;
+}
+
 // A huge block comes back to the system, which may give its addresses to anyone.
-void Victim::flood() const {
+void Victim::flood(bool ends_in_burst) const {
   const bool is_huge = size_ > kMiB;
   bool is_back = false;
   for (size_t left = is_huge ? 4000 : 48 * kMiB / (size_ + 16) + 2000; left != 0 && !is_back; --left) {
@@ -75,6 +86,7 @@ void Victim::flood() const {
     is_back = is_back || !is_still_reserved(inverted_);
     wipe_stack();
   }
+  is_back = is_back || (ends_in_burst && !is_huge && comes_back_in_burst());
   wipe_stack();
   std::puts(is_back ? "returned" : "kept");
   std::fflush(stdout);
@@ -106,6 +118,6 @@ int main(int argc, char** argv) {
   for (void*& block : live) block = std::memset(std::malloc(2048), 1, 2048);
   const Victim victim(std::strtoul(argv[2], nullptr, 10), std::strtoul(argv[3], nullptr, 10));
   hold(victim);
-  victim.flood();
+  victim.flood(true);
   return 0;
 }

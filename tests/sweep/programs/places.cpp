@@ -21,6 +21,13 @@ void on_stack(const Victim& victim) {
   hold_at(victim, local);
 }
 
+void through_burst(const Victim& victim) {
+  victim.point_from(global);
+  victim.free_and_flood();
+  require(!victim.comes_back_in_burst());
+  global = 0;
+}
+
 // In its last word. The holder is freed with the pointer still in it.
 template <size_t kSize>
 void in_block(const Victim& victim) {
@@ -132,6 +139,7 @@ Places common_places() {
   return {{"global", [](const Victim& victim) { hold_at(victim, global); }},
           {"realloc", [](const Victim& victim) { hold_at(victim, global, true); }},
           {"thread-local", in_other_threads_data},
+          {"burst", through_burst},
           {"stack", on_stack},
           {"slot", in_block<48>},
           {"wide-slot", in_block<20000>},
