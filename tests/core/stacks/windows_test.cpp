@@ -1,12 +1,12 @@
 #include <windows.h>
 
-#include <atomic>
 #include <thread>
 
 #include "os/system.h"
 #include "os/windows/stack.h"
 #include "os/windows/unwind_info.h"
 #include "stack_test.h"
+#include "support/latch.h"
 
 extern "C" IMAGE_DOS_HEADER __ImageBase;
 
@@ -65,24 +65,21 @@ TEST_F(Stacks, DoNotWaitForTheLoaderLock) {
   };
   const auto lock = reinterpret_cast<LONG (*)(ULONG, ULONG*, ULONG_PTR*)>(from_ntdll("LdrLockLoaderLock"));
   const auto unlock = reinterpret_cast<LONG (*)(ULONG, ULONG_PTR)>(from_ntdll("LdrUnlockLoaderLock"));
-  // MinGW's std::latch can miss a wake-up.
-  enum Step : uint8_t { kNone, kStarted, kLocked, kCaptured };
-  std::atomic<Step> step{kNone};
-  const auto wait_for = [&](Step wanted) {
-    while (step != wanted) Sleep(1);
-  };
+  Latch started(1);
+  Latch locked(1);
+  Latch captured(1);
   const std::jthread thread([&] {
-    step = kStarted;
-    wait_for(kLocked);
+    started.count_down();
+    locked.wait();
     uintptr_t frames[8];
     EXPECT_GT(os::capture_stack(frames, std::size(frames)), 0U);
-    step = kCaptured;
+    captured.count_down();
   });
-  wait_for(kStarted);
+  started.wait();
   ULONG_PTR cookie = 0;
   EXPECT_EQ(lock(0, nullptr, &cookie), 0);
-  step = kLocked;
-  wait_for(kCaptured);
+  locked.count_down();
+  captured.wait();
   unlock(0, cookie);
 }
 

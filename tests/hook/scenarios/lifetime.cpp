@@ -6,23 +6,11 @@
 #include <thread>
 
 #include "hook/scenarios/scenario.h"
+#include "support/latch.h"
 #include "support/paths.h"
 
 namespace secheap::test {
 namespace {
-
-// MinGW's std::latch can miss a wake-up.
-class Latch {
- public:
-  explicit Latch(int count) : count_(count) {}
-  void count_down() { --count_; }
-  void wait() const {
-    while (count_ != 0) Sleep(10);
-  }
-
- private:
-  std::atomic<int> count_;
-};
 
 struct Usage {
   size_t committed = 0;
