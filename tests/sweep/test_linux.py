@@ -12,9 +12,9 @@ def log(tmp_path):
 
 @pytest.fixture
 def subject(log):
-    def run_subject(*words, options=""):
+    def run_subject(*words, options="", preload=paths.LIBRARY):
         settings = f"profile=sweep:sample_rate=0:system_log=off:log_path={log}:{options}"
-        environment = {"LD_PRELOAD": str(paths.LIBRARY), "SECHEAP_OPTIONS": settings}
+        environment = {"LD_PRELOAD": str(preload), "SECHEAP_OPTIONS": settings}
         result = run(paths.program("sweep_subject"), *map(str, words), env=environment)
         assert result.returncode == 0, result.stderr
         return result.stdout.split(), result.stderr
@@ -63,14 +63,11 @@ def test_a_sandbox_that_forbids_the_sweep_gets_a_visible_fallback(subject):
     assert warned.count("secheap: warning: fallback to the balanced profile: there can be no sweep: ") == 1
 
 
-def test_firefoxs_sandbox_is_swept_through_its_broker(log):
-    firefox = paths.BUILD / "linux/bin/mozglue-whole/mozglue.so"
+def test_firefoxs_sandbox_is_swept_through_its_broker(subject):
+    firefox = f"{paths.BUILD / 'linux/bin/mozglue-whole/mozglue.so'}:{paths.LIBRARY}"
     # Without a pagemap whole stacks are read, and the usual share of that leaves the flood too few sweeps.
-    settings = "profile=sweep:sweep_percent=5:sample_rate=0:private_allocators=replace:system_log=off"
-    settings += f":log_path={log}"
-    words = [paths.program("sweep_subject"), "broker", "700", "0"]
-    result = run(*words, env={"LD_PRELOAD": f"{firefox}:{paths.LIBRARY}", "SECHEAP_OPTIONS": settings})
-    assert (result.stdout.split(), result.stderr) == (["kept", "returned"], "")
+    options = "sweep_percent=5:private_allocators=replace"
+    assert subject("broker", 700, 0, options=options, preload=firefox) == (["kept", "returned"], "")
     # Another program's trap may be there to end it.
-    result = run(*words, env={"LD_PRELOAD": str(paths.LIBRARY), "SECHEAP_OPTIONS": settings})
-    assert result.stdout.split()[0] == "returned" and "there can be no sweep" in result.stderr
+    said, warned = subject("broker", 700, 0, options=options)
+    assert said[0] == "returned" and "there can be no sweep" in warned
