@@ -19,7 +19,7 @@ void start(void (*on_new_thread)()) {
   if (active_options().aliases != 0) mapping_budget.start();
   class_map.start();
   set_thread_hook(on_new_thread);
-  process_heap.start();
+  (new (&process_heap) Heap)->start();
 }
 
 void at_fork(os::ForkStep step) {

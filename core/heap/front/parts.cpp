@@ -2,8 +2,6 @@
 
 namespace secheap::heap {
 
-constinit Heap process_heap;
-
 void Heap::start() {
   aliases.start(arena_limit());
   threads.start();

@@ -30,6 +30,16 @@ struct Heap {
   std::atomic<size_t> leaked_bytes{0};
 };
 
-extern constinit Heap process_heap;
+// heap::start() constructs the process's heap here. MSVC cannot initialise reference members at compile time,
+// and the hook DLL runs no static constructors.
+union HeapStorage {
+  constexpr HeapStorage() : unused{} {}
+
+  char unused;
+  Heap heap;
+};
+
+inline constinit HeapStorage heap_storage;
+inline constexpr Heap& process_heap = heap_storage.heap;
 
 }  // namespace secheap::heap

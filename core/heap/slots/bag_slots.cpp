@@ -61,10 +61,10 @@ void Bag::populate(size_t from, size_t to) const {
     const size_t offset = index == 0 ? 0 : align_up(static_cast<size_t>(slot(index) - place.base), kStep);
     return smaller(offset, size()) / unit_size();
   };
-  const size_t first = boundary(from);
+  const size_t begin = boundary(from);
   const size_t end = smaller<size_t>(boundary(to), 64);
-  if (first >= end) return;
-  for_each_run(bit_range(first, end - 1) & ~place.guarded, [this](size_t unit, size_t length) {
+  if (begin >= end) return;
+  for_each_run(bit_range(begin, end - 1) & ~place.guarded, [this](size_t unit, size_t length) {
     os::populate(place.base + unit * unit_size(), length * unit_size());
   });
 }
