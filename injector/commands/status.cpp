@@ -1,16 +1,20 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <set>
 
 #include "commands/commands.h"
 #include "common/json.h"
 #include "common/records.h"
+#include "common/settings.h"
 #include "common/terminal.h"
 #include "config/table.h"
 #include "os/platform.h"
 
 namespace secheap {
 namespace {
+
+constexpr char kTargets[] = "NAME|PID";
 
 const char* explain(Reason reason) {
   switch (reason) {
@@ -28,6 +32,15 @@ const char* explain(Reason reason) {
 std::string_view state_of(Reason reason) {
   if (reason == Reason::kNone) return "protected";
   return is_refusal(reason) ? "refused" : "partial";
+}
+
+bool only_reports(const ProcessStatus& status) {
+  return status.profile && status.on_violation != OnViolation::kAbort;
+}
+
+// A late attach counts, as it does for `attach`: every new block has all that was asked for.
+bool is_protected(const ProcessStatus& status) {
+  return !only_reports(status) && (status.reason == Reason::kNone || status.reason == Reason::kLateAttach);
 }
 
 Json to_json(const ProcessStatus& status) {
@@ -60,13 +73,12 @@ Json to_json(const ProcessStatus& status) {
 std::vector<std::string> to_row(const ProcessStatus& status) {
   std::string state(state_of(status.reason));
   if (status.reason != Reason::kNone) state += " (" + std::string(name_of(status.reason)) + ')';
-  std::string profile(status.profile ? name_of(*status.profile) : "-");
-  if (status.profile && status.on_violation == OnViolation::kLog) profile += " (audit)";
-  if (status.profile && status.on_violation == OnViolation::kRehearse) profile += " (rehearsal)";
+  if (only_reports(status))
+    state = std::string(stage_of(status.on_violation)) + (status.reason == Reason::kNone ? "" : ", " + state);
   return {std::to_string(status.process.key.pid),
           std::to_string(status.process.parent_pid),
           state,
-          profile,
+          std::string(status.profile ? name_of(*status.profile) : "-"),
           std::to_string(status.allocations),
           std::to_string(status.frees),
           std::to_string(status.violations),
@@ -115,29 +127,23 @@ void print_details(uint32_t pid, const ProcessStatus& status) {
     print(fmt::format("{} has a C runtime without bounds on {}.\n", pid, fmt::join(status.unbounded, ", ")));
 }
 
-int show_status(const Arguments& arguments) {
-  // A process's own record comes before its parent's word on it, and so wins.
-  std::map<uint32_t, ProcessStatus> processes;
-  for (const FoundRecord& found : find_records()) {
-    if (const auto status = decode(found)) processes.emplace(found.process.key.pid, *status);
-  }
+using Processes = std::map<uint32_t, ProcessStatus>;
 
-  std::set<uint32_t> known;
-  for (const auto& [pid, status] : processes) known.insert(pid);
-  const auto others = arguments.has("--all") ? find_bystanders(known) : std::vector<Bystander>();
+void print_json(const Processes& processes, const std::vector<Bystander>& others) {
+  Json list = Json::array();
+  for (const auto& [pid, status] : processes) list.push_back(to_json(status));
+  for (const Bystander& other : others) list.push_back(to_json(other));
+  print(to_json_text(list, 2));
+}
 
-  if (arguments.has("--json")) {
-    Json list = Json::array();
-    for (const auto& [pid, status] : processes) list.push_back(to_json(status));
-    for (const Bystander& other : others) list.push_back(to_json(other));
-    print(to_json_text(list, 2));
-    return 0;
-  }
+void print_table(const Processes& processes, const std::vector<Bystander>& others) {
   Table table{{"PID", "PARENT", "STATE", "PROFILE", "ALLOCATIONS", "FREES", "VIOLATIONS", "IMAGE"}};
   std::set<std::pair<std::string_view, std::string_view>> notes;
   for (const auto& [pid, status] : processes) {
     table.push_back(to_row(status));
     if (status.reason != Reason::kNone) notes.emplace(name_of(status.reason), explain(status.reason));
+    if (only_reports(status))
+      notes.emplace(stage_of(status.on_violation), "violations are reported, but none stops the program");
   }
   for (const Bystander& other : others) {
     table.push_back(to_row(other));
@@ -147,7 +153,47 @@ int show_status(const Arguments& arguments) {
   if (!notes.empty()) print("\n");
   for (const auto& [reason, note] : notes) print(fmt::format("{}: {}.\n", reason, printable(note)));
   for (const auto& [pid, status] : processes) print_details(pid, status);
-  return 0;
+}
+
+int show_status(const Arguments& arguments) {
+  const std::vector<std::string> targets = arguments.values(kTargets);
+  const auto is_pid = [](const std::string& text) {
+    return text.find_first_not_of("0123456789") == std::string::npos;
+  };
+  std::set<std::string> missing(targets.begin(), targets.end());
+  const auto is_wanted = [&](const LiveProcess& process) {
+    bool is_meant = targets.empty();
+    for (const std::string& target : targets) {
+      if (is_pid(target) ? target != std::to_string(process.key.pid) : !is_named(process, target)) continue;
+      missing.erase(target);
+      is_meant = true;
+    }
+    return is_meant;
+  };
+
+  // A process's own record comes before its parent's word on it, and so wins.
+  Processes processes;
+  for (const FoundRecord& found : find_records()) {
+    if (const auto status = decode(found); status && is_wanted(found.process))
+      processes.emplace(found.process.key.pid, *status);
+  }
+  std::vector<Bystander> others;
+  if (arguments.has("--all") || !targets.empty()) {
+    others = find_bystanders([&](const LiveProcess& process) {
+      return !processes.contains(process.key.pid) && is_wanted(process);
+    });
+  }
+
+  if (arguments.has("--json")) {
+    print_json(processes, others);
+  } else if (targets.empty() || !processes.empty() || !others.empty()) {
+    print_table(processes, others);
+  }
+  for (const std::string& target : missing)
+    complain(fmt::format("no running program has the {} '{}'", is_pid(target) ? "pid" : "name", target));
+  bool is_well = missing.empty() && others.empty();
+  for (const auto& [pid, status] : processes) is_well = is_well && is_protected(status);
+  return is_well || targets.empty() ? 0 : kExitFailure;
 }
 
 }  // namespace
@@ -158,7 +204,9 @@ Command status_command() {
       .summary = "List protected processes, and their children that refused",
       .parameters = {{Parameter::Kind::kFlag, "--json", "Print a JSON array"},
                      {Parameter::Kind::kFlag, "--all",
-                      "Also list the processes that are not protected, and why"}},
+                      "Also list the processes that are not protected, and why"},
+                     {Parameter::Kind::kOperands, kTargets,
+                      "Show only these processes, and exit 1 unless all run protected"}},
       .run = show_status,
   };
 }

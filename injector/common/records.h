@@ -1,8 +1,8 @@
 // Status records, as their distrustful reader sees them.
 #pragma once
 
+#include <functional>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -18,6 +18,9 @@ struct LiveProcess {
   uint32_t parent_pid = 0;
   std::string image;
 };
+
+// Whether a user may mean this process by that name or path. linux/ and windows/ each provide it.
+bool is_named(const LiveProcess& process, const std::string& name);
 
 struct FoundRecord {
   LiveProcess process;
@@ -60,7 +63,7 @@ struct Bystander {
   bool is_certain = true;  // Otherwise it may be protected all the same.
 };
 
-// All but the kernel's own processes, this one, and those in `known`. linux/ and windows/ each provide it.
-std::vector<Bystander> find_bystanders(const std::set<uint32_t>& known);
+// Those that are wanted, but never the kernel's own or this one. linux/ and windows/ each provide it.
+std::vector<Bystander> find_bystanders(const std::function<bool(const LiveProcess&)>& is_wanted);
 
 }  // namespace secheap

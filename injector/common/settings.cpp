@@ -84,6 +84,11 @@ Options options_from_text(std::string_view text) {
   return options;
 }
 
+std::string_view stage_of(OnViolation action) {
+  static constexpr std::string_view kStages[] = {"enforcing", "auditing", "rehearsing"};
+  return kStages[static_cast<size_t>(action)];
+}
+
 Json overrides_of(const Options& options) {
   const Options defaults = options_for(options.profile);
   Json changed = Json::object();

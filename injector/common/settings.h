@@ -22,6 +22,8 @@ Options options_with_environment(const Arguments& arguments);
 
 Options options_from_text(std::string_view text);
 std::string options_to_text(const Options& options);
+// How people read it: "enforcing", "auditing" or "rehearsing".
+std::string_view stage_of(OnViolation action);
 // The options that differ from their profile, by name.
 Json overrides_of(const Options& options);
 

@@ -68,16 +68,17 @@ Bystander explain(const LiveProcess& process, const rules::RulesInForce& in_forc
 
 }  // namespace
 
-std::vector<Bystander> find_bystanders(const std::set<uint32_t>& known) {
+std::vector<Bystander> find_bystanders(const std::function<bool(const LiveProcess&)>& is_wanted) {
   const rules::RulesInForce in_force;
   const bool is_enabled = rules::preloading() == rules::Preloading::kOn;
   std::vector<Bystander> found;
   for (const uint32_t pid : all_pids()) {
     // The kernel's threads and ended processes have no command line.
-    if (known.contains(pid) || pid == os::process_id() ||
+    if (pid == os::process_id() ||
         std::ifstream(proc_folder(pid) / "cmdline").peek() == std::ifstream::traits_type::eof())
       continue;
-    if (const auto process = live_process(pid, 0)) found.push_back(explain(*process, in_force, is_enabled));
+    if (const auto process = live_process(pid, 0); process && is_wanted(*process))
+      found.push_back(explain(*process, in_force, is_enabled));
   }
   return found;
 }

@@ -6,6 +6,7 @@
 
 #include "linux/library.h"
 #include "os/linux/beacon.h"
+#include "os/linux/policy_files.h"
 
 namespace secheap {
 
@@ -41,6 +42,27 @@ std::optional<LiveProcess> live_process(uint32_t pid, uid_t maker) {
   const std::filesystem::path image = read_symlink(folder / "exe", error);
   if (!error) process.image = image;
   return process;
+}
+
+bool is_named(const LiveProcess& process, const std::string& name) {
+  constexpr size_t kLongestComm = 15;
+  const auto fits = [&name](const std::filesystem::path& file) {
+    std::error_code unseen;
+    if (name.find('/') == std::string::npos) return file.filename() == name;
+    return file.is_absolute() && (file == name || equivalent(file, name, unseen));
+  };
+  // The kernel's name for a process is that of the link or script that started it, cut short. The whole
+  // name is on the command line, after the interpreter and its flag if there are any.
+  std::string comm;
+  std::getline(std::ifstream(proc_folder(process.key.pid) / "comm"), comm);
+  if (fits(os::without_deletion_mark(process.image)) || comm == name) return true;
+  std::ifstream words(proc_folder(process.key.pid) / "cmdline");
+  std::string word;
+  for (int index = 0; index < 3 && std::getline(words, word, '\0'); ++index) {
+    const std::filesystem::path file = word;
+    if ((index == 0 || file.filename().native().substr(0, kLongestComm) == comm) && fits(file)) return true;
+  }
+  return false;
 }
 
 ProcessMemory::ProcessMemory(uint32_t pid) : pid_(pid) {

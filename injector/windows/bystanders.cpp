@@ -60,7 +60,7 @@ Bystander by_its_rule(const LiveProcess& process, std::string_view health) {
 
 }  // namespace
 
-std::vector<Bystander> find_bystanders(const std::set<uint32_t>& known) {
+std::vector<Bystander> find_bystanders(const std::function<bool(const LiveProcess&)>& is_wanted) {
   const auto store = rules::open_store(rules::Purpose::kList);
   std::map<std::string, rules::Rule> by_path;
   for (const rules::Rule& rule : store->rules()) by_path[rules::key_of(rule.path)] = rule;
@@ -68,7 +68,7 @@ std::vector<Bystander> find_bystanders(const std::set<uint32_t>& known) {
   std::vector<Bystander> found;
   for_each_process([&](const LiveProcess& process, HANDLE /*handle*/) {
     const DWORD pid = process.key.pid;
-    if (known.contains(pid) || pid <= kSystemPid || pid == GetCurrentProcessId()) return;
+    if (pid <= kSystemPid || pid == GetCurrentProcessId() || !is_wanted(process)) return;
     const std::filesystem::path image = to_path(process.image);
     const Handle handle(OpenProcess(PROCESS_QUERY_INFORMATION | PROCESS_VM_READ, FALSE, pid));
     const plant::Obstacle obstacle = handle ? obstacle_in(handle.get()) : plant::Obstacle::kAccessDenied;

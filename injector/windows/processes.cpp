@@ -1,5 +1,7 @@
 #include "windows/processes.h"
 
+#include "common/platform.h"
+#include "plant/files.h"
 #include "windows/win32.h"
 
 // It must follow windows.h.
@@ -21,6 +23,17 @@ void for_each_process(const std::function<void(const LiveProcess& process, HANDL
            to_utf8(has_path ? path.c_str() : entry.szExeFile)},
           process.get());
   }
+}
+
+bool is_named(const LiveProcess& process, const std::string& name) {
+  const std::filesystem::path image = to_path(process.image);
+  for (const std::filesystem::path& wanted : {to_path(name), to_path(name + ".exe")}) {
+    std::error_code unseen;
+    if (wanted.has_parent_path() ? image.is_absolute() && equivalent(image, wanted, unseen)
+                                 : plant::same_name(image.filename().native(), wanted.native()))
+      return true;
+  }
+  return false;
 }
 
 }  // namespace secheap

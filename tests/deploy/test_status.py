@@ -1,4 +1,5 @@
 import ctypes
+import json
 import os
 import shutil
 import signal
@@ -49,7 +50,64 @@ def test_a_process_is_listed_with_live_counters_until_it_ends(system, log):
         "overrides": {"on_violation": "log", "log_path": system.path(log), "system_log": "off"},
     }
     row = next(line.split() for line in table.splitlines() if line.split()[:1] == [str(subject.pid)])
-    assert row[2:5] == ["protected", "fast", "(audit)"]
+    assert row[2:4] == ["auditing", "fast"]
+
+
+def ask(system, *targets):
+    """The exit code, the pids that are listed, and the errors."""
+    result = run(*system.command, "status", "--json", *map(str, targets))
+    return result.returncode, [entry["pid"] for entry in json.loads(result.stdout)], result.stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "state", "code"),
+    [([], "protected", 0), (["--audit"], "auditing", 1), (["--rehearse"], "rehearsing", 1)],
+)
+def test_only_enforcement_counts_as_protected(system, log, settings, state, code):
+    with obeying(system.protected(log, *settings)) as subject:
+        result = run(*system.command, "status", str(subject.pid))
+    assert (result.returncode, result.stdout.splitlines()[1].split()[2]) == (code, state)
+    assert ("protected" in result.stdout) == (code == 0)
+
+
+def test_a_name_stands_for_each_of_its_processes(system, log, tmp_path):
+    name = f"A name of more than 15 bytes é{os.getpid()}"
+    program = Path(shutil.copy(system.subject, tmp_path / (name + system.subject.suffix)))
+    spellings = [name, system.path(program)]
+    if not system.is_linux:
+        spellings += [name.upper() + ".EXE", system.path(tmp_path / name)]
+    with obeying(system.protected(log, program=program)) as first:
+        for spelling in spellings:
+            assert ask(system, spelling) == (0, [first.pid], "")
+        with obeying([*system.launcher, program]) as plain:
+            assert ask(system, name) == (1, [first.pid, plain.pid], "")
+            assert ask(system, first.pid) == (0, [first.pid], "")
+            assert "unprotected (no-rule)" in run(*system.command, "status", str(plain.pid)).stdout
+        code, pids, errors = ask(system, name, name[:-1], 99999999)
+    assert (code, pids) == (1, [first.pid])
+    assert f"has the name '{name[:-1]}'" in errors and "has the pid '99999999'" in errors
+
+
+@linux_only
+def test_a_script_a_link_and_a_replaced_program_go_by_the_names_that_started_them(system, log, tmp_path):
+    program = Path(shutil.copy(system.subject, tmp_path / f"replaced-{os.getpid()}"))
+    link, script = (tmp_path / f"a-long-name-for-a-{kind}-{os.getpid()}" for kind in ("link", "script"))
+    link.symlink_to(program)
+    script.write_text("#!/bin/sh -e\necho $$; read -r line\n")
+    script.chmod(0o755)
+    with obeying(system.protected(log, program=link)) as linked:
+        assert ask(system, link.name) == ask(system, link) == (0, [linked.pid], "")
+        program.unlink()
+        assert ask(system, program.name) == (0, [linked.pid], "")
+    with obeying(system.protected(log, program=script)) as shell:
+        assert ask(system, script.name) == ask(system, script) == (0, [shell.pid], "")
+
+
+@pytest.mark.skipif(TARGET == "linux", reason="attach")
+def test_a_late_attach_counts_as_protected(system):
+    with obeying([*system.launcher, system.subject]) as subject:
+        succeed(*system.command, "attach", str(subject.pid))
+        assert ask(system, subject.pid) == (0, [subject.pid], "")
 
 
 @pytest.mark.skipif(TARGET == "linux", reason="the import-table engine always falls back")
@@ -59,6 +117,7 @@ def test_a_fallback_shows_as_a_line_an_event_and_a_state(system, log):
     assert result.stderr.count("\n") == log.read_text().count('"action":"fallback"') == 1
     with obeying(system.protected(log, "--set", "engine=iat")) as subject:
         status = system.status_of(subject.pid)
+        assert ask(system, subject.pid) == (1, [subject.pid], "")
     assert [status[name] for name in ("state", "reason", "profile", "requested_profile")] == [
         "partial", "fallback", "compat", "balanced",
     ]  # fmt: skip
