@@ -41,8 +41,7 @@ constinit bool has_thread_key = false;
 
 void warn_of_option(void* source, std::string_view message) {
   Text<384> line;
-  line << *static_cast<std::string_view*>(source) << ": " << message
-       << (message.starts_with("option 'on_violation'") ? "; log is used" : "; the default is kept");
+  line << *static_cast<std::string_view*>(source) << ": " << message << "; it is ignored";
   warn(line.view());
 }
 

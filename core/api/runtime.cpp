@@ -34,7 +34,7 @@ void start(const Options& options, Profile requested, void (*on_new_thread)()) {
   if (lacks_addresses)
     announce_fallback(active_options().profile, "a 32-bit process has too few addresses for aliases");
   if (!is_sealed) announce_fallback(active_options().profile, "the system refuses to protect pages");
-  if (options.is_action_misread != 0) announce_misread_action();
+  if (options.first_error[0] != '\0') announce_ignored_setting();
   heap::start(on_new_thread);
   started.store(true, std::memory_order_release);
 }

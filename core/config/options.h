@@ -19,6 +19,7 @@ enum class GuardMethod : uint32_t { kAuto, kMprotect };
 inline constexpr size_t kProfileCount = 5;
 inline constexpr size_t kMaxStackDepth = 32;
 inline constexpr size_t kTextOptionCapacity = 1024;  // UTF-8, with the NUL.
+inline constexpr size_t kOptionErrorCapacity = 256;
 
 // Every field but the texts is 32 bits wide, so that one table can describe them all. Switches are 0 or 1.
 struct Options {
@@ -60,8 +61,8 @@ struct Options {
   char tolerate[kTextOptionCapacity];
 
   // These are no settings.
-  uint32_t implied_stack_depth;  // From add_implied(), if stack_depth is zero.
-  uint32_t is_action_misread;    // The parser could not read on_violation, and so chose kLog.
+  uint32_t implied_stack_depth;            // From add_implied(), if stack_depth is zero.
+  char first_error[kOptionErrorCapacity];  // Of the settings that the parser ignored. Empty if it read all.
 };
 
 Options options_for(Profile profile);

@@ -1,7 +1,6 @@
 #include "config/parser.h"
 
 #include "base/bits.h"
-#include "config/table.h"
 #include "config/tolerate.h"
 
 namespace secheap {
@@ -104,16 +103,17 @@ bool read_number(const OptionSpec& spec, std::string_view text, uint32_t& value)
   return digits > 0 && number >= spec.least && number <= spec.limit;
 }
 
-bool apply(const OptionSpec& spec, const TextWriter& text, Options& options) {
+bool read_value(const OptionSpec& spec, const TextWriter& text, uint32_t& value) {
   static constexpr std::string_view kSwitches[] = {"off", "on", "0", "1", "false", "true", "no", "yes"};
+  static constexpr std::string_view kStages[] = {"enforce", "audit"};  // In the order of OnViolation.
   if (text.truncated()) return false;
-  uint32_t value = 0;
   switch (spec.type) {
     case OptionType::kText:
-      TextWriter(reinterpret_cast<char*>(&options) + spec.offset, kTextOptionCapacity) << text.view();
-      return true;
+      break;
     case OptionType::kChoice:
-      if (!read_choice(spec.choices, text.view(), value)) return false;
+      if (!read_choice(spec.choices, text.view(), value) &&
+          !(spec.offset == offsetof(Options, on_violation) && read_choice(kStages, text.view(), value)))
+        return false;
       break;
     case OptionType::kSwitch:
       if (!read_choice(kSwitches, text.view(), value)) return false;
@@ -124,7 +124,6 @@ bool apply(const OptionSpec& spec, const TextWriter& text, Options& options) {
       if (!read_number(spec, text.view(), value)) return false;
       break;
   }
-  set_number(options, spec, value);
   return true;
 }
 
@@ -151,25 +150,31 @@ bool check_entries(std::string_view list, TextWriter& error) {
   return true;
 }
 
-void apply(const Setting& setting, Options& options, TextWriter& error) {
+// The setting's option, with its value unless that is a text. Null after an error.
+const OptionSpec* check(const Setting& setting, uint32_t& value, TextWriter& error) {
   const OptionSpec* spec = find_option(setting.key);
-  const auto is = [spec](size_t offset) { return spec != nullptr && spec->offset == offset; };
   if (!setting.flaw.empty()) {
     echo(error << "option ", spec != nullptr ? spec->name : setting.key);
     error << ' ' << setting.flaw;
   } else if (spec == nullptr) {
     echo(error << "unknown option ", setting.key);
-  } else if (is(offsetof(Options, tolerate)) && !setting.value.truncated() &&
-             !check_entries(setting.value.view(), error)) {
-    return;
-  } else if (!apply(*spec, setting.value, options)) {
+  } else if (!read_value(*spec, setting.value, value)) {
     write_syntax(error << "option '" << spec->name << "' takes ", *spec);
     echo(error << ", not ", setting.value.view());
+  } else if (spec->offset == offsetof(Options, over_provision) && value == 1) {
+    error << "option 'over_provision' cannot be 1, which would leave no slot to use";
+  } else if (spec->offset != offsetof(Options, tolerate) || check_entries(setting.value.view(), error)) {
+    return spec;
   }
-  if (!is(offsetof(Options, on_violation))) return;
-  // Whoever names it at all most likely meant not to stop the program.
-  options.is_action_misread = error.size() != 0 ? 1 : 0;
-  if (options.is_action_misread != 0) options.on_violation = OnViolation::kLog;
+  return nullptr;
+}
+
+void apply(const Setting& setting, Options& options, TextWriter& error) {
+  uint32_t value = 0;
+  const OptionSpec* spec = check(setting, value, error);
+  if (spec == nullptr) return;
+  if (spec->type != OptionType::kText) return set_number(options, *spec, value);
+  TextWriter(reinterpret_cast<char*>(&options) + spec->offset, kTextOptionCapacity) << setting.value.view();
 }
 
 Profile find_profile(std::string_view text) {
@@ -178,20 +183,18 @@ Profile find_profile(std::string_view text) {
   Setting setting;
   for (SettingReader reader(text); reader.next(setting);) {
     uint32_t value = 0;
-    if (setting.flaw.empty() && find_option(setting.key) == spec &&
-        read_choice(spec->choices, setting.value.view(), value)) {
+    if (setting.flaw.empty() && find_option(setting.key) == spec && read_value(*spec, setting.value, value))
       profile = static_cast<Profile>(value);
-    }
   }
   return profile;
 }
 
 // One end of the threshold's range, given alone, carries the other with it.
-void reconcile_range(Options& options, bool min_given, bool max_given, TextWriter& error) {
+void reconcile_range(Options& options, std::string_view text, TextWriter& error) {
   if (options.quarantine_min <= options.quarantine_max) return;
-  if (!max_given) {
+  if (!sets_option(text, *find_option("quarantine_max"))) {
     options.quarantine_max = options.quarantine_min;
-  } else if (!min_given) {
+  } else if (!sets_option(text, *find_option("quarantine_min"))) {
     options.quarantine_min = options.quarantine_max / 3;
   } else {
     const Options defaults = options_for(options.profile);
@@ -202,14 +205,14 @@ void reconcile_range(Options& options, bool min_given, bool max_given, TextWrite
 }
 
 // A dangling pointer is to reach zeros, so the sweep brings the wipe with it.
-void reconcile_sweep(Options& options, bool wipe_given, TextWriter& error) {
+void reconcile_sweep(Options& options, std::string_view text, TextWriter& error) {
   if (options.pointer_sweep == 0) return;
   if (options.heap == HeapChoice::kSystem) {
     error << "option 'pointer_sweep' needs SecHeap's own heap, so it cannot go with compat or heap=system";
   } else if (options.aliases != 0) {
     error << "option 'pointer_sweep' cannot go with strict or aliases=on, which never use an address again";
   } else {
-    if (!wipe_given) options.wipe_on_free = 1;
+    if (!sets_option(text, *find_option("wipe_on_free"))) options.wipe_on_free = 1;
     return;
   }
   options.pointer_sweep = 0;
@@ -218,41 +221,38 @@ void reconcile_sweep(Options& options, bool wipe_given, TextWriter& error) {
 }  // namespace
 
 bool parse_options(std::string_view text, Options& options, OptionErrorSink on_error, void* context) {
+  const bool is_too_long = text.size() > kMaxOptionsText;
+  if (is_too_long) text = {};
+  options = options_for(find_profile(text));
   bool valid = true;
-  Text<256> error;
+  Text<kOptionErrorCapacity> error;
   const auto flush = [&] {
     if (error.size() == 0) return;
     on_error(context, error.view());
+    if (valid) TextWriter(options.first_error, sizeof options.first_error) << error.view();
     error.clear();
     valid = false;
   };
-  if (text.size() > kMaxOptionsText) {
-    (error << "the options are longer than ").decimal(kMaxOptionsText) << " bytes";
-    flush();
-    text = {};
-  }
-
-  options = options_for(find_profile(text));
-  bool min_given = false;
-  bool max_given = false;
-  bool wipe_given = false;
-  Setting setting;
-  for (SettingReader reader(text); reader.next(setting); flush()) {
-    const uint32_t over_provision = options.over_provision;
-    apply(setting, options, error);
-    if (options.over_provision == 1) {
-      options.over_provision = over_provision;
-      error << "option 'over_provision' cannot be 1, which would leave no slot to use";
-    }
-    min_given |= error.size() == 0 && equal_ignoring_case(setting.key, "quarantine_min");
-    max_given |= error.size() == 0 && equal_ignoring_case(setting.key, "quarantine_max");
-    wipe_given |= error.size() == 0 && equal_ignoring_case(setting.key, "wipe_on_free");
-  }
-  reconcile_range(options, min_given, max_given, error);
+  if (is_too_long) (error << "the options are longer than ").decimal(kMaxOptionsText) << " bytes";
   flush();
-  reconcile_sweep(options, wipe_given, error);
+
+  Setting setting;
+  for (SettingReader reader(text); reader.next(setting); flush()) apply(setting, options, error);
+  reconcile_range(options, text, error);
+  flush();
+  reconcile_sweep(options, text, error);
   flush();
   return valid;
+}
+
+bool sets_option(std::string_view text, const OptionSpec& spec) {
+  Setting setting;
+  for (SettingReader reader(text); reader.next(setting);) {
+    Text<kOptionErrorCapacity> error;
+    uint32_t value = 0;
+    if (find_option(setting.key) == &spec && check(setting, value, error) != nullptr) return true;
+  }
+  return false;
 }
 
 void append_setting(TextWriter& out, std::string_view key, std::string_view value) {

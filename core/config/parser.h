@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/text.h"
-#include "config/options.h"
+#include "config/table.h"
 
 namespace secheap {
 
@@ -15,9 +15,11 @@ inline constexpr size_t kMaxOptionsText = 8192;
 // Takes one line that names the setting and the cause.
 using OptionErrorSink = void (*)(void* context, std::string_view message);
 
-// Sets all of `options`. A bad setting goes to `on_error` and keeps its default, and the result is false.
-// A bad on_violation alone becomes `log`.
+// Sets all of `options`. A bad setting goes to `on_error` and changes nothing, and the result is false.
 bool parse_options(std::string_view text, Options& options, OptionErrorSink on_error, void* context);
+
+// Whether `text` has a readable setting of that option.
+bool sets_option(std::string_view text, const OptionSpec& spec);
 
 // Appends one setting, with the colon and quotes that it needs. `key` holds no colon and no equals sign.
 void append_setting(TextWriter& out, std::string_view key, std::string_view value);

@@ -26,7 +26,7 @@ constexpr OptionSpec kTable[] = {
     {SECHEAP_FIELD(profile, kChoice), kProfiles, 0, {0, 1, 2, 3, 4},
      "The set of defaults that the other options change"},
     {SECHEAP_FIELD(on_violation, kChoice), kActions, 0, {0, 0, 0, 0, 0},
-     "End the process; report and carry on (audit mode); or do that and show all that enforcement would change"},
+     "End the process (also: enforce); report and carry on (also: audit); or do that and show all that enforcement would change"},
     {SECHEAP_FIELD(tolerate, kText), {}, 0, {},
      "Known bugs to contain and count, where they can be: SIGNATURE or KIND@MODULE, parted by ; or ,"},
     {SECHEAP_FIELD(children, kChoice), kChildren, 0, {0, 0, 0, 0, 0},

@@ -103,14 +103,15 @@ bool may_be_tolerated_later(const Violation& violation) {
          !judge(Finding(violation, {})).is_listed;
 }
 
-void announce_misread_action() {
+void announce_ignored_setting() {
   const Scratch scratch;
   if (!scratch) return;
   Event event(*scratch, os::Action::kFallback, "fallback");
   event.add("reason", "fallback");
   event.add("requested_profile", name_of(active_options().profile));
   event.add("profile", name_of(active_options().profile));
-  event.add("note", "on_violation cannot be read, so violations are logged and not stopped");
+  Text<kOptionErrorCapacity + 32> note;
+  event.add("note", (note << "a setting is ignored: " << active_options().first_error).view());
   event.send_notice(active_options());
 }
 

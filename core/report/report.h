@@ -14,7 +14,7 @@ void report(const Violation& violation);
 // have at the block's own free.
 bool may_be_tolerated_later(const Violation& violation);
 
-// Writes the event for Options::is_action_misread.
-void announce_misread_action();
+// Writes the event for Options::first_error.
+void announce_ignored_setting();
 
 }  // namespace secheap

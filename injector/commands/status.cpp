@@ -112,7 +112,7 @@ void print_details(uint32_t pid, const ProcessStatus& status) {
   if (!status.overrides.empty()) {
     std::vector<std::string> settings;
     for (const auto& [name, value] : status.overrides.items())
-      settings.push_back(name + '=' + printable(value.is_string() ? value.get<std::string>() : value.dump()));
+      settings.push_back(name + '=' + printable(value_text(value)));
     print(fmt::format("Process {} overrides its profile: {}\n", pid, fmt::join(settings, ", ")));
   }
   if (!status.note.empty()) print(fmt::format("Process {}: {}.\n", pid, printable(status.note)));

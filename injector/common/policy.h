@@ -9,13 +9,21 @@
 
 namespace secheap {
 
-struct Governed {
-  Options options;
-  // A bad value of the policy is left out, and stops nothing. Each has a line here.
-  std::vector<std::string> slips = {};
+// What a value of the policy has put into the options: a default, or one more entry of a list.
+struct PolicySetting {
+  std::string option;
+  std::string value;
+  std::string source;  // The name of the policy's value.
 };
 
-// `settings` go on top of the policy's defaults. Bad ones among them are passed over in silence.
+struct Governed {
+  Options options;
+  // A bad value is left out, and stops nothing. Each has a line here.
+  std::vector<std::string> slips = {};
+  std::vector<PolicySetting> from_policy = {};
+};
+
+// `settings` go on top of the policy's defaults.
 Governed under_policy(std::string_view settings);
 
 }  // namespace secheap

@@ -3,10 +3,10 @@
 #include <fmt/ranges.h>
 
 #include "common/platform.h"
-#include "common/policy.h"
 #include "common/terminal.h"
 #include "config/parser.h"
 #include "config/table.h"
+#include "report/event.h"
 
 namespace secheap {
 namespace {
@@ -23,6 +23,12 @@ void append_assignment(TextWriter& out, std::string_view assignment) {
   append_setting(out, assignment.substr(0, equals), assignment.substr(equals + 1));
 }
 
+Json value_of(const Options& options, const OptionSpec& spec) {
+  Text<kTextOptionCapacity> value;
+  write_value(value, options, spec);
+  return spec.type == OptionType::kNumber ? Json(number_of(options, spec)) : Json(value.view());
+}
+
 }  // namespace
 
 std::vector<Parameter> settings_parameters() {
@@ -31,6 +37,7 @@ std::vector<Parameter> settings_parameters() {
        "PROFILE"},
       {Parameter::Kind::kFlag, "--audit", "Report each violation once, and let the program carry on"},
       {Parameter::Kind::kFlag, "--rehearse", "Audit, and also show what enforcement would change; slow"},
+      {Parameter::Kind::kFlag, "--enforce", "Stop the program at a violation; ends an audit or a rehearsal"},
       {Parameter::Kind::kValues, "--tolerate", "Contain and count a known bug, any number of times",
        "SIGNATURE|KIND@MODULE"},
       {Parameter::Kind::kValues, "--set", "Set one option, any number of times; see 'secheap options'",
@@ -43,6 +50,11 @@ std::string settings_text(const Arguments& arguments) {
   if (arguments.has("--profile")) append_setting(text, "profile", arguments.value("--profile"));
   if (arguments.has("--audit")) append_setting(text, "on_violation", "log");
   if (arguments.has("--rehearse")) append_setting(text, "on_violation", "rehearse");
+  if (arguments.has("--enforce")) {
+    if (arguments.has("--audit") || arguments.has("--rehearse"))
+      throw UsageError("--enforce cannot go with --audit or --rehearse");
+    append_setting(text, "on_violation", "abort");
+  }
   static constexpr std::string_view kTolerate = "tolerate=";
   std::vector<std::string> entries = arguments.values("--tolerate");
   for (const std::string& assignment : arguments.values("--set")) {
@@ -66,21 +78,32 @@ Options options_with_environment(const Arguments& arguments) {
   }
   const std::string text = inherited + ':' + settings_text(arguments);
   options_from_text(text);
-  const auto [options, slips] = under_policy(text);
-  for (const std::string& slip : slips) complain("warning: " + slip);
+  const Governed governed = under_policy(text);
+  for (const std::string& slip : governed.slips) complain("warning: " + slip);
+  log_slips(governed, arguments.program.empty() ? "" : arguments.program[0]);
+  const Options& options = governed.options;
   if (options.log_path[0] == '\0') return options;
   OptionsText absolute;
   append_setting(absolute, "log_path", to_text(std::filesystem::absolute(to_path(options.log_path))));
   return options_from_text(options_to_text(options) + ':' + absolute.c_str());
 }
 
+void log_slips(const Governed& governed, std::string_view image) {
+  for (const std::string& slip : governed.slips) {
+    os::find_logs(governed.options.log_path);
+    const Scratch scratch;
+    if (!scratch) return;
+    Event event(*scratch, os::Action::kFallback, "fallback", os::process_id(), image);
+    event.add("reason", "fallback");
+    event.add("note", slip);
+    event.send_notice(governed.options);
+  }
+}
+
 Options options_from_text(std::string_view text) {
-  std::string first_error;
-  const auto keep_first = [](void* context, std::string_view message) {
-    if (auto& kept = *static_cast<std::string*>(context); kept.empty()) kept = message;
-  };
   Options options;
-  if (!parse_options(text, options, keep_first, &first_error)) throw UsageError(first_error);
+  if (!parse_options(text, options, [](void*, std::string_view) {}, nullptr))
+    throw UsageError(options.first_error);
   return options;
 }
 
@@ -93,15 +116,30 @@ Json overrides_of(const Options& options) {
   const Options defaults = options_for(options.profile);
   Json changed = Json::object();
   for (const OptionSpec& spec : option_table()) {
-    Text<kTextOptionCapacity> value;
-    Text<kTextOptionCapacity> usual;
-    write_value(value, options, spec);
-    write_value(usual, defaults, spec);
-    if (value.view() == usual.view()) continue;
-    changed[std::string(spec.name)] =
-        spec.type == OptionType::kNumber ? Json(number_of(options, spec)) : Json(value.view());
+    if (const Json value = value_of(options, spec); value != value_of(defaults, spec))
+      changed[std::string(spec.name)] = value;
   }
   return changed;
+}
+
+Json settings_in(std::string_view text) {
+  Options options;
+  parse_options(text, options, [](void*, std::string_view) {}, nullptr);
+  Json given = Json::object();
+  for (const OptionSpec& spec : option_table()) {
+    if (sets_option(text, spec)) given[std::string(spec.name)] = value_of(options, spec);
+  }
+  return given;
+}
+
+std::string value_text(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+std::string setting_text(std::string_view name, std::string_view value) {
+  OptionsText text;
+  append_setting(text, name, value);
+  return std::string(text.view());
 }
 
 std::string options_to_text(const Options& options) {

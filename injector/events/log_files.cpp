@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/platform.h"
-#include "common/settings.h"
+#include "common/policy.h"
 #include "config/children.h"
 #include "events/log_access.h"
 #include "os/identity.h"
@@ -51,7 +51,8 @@ std::vector<std::string> usual_logs() {
     }
   };
 
-  const Options options = options_with_environment({});
+  // As a protected program reads them, so that a slip in them does not hide the event about it.
+  const Options options = under_policy(environment_variable("SECHEAP_OPTIONS").value_or("")).options;
   const bool is_chosen = options.log_path[0] != '\0';
   os::find_logs(options.log_path);
   for (const os::Log log : os::kLogs) {

@@ -3,7 +3,8 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "common/json.h"
 
 namespace secheap::rules {
 
@@ -15,13 +16,11 @@ struct Rule {
   bool operator==(const Rule&) const = default;
 };
 
-// Checks the settings, and puts them into the one form in which they are stored. `profile=off` excludes.
-Rule make_rule(const std::filesystem::path& path, std::string_view settings);
+// Checks the settings, and puts them into the one form in which they are stored.
+Rule make_rule(const std::filesystem::path& path, std::string_view settings, bool excludes = false);
 
-// The one that it runs under: its own, the policy's default, or "off".
-std::string profile_of(const Rule& rule);
-// Its settings, which start with that profile.
-std::string describe_settings(const Rule& rule);
+// What the rule itself sets, by name. An exclusion has the profile "off".
+Json settings_of(const Rule& rule);
 
 inline bool has_star(const std::filesystem::path& path) {
   return path.native().find('*') != std::string::npos;
@@ -29,12 +28,5 @@ inline bool has_star(const std::filesystem::path& path) {
 
 // Throws "no rule for 'PROGRAM': CAUSE".
 [[noreturn]] void refuse(const std::filesystem::path& program, const std::string& cause);
-
-struct Setting {
-  std::string name;
-  std::string text;  // NAME=VALUE
-};
-// For text that append_setting() wrote.
-std::vector<Setting> settings_in(std::string_view options);
 
 }  // namespace secheap::rules

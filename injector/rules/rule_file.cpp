@@ -93,8 +93,7 @@ void append_option(TextWriter& text, const std::string& name, const Json& value)
   if (find_option(name) == nullptr) throw UsageError("unknown option " + shown(name));
   if (value.is_structured())
     throw UsageError("option " + shown(name) + " takes one value, not " + shown(value));
-  if (!value.is_null())
-    append_setting(text, name, value.is_string() ? value.get<std::string>() : value.dump());
+  if (!value.is_null()) append_setting(text, name, value_text(value));
 }
 
 Rule read_rule(const Json& rule, Paths paths) {
@@ -108,9 +107,13 @@ Rule read_rule(const Json& rule, Paths paths) {
     throw UsageError("two profiles are given");
   }
   Text<2 * kMaxOptionsText> text;
-  append_option(text, "profile", profile);
-  for (const auto& [name, value] : options.items()) append_option(text, name, value);
-  return make_rule(read_path(member(rule, "path"), paths), text.view());
+  const Json& chosen = profile.is_null() ? inner_profile : profile;
+  const bool excludes = equal_ignoring_case(value_text(chosen), kNoProfile);
+  if (!excludes) append_option(text, "profile", chosen);
+  for (const auto& [name, value] : options.items()) {
+    if (!equal_ignoring_case(name, "profile")) append_option(text, name, value);
+  }
+  return make_rule(read_path(member(rule, "path"), paths), text.view(), excludes);
 }
 
 std::vector<Rule> read_rules(const Json& file, Paths paths) {
@@ -137,21 +140,15 @@ std::vector<Rule> read_rules(const Json& file, Paths paths) {
   return rules;
 }
 
-// What it gives that its profile has anyway is kept too, since it outranks a default of the machine's policy.
+// Only what the rule itself sets. A value that its profile has anyway is kept, since it outranks a default of
+// the machine's policy.
 Json to_json(const Rule& rule) {
-  // Options that this version does not know must not keep the other rules from being listed.
-  Options options;
-  parse_options(rule.options, options, [](void*, std::string_view) {}, nullptr);
-  Json given = Json::object();
-  for (const Setting& setting : settings_in(rule.options)) {
-    const OptionSpec* spec = find_option(setting.name);
-    if (spec == nullptr || spec->name == "profile") continue;
-    Text<kMaxOptionsText> value;
-    write_value(value, options, *spec);
-    given[std::string(spec->name)] =
-        spec->type == OptionType::kNumber ? Json(number_of(options, *spec)) : Json(value.view());
-  }
-  return {{"path", to_text(rule.path)}, {"profile", profile_of(rule)}, {"options", given}};
+  Json fields = {{"path", to_text(rule.path)}};
+  Json given = settings_of(rule);
+  if (given.contains("profile")) fields["profile"] = given["profile"];
+  given.erase("profile");
+  fields["options"] = given;
+  return fields;
 }
 
 }  // namespace
@@ -174,7 +171,6 @@ std::string write_compact_rule_file(const std::vector<Rule>& rules) {
   std::string text = R"({"version": 1, "rules": [)";
   for (const char* separator = "\n"; const Rule& rule : rules) {
     Json fields = to_json(rule);
-    if (!rule.excludes && !rule.options.starts_with("profile=")) fields.erase("profile");
     if (fields["options"].empty()) fields.erase("options");
     text += std::exchange(separator, ",\n") + fields.dump();
   }

@@ -28,16 +28,6 @@ Launch read_command_line() {
   };
 }
 
-void log_slip(const std::string& slip, const Launch& start, const Options& options) {
-  os::find_logs(options.log_path);
-  const Scratch scratch;
-  if (!scratch) return;
-  Event event(*scratch, os::Action::kFallback, "fallback", os::process_id(), to_utf8(start.image));
-  event.add("reason", "fallback");
-  event.add("note", slip);
-  event.send_notice(options);
-}
-
 // Sets the options or the excuse, or neither for an excluded program. Returns the options that say where
 // events go.
 Options apply_rule(Launch& start) {
@@ -45,12 +35,11 @@ Options apply_rule(Launch& start) {
   try {
     const std::optional<rules::Rule> rule = rules::find_rule(start.image);
     if (!rule) throw std::runtime_error("its rule is missing from HKLM\\Software\\SecHeap");
-    options_from_text(rule->options);
     const Governed governed = under_policy(rule->options);
     options = governed.options;
     if (rules::is_disabled()) throw std::runtime_error("SecHeap is disabled by policy");
     if (rules::is_excluded_by_policy(start.image)) return options;
-    if (!governed.slips.empty()) log_slip(governed.slips[0], start, options);
+    log_slips(governed, to_utf8(start.image));
     start.options = options;
   } catch (const std::exception& error) {
     start.excuse = Refusal{Reason::kBlocked, error.what()};

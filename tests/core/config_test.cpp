@@ -44,6 +44,8 @@ TEST(OptionsParser, ReadsEachSpelling) {
       {"tolerate=0123456789abcDEF; Overflow@*,*@a b.so;",
        "profile=balanced:tolerate=0123456789abcDEF; Overflow@*,*@a b.so;"},
       {"on_violation=Rehearse", "profile=balanced:on_violation=rehearse"},
+      {"on_violation=Audit", "profile=balanced:on_violation=log"},
+      {"on_violation=log:on_violation=enforce", "profile=balanced"},
   };
   for (const auto& [text, expected] : cases) {
     const Parsed parsed(text);
@@ -90,14 +92,19 @@ TEST(OptionsParser, NamesABadSettingKeepsItsDefaultAndReadsTheRest) {
   }
 }
 
-TEST(OptionsParser, TakesAnUnreadableActionForLog) {
-  for (const char* text : {"on_violation=audit", "ON_VIOLATION", "on_violation=", "on_violation='abort"}) {
-    const Parsed parsed(text);
-    EXPECT_THAT(parsed.errors, ElementsAre(HasSubstr("option 'on_violation'")));
-    EXPECT_EQ(parsed.options.on_violation, OnViolation::kLog) << text;
-    EXPECT_TRUE(parsed.options.is_action_misread);
+TEST(OptionsParser, LetsAnUnreadableValueChangeNothing) {
+  for (const std::string before :
+       {"", "profile=fast:on_violation=log:over_provision=4:tolerate=overflow@a"}) {
+    for (const OptionSpec& spec : option_table()) {
+      for (const std::string slip : {"", "='abort", "=abrot", "=-1"}) {
+        if (spec.type == OptionType::kText && spec.name != "tolerate" && slip.size() > 1 && slip[1] != '\'')
+          continue;
+        const Parsed parsed(before + ':' + std::string(spec.name) + slip);
+        EXPECT_EQ(parsed.written(), Parsed(before).written()) << spec.name << slip;
+        EXPECT_THAT(parsed.errors, ElementsAre(parsed.options.first_error));
+      }
+    }
   }
-  EXPECT_FALSE(Parsed("on_violation=audit:on_violation=abort").options.is_action_misread);
 }
 
 TEST(OptionsParser, RefusesAnOverlongTextWhole) {

@@ -47,7 +47,6 @@ def test_the_policys_defaults_lie_under_a_rule_and_a_command_line(log):
         status = status_under(*words)
         assert (status["profile"], status["on_violation"]) == ("fast", "log")
         assert status["overrides"]["stack_depth"] == 4
-    assert machine.rules()[0]["profile"] == "fast"
 
     own = ["--profile", "balanced", "--set", "on_violation=abort", "--set", "stack_depth=0"]
     auto("add", on_c(program), *own)
@@ -74,6 +73,67 @@ def test_the_policy_tolerates_a_bug_and_a_bad_value_costs_only_itself(log):
     assert "the policy Tolerate: 'nonsense' is left out" in secheap("auto", "list").stderr
     set_policy(Tolerate=["nonsense", "double-free@a.exe"])
     assert run(*start).stdout == "done\n"
+
+
+def test_the_list_shows_the_policy_and_an_export_holds_only_the_rule():
+    program = on_c(add_program("a.exe"))
+    auto("add", program, "--set", "stack_depth=8")
+    set_policy(DefaultProfile="fast", DefaultOnViolation="audit", DefaultOptions="stack_depth=4")
+    set_policy(Tolerate=["overflow@a.dll"])
+    assert [" ".join(line.split()) for line in auto("list").splitlines()[1:]] == [
+        f"ok auditing (policy) fast (policy) {program}",
+        "stack_depth=8",
+        "profile=fast (from the policy DefaultProfile)",
+        "on_violation=log (from the policy DefaultOnViolation)",
+        "tolerate=overflow@a.dll (from the policy Tolerate)",
+    ]
+    file, before = machine.APPS / "rules.json", machine.export(machine.LEDGER)
+    file.write_text(auto("list", "--json"))
+    assert machine.rules() == [{"path": program, "options": {"stack_depth": 8}, "health": "ok"}]
+    assert auto("import", on_c(file)) == "The rules are as the file has them.\n"
+    assert machine.export(machine.LEDGER) == before
+
+    # Each has the same effect for now, and another once the policy changes.
+    assert "on_violation: log (policy) -> log" in auto("set", program, "--audit")
+    assert secheap("auto", "import", on_c(file), "--check").returncode == 1
+    auto("import", on_c(file))
+    assert "stage: auditing -> enforcing" in auto("set", program, "--enforce")
+
+
+@pytest.mark.parametrize("target", ["win64", "win32"])
+def test_a_slip_in_the_policy_or_a_stored_rule_changes_nothing_and_is_named(log, target):
+    start = [*add_logged(add_program("a.exe", target), log), "a", "bug"]
+    key, stored = next(item for item in machine.export(machine.LEDGER).items() if "Options" in item[1])
+    options = json.dumps(json.loads(stored["Options"]) + ":on_violation=abrot")
+    machine.edit_registry(f'[{machine.LEDGER}{key}]\n"Options"={options}\n')
+    slips = {
+        "DefaultOnViolation": '"lgo"',
+        "DefaultProfile": "dword:1",
+        "Disabled": '"maybe"',
+        "Tolerates": '"a"',
+    }
+    machine.edit_registry(f"[{POLICY}]\n" + "".join(f'"{name}"={data}\n' for name, data in slips.items()))
+    assert run(*start).returncode != 0
+    *notices, violation = read_events(log.read_text())
+    assert violation["action"] == "blocked"
+    listed = secheap("auto", "list")
+    for text in (str([notice["note"] for notice in notices]), listed.stdout + listed.stderr):
+        assert "'abrot'" in text and all(f"the policy {name}: " in text for name in slips)
+
+    set_policy(DefaultOptions="on_violation=audit")
+    log.unlink()
+    for words in (start, [*WINDOWS.protected(log, program=machine.APPS / "a.exe"), "bug"]):
+        assert run(*words).stdout == "done\n"
+    assert log.read_text().count("'lgo'") == 2
+
+
+@pytest.mark.parametrize("data", ['" True"', '"1"', "hex(b):01,00,00,00,00,00,00,00"])
+def test_the_kill_switch_works_however_it_was_written(data):
+    auto("add", on_c(add_program("a.exe")))
+    machine.edit_registry(f'[{POLICY}]\n"Disabled"={data}\n')
+    listed = secheap("auto", "list")
+    assert listed.stdout.splitlines()[1].split()[:2] == ["disabled", "-"]
+    assert listed.stderr == "secheap: warning: no rule applies while the policy Disabled is on\n"
 
 
 def test_the_templates_have_every_text_and_choice():

@@ -5,7 +5,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from deploy.systems import read_events, run
+from deploy.systems import read_events, run, succeed
 from support import paths
 
 from triage.hosting import PLUGIN, PROGRAM, TARGET
@@ -99,18 +99,22 @@ def test_a_rehearsal_stops_nothing_and_says_what_would_stop(host):
 
 @on_linux
 @pytest.mark.parametrize(
-    ("slip", "actions"),
+    ("settings", "named", "action"),
     [
-        ("on_violation=audit", ["fallback", "audited"]),
-        ("on_violaton=log", ["blocked"]),
-        ("profile=quick", ["blocked"]),
-        ("tolerate=*@*", ["blocked"]),
+        ("on_violation=abrot", "'abrot'", "blocked"),
+        ("on_violation=audit:on_violation=abrot", "'abrot'", "audited"),
+        ("on_violaton=log", "'on_violaton'", "blocked"),
+        ("tolerate=*@*", "'*@*'", "blocked"),
     ],
 )
-def test_only_an_unreadable_action_turns_enforcement_off(log, slip, actions):
-    options = {"LD_PRELOAD": str(paths.LIBRARY), "SECHEAP_OPTIONS": f"system_log=off:log_path={log}:{slip}"}
-    result = run(PROGRAM, PLUGIN, "own", "double-free", "46", env=options)
-    assert result.stderr.startswith("secheap: warning: ")
-    events = read_events(log.read_text())
-    assert [event["action"] for event in events] == actions
-    assert (result.returncode == 0) == ("on_violation" in (events[0]["note"] or ""))
+def test_an_unreadable_setting_gets_a_warning_and_an_event_and_changes_nothing(log, settings, named, action):
+    options = f"system_log=off:log_path={log}:{settings}"
+    environment = {"LD_PRELOAD": str(paths.LIBRARY), "SECHEAP_OPTIONS": options}
+    result = run(PROGRAM, PLUGIN, "own", "double-free", "46", env=environment)
+    warning = result.stderr.splitlines()[0]
+    assert warning.startswith("secheap: warning: ") and named in warning
+    notice, violation = read_events(
+        succeed(paths.COMMAND, "events", "--json", env={"SECHEAP_OPTIONS": options})
+    )
+    assert (notice["action"], named in notice["note"], violation["action"]) == ("fallback", True, action)
+    assert (result.returncode == 0) == (action == "audited")

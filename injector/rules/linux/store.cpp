@@ -31,6 +31,13 @@ bool is_readable_by_all() {
          (std::filesystem::status(os::kPolicyFolder).permissions() & others_exec) != none;
 }
 
+// To name the default profile changes nothing, since no policy gives another.
+Json with_profile(const Rule& rule) {
+  Json settings = {{"profile", "balanced"}};
+  settings.update(settings_of(rule));
+  return settings;
+}
+
 void warn_of_kill_switch() {
   if (os::is_switched_off())
     complain("warning: no rule applies while " + std::string(os::kKillSwitch) + " exists");
@@ -94,7 +101,7 @@ class FileStore final : public Store {
     if (std::error_code ignored; is_directory(rule.path, ignored))
       refuse(rule.path, "it is a folder; for the programs in it, add /* in quotes");
     Rule& kept = rules_[rule.path];
-    if (describe_settings(kept) == describe_settings(rule) && kept.path == rule.path) return false;
+    if (kept.path == rule.path && with_profile(kept) == with_profile(rule)) return false;
     kept = rule;
     return is_changed_ = true;
   }

@@ -1,8 +1,9 @@
 #include "rules/windows/policy.h"
 
 #include <algorithm>
+#include <optional>
 
-#include "common/policy.h"
+#include "common/settings.h"
 #include "config/children.h"
 #include "config/parser.h"
 #include "config/table.h"
@@ -17,10 +18,34 @@ const rules::Key& policy_key() {
   return kPolicy;
 }
 
+constexpr wchar_t kDisabled[] = L"Disabled";
+constexpr const wchar_t* kTextValues[] = {L"DefaultOptions", L"DefaultProfile", L"DefaultOnViolation",
+                                          L"Exclusions", L"Tolerate"};
+
+// A string, or the lines of a multi-string, without the blanks around it.
+std::string text_of(const wchar_t* name) {
+  std::string text = to_utf8(policy_key().lines(name));
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  return text.erase(0, text.find_first_not_of(" \t\r\n"));
+}
+
+// Nothing if `Disabled` cannot be read. Tools other than the templates may write it as any type.
+std::optional<bool> read_kill_switch() {
+  const auto found = policy_key().values.find(kDisabled);
+  if (found == policy_key().values.end()) return false;
+  const rules::Value& value = found->second;
+  if (value.type != REG_SZ && value.type != REG_EXPAND_SZ && value.type != REG_MULTI_SZ)
+    return value.bytes.find_first_not_of('\0') != std::string::npos;
+  if (policy_key().number(kDisabled) != 0) return true;
+  // Any switch among the options serves to read the word.
+  const Json word = settings_in(setting_text("quarantine", text_of(kDisabled)));
+  return word.empty() ? std::nullopt : std::optional<bool>(word.front() == "on");
+}
+
 // Each line may hold several.
 std::vector<std::string> entries_of(const wchar_t* name) {
   std::vector<std::string> entries;
-  const std::string text = to_utf8(policy_key().lines(name));
+  const std::string text = text_of(name);
   for (size_t from = 0; (from = text.find_first_not_of(" \t\r\n;", from)) != std::string::npos;) {
     std::string entry = text.substr(from, text.find_first_of("\r\n;", from) - from);
     from += entry.size();
@@ -31,12 +56,6 @@ std::vector<std::string> entries_of(const wchar_t* name) {
     entries.push_back(entry);
   }
   return entries;
-}
-
-std::string setting_of(std::string_view name, std::string_view value) {
-  Text<2 * kMaxOptionsText> text;
-  append_setting(text, name, value);
-  return std::string(text.view());
 }
 
 // Returns the errors.
@@ -53,6 +72,21 @@ void note_slip(Governed& governed, const wchar_t* value, const std::string& caus
   governed.slips.push_back("the policy " + to_utf8(value) + ": " + cause);
 }
 
+void check_names_and_types(Governed& governed) {
+  if (!read_kill_switch()) note_slip(governed, kDisabled, "takes 1 or 0, not '" + text_of(kDisabled) + "'");
+  for (const auto& entry : policy_key().values) {
+    const std::wstring& name = entry.first;
+    const DWORD type = entry.second.type;
+    if (name.empty() || rules::same_name(name, kDisabled)) continue;
+    if (std::ranges::none_of(kTextValues,
+                             [&](const wchar_t* known) { return rules::same_name(name, known); })) {
+      note_slip(governed, name.c_str(), "SecHeap has no such policy");
+    } else if (type != REG_SZ && type != REG_EXPAND_SZ && type != REG_MULTI_SZ) {
+      note_slip(governed, name.c_str(), "its type must be a string");
+    }
+  }
+}
+
 // `settings` go last, so that they win.
 std::string with_defaults(Governed& governed, std::string_view settings) {
   std::string text;
@@ -60,18 +94,27 @@ std::string with_defaults(Governed& governed, std::string_view settings) {
     Options alone;
     for (const std::string& error : parse_leniently(part, alone)) note_slip(governed, value, error);
     // An open quote, or too long a text, would take all that follows with it.
-    const auto is_read_to_end = [&alone](const std::string& start) {
-      parse_leniently(start + ":log_path=end", alone);
-      return std::string_view(alone.log_path) == "end";
-    };
-    if (is_read_to_end(part) && is_read_to_end(text + part + ':' + std::string(settings))) text += part + ':';
+    parse_leniently(part + ":log_path=end", alone);
+    if (std::string_view(alone.log_path) != "end") return;
+    if (text.size() + part.size() + settings.size() >= kMaxOptionsText)
+      return note_slip(governed, value, "too long to go under the program's own settings");
+    text += part + ':';
+    const Json defaults = settings_in(part);
+    for (const auto& item : defaults.items()) {
+      const std::string& option = item.key();
+      std::erase_if(governed.from_policy,
+                    [&](const PolicySetting& earlier) { return earlier.option == option; });
+      if (!sets_option(settings, *find_option(option)))
+        governed.from_policy.push_back({option, value_text(item.value()), to_utf8(value)});
+    }
   };
-  if (const std::wstring options = policy_key().text(L"DefaultOptions"); !options.empty())
-    add(L"DefaultOptions", to_utf8(options));
+  if (std::string options = text_of(L"DefaultOptions"); !options.empty()) {
+    std::ranges::replace(options, '\n', ':');
+    add(L"DefaultOptions", options);
+  }
   for (const auto& [value, option] :
        {std::pair{L"DefaultProfile", "profile"}, {L"DefaultOnViolation", "on_violation"}}) {
-    if (const std::wstring choice = policy_key().text(value); !choice.empty())
-      add(value, setting_of(option, to_utf8(choice)));
+    if (const std::string choice = text_of(value); !choice.empty()) add(value, setting_text(option, choice));
   }
   return text.append(settings);
 }
@@ -90,6 +133,7 @@ void extend_list(Governed& governed, const wchar_t* value, std::string_view opti
     Options extended;
     if (const auto errors = parse_leniently(text.view(), extended); errors.empty()) {
       governed.options = extended;
+      governed.from_policy.push_back({std::string(option), entry, to_utf8(value)});
     } else {
       note_slip(governed, value, "'" + entry + "' is left out: " + errors[0]);
     }
@@ -100,13 +144,16 @@ void extend_list(Governed& governed, const wchar_t* value, std::string_view opti
 
 Governed under_policy(std::string_view settings) {
   Governed governed{};
+  for (const std::string& error : parse_leniently(settings, governed.options))
+    governed.slips.push_back("a setting is ignored: " + error);
+  check_names_and_types(governed);
   parse_leniently(with_defaults(governed, settings), governed.options);
   extend_list(governed, L"Exclusions", "exclude");
   extend_list(governed, L"Tolerate", "tolerate");
   return governed;
 }
 
-bool rules::is_disabled() { return policy_key().number(L"Disabled") != 0; }
+bool rules::is_disabled() { return read_kill_switch().value_or(false); }
 
 // One at a time, so that the option's limit of length does not count here.
 bool rules::is_excluded_by_policy(const std::filesystem::path& program) {

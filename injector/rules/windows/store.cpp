@@ -1,13 +1,13 @@
 #include "rules/store.h"
 
-#include <map>
-
 #include "common/platform.h"
 #include "common/policy.h"
 #include "common/terminal.h"
+#include "rules/changes.h"
 #include "rules/windows/browsers.h"
 #include "rules/windows/ifeo.h"
 #include "rules/windows/ledger.h"
+#include "rules/windows/policy.h"
 #include "rules/windows/program.h"
 #include "windows/win32.h"
 
@@ -23,6 +23,7 @@ class RegistryStore final : public Store {
 
   void warn_about(const std::vector<Rule>& added) override {
     for (const std::string& slip : under_policy({}).slips) complain("warning: " + slip);
+    if (is_disabled()) complain("warning: no rule applies while the policy Disabled is on");
     for (const Rule& rule : added) {
       if (browser_kind(rule.path) != Browser::kChromium) continue;
       complain(
@@ -57,7 +58,8 @@ int save_rules(const Arguments& /*arguments*/) {
 // Rules that are as they were are left alone, whatever their health.
 int restore_rules(const Arguments& /*arguments*/) {
   const auto store = open_store(Purpose::kReplace);
-  std::map<std::string, Rule> saved;
+  const RulesByKey before = rules_in(*store);
+  RulesByKey saved;
   for (const Rule& rule : saved_copy()) saved[key_of(rule.path)] = rule;
   for (const Rule& rule : store->rules()) {
     const auto found = saved.find(key_of(rule.path));
@@ -78,6 +80,7 @@ int restore_rules(const Arguments& /*arguments*/) {
     }
   }
   store->commit();
+  write_stream(Stream::kOutput, describe_changes(before, rules_in(*store)));
   return exit_code;
 }
 
