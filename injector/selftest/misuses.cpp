@@ -223,7 +223,6 @@ constexpr uint32_t kEveryProfile = kFromFast | kQuarantining;
 constexpr std::string_view kNoRecords = "heap=system:quarantine=off";
 constexpr std::string_view kNoSweep = "profile=sweep:pointer_sweep=off";
 constexpr size_t kLargestSlot = 65534;
-constexpr size_t kCommonCount = 16;
 
 constexpr Misuse kTable[] = {
     {"double-free", "double-free", double_free, kEveryProfile, kNoRecords},
@@ -261,7 +260,6 @@ bool Misuse::was_stopped(uint32_t exit_code, std::string_view errors) const {
 }
 
 std::span<const Misuse> all_misuses() { return kTable; }
-std::span<const Misuse> common_misuses() { return all_misuses().first(kCommonCount); }
 
 const Misuse* find_misuse(std::string_view name) {
   const Misuse* found = std::ranges::find(kTable, name, &Misuse::name);

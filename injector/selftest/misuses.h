@@ -37,8 +37,6 @@ struct Misuse {
 };
 
 std::span<const Misuse> all_misuses();
-// The first sixteen, by which allocators are compared.
-std::span<const Misuse> common_misuses();
 // Null for an unknown name.
 const Misuse* find_misuse(std::string_view name);
 

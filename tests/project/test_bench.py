@@ -96,8 +96,9 @@ def test_the_command_writes_its_results(tmp_path):
 
 
 def test_misuses_are_counted_under_the_given_allocator():
-    assert 0 < misuses.count_stopped(BASELINE) < len(misuses.cases())
-    assert misuses.count_stopped(allocators.parse("balanced")) == len(misuses.cases())
+    assert {name for name, _ in misuses.cases()} >= {"double-free", "read-after-free", "write-after-flood"}
+    balanced = misuses.count_stopped(allocators.parse("balanced"))
+    assert 0 < misuses.count_stopped(BASELINE) < balanced < len(misuses.cases())
 
 
 def test_names_stay_text_in_the_chart():

@@ -12,7 +12,7 @@ using namespace secheap::selftest;
 
 constexpr char kUsage[] =
     "usage: misuse NAME SIZE          exits 0 if nothing stopped it\n"
-    "       misuse --list             prints NAME SIZE for the cases by which allocators are compared\n"
+    "       misuse --list             prints NAME SIZE for each misuse of the table, at each size\n"
     "       misuse --twins SIZE...    performs every harmless twin\n";
 
 }  // namespace
@@ -21,7 +21,7 @@ int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
   const std::string first = words.empty() ? "" : words[0];
   if (first == "--list") {
-    for (const Misuse& misuse : common_misuses()) {
+    for (const Misuse& misuse : all_misuses()) {
       for (const size_t size : kSizes)
         std::printf("%s %s\n", std::string(misuse.name).c_str(), std::to_string(size).c_str());
     }
