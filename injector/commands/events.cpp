@@ -13,15 +13,18 @@
 namespace secheap {
 namespace {
 
-// False if the file could not be read to its end.
-bool read_events(const std::string& file, SizeLimit limit, const EventFilter& filter, EventView& view) {
+// False if the file could not be read to its end, or if the user has named one that is no log.
+bool read_events(const std::string& file, bool is_named, SizeLimit limit, const EventFilter& filter,
+                 EventView& view) {
   size_t damaged = 0;
   size_t newer = 0;
+  bool has_event = false;
   bool is_whole = true;
   EventParser parser;
   try {
     read_log_lines(file, limit, [&](std::string_view line) {
       const LoggedEvent* event = parser.parse(line);
+      has_event |= event != nullptr;
       if (event != nullptr && event->is_of_newer_format()) {
         ++newer;
       } else if (event == nullptr || (filter.passes(*event) && !view.add(*event))) {
@@ -33,6 +36,12 @@ bool read_events(const std::string& file, SizeLimit limit, const EventFilter& fi
     is_whole = false;
   }
   const std::string name = name_of_source(file);
+  if (damaged != 0 && !has_event && is_named) {
+    complain(
+        name +
+        R"( holds no events, which are JSON objects with a numeric "format", as 'events --json' prints)");
+    return false;
+  }
   if (damaged != 0) complain(fmt::format("warning: {}: skipped {} cut or damaged line(s)", name, damaged));
   if (newer != 0)
     complain(fmt::format("warning: {}: skipped {} event(s) whose format needs a newer SecHeap", name, newer));
@@ -58,7 +67,8 @@ int show_events(const Arguments& arguments) {
   int exit_code = 0;
   for (const std::string& file :
        arguments.has("FILE") ? expand_wildcards(arguments.values("FILE")) : usual_logs()) {
-    if (!read_events(file, sums_up ? SizeLimit::kNone : SizeLimit::kMaxEvents, filter, *view))
+    if (!read_events(file, arguments.has("FILE"), sums_up ? SizeLimit::kNone : SizeLimit::kMaxEvents, filter,
+                     *view))
       exit_code = kExitFailure;
   }
   if (as_json || !view->is_empty()) {

@@ -142,8 +142,10 @@ bool EventFilter::passes(const LoggedEvent& event) const {
   }
   const auto is_image = [&](const std::string& pattern) {
     const bool is_bare = file_name_in(pattern).size() == pattern.size();
-    return matches_pattern(pattern, is_bare ? file_name_in(event.image) : event.image,
-                           !event.image.starts_with('/'));
+    const std::string_view image = is_bare ? file_name_in(event.image) : event.image;
+    const bool is_windows = !event.image.starts_with('/');
+    return matches_pattern(pattern, image, is_windows) ||
+           (is_windows && matches_pattern(pattern + ".exe", image, true));
   };
   return allows(kinds_, [&](const std::string& kind) { return kind == event.kind; }) &&
          allows(actions_, [&](const std::string& action) { return action == event.action; }) &&

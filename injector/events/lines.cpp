@@ -9,6 +9,7 @@
 #include "base/bits.h"
 #include "common/terminal.h"
 #include "common/text_file.h"
+#include "events/json_splitter.h"
 #include "events/log_access.h"
 
 namespace secheap {
@@ -95,25 +96,31 @@ void read_log_lines(const std::string& file, SizeLimit limit,
   const std::string name = name_of_source(file);
   const ByteSource source = open_log(file);
   LineSplitter splitter(take);
+  JsonSplitter document(take);
+  bool is_document = false;
   std::string piece(kPieceSize, '\0');
   std::string utf16;
   for (uint64_t total = 0;;) {
     const std::string_view bytes(piece.data(), source(piece));
     if (bytes.empty()) break;
-    if (total == 0) refuse_archives(bytes, name);
+    const bool is_first = total == 0;
+    if (is_first) refuse_archives(bytes, name);
     const bool is_utf16 =
-        total == 0 ? bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") : !utf16.empty();
+        is_first ? bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") : !utf16.empty();
     total += bytes.size();
     if (limit == SizeLimit::kMaxEvents && total > kMaxEventsMib * kMiB) {
       throw std::runtime_error(fmt::format(
           "{} is larger than the limit of {} MiB; 'events --summary' has none", name, kMaxEventsMib));
     }
-    is_utf16 ? splitter.add(take_utf16(utf16.append(bytes), name)) : splitter.add(bytes);
+    const std::string decoded = is_utf16 ? take_utf16(utf16.append(bytes), name) : "";
+    const std::string_view text = is_utf16 ? std::string_view(decoded) : bytes;
+    if (is_first) is_document = is_json_document(text);
+    is_document ? document.add(text) : splitter.add(text);
     if (splitter.bytes_since_last_line() > kMaxEventsMib * kMiB)
       throw std::runtime_error(
           fmt::format("{} is no log: it has no line within {} MiB", name, kMaxEventsMib));
   }
-  splitter.finish();
+  is_document ? document.finish() : splitter.finish();
 }
 
 void LinePrinter::add(std::string_view line) {

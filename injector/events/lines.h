@@ -17,7 +17,7 @@ enum class SizeLimit : bool { kNone, kMaxEvents };
 std::string name_of_source(const std::string& file);
 
 // Calls `take` with each line that is not blank, in UTF-8. One that is longer than kLongestLine may be cut,
-// but stays longer. Throws an error that names the file.
+// but stays longer. In a JSON document each event counts as a line. Throws an error that names the file.
 void read_log_lines(const std::string& file, SizeLimit limit,
                     const std::function<void(std::string_view)>& take);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "events/columns.h"
+#include "events/filter.h"
 #include "events/lines.h"
 #include "events/view.h"
 
@@ -31,9 +32,8 @@ class Listing final : public EventView {
                  : join_cells({event.time, event.pid, event.action, event.kind, event.signature, event.image,
                                detail_of(event)});
     if (!line) return false;
-    entries_.push_back(
-        {text_.size(), static_cast<uint32_t>(event.time.size()), static_cast<uint32_t>(line->size())});
-    text_.append(event.time).append(*line);
+    entries_.push_back({read_time(event.time).value_or(INT64_MAX), text_.size(), line->size()});
+    text_.append(*line);
     return true;
   }
 
@@ -42,11 +42,8 @@ class Listing final : public EventView {
   void show() override {
     static constexpr std::string_view kHeading = "TIME\tPID\tACTION\tKIND\tSIGNATURE\tIMAGE\tDETAIL";
     const std::string_view text = text_;
-    std::ranges::stable_sort(
-        entries_, {}, [text](const Entry& entry) { return text.substr(entry.start, entry.time_size); });
-    const auto line_of = [text](const Entry& entry) {
-      return text.substr(entry.start + entry.time_size, entry.line_size);
-    };
+    std::ranges::stable_sort(entries_, {}, &Entry::time);
+    const auto line_of = [text](const Entry& entry) { return text.substr(entry.start, entry.size); };
     LinePrinter printer;
     Columns columns;
     if (!as_json_) {
@@ -61,13 +58,13 @@ class Listing final : public EventView {
 
  private:
   struct Entry {
+    int64_t time;
     size_t start;
-    uint32_t time_size;
-    uint32_t line_size;
+    size_t size;
   };
 
   bool as_json_;
-  std::string text_;  // Each entry's time, and then its line.
+  std::string text_;  // The entries' lines, one after the other.
   std::vector<Entry> entries_;
 };
 

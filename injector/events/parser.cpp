@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <charconv>
 #include <numeric>
+#include <utility>
 
 #include "events/lines.h"
 #include "report/event.h"
@@ -52,6 +53,7 @@ class EventHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Even
   }
 
   bool String(const char* text, unsigned size, bool /*copy*/) {
+    if (depth_ == 2 && stack_ != nullptr && stack_->size() < kMostFrames) read_flat_frame({text, size});
     return target_ == &event_.format || take({text, size});
   }
   bool RawNumber(const char* text, unsigned size, bool /*copy*/) { return take({text, size}); }
@@ -68,6 +70,21 @@ class EventHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Even
   bool EndArray(unsigned /*count*/) { return leave(); }
 
  private:
+  // Unless it is given a -Depth, ConvertTo-Json writes a frame as "@{module=M; offset=O; build_id=B}".
+  void read_flat_frame(std::string_view text) {
+    if (!text.starts_with("@{module=") || !text.ends_with('}')) return;
+    text.remove_suffix(1);
+    const auto cut_off = [&text](std::string_view name) {
+      const size_t at = text.rfind(name);
+      if (at == std::string_view::npos) return std::string_view();
+      return std::exchange(text, text.substr(0, at)).substr(at + name.size());
+    };
+    LoggedFrame& frame = stack_->emplace_back();
+    frame.build_id = cut_off("; build_id=");
+    frame.offset = cut_off("; offset=");
+    frame.module = text.substr(text.find('=') + 1);
+  }
+
   void choose_member(std::string_view name) {
     stack_ = nullptr;
     frame_ = nullptr;

@@ -1,8 +1,11 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 #include <unordered_set>
 
 #include "common/json.h"
+#include "common/terminal.h"
 #include "events/columns.h"
 #include "events/entries.h"
 #include "events/filter.h"
@@ -154,20 +157,35 @@ class Summary final : public EventView {
                                      : row.is_tolerated            ? "tolerates"
                                                                    : "stops";
     return join_cells({std::to_string(row.count), std::to_string(std::max<uint64_t>(row.hosts, 1)),
-                       or_dash(names_[row.kind]), or_dash(signatures_[number]), or_dash(time_text(row.first)),
-                       or_dash(time_text(row.last)), or_dash(names_[row.image]), verdict,
-                       entry.empty() ? "-" : "tolerate=" + entry,
-                       or_dash(module_entry(names_[row.kind], names_[row.module]))});
+                       or_dash(names_[row.kind]), or_dash(signatures_[number]), verdict,
+                       or_dash(file_name_in(names_[row.image]))});
+  }
+
+  // What would make a row wider than a terminal goes on lines below it.
+  void show_details(uint32_t number, LinePrinter& printer) const {
+    const SummaryRow& row = rows_[number];
+    const auto add = [&printer](std::string_view label, std::string_view lead, std::string_view text) {
+      if (!text.empty()) printer.add(fmt::format("  {:<15}{}{}", label, lead, printable(text)));
+    };
+    const std::string first = time_text(row.first);
+    add("image", "", names_[row.image]);
+    add("seen", "", row.first < row.last ? first + " to " + time_text(row.last) : first);
+    add("note", "", names_[row.note]);
+    add("entry", "tolerate=", entry_of(number));
+    add("for any build", "", module_entry(names_[row.kind], names_[row.module]));
   }
 
   void show_table(const std::vector<uint32_t>& order, LinePrinter& printer) const {
-    static constexpr std::string_view kHeading =
-        "COUNT\tHOSTS\tKIND\tSIGNATURE\tFIRST\tLAST\tIMAGE\tENFORCEMENT\tENTRY\tFOR ANY BUILD";
+    static constexpr std::string_view kHeading = "COUNT\tHOSTS\tKIND\tSIGNATURE\tENFORCEMENT\tPROGRAM";
     Columns columns;
     columns.measure(kHeading);
     for (const uint32_t number : order) columns.measure(to_cells(number));
     printer.add(columns.align(kHeading));
-    for (const uint32_t number : order) printer.add(columns.align(to_cells(number)));
+    for (const uint32_t number : order) {
+      if (number != order.front()) printer.add("");
+      printer.add(columns.align(to_cells(number)));
+      show_details(number, printer);
+    }
   }
 
   bool as_json_;

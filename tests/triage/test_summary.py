@@ -42,21 +42,26 @@ def test_each_signature_has_one_row_and_the_most_frequent_comes_first(summary):
     wanted = {name: event()[name] for name in ("signature", "kind", "image", "frames")}
     wanted |= {"first": "2026-03-02T12:00:00.000Z", "last": "2026-03-05T00:00:00.000Z"}
     assert {name: rows[0][name] for name in wanted} == wanted
-    table = [line.split() for line in summary(lines(*FLEET)).stdout.splitlines()]
-    assert table[1][:4] == ["502", "2", "overflow", "00000000000000aa"]
-    assert table[1][-3:] == ["stops", "tolerate=00000000000000aa", "overflow@plugin.so"]
-    assert table[2][-3:] == ["-"] * 3
+    assert summary(lines(*FLEET)).stdout.splitlines()[:10] == [
+        "COUNT  HOSTS  KIND         SIGNATURE         ENFORCEMENT  PROGRAM",
+        "502    2      overflow     00000000000000aa  stops        server",
+        "  image          /opt/app/server",
+        "  seen           2026-03-02T12:00:00.000Z to 2026-03-05T00:00:00.000Z",
+        "  entry          tolerate=00000000000000aa",
+        "  for any build  overflow@plugin.so",
+        "",
+        "2      1      fallback     00000000000000cc  -            server",
+        "  image          /opt/app/server",
+        "  seen           2026-03-01T00:00:00.000Z",
+    ]
 
 
 def test_a_row_says_what_enforcement_does(summary):
     text = lines(
         event(containable=True, tolerated=True, count=2), event(signature="b" * 16, containable=False)
     )
-    assert [line.split()[7] for line in summary(text).stdout.splitlines()] == [
-        "ENFORCEMENT",
-        "tolerates",
-        "always-stops",
-    ]
+    rows = [line.split() for line in summary(text).stdout.splitlines() if line[:1].isdigit()]
+    assert [row[4] for row in rows] == ["tolerates", "always-stops"]
 
 
 @pytest.mark.parametrize(
@@ -68,6 +73,9 @@ def test_a_row_says_what_enforcement_does(summary):
         ("--kind Double-Free --kind fallback", [2, 1]),
         ("--action blocked", [1]),
         ("--image tool.EXE", [1]),
+        ("--image tool", [1]),
+        ("--image c:/apps/tool", [1]),
+        ("--image too", []),
         ("--image /opt/*", [502, 2]),
         ("--image SERVER", []),
         ("--host web2 --host pc?", [500, 1]),
@@ -117,7 +125,7 @@ def test_names_stay_text(summary, name):
         (None, None),
     ]
     table = summary(text).stdout.splitlines()
-    assert len(table) == 4 and all(line.isprintable() for line in table)
+    assert sum(line[:1].strip() != "" for line in table) == 4 and all(line.isprintable() for line in table)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -125,6 +133,60 @@ def test_a_long_saved_log_reads_like_a_clean_one(summary, encoding):
     text = lines(*[event(image="/" + "\U0001f600" * 301)] * 900)
     result = summary(text.replace("\n", "\r\n").encode(encoding), "--json")
     assert (result.stdout, result.stderr) == (summary(text, "--json").stdout, "")
+
+
+def flattened(each):
+    """As ConvertTo-Json writes an event of an array, at its default depth."""
+    frames = ["@{" + "; ".join(f"{name}={frame[name]}" for name in frame) + "}" for frame in each["frames"]]
+    return each | {"frames": frames}
+
+
+MANY = [*FLEET, *[event(note='"}]\\', image="/é [{")] * 700]
+DOCUMENTS = {
+    "pretty": lambda: ("\ufeff" + json.dumps(MANY, indent=4)).replace("\n", "\r\n").encode("utf-16-le"),
+    "one line": lambda: json.dumps(MANY, ensure_ascii=False).encode("utf-8-sig"),
+    "objects": lambda: "".join(json.dumps(each, indent=2) + "\n" for each in MANY),
+    "strings": lambda: json.dumps(lines(*MANY).splitlines(), indent=2),
+    "wrapped": lambda: json.dumps({"value": MANY, "Count": len(MANY)}, indent=4),
+    "flat frames": lambda: json.dumps([flattened(each) for each in MANY], indent=4),
+    "joined": lambda: json.dumps(MANY[:1], indent=1) + json.dumps(MANY[1:3]) + "\n" + lines(*MANY[3:]),
+}
+
+
+@pytest.mark.parametrize("form", DOCUMENTS)
+def test_a_json_document_reads_like_lines(system, summary, log, form):
+    def read(text):
+        result = summary(text, "--json")
+        return result.stdout, result.stderr, run(*system.command, "symbolize", system.path(log)).stdout
+
+    assert read(DOCUMENTS[form]()) == read(lines(*MANY))
+
+
+def test_a_single_object_and_a_cut_or_empty_array_are_read_as_far_as_they_go(summary):
+    whole = json.dumps([event(), event()], indent=2)
+    for text, counts, is_cut in [
+        (json.dumps(event(), indent=2), [1], False),
+        ("[ ]", [], False),
+        (whole[:-1], [2], True),
+        (whole[:-40], [1], True),
+        ("{\n" + lines(event(), event()), [2], True),
+    ]:
+        result = summary(text, "--json")
+        assert [row["count"] for row in json.loads(result.stdout)] == counts
+        assert (result.returncode, "skipped 1 cut" in result.stderr) == (0, is_cut)
+
+
+def test_a_file_of_something_else_is_refused(summary):
+    for text in (summary(lines(*FLEET), "--json").stdout, '"format","time"\r\n"1","2026-03-02"\r\n'):
+        result = summary(text)
+        assert (result.returncode, result.stdout, "holds no events" in result.stderr) == (1, "", True)
+
+
+def test_no_log_yet_is_no_error_unless_the_file_was_named(system, log):
+    options = {"SECHEAP_OPTIONS": f"log_path='{system.path(log)}':on_violation=abrot"}
+    assert succeed(*system.command, "events", env=options) == "No events.\n"
+    assert succeed(*system.command, "events", "--summary", "--json", env=options) == "[]\n"
+    assert run(*system.command, "events", system.path(log)).returncode == 1
 
 
 def test_packed_logs_are_read_or_refused_by_name(system, summary):
