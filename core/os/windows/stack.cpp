@@ -1,5 +1,5 @@
-// Stack capture. In 64 bits it goes by cached rules where it can. In 32 bits the system follows frame
-// pointers, and there are no tables to cache.
+// Stack capture. In 64 bits it goes by cached rules where it can. In 32 bits it follows frame pointers, and
+// there are no tables to cache. No word outside the stack is read as a frame.
 #include "os/windows/stack.h"
 
 #include "base/bits.h"
@@ -37,21 +37,6 @@ class FrameList {
   size_t count_ = 0;
   size_t own_size_ = 0;
 };
-
-// Inline, so that the system's first frame is capture_stack's.
-SECHEAP_INLINE size_t ask_system(uintptr_t* frames, size_t capacity) {
-  constexpr size_t kOwnFrames = 16;
-  void* raw[64 + kOwnFrames];
-  const KeepLastError keep;
-  const auto wanted = static_cast<DWORD>(smaller(capacity + kOwnFrames, ARRAYSIZE(raw)));
-  const size_t found = RtlCaptureStackBackTrace(0, wanted, raw, nullptr);
-  FrameList list(frames, capacity);
-  // Wine walks on past a thread's first frame, which ends in a null.
-  for (size_t i = 0; i < found && raw[i] != nullptr; ++i) {
-    if (!list.add(address_of(raw[i]))) break;
-  }
-  return list.count();
-}
 
 constinit std::atomic<bool> watches_modules{false};
 constinit std::atomic<uint32_t> module_changes{0};
@@ -122,6 +107,15 @@ SECHEAP_INLINE FrameRegisters current_registers() {
 #endif
 }
 
+SECHEAP_NOINLINE size_t unwind_slowly(FrameList list) {
+  const KeepLastError keep;
+  CONTEXT context;
+  RtlCaptureContext(&context);
+  Unwinder unwinder(context);
+  for (uintptr_t pc = unwinder.step(); pc != 0 && list.add(pc);) pc = unwinder.step();
+  return list.count();
+}
+
 }  // namespace
 
 void start_stack_cache() { RuleCache::open(); }
@@ -137,15 +131,36 @@ SECHEAP_NOINLINE size_t capture_stack(uintptr_t* frames, size_t capacity) {
         start.sp >= read_teb(offsetof(NT_TIB, StackLimit)) && start.sp < stack.high;
     if (is_on_known_stack && follow_rules(*cache, start, stack)) return stack.count();
   }
-  return ask_system(frames, capacity);
+  return unwind_slowly({frames, capacity});
 }
 
 #else
 
 void start_stack_cache() {}
 
-size_t capture_stack(uintptr_t* frames, size_t capacity) {
-  return capacity == 0 ? 0 : ask_system(frames, capacity);
+#ifdef _MSC_VER
+#pragma optimize("y", off)  // The walk begins at this function's own frame pointer.
+#endif
+SECHEAP_NOINLINE size_t capture_stack(uintptr_t* frames, size_t capacity) {
+  struct Frame {
+    uintptr_t caller;
+    uintptr_t pc;
+  };
+#ifdef __GNUC__
+  uintptr_t at = address_of(__builtin_frame_address(0));
+#else
+  uintptr_t at = address_of(_AddressOfReturnAddress()) - offsetof(Frame, pc);
+#endif
+  // A program may switch stacks without telling the system.
+  if (capacity == 0 || at < read_teb(offsetof(NT_TIB, StackLimit))) return 0;
+  const uintptr_t last = read_teb(offsetof(NT_TIB, StackBase)) - sizeof(Frame);
+  FrameList list(frames, capacity);
+  while (at <= last && at % alignof(Frame) == 0) {
+    const Frame& frame = *pointer_to<const Frame>(at);
+    if (frame.pc == 0 || !list.add(frame.pc) || frame.caller <= at) break;
+    at = frame.caller;
+  }
+  return list.count();
 }
 
 #endif
