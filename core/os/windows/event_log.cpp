@@ -9,8 +9,10 @@
 namespace secheap::os {
 namespace {
 
-constexpr int kOpenTries = 320;
-constexpr DWORD kPauseMilliseconds = 15;
+// SecHeap holds a log for one line. One that stays locked and does not grow is in another program's hands.
+constexpr uint64_t kPatienceMilliseconds = 300;
+// The command reads this file as it reads a rotated part.
+constexpr std::string_view kSpareLogSuffix = ".0";
 constexpr uint32_t kOutboxSlots = 1024;
 constexpr uint32_t kOutboxTries = 64;
 
@@ -57,15 +59,38 @@ std::string_view name_in(std::string_view path) {
   return slice(path, folder_of(path).size() + 1, path.size());
 }
 
-// Being the file's only writer is the lock.
-bool open_log(Log log, ULONG disposition, Handle& folder, Handle& file) {
-  const std::string_view path = path_of(log);
-  if ((log != Log::kChosen && log != usual_log()) || !open_log_folder(folder_of(path), folder)) return false;
-  for (int tries = 0; tries < kOpenTries; ++tries) {
-    if (open_in(folder, name_in(path), disposition, file) != kSharingViolation) break;
-    Sleep(kPauseMilliseconds);
+bool open_folder_of(Log log, Handle& folder) {
+  return (log == Log::kChosen || log == usual_log()) && open_log_folder(folder_of(path_of(log)), folder);
+}
+
+// Being the file's only writer is the lock. The last error says whether another program is in the way.
+Handle open_log(const Handle& folder, std::string_view name, ULONG disposition) {
+  Handle file;
+  uint64_t size = UINT64_MAX;
+  uint64_t deadline = 0;
+  while (open_in(folder, name, disposition, file) == kSharingViolation) {
+    if (const uint64_t now = size_in(folder, name); std::exchange(size, now) != now)
+      deadline = GetTickCount64() + kPatienceMilliseconds;
+    if (GetTickCount64() >= deadline) {
+      SetLastError(ERROR_LOCK_VIOLATION);
+      return file;
+    }
+    Sleep(2);
   }
-  return static_cast<bool>(file);
+  SetLastError(NO_ERROR);
+  return file;
+}
+
+// Returns the offset after the line, or zero if it could not be written.
+uint64_t append(const Handle& folder, std::string_view name, std::string_view line) {
+  const Handle file = open_log(folder, name, FILE_OPEN_IF);
+  LARGE_INTEGER size = {};
+  if (!file || !(ends_a_line(file) || write_all(file.get(), "\n")) || !write_all(file.get(), line) ||
+      GetFileSizeEx(file.get(), &size) == FALSE)
+    return 0;
+  const auto end = static_cast<uint64_t>(size.QuadPart);
+  if (end >= kMaxLogBytes) retire(file, folder, name);
+  return end;
 }
 
 }  // namespace
@@ -88,27 +113,26 @@ bool append_to_log(Log log, std::string_view line, uint64_t& end) {
   end = 0;
   if (equal_ignoring_case(path_of(log), R"(\\.\NUL)")) return true;
   Handle folder;
-  Handle file;
-  if (!open_log(log, FILE_OPEN_IF, folder, file) || !(ends_a_line(file) || write_all(file.get(), "\n")) ||
-      !write_all(file.get(), line))
-    return false;
-  if (LARGE_INTEGER size = {}; GetFileSizeEx(file.get(), &size) != FALSE)
-    end = static_cast<uint64_t>(size.QuadPart);
-  if (end >= kMaxLogBytes) retire(file, folder, name_in(path_of(log)));
-  return true;
+  if (!open_folder_of(log, folder)) return false;
+  end = append(folder, name_in(path_of(log)), line);
+  // A chosen log has the usual one to fall back on.
+  if (end != 0 || log == Log::kChosen || GetLastError() != ERROR_LOCK_VIOLATION) return end != 0;
+  Text<MAX_PATH> spare;
+  return append(folder, (spare << name_in(path_of(log)) << kSpareLogSuffix).view(), line) != 0;
 }
 
 bool amend_log(Log log, uint64_t end, std::string_view before, std::string_view after) {
   const KeepLastError keep;
   Handle folder;
-  Handle file;
+  if (!open_folder_of(log, folder)) return false;
+  const Handle file = open_log(folder, name_in(path_of(log)), FILE_OPEN);
   const auto seek = [&] {
     return SetFilePointerEx(file.get(), {.QuadPart = static_cast<LONGLONG>(end - before.size())}, nullptr,
                             FILE_BEGIN) != FALSE;
   };
   char found[kLongestAmendment];
   DWORD size = 0;
-  return open_log(log, FILE_OPEN, folder, file) && seek() &&
+  return file && seek() &&
          ReadFile(file.get(), found, static_cast<DWORD>(before.size()), &size, nullptr) != FALSE &&
          std::string_view(found, size) == before && seek() && write_all(file.get(), after);
 }

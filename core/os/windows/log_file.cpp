@@ -158,6 +158,13 @@ NTSTATUS open_in(const Handle& folder, std::string_view name, ULONG disposition,
   return status;
 }
 
+uint64_t size_in(const Handle& folder, std::string_view name) {
+  Handle file;
+  open(folder.get(), name, FILE_READ_ATTRIBUTES, kShareAll, FILE_OPEN, FILE_NON_DIRECTORY_FILE, file);
+  LARGE_INTEGER size = {};
+  return file && GetFileSizeEx(file.get(), &size) != FALSE ? static_cast<uint64_t>(size.QuadPart) : 0;
+}
+
 void rename_to(const Handle& file, const Handle& folder, std::string_view name) {
   struct {
     BOOLEAN replace;

@@ -24,6 +24,9 @@ bool open_log_folder(std::string_view path, Handle& folder);
 // To read, write and rename, as the only writer. `disposition` is that of NtCreateFile.
 NTSTATUS open_in(const Handle& folder, std::string_view name, ULONG disposition, Handle& file);
 
+// Of a file that another process may have locked. Zero if there is none.
+uint64_t size_in(const Handle& folder, std::string_view name);
+
 // Within its folder, in place of any file of that name.
 void rename_to(const Handle& file, const Handle& folder, std::string_view name);
 
