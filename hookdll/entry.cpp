@@ -3,7 +3,6 @@
 #include "handshake.h"
 #include "os/platform.h"
 #include "os/system.h"
-#include "relay.h"
 #include "routing/exit.h"
 #include "routing/place.h"
 #include "start.h"
@@ -25,9 +24,7 @@ BOOL on_process_attach(bool is_import) {
   HMODULE self = nullptr;
   GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS,
                      reinterpret_cast<const wchar_t*>(&__ImageBase), &self);
-  const bool needs_relay =
-      arrival == handshake::Arrival::kAttach && handshake::requested_options().system_log != 0;
-  handshake::confirm(needs_relay ? start_relay() : 0);
+  handshake::confirm();
   return TRUE;
 }
 

@@ -89,9 +89,8 @@ Arrival begin(bool is_import) {
 
 const Options& requested_options() { return requested.value; }
 
-void confirm(uint32_t relay_thread) {
+void confirm() {
   if (reply != nullptr) {
-    reply->relay_thread = relay_thread;
     reply->profile = active_options().profile;
     reply->state = Reply::State::kConfirmed;
   }

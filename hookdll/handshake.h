@@ -28,7 +28,7 @@ const Options& requested_options();
 // Exactly one of these two ends the handshake.
 
 // The hooks are in, under the profile of active_options().
-void confirm(uint32_t relay_thread);
+void confirm();
 // No hook is in. `cause` is a phrase such as "its code cannot be patched". It goes to whoever waits for an
 // answer, else to standard error.
 void refuse(Reason reason, std::string_view cause);

@@ -10,7 +10,6 @@ namespace secheap::plant {
 namespace {
 
 constexpr int kModuleListTries = 40;
-constexpr DWORD kRelayMilliseconds = 3000;
 constexpr DWORD kRetryMilliseconds = 50;
 
 Obstacle check_modules_once(HANDLE process, const Path& dll) {
@@ -60,9 +59,6 @@ Obstacle attach(const Job& job, const Path& dll) {
   if (taken || !ended) parcel.hand_over_request();
   if (!ended) parcel.hand_over_path();
 
-  // A process that ends at once is to have its relay already.
-  if (const Handle starter(OpenThread(SYNCHRONIZE, FALSE, reply->relay_thread)); starter)
-    WaitForSingleObject(starter.get(), kRelayMilliseconds);
   if (reply->state >= Reply::State::kConfirmed) return Obstacle::kNone;
   if (!ended) return Obstacle::kTimedOut;
   // Another attach may have come first.

@@ -33,8 +33,6 @@ struct Reply {
   Profile profile;
   Reason reason;
   char cause[200];
-  uint32_t
-      relay_thread;  // After an attach, the thread that starts the relay of events. Zero if there is none.
 
   // False if the other side has moved first.
   bool leave_sent(State next) {

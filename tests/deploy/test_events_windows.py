@@ -33,17 +33,32 @@ def test_an_elevated_windowed_program_reaches_the_machine_log_and_the_applicatio
 
 
 @pytest.mark.parametrize("target", ["win64", "win32"])
-def test_an_attached_process_reaches_the_application_log_by_itself(target):
+def test_an_attached_process_starts_no_relay_and_its_event_waits_for_one(target):
     program = add_program(f"attached{uuid.uuid4().hex}.exe", target)
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    traced = os.environ | {"WINEDEBUG": "-all,+advapi,+eventlog"}
-    with subprocess.Popen([paths.WINE, on_c(program), "obey"], text=True, env=traced, **pipes) as process:
+    traced = {"WINEDEBUG": "-all,+advapi,+eventlog,+process"}
+    with subprocess.Popen(
+        [paths.WINE, on_c(program), "obey"], text=True, env=os.environ | traced, **pipes
+    ) as process:
         pid = Subject(process).pid
         succeed(*WINDOWS.command, "attach", str(pid))
-        # The relay shares Wine's own standard error, so this waits for it to end too.
-        trace = process.communicate("misuse\n", timeout=120)[1]
+        assert "secheap.exe" not in process.communicate("misuse\n", timeout=120)[1]
+    trace = run(*WINDOWS.command, "events", "--relay-for", str(pid), env=traced).stderr
     assert re.search(rf"ReportEventW \(\w+,0x0001,0x0000,0x00000001,.*\n.*\b{pid}\b", trace)
     assert list((DRIVE / "windows/logs/SecHeap/outbox").iterdir()) == []
+
+
+@pytest.mark.parametrize("target", ["win64", "win32"])
+def test_an_event_is_kept_while_another_program_locks_the_log(target):
+    program = add_program(f"locked{uuid.uuid4().hex}.exe", target)
+    log = DRIVE / "windows/logs/SecHeap/events.jsonl"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    # The shell holds the file to which it redirects, and lets nobody else write it.
+    words = [WINDOWS.path(paths.WINDOWS_COMMAND), "run", "--", on_c(program), "bug", ">>", on_c(log)]
+    assert "secheap: double-free" in run(paths.WINE, "cmd", "/c", *words).stderr
+    [event] = events_in(log.with_suffix(".jsonl.0"), program)
+    assert event in read_events(succeed(*WINDOWS.command, "events", "--json"))
+    log.with_suffix(".jsonl.0").unlink()
 
 
 def test_an_administrator_sees_other_accounts_logs():
