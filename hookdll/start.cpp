@@ -11,18 +11,37 @@
 #include "report/status.h"
 #include "routing/known_blocks.h"
 #include "routing/place.h"
+#include "standard_error.h"
 #include "table.h"
 
 namespace secheap::hook {
 namespace {
 
-// If ntdll had a private way to free, it would one day give a block of SecHeap's to the system's heap.
-bool sees_frees_inside_ntdll() {
-  UNICODE_STRING text = {0, sizeof(wchar_t),
-                         static_cast<wchar_t*>(HeapAlloc(GetProcessHeap(), 0, sizeof(wchar_t)))};
+// Has one of ntdll's functions free a block of the process heap. `wrap` makes its argument of the block.
+template <class Wrap>
+bool reaches_hook(const char* name, Wrap wrap) {
+  void* function = reinterpret_cast<void*>(GetProcAddress(GetModuleHandleW(L"ntdll.dll"), name));
+  if (function == nullptr) return true;
+  void* argument = wrap(HeapAlloc(GetProcessHeap(), HEAP_ZERO_MEMORY, 64));
   const ScopedPlace scope(kProbing);
-  RtlFreeUnicodeString(&text);
+  reinterpret_cast<void(NTAPI*)(void*)>(function)(argument);
   return place.get() != kProbing;
+}
+
+// If ntdll had a private way to free, it would one day give a block of SecHeap's to the system's heap. Its
+// compiler may inline a call in one function and not in the next, so each kind that takes a block is tried.
+bool sees_frees_inside_ntdll() {
+  UNICODE_STRING text{};
+  const auto as_it_is = [](void* block) { return block; };
+  const auto in_string = [&text](void* block) {
+    text = {0, sizeof(wchar_t), static_cast<wchar_t*>(block)};
+    return &text;
+  };
+  const auto by_pointer = [&](void* block) { return &in_string(block)->Buffer; };
+  return reaches_hook("RtlFreeUnicodeString", in_string) && reaches_hook("RtlFreeAnsiString", in_string) &&
+         reaches_hook("RtlFreeOemString", in_string) && reaches_hook("RtlFreeSid", as_it_is) &&
+         reaches_hook("RtlDestroyEnvironment", as_it_is) &&
+         reaches_hook("RtlDeleteSecurityObject", by_pointer);
 }
 
 void hook_imports(const Module& module) {
@@ -46,7 +65,7 @@ void serve_runtime_heap(const Module& module) {
   const bool is_debug = module.is_named("*d.dll");
   void* found = is_c_runtime(module) && !is_debug ? module.find_export("_get_heap_handle") : nullptr;
   HANDLE heap = found != nullptr ? reinterpret_cast<HANDLE(__cdecl*)()>(found)() : nullptr;
-  if (heap != nullptr && find_heap_quickly(heap) == nullptr) add_heap(heap, {});
+  if (heap != nullptr && find_heap_quickly(heap) == nullptr) add_heap(heap, {}, true);
 }
 
 }  // namespace
@@ -69,6 +88,7 @@ bool start_protection(const Options& requested, bool late, TextWriter& cause) {
     sees_all = sees_frees_inside_ntdll();
     if (!sees_all) cause << "ntdll frees blocks past its exported function";
   }
+  follow_standard_error();
 
   const bool weakened = !sees_all && options.heap == HeapChoice::kSecure;
   if (weakened) fall_back(options, Profile::kCompat);
@@ -84,7 +104,7 @@ bool start_protection(const Options& requested, bool late, TextWriter& cause) {
   if (recorded_depth() != 0 || may_carry_on()) os::watch_modules_for_stacks();
   if (sees_all) known_blocks.enable();
   choose_to_serve(options.heap == HeapChoice::kSecure);
-  add_heap(GetProcessHeap(), {});
+  add_heap(GetProcessHeap(), {}, true);
   for_each_module(serve_runtime_heap);
   open_registry();
 

@@ -5,7 +5,9 @@
 #include "routing/blocks.h"
 #include "routing/exit.h"
 #include "routing/heaps.h"
+#include "routing/protection.h"
 #include "routing/suspension.h"
+#include "standard_error.h"
 
 namespace secheap::hook {
 namespace {
@@ -42,6 +44,10 @@ Hooks hook_table(Engine engine) {
       in_ntdll("RtlMultipleFreeHeap", native.free_many, deallocate_many, true),
       in_ntdll("NtSuspendThread", native.suspend_thread, suspend_thread),
       in_ntdll("NtResumeThread", native.resume_thread, resume_thread),
+      in_ntdll("NtTerminateThread", native.terminate_thread, terminate_thread),
+      in_ntdll("NtProtectVirtualMemory", native.protect, protect_pages),
+      in_ntdll("NtClose", native.close, close_handle),
+      in_ntdll("NtDuplicateObject", native.duplicate, duplicate_handle),
       in_ntdll("RtlExitUserProcess", native.exit_process, exit_process),
       in_ntdll("RtlAddVectoredExceptionHandler", native.add_exception_handler, add_exception_handler),
   };

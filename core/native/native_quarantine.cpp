@@ -151,7 +151,7 @@ bool NativeQuarantine::let_go() {
       while (count < std::size(batch) && leavers_.size() != 0) batch[count++] = leavers_.take();
     }
     if (count == 0) return any;
-    for (const HeldBlock& block : std::span(batch, count)) hand_back(block);
+    hand_back({batch, count});
   }
 }
 
@@ -165,8 +165,8 @@ bool NativeQuarantine::drain() {
     for (size_t lane = 0; lane < kLanes; ++lane) std::swap(taken[lane], lanes_[lane]);
   }
   bool any = let_go();
-  const auto leave = [&](const HeldBlock& block) {
-    hand_back(block);
+  const auto leave = [&](HeldBlock block) {
+    hand_back({&block, 1});
     any = true;
   };
   taken_small.drain(leave);
@@ -174,13 +174,18 @@ bool NativeQuarantine::drain() {
   return any;
 }
 
-void NativeQuarantine::hand_back(const HeldBlock& block) {
-  if (condemn_if_written(block)) return;
-  if (block.size > kLargestMiddle) note_recent_free(block.start, block.size);
-  Gate::pass(block, [this](const HeldBlock& cleared, Clearance clearance) {
-    held_set.erase(cleared.start);
-    release(cleared, clearance);
-  });
+// A thread may be terminated inside the native heap. No block must then stay in the held set, where one of a
+// later heap at its address would count as freed.
+void NativeQuarantine::hand_back(std::span<HeldBlock> blocks) {
+  size_t count = 0;
+  for (const HeldBlock& block : blocks) {
+    if (condemn_if_written(block)) continue;
+    if (block.size > kLargestMiddle) note_recent_free(block.start, block.size);
+    held_set.erase(block.start);
+    blocks[count++] = block;
+  }
+  for (const HeldBlock& block : blocks.first(count))
+    Gate::pass(block, [this](const HeldBlock& cleared, Clearance clearance) { release(cleared, clearance); });
 }
 
 bool NativeQuarantine::condemn_if_written(const HeldBlock& block) {
@@ -200,9 +205,9 @@ SECHEAP_COLD void* NativeQuarantine::reuse_written(char* block, size_t size) {
   return block;
 }
 
-void NativeQuarantine::check_all() {
+void NativeQuarantine::check_all(Noticed noticed) {
   if (changing_.is_set() || !mutex_.try_lock()) return;
-  for_each([](const HeldBlock& block) { check(block, Noticed::kAtExit); });
+  for_each([noticed](const HeldBlock& block) { check(block, noticed); });
   mutex_.unlock();
 }
 

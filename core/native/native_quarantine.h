@@ -8,6 +8,7 @@
 #include "native/small_lane.h"
 #include "os/platform.h"
 #include "quarantine/merging.h"
+#include "report/violation.h"
 
 namespace secheap {
 
@@ -52,8 +53,8 @@ class NativeQuarantine {
 
   // Releases everything, when the native heap has run out. False if there was nothing.
   bool drain();
-  // Reports writes to held blocks, at exit.
-  void check_all();
+  // Reports writes to held blocks, at exit or before their heap is destroyed.
+  void check_all(Noticed noticed = Noticed::kAtExit);
 
   // In the child of a fork.
   void rekey();
@@ -101,7 +102,7 @@ class NativeQuarantine {
   void hold_slowly(char* block, size_t size, bool reusable);
   bool admit(const HeldBlock& block, bool reusable);
   bool let_go();
-  void hand_back(const HeldBlock& block);
+  void hand_back(std::span<HeldBlock> blocks);
   void release(const HeldBlock& block, Clearance clearance);
   void* reuse_written(char* block, size_t size);
   // Reports a write to a block that is about to leave. True if it is then kept for good.

@@ -48,6 +48,10 @@ SECHEAP_NOINLINE BOOL deallocate_slowly(HANDLE handle, ULONG flags, void* block)
   if (block != nullptr && is_secure_block(handle, block)) {
     if (place.get() == kExiting) return TRUE;
     const Heap* heap = find_heap(handle);
+    if (holds_lock()) {
+      if (heap != nullptr) postpone_free(*heap, block);
+      return TRUE;
+    }
     const HeapCall call(heap, flags);
     heap::deallocate(block, owner_of(heap));
     return TRUE;
@@ -77,10 +81,13 @@ void* resize_secure(Heap* heap, ULONG flags, void* block, SIZE_T size) {
   return result;
 }
 
-void* move_out_at_exit(HANDLE handle, ULONG flags, const void* block, SIZE_T size) {
+// For a thread that must keep out of SecHeap's heap.
+void* move_out(HANDLE handle, ULONG flags, void* block, SIZE_T size) {
   const SIZE_T old_size = secure_size(block);
   void* moved = old_size != kNoSize ? native.allocate(handle, flags, size) : nullptr;
-  if (moved != nullptr) std::memcpy(moved, block, smaller(size, old_size));
+  if (moved == nullptr) return nullptr;
+  std::memcpy(moved, block, smaller(size, old_size));
+  deallocate_slowly(handle, flags, block);
   return moved;
 }
 
@@ -124,7 +131,8 @@ void* NTAPI allocate(HANDLE handle, ULONG flags, SIZE_T size) {
 
 BOOL NTAPI deallocate(HANDLE handle, ULONG flags, void* block) {
   const Heap* heap = find_heap_quickly(handle);
-  if (!is_in_secure_heap(block) || !enter_quickly(heap)) return deallocate_slowly(handle, flags, block);
+  if (!is_in_secure_heap(block) || !enter_quickly(heap, Heap::kLogged))
+    return deallocate_slowly(handle, flags, block);
   heap::deallocate_or<heap::deallocate_slowly>(block, heap->owner);
   leave_quickly();
   return TRUE;
@@ -132,10 +140,10 @@ BOOL NTAPI deallocate(HANDLE handle, ULONG flags, void* block) {
 
 void* NTAPI reallocate(HANDLE handle, ULONG flags, void* block, SIZE_T size) {
   if (is_secure_block(handle, block)) {
-    if (place.get() == kExiting && (flags & HEAP_REALLOC_IN_PLACE_ONLY) == 0) {
-      return move_out_at_exit(handle, flags, block, size);
+    if ((place.get() == kExiting || holds_lock()) && (flags & HEAP_REALLOC_IN_PLACE_ONLY) == 0) {
+      return move_out(handle, flags, block, size);
     }
-    void* result = resize_secure(find_heap(handle), flags, block, size);
+    void* result = holds_lock() ? nullptr : resize_secure(find_heap(handle), flags, block, size);
     return result != nullptr ? result : fail_for_memory(flags);
   }
   Heap* heap = block != nullptr ? heap_to_guard(handle, flags) : nullptr;
@@ -151,7 +159,7 @@ void* NTAPI reallocate(HANDLE handle, ULONG flags, void* block, SIZE_T size) {
 SIZE_T NTAPI size_of(HANDLE handle, ULONG flags, const void* block) {
   const Heap* heap = find_heap_quickly(handle);
   SIZE_T size = kNoSize;
-  if (enter_quickly(heap)) {
+  if (enter_quickly(heap, Heap::kLogged)) {
     size = secure_size(block);
     leave_quickly();
   } else if (heap != nullptr && !heap->is_locked() && !is_nested()) {

@@ -61,15 +61,16 @@ HANDLE NTAPI create_heap(ULONG flags, void* base, SIZE_T reserve, SIZE_T commit,
     const ScopedPlace scope((flags & HEAP_GENERATE_EXCEPTIONS) != 0 ? kInProgram : kInSystem);
     handle = native.create(flags, base, reserve, commit, lock, parameters);
   }
-  if (handle != nullptr) add_heap(handle, request);
+  if (handle != nullptr) add_heap(handle, request, false);
   return handle;
 }
 
 // The record goes first, because another thread's new heap may get this handle at once.
 HANDLE NTAPI destroy_heap(HANDLE handle) {
-  if (is_nested() || handle == GetProcessHeap() || find_heap(handle) == nullptr)
-    return native.destroy(handle);
+  const Heap* heap = is_nested() || handle == GetProcessHeap() ? nullptr : find_heap(handle);
+  if (heap == nullptr) return native.destroy(handle);
   const ScopedPlace scope(kInSystem);
+  if (NativeQuarantine* quarantine = heap->quarantine.load()) quarantine->check_all(Noticed::kAtReuse);
   remove_heap(handle);
   return native.destroy(handle);
 }

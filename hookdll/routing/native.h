@@ -46,6 +46,11 @@ struct NativeFunctions {
   ULONG(NTAPI* free_many)(HANDLE heap, ULONG flags, ULONG count, void** blocks);
   NTSTATUS(NTAPI* suspend_thread)(HANDLE thread, ULONG* previous_count);
   NTSTATUS(NTAPI* resume_thread)(HANDLE thread, ULONG* previous_count);
+  NTSTATUS(NTAPI* terminate_thread)(HANDLE thread, NTSTATUS code);
+  NTSTATUS(NTAPI* protect)(HANDLE process, void** start, SIZE_T* size, ULONG protection, ULONG* previous);
+  NTSTATUS(NTAPI* close)(HANDLE handle);
+  NTSTATUS(NTAPI* duplicate)(HANDLE from, HANDLE handle, HANDLE to, HANDLE* copy, ACCESS_MASK access,
+                             ULONG attributes, ULONG options);
   void(NTAPI* exit_process)(NTSTATUS code);
   void*(NTAPI* add_exception_handler)(ULONG first, PVECTORED_EXCEPTION_HANDLER handler);
 };

@@ -9,6 +9,7 @@
 #include "routing/known_blocks.h"
 #include "routing/ownership.h"
 #include "routing/place.h"
+#include "routing/protection.h"
 
 namespace secheap::hook {
 namespace {
@@ -36,7 +37,8 @@ SECHEAP_INLINE void hold(Heap& heap, ULONG flags, void* block, size_t size, bool
   const HeapCall call(&heap, flags);
   NativeQuarantine* quarantine = heap.quarantine.load(std::memory_order_acquire);
   if (quarantine == nullptr) quarantine = make_quarantine(heap);
-  if (quarantine != nullptr) {
+  // The quarantine wipes its blocks.
+  if (quarantine != nullptr && (size < os::kPageSize || is_writable(block, size))) {
     quarantine->hold(block, size, is_known);
   } else {
     release(heap.native_handle(), block);

@@ -37,11 +37,11 @@ Heap* take_record() {
   return heap;
 }
 
-Heap* insert(HANDLE handle, ULONG flags, Treatment treatment) {
+Heap* insert(HANDLE handle, ULONG flags, Treatment treatment, bool lasting) {
   Heap* heap = take_record();
   if (heap == nullptr) return nullptr;
   heap->treatment = treatment;
-  const bool is_logged = treatment == Treatment::kServed && handle != GetProcessHeap();
+  const bool is_logged = treatment == Treatment::kServed && !lasting;
   if (is_logged) heap->log.start();
   heap->gate = treatment != Treatment::kServed ? Heap::kNotServed : is_logged ? Heap::kLogged : 0;
   heap->raises = (flags & HEAP_GENERATE_EXCEPTIONS) != 0;
@@ -105,14 +105,14 @@ void visit_all(Visitor visit) {
 // Other products hook the system calls that are made here, and may use a heap in them. So those are made as
 // nested calls, which adopt nothing.
 Heap* find_or_adopt_heap(HANDLE handle) {
-  if (!is_registry_open()) return nullptr;
+  if (!is_registry_open() || holds_lock()) return nullptr;
   const bool may_adopt = !is_nested();
   const ScopedPlace scope(kInSystem);
   OlderHeap older;
   const bool readable = may_adopt && examine(handle, older);
   const os::Lock lock(mutex);
   Heap* heap = find_heap_quickly(handle);
-  return heap == nullptr && readable ? insert(handle, older.flags, older.treatment) : heap;
+  return heap == nullptr && readable ? insert(handle, older.flags, older.treatment, true) : heap;
 }
 
 void choose_to_serve(bool serve) { serving = serve; }
@@ -126,17 +126,18 @@ Treatment treatment_for(const HeapRequest& request) {
   return serving && (request.flags & ~kOrdinaryFlags) == 0 ? Treatment::kServed : Treatment::kQuarantined;
 }
 
-void add_heap(HANDLE handle, const HeapRequest& request) {
+void add_heap(HANDLE handle, const HeapRequest& request, bool lasting) {
   const ScopedPlace scope(kInSystem);
   // The handle may have a stale record: a heap in its caller's memory need never be destroyed.
   remove_heap(handle);
   const os::Lock lock(mutex);
-  insert(handle, request.flags, treatment_for(request));
+  insert(handle, request.flags, treatment_for(request), lasting);
 }
 
 void remove_heap(HANDLE handle) {
   Heap* heap = unlink(handle);
   if (heap == nullptr) return;
+  for (std::atomic<void*>& block : heap->postponed) block.store(nullptr, std::memory_order_relaxed);
   if (heap->treatment == Treatment::kServed) heap->log.deallocate_all(heap->owner);
   if (NativeQuarantine* quarantine = heap->quarantine.exchange(nullptr))
     NativeQuarantine::destroy(quarantine);

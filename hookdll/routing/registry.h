@@ -24,11 +24,12 @@ inline constexpr Owner kNoOwner = 0xFFFF;
 struct Heap {
   static constexpr uint32_t kNotServed = 1U << 31;
   static constexpr uint32_t kLogged = 1U << 30;
-  static constexpr uint32_t kLockDepth = kLogged - 1;
+  static constexpr uint32_t kAttention = 1U << 29;  // The next call is to look at `postponed` and `halted`.
+  static constexpr uint32_t kLockDepth = kAttention - 1;
 
   std::atomic<HANDLE> handle;
-  // The depth of HeapLock, kNotServed and kLogged: zero lets a call take the fast path.
-  std::atomic<uint32_t> gate;
+  // The depth of HeapLock, and the flags above: zero lets a call take the fast path.
+  mutable std::atomic<uint32_t> gate;
   Owner owner;
   Treatment treatment;
   bool raises;      // The system's heap raises an exception on failure, whatever a call's flags say.
@@ -37,12 +38,14 @@ struct Heap {
   std::atomic<Heap*> next;
   std::atomic<NativeQuarantine*> quarantine;  // Made at the first free of a native block.
   Heap* next_spare;
+  // Blocks that were freed by a thread which held one of SecHeap's locks.
+  mutable std::atomic<void*> postponed[16];
   mutable BlockLog log;
 
   [[nodiscard]] HANDLE native_handle() const { return handle.load(std::memory_order_relaxed); }
   [[nodiscard]] bool is_locked() const { return (gate.load(std::memory_order_relaxed) & kLockDepth) != 0; }
   // For each block of SecHeap's that it gets on the slow path.
-  void note_block(const void* block) {
+  SECHEAP_INLINE void note_block(const void* block) {
     if (block != nullptr && (gate.load(std::memory_order_relaxed) & kLogged) != 0 && !log.add(block, owner))
       gate &= ~kLogged;
   }
@@ -86,7 +89,8 @@ struct HeapRequest {
 };
 
 Treatment treatment_for(const HeapRequest& request);
-void add_heap(HANDLE handle, const HeapRequest& request);
+// A heap that is not `lasting` is likely to be destroyed, and so gets a log of its blocks.
+void add_heap(HANDLE handle, const HeapRequest& request, bool lasting);
 // Also frees its blocks in SecHeap's heap, and forgets those in its quarantine.
 void remove_heap(HANDLE handle);
 

@@ -119,7 +119,7 @@ TEST_F(HeapInterface, WalksAndFreesTheBlocksOfOneOwner) {
     ASSERT_TRUE(walked.insert(block.start).second);
   }
   EXPECT_EQ(walked, own);
-  heap::deallocate_all(kOwner);
+  for (char* block : walked) heap::deallocate(block, kOwner);
   for (const char* block : own) EXPECT_NE(heap::find(block).state, BlockState::kLive);
   for (char* block : others) release(block);
 }

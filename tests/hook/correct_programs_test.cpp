@@ -62,6 +62,50 @@ TEST(Hook, ASuspendedThreadHoldsUpNoOtherHeapUnderStrict) {
 }
 #endif
 
+class InEachProfile : public testing::TestWithParam<std::string> {
+ protected:
+  const Words settings_ = {GetParam() == "audit" ? "on_violation=log" : "profile=" + GetParam()};
+};
+
+Words profiles() {
+  Words names = {"compat", "fast", "balanced", "sweep", "audit"};
+  if (sizeof(void*) == 8) names.emplace_back("strict");
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(Hook, InEachProfile, testing::ValuesIn(profiles()),
+                         [](const auto& about) { return about.param; });
+
+TEST_P(InEachProfile, ATerminatedThreadHoldsUpNoOtherHeap) {
+  EXPECT_THAT(run_loaded(settings_, {"terminate_and_allocate"}), EndsQuietly());
+}
+
+TEST_P(InEachProfile, ABlockMayBeFreedWithProtectedPages) {
+  EXPECT_THAT(run_loaded(settings_, {"free_protected_blocks"}), EndsQuietly());
+}
+
+TEST_P(InEachProfile, CodeInABlockOutlivesItsNeighbours) {
+  EXPECT_THAT(run_loaded(settings_, {"free_beside_code"}), EndsQuietly());
+}
+
+TEST(Hook, AThreadRunsOnIfItsTerminationIsRefused) {
+  EXPECT_THAT(run_loaded({}, {"termination_is_refused"}), EndsQuietly());
+}
+
+TEST(Hook, TakingAStackNeverFaults) {
+  for (const char* setting : {"sample_rate=1", "on_violation=rehearse"})
+    EXPECT_THAT(run_loaded({setting}, {"allocate_in_odd_frames"}), EndsQuietly()) << setting;
+}
+
+TEST(Hook, WalksInTheOrderOfAddressesHoweverManyHeapsThereAre) {
+  for (const Words& counts : {Words{"1", "40000"}, {"40", "40000"}, {"40", "2000"}})
+    EXPECT_THAT(run_loaded({}, {"walk_busy_heaps", counts[0], counts[1]}), EndsQuietly()) << counts[0];
+  EXPECT_THAT(run_loaded({}, {"walk_while_allocating"}), EndsQuietly());
+#ifdef _WIN64
+  EXPECT_THAT(run_loaded({"profile=strict"}, {"walk_busy_heaps", "2", "6000"}), EndsQuietly());
+#endif
+}
+
 TEST(Hook, LibrariesComeAndGo) {
   EXPECT_THAT(run_scenario({}, {"libraries_come_and_go"}), EndsQuietly());
   EXPECT_THAT(run_scenario(kSettings.at("iat"), {"libraries_come_and_go"}), EndsQuietly());
@@ -119,6 +163,18 @@ TEST(Hook, OutlivesFreeLibrary) { EXPECT_THAT(run_plainly({"free_library_on_the_
 TEST(Hook, LivesWithAnotherProductsHook) {
   EXPECT_THAT(run_plainly({"another_hook", "first"}), EndsQuietly());
   EXPECT_THAT(run_plainly({"another_hook", "second"}), EndsQuietly());
+}
+
+TEST(Hook, AnotherProductsHookMayFreeUnderSecHeapsLocks) {
+  EXPECT_THAT(run_loaded({}, {"free_in_another_hook"}), EndsQuietly());
+}
+
+TEST(Hook, FallsBackVisiblyIfNtdllFreesPastTheHook) {
+  for (const char* name : {"RtlFreeAnsiString", "RtlFreeSid", "RtlDestroyEnvironment"}) {
+    const Outcome outcome = run_plainly({"private_free", name});
+    EXPECT_EQ(outcome.exit_code, 0U) << name;
+    EXPECT_THAT(outcome.err, HasSubstr("past its exported function")) << name;
+  }
 }
 
 TEST(Hook, FallsBackVisiblyToImportTables) {

@@ -60,6 +60,36 @@ TEST(HookMisuse, AWriteToAFreedBlockIsFoundAtTheFaultOrAtExit) {
   EXPECT_THAT(run_loaded(kCompat, {"write_after_free", "40"}), IsStoppedAs("use-after-free"));
 }
 
+TEST(HookMisuse, HeapDestroyHidesNoWriteToAFreedBlock) {
+  for (const char* size : {"40", "5000", "70000"}) {
+    const char* scenario = "write_after_free_and_destroy";
+    EXPECT_THAT(run_loaded(kCompat, {scenario, "private", size, "at-once"}), IsStoppedAs("use-after-free"));
+    EXPECT_THAT(run_loaded({}, {scenario, "executable", size, "at-once"}), IsStoppedAs("use-after-free"));
+    EXPECT_THAT(run_loaded({}, {scenario, "private", size}), IsStoppedAs("use-after-free"));
+  }
+}
+
+TEST(HookMisuse, AWriteIsFoundAtExitWhateverBecameOfTheThreadThatFreed) {
+  for (const Words& settings : {kCompat, Words{}, Words{"profile=sweep"}}) {
+    for (const char* fate : {"idle", "terminated"})
+      EXPECT_THAT(run_loaded(settings, {"write_after_anothers_free", fate}), IsStoppedAs("use-after-free"))
+          << fate;
+  }
+}
+
+TEST(HookMisuse, AReportGoesOnlyToTheFirstStandardError) {
+  for (const Words& settings : {Words{}, kImports}) {
+    for (const std::string how : {"close", "move", "freopen", "set", "restore"}) {
+      const TempDir folder;
+      const Outcome outcome =
+          run_loaded(settings, {"report_after_redirecting", how, (folder / "data").string()});
+      EXPECT_EQ(outcome.exit_code, 0xC0000409U) << how << outcome.out;
+      EXPECT_EQ(read_file(folder / "data"), "") << how;
+      EXPECT_EQ(outcome.err.starts_with("secheap: double-free"), how == "set" || how == "restore") << how;
+    }
+  }
+}
+
 TEST(HookMisuse, AuditModeResumesAfterAFault) {
   const Outcome outcome = run_loaded({"on_violation=log"}, {"write_after_free", "8000000"});
   EXPECT_EQ(outcome.exit_code, 0U);

@@ -75,15 +75,6 @@ bool owns(const void* address) { return page_map.find(address) != nullptr; }
 
 Block next_block(Owner owner, const void* after) { return process_heap.regions.next_block(owner, after); }
 
-void deallocate_all(Owner owner) {
-  // The walk is a step ahead, because freeing a block may take its region away.
-  for (Block block = next_block(owner, nullptr); block.state == BlockState::kLive;) {
-    const Block next = next_block(owner, block.start);
-    deallocate(block.start, owner);
-    block = next;
-  }
-}
-
 size_t size_of(const void* block, size_t otherwise) {
   if (const Region* region = page_map.find(block); region != nullptr && region->is_bag()) [[likely]] {
     const Bag& bag = *static_cast<const Bag*>(region);

@@ -29,8 +29,6 @@ size_t size_of(const void* block, size_t otherwise = 0);
 
 // Walks an owner's live blocks, starting from null. Its state is kVacant after the last.
 Block next_block(Owner owner, const void* after);
-// Frees all of an owner's blocks. The id may be used again at once.
-void deallocate_all(Owner owner);
 // Whether `block` is a live block with whole canaries. Reports nothing.
 bool is_intact(const void* block);
 

@@ -4,8 +4,8 @@
 
 namespace secheap::os {
 
-// The pauses of a thread that polls. Unlike the system's ways to wait for an address, it shares no list of
-// waiters, whose lock a suspended or a killed thread could hold.
+// The pauses of a thread that suspends another, or is about to be suspended. Neither may wait on an address,
+// because the system's list of waiters has a lock that a suspended thread could hold.
 class Backoff {
  public:
   void pause() {

@@ -22,6 +22,9 @@ NTSYSAPI NTSTATUS NTAPI NtQueryInformationToken(HANDLE token, TOKEN_INFORMATION_
 NTSYSAPI NTSTATUS NTAPI NtQuerySecurityObject(HANDLE object, SECURITY_INFORMATION what, void* buffer,
                                               ULONG size, ULONG* needed);
 NTSYSAPI BOOLEAN NTAPI RtlDllShutdownInProgress();
+NTSYSAPI NTSTATUS NTAPI RtlWaitOnAddress(const void* address, const void* unwanted, SIZE_T size,
+                                         const LARGE_INTEGER* timeout);
+NTSYSAPI void NTAPI RtlWakeAddressSingle(const void* address);
 NTSYSAPI void NTAPI RtlRaiseStatus(NTSTATUS status);
 NTSYSAPI void NTAPI RtlSetLastWin32ErrorAndNtStatusFromNtStatus(NTSTATUS status);
 

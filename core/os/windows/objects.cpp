@@ -30,7 +30,7 @@ bool write_all(HANDLE file, std::string_view text) {
 
 void write_error(std::string_view text) {
   const KeepLastError keep;
-  write_all(GetStdHandle(STD_ERROR_HANDLE), text);
+  if (HANDLE file = find_standard_error()) write_all(file, text);
 }
 
 }  // namespace secheap::os

@@ -9,6 +9,10 @@
 
 namespace secheap::os {
 
+// The handle that write_error() uses, or null for none. The hook puts a function of its own here.
+using FindHandle = HANDLE (*)();
+inline constinit FindHandle find_standard_error = [] { return GetStdHandle(STD_ERROR_HANDLE); };
+
 void write_utf8(TextWriter& out, std::wstring_view text);
 
 // Adds a NUL, and returns the length without it. Zero if the text does not fit.

@@ -108,6 +108,45 @@ SCENARIO(another_hook) {
   REQUIRE(frees_seen > before);
 }
 
+using AllocatePages = LONG NTAPI(HANDLE, void**, ULONG_PTR, SIZE_T*, ULONG, ULONG);
+AllocatePages* next_allocate_pages = nullptr;
+void* records[8] = {};
+size_t records_left = 0;
+
+LONG NTAPI free_a_record(HANDLE process, void** start, ULONG_PTR bits, SIZE_T* size, ULONG type,
+                         ULONG access) {
+  if (records_left != 0) {
+    void* record = records[--records_left];
+    if (records_left % 2 == 0) record = HeapReAlloc(GetProcessHeap(), 0, record, 300000);
+    REQUIRE(record != nullptr && HeapFree(GetProcessHeap(), 0, record));
+  }
+  return next_allocate_pages(process, start, bits, size, type, access);
+}
+
+// Another product hooks a system call that SecHeap makes under a lock, and frees blocks in it.
+SCENARIO(free_in_another_hook) {
+  for (void*& record : records) record = HeapAlloc(GetProcessHeap(), 0, 100000);
+  next_allocate_pages = find_function<AllocatePages>(L"ntdll.dll", "NtAllocateVirtualMemory");
+  DetourTransactionBegin();
+  DetourAttach(reinterpret_cast<void**>(&next_allocate_pages), reinterpret_cast<void*>(free_a_record));
+  REQUIRE(DetourTransactionCommit() == NO_ERROR);
+  records_left = std::size(records);
+  while (records_left != 0) REQUIRE(HeapAlloc(GetProcessHeap(), 0, 900000));
+  REQUIRE(serves(GetProcessHeap()) && std::ranges::none_of(records, is_secure));
+}
+
+void* NTAPI free_unseen(void* /*block*/) { return nullptr; }
+
+// The named function of ntdll frees without reaching RtlFreeHeap.
+SCENARIO(private_free) {
+  void* function = find_function<void>(L"ntdll.dll", arguments.at(0).c_str());
+  DetourTransactionBegin();
+  DetourAttach(&function, reinterpret_cast<void*>(free_unseen));
+  REQUIRE(DetourTransactionCommit() == NO_ERROR);
+  load_hook();
+  REQUIRE(!serves(GetProcessHeap()));
+}
+
 BOOLEAN NTAPI call_valid(HANDLE /*heap*/, ULONG /*flags*/, const void* /*block*/) { return TRUE; }
 SIZE_T NTAPI call_small(HANDLE /*heap*/, ULONG /*flags*/, const void* /*block*/) { return 40; }
 

@@ -1,5 +1,9 @@
 // Misuse that only Windows has, or that must be caught by each route into the heap.
+#include <io.h>
+
 #include <array>
+#include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
@@ -67,6 +71,55 @@ SCENARIO(write_after_free) {
   auto* block = static_cast<volatile char*>(HeapAlloc(GetProcessHeap(), 0, std::stoul(arguments.at(0))));
   HeapFree(GetProcessHeap(), 0, const_cast<char*>(block));
   block[3] = 1;
+}
+
+// The heap is destroyed, and the process ends with no check at exit if "at-once" follows.
+SCENARIO(write_after_free_and_destroy) {
+  HANDLE heap = heap_named(arguments.at(0));
+  auto* block = static_cast<volatile char*>(HeapAlloc(heap, 0, std::stoul(arguments.at(1))));
+  HeapFree(heap, 0, const_cast<char*>(block));
+  block[3] = 1;
+  HeapDestroy(heap);
+  if (arguments.back() == "at-once") TerminateProcess(GetCurrentProcess(), 0);
+}
+
+std::atomic<bool> is_freed = false;
+
+DWORD WINAPI free_and_sleep(void* block) {
+  is_freed = HeapFree(GetProcessHeap(), 0, block) != FALSE;
+  return SleepEx(INFINITE, FALSE);
+}
+
+// idle|terminated: what becomes of the thread that has freed the block.
+SCENARIO(write_after_anothers_free) {
+  void* block = HeapAlloc(GetProcessHeap(), 0, 40);
+  HANDLE thread = CreateThread(nullptr, 0, free_and_sleep, block, 0, nullptr);
+  while (!is_freed) Sleep(1);
+  if (arguments.at(0) == "terminated") REQUIRE(TerminateThread(thread, 0));
+  static_cast<volatile char*>(block)[3] = 1;
+}
+
+// HOW FILE: standard error makes way for a data file, and then a block is freed twice.
+SCENARIO(report_after_redirecting) {
+  const std::string& how = arguments.at(0);
+  const char* name = arguments.at(1).c_str();
+  HANDLE error = GetStdHandle(STD_ERROR_HANDLE);
+  const int saved = how == "restore" ? _dup(2) : -1;
+  if (how == "close") CloseHandle(error);
+  if (how == "move")
+    DuplicateHandle(GetCurrentProcess(), error, nullptr, nullptr, 0, FALSE, DUPLICATE_CLOSE_SOURCE);
+  if (how == "freopen" || how == "restore") {
+    REQUIRE(std::freopen(name, "w", stderr));
+    if (saved >= 0) REQUIRE(_dup2(saved, 2) == 0 && _close(saved) == 0);
+  } else {
+    HANDLE file = nullptr;
+    do {
+      file = CreateFileA(name, GENERIC_WRITE, FILE_SHARE_WRITE, nullptr, OPEN_ALWAYS, 0, nullptr);
+      REQUIRE(file != INVALID_HANDLE_VALUE);
+    } while (how != "set" && file < error);
+    SetStdHandle(STD_ERROR_HANDLE, file);
+  }
+  free_twice({"heap"});
 }
 
 SCENARIO(validate_damage) {

@@ -1,5 +1,6 @@
-// Threads that suspend one another.
+// Threads that suspend or terminate one another.
 #include <atomic>
+#include <span>
 #include <thread>
 
 #include "hook/scenarios/scenario.h"
@@ -88,6 +89,71 @@ SCENARIO(suspension_counts) {
     REQUIRE(SuspendThread(thread) == 0 && ResumeThread(thread) == 1);
   } while (ResumeThread(sleeper) == 0);
   REQUIRE(WaitForSingleObject(sleeper, INFINITE) == WAIT_OBJECT_0);
+}
+
+// A thread that allocates and frees until it is terminated.
+class Victim {
+ public:
+  explicit Victim(size_t size) : size_(size), thread_(CreateThread(nullptr, 0, work, this, 0, nullptr)) {
+    await_progress();
+  }
+
+  [[nodiscard]] HANDLE thread() const { return thread_; }
+  [[nodiscard]] HANDLE heap() const { return heap_; }
+
+  void await_progress() const {
+    for (const size_t seen = rounds_; rounds_ == seen;) Sleep(1);
+  }
+
+  // The system's own heap may be left unfit even for HeapDestroy.
+  void bury() const {
+    DWORD code = 0;
+    REQUIRE(WaitForSingleObject(thread_, INFINITE) == WAIT_OBJECT_0 && GetExitCodeThread(thread_, &code));
+    REQUIRE(code == 7 && CloseHandle(thread_));
+    if (is_served_) REQUIRE(HeapValidate(heap_, 0, nullptr) && HeapDestroy(heap_));
+  }
+
+ private:
+  static DWORD WINAPI work(void* own) {
+    auto& self = *static_cast<Victim*>(own);
+    for (void* blocks[300];; ++self.rounds_) {
+      const std::span used(blocks, std::min(std::size(blocks), 4 * kMiB / self.size_));
+      for (void*& block : used) block = HeapAlloc(self.heap_, 0, self.size_);
+      for (void* block : used) HeapFree(self.heap_, 0, block);
+    }
+  }
+
+  size_t size_;
+  HANDLE heap_ = HeapCreate(0, 0, 0);
+  bool is_served_ = is_secure(HeapAlloc(heap_, 0, 1));
+  std::atomic<size_t> rounds_ = 0;
+  HANDLE thread_;
+};
+
+// Each victim takes over the cache of one before it. The check at exit reads what they all have left.
+SCENARIO(terminate_and_allocate) {
+  const auto terminate = find_function<LONG NTAPI(HANDLE, LONG)>(L"ntdll.dll", "NtTerminateThread");
+  const PrivateHeap own = make_heap();
+  for (const size_t size : {size_t{24}, size_t{200}, size_t{4000}, size_t{70000}, 2 * kMiB}) {
+    for (int way = 0; way < 4; ++way) {
+      const Victim victim(size);
+      if (way == 2) REQUIRE(SuspendThread(victim.thread()) == 0);
+      if (way == 3) REQUIRE(HeapLock(victim.heap()));
+      REQUIRE(way == 1 ? terminate(victim.thread(), 7) == 0 : TerminateThread(victim.thread(), 7) != FALSE);
+      if (way == 3) REQUIRE(HeapUnlock(victim.heap()));
+      victim.bury();
+      churn(own.get());
+    }
+  }
+}
+
+SCENARIO(termination_is_refused) {
+  const Victim victim(4000);
+  HANDLE weak = OpenThread(THREAD_SUSPEND_RESUME, FALSE, GetThreadId(victim.thread()));
+  REQUIRE(!TerminateThread(weak, 1) && GetLastError() == ERROR_ACCESS_DENIED);
+  victim.await_progress();
+  REQUIRE(TerminateThread(OpenThread(THREAD_TERMINATE, FALSE, GetThreadId(victim.thread())), 7));
+  victim.bury();
 }
 
 }  // namespace
