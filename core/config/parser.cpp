@@ -93,7 +93,8 @@ bool read_number(const OptionSpec& spec, std::string_view text, uint32_t& value)
     if (number > spec.limit) return false;
   }
   const std::string_view unit = trimmed(slice(text, digits, text.size()));
-  if (!unit.empty()) {
+  // Some JSON writers give a whole number as 8.0.
+  if (!unit.empty() && unit != ".0") {
     static constexpr std::string_view kUnits[] = {"K", "KB", "KiB", "M", "MB", "MiB", "G", "GB", "GiB"};
     uint32_t index = 0;
     if (spec.type != OptionType::kBytes || !read_choice(kUnits, unit, index)) return false;
@@ -103,25 +104,26 @@ bool read_number(const OptionSpec& spec, std::string_view text, uint32_t& value)
   return digits > 0 && number >= spec.least && number <= spec.limit;
 }
 
-bool read_value(const OptionSpec& spec, const TextWriter& text, uint32_t& value) {
+bool read_value(const OptionSpec& spec, const TextWriter& given, uint32_t& value) {
   static constexpr std::string_view kSwitches[] = {"off", "on", "0", "1", "false", "true", "no", "yes"};
   static constexpr std::string_view kStages[] = {"enforce", "audit"};  // In the order of OnViolation.
-  if (text.truncated()) return false;
+  if (given.truncated()) return false;
+  const std::string_view text = trimmed(given.view());
   switch (spec.type) {
     case OptionType::kText:
       break;
     case OptionType::kChoice:
-      if (!read_choice(spec.choices, text.view(), value) &&
-          !(spec.offset == offsetof(Options, on_violation) && read_choice(kStages, text.view(), value)))
+      if (!read_choice(spec.choices, text, value) &&
+          !(spec.offset == offsetof(Options, on_violation) && read_choice(kStages, text, value)))
         return false;
       break;
     case OptionType::kSwitch:
-      if (!read_choice(kSwitches, text.view(), value)) return false;
+      if (!read_choice(kSwitches, text, value)) return false;
       value %= 2;
       break;
     case OptionType::kNumber:
     case OptionType::kBytes:
-      if (!read_number(spec, text.view(), value)) return false;
+      if (!read_number(spec, text, value)) return false;
       break;
   }
   return true;

@@ -88,9 +88,10 @@ Rule edited(const Rule& rule, const Edit& edit) {
   const Json given = settings_in(edit.given.options);
   const std::string own = edit.clears_entries ? "" : settings.value(kTolerate, "");
   const std::string removed = joined(edit.removed_entries);
-  for (const std::string& entry : entries_beyond(removed, own)) {
-    throw std::runtime_error(fmt::format(
-        "the rule for '{}' has no entry '{}'; 'secheap auto list' shows its own", to_text(rule.path), entry));
+  if (const std::vector<std::string> unknown = entries_beyond(removed, own); !unknown.empty()) {
+    throw std::runtime_error(
+        fmt::format("the rule for '{}' has no entry '{}'; 'secheap auto list' shows its own",
+                    to_text(rule.path), unknown[0]));
   }
   std::vector<std::string> entries = entries_beyond(own, removed);
   for (const std::string& entry : entries_beyond(given.value(kTolerate, ""), "")) {

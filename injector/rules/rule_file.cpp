@@ -100,7 +100,8 @@ Rule read_rule(const Json& rule, Paths paths) {
   if (!rule.is_object()) throw UsageError("must be an object, not " + shown(rule));
   require_fields(rule, {"path", "profile", "options", "health", "comment"});
   const Json options = member(rule, "options");
-  if (!options.is_null() && !options.is_object()) throw UsageError(R"("options" must be an object)");
+  if (!options.is_null() && !options.is_object())
+    throw UsageError(R"("options" must be an object; ConvertTo-Json needs -Depth 4 for that)");
   const Json profile = member(rule, "profile");
   const Json inner_profile = member(options, "profile");
   if (!profile.is_null() && !inner_profile.is_null() && profile != inner_profile) {

@@ -44,6 +44,7 @@ TEST(OptionsParser, ReadsEachSpelling) {
       {"tolerate=0123456789abcDEF; Overflow@*,*@a b.so;",
        "profile=balanced:tolerate=0123456789abcDEF; Overflow@*,*@a b.so;"},
       {"on_violation=Rehearse", "profile=balanced:on_violation=rehearse"},
+      {"on_violation=' log ':stack_depth=8.0", "profile=balanced:on_violation=log:stack_depth=8"},
       {"on_violation=Audit", "profile=balanced:on_violation=log"},
       {"on_violation=log:on_violation=enforce", "profile=balanced"},
   };
