@@ -17,7 +17,8 @@ if(MINGW)
     target_compile_options(secheap_core_flags INTERFACE -msse2 -mstackrealign -fno-omit-frame-pointer)
   endif()
 elseif(NOT WIN32)
-  target_compile_options(secheap_core_flags INTERFACE -fno-plt -fno-lto -fno-sanitize=all)
+  target_compile_options(secheap_core_flags INTERFACE -fno-plt -fno-lto -fno-sanitize=all
+    "SHELL:-include \"${CMAKE_CURRENT_SOURCE_DIR}/os/linux/weak_imports.h\"")
 endif()
 
 function(secheap_add_core_library name kind)

@@ -1,18 +1,25 @@
 #include "preload/arrival.h"
 
 #include <link.h>
+#include <pthread.h>
+#include <sys/auxv.h>
 
+#include <algorithm>
 #include <string_view>
 
 #include "base/bits.h"
+#include "os/identity.h"
+#include "os/linux/mappings.h"
 #include "os/linux/policy_files.h"
 #include "os/pages.h"
 #include "preload/libc_symbols.h"
+#include "preload/sanitizers.h"
 
 namespace secheap::preload {
 namespace {
 
 constexpr std::string_view kOwnName = "libsecheap.so";
+constexpr std::string_view kStarters[] = {"exec", "fexecve", "posix_spawn", "system", "popen", "syscall"};
 
 // `tag` is DT_NEEDED or DT_SONAME.
 bool names_secheap(const link_map& library, Elf64_Sxword tag) {
@@ -34,14 +41,39 @@ Arrival find_arrival() {
   for (const link_map* earlier = own->l_prev; earlier != nullptr; earlier = earlier->l_prev) {
     if (names_secheap(*earlier, DT_SONAME)) return Arrival::kSecondCopy;
   }
-  for (const link_map* library = _r_debug.r_map; library != nullptr; library = library->l_next) {
-    if (names_secheap(*library, DT_NEEDED)) return Arrival::kAskedFor;
+  return is_linked() ? Arrival::kAskedFor : Arrival::kMachineWide;
+}
+
+bool is_linked() {
+  const link_map* library = own_library();
+  while (library != nullptr && library->l_prev != nullptr) library = library->l_prev;
+  while (library != nullptr && !names_secheap(*library, DT_NEEDED)) library = library->l_next;
+  return library != nullptr;
+}
+
+// Where the loader was started as the program, it has no base, and the kernel knows only the loader.
+SECHEAP_NOINLINE void write_own_path(TextWriter& out) {
+  const bool is_loader = getauxval(AT_BASE) == 0 && find_glibc_release() != 0;
+  const char* inside = pointer_to(is_loader ? _r_debug.r_ldbase : getauxval(AT_ENTRY));
+  char buffer[os::Mappings::kBufferSize];
+  os::Mappings mappings(buffer);
+  os::Mapping mapping{};
+  while (mapping.end <= inside) {
+    if (!mappings.next(mapping)) return;
   }
-  return Arrival::kMachineWide;
+  out << os::without_deletion_mark(mapping.name);
+}
+
+// The kernel names a thread's clock after its id, which libc knows without asking. A sanitizer that is still
+// starting stands in front of that function.
+uint32_t own_pid() {
+  clockid_t clock = 0;
+  const bool is_known = can_serve() && !has_sanitizer() && pthread_getcpuclockid(pthread_self(), &clock) == 0;
+  return is_known ? static_cast<uint32_t>(~(clock >> 3)) : os::process_id();
 }
 
 // The loader passes over a symbol without a value. The table of names follows that of the symbols.
-void withdraw_replacements() {
+void withdraw_replacements(bool keeps_starters) {
   const link_map& own = *own_library();
   const uintptr_t symbols = dynamic_address(own, DT_SYMTAB);
   const uintptr_t names = dynamic_address(own, DT_STRTAB);
@@ -51,7 +83,10 @@ void withdraw_replacements() {
   if (!os::protect(pages, size, os::Access::kReadWrite)) return;
   for (auto* symbol = pointer_to<Elf64_Sym>(symbols); address_of(symbol + 1) <= names; ++symbol) {
     const std::string_view name = pointer_to(names + symbol->st_name);
-    if (!name.starts_with("secheap_") && !name.starts_with("__asan_")) symbol->st_value = 0;
+    const auto begins_name = [name](std::string_view start) { return name.starts_with(start); };
+    if (!begins_name("secheap_") && !begins_name("__asan_") &&
+        !(keeps_starters && std::ranges::any_of(kStarters, begins_name)))
+      symbol->st_value = 0;
   }
   os::protect(pages, size, os::Access::kRead);
 }

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "base/text.h"
+
 namespace secheap::preload {
 
 enum class Arrival : uint8_t {
@@ -12,9 +14,17 @@ enum class Arrival : uint8_t {
 };
 
 Arrival find_arrival();
+// Whether the program or one of its libraries links this one, and so may call its C interface.
+bool is_linked();
+
+// These two make only the calls that the loader makes, since any program may ask inside any sandbox.
+// The path that /proc/self/exe leads to. It writes nothing without /proc.
+void write_own_path(TextWriter& out);
+uint32_t own_pid();
 
 // What the loader binds from now on, it binds as if the library replaced nothing: lazy calls, plugins with an
-// operator new of their own, and another copy's search for the allocator behind it.
-void withdraw_replacements();
+// operator new of their own, and another copy's search for the allocator behind it. The functions that start
+// a program may stay, to pass the settings on.
+void withdraw_replacements(bool keeps_starters = false);
 
 }  // namespace secheap::preload

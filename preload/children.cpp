@@ -6,18 +6,24 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <span>
+#include <utility>
 
 #include "config/active.h"
 #include "config/children.h"
+#include "config/parser.h"
 #include "heap/front/parts.h"
 #include "os/identity.h"
-#include "os/linux/syscall.h"
+#include "os/linux/readable.h"
 #include "os/linux/system.h"
+#include "preload/arrival.h"
 #include "preload/environment.h"
+#include "preload/libc_symbols.h"
 #include "preload/mode.h"
 #include "preload/next.h"
 #include "report/hash.h"
@@ -26,14 +32,54 @@
 namespace secheap::preload {
 namespace {
 
-struct Legacy {
-  bool is_preloaded;
-  bool has_options;
-};
-constinit Legacy legacy{};
+using Words = char* const*;
+
+constexpr std::string_view kOptionsPrefix = "SECHEAP_OPTIONS=";
+constexpr std::string_view kRootPrefix = "SECHEAP_ROOT=";
+
+// The variables that this process started with, as whole entries, or empty. They are copies, since a program
+// may write its title over the originals. Options that are too long stay too long.
+constinit char options_entry[kOptionsPrefix.size() + kMaxOptionsText + 2] = {};
+constinit char root_entry[os::kPathCapacity + 32] = {};
+constinit bool is_preloaded = false;
 constinit std::atomic<uint64_t> last_told{0};
 
-bool preloads_library(char* const* environment) {
+// Checks a call's arguments before they are read, with one question to the kernel for each new page. The
+// kernel answers a bad one with EFAULT, and so must a wrapper.
+class ArgumentChecker {
+ public:
+  bool has_text(const char* text) {
+    for (; has_byte(text); ++text) {
+      if (*text == '\0') return true;
+    }
+    return false;
+  }
+
+  bool has_words(Words words) {
+    ArgumentChecker texts;
+    for (; words != nullptr; ++words) {
+      if (!has_byte(words) || !has_byte(pointer_to(address_of(words + 1) - 1))) return false;
+      if (*words == nullptr) break;
+      if (!texts.has_text(*words)) return false;
+    }
+    return true;
+  }
+
+ private:
+  bool has_byte(const void* byte) {
+    const uintptr_t page = align_down(address_of(byte), os::kPageSize);
+    if (std::exchange(last_page_, page) == page) return true;
+    // The loader makes no futex call, but it makes this one, which reads the limit before it refuses resource
+    // -1.
+    return sealed_mode.value == Mode::kIdle
+               ? os::system_call(SYS_prlimit64, 0, -1, page + 16, nullptr) != -EFAULT
+               : os::is_readable(byte);
+  }
+
+  uintptr_t last_page_ = 1;
+};
+
+bool preloads_library(Words environment) {
   return variable_in(environment, "LD_PRELOAD=").find("libsecheap") != std::string_view::npos;
 }
 
@@ -43,37 +89,95 @@ bool is_missing(const char* path) {
   return path[0] == '/' && os::system_call(SYS_newfstatat, AT_FDCWD, path, &status, 0) != 0;
 }
 
-SECHEAP_COLD void tell_of_loss(const char* path, std::string_view cause) {
+// A program that is given by a descriptor has no path, and goes by its first word.
+SECHEAP_COLD void tell_of_loss(const char* path, Words words) {
+  if (path != nullptr && !ArgumentChecker().has_text(path)) return;
+  if (path == nullptr || *path == '\0')
+    path = words != nullptr && ArgumentChecker().has_words(words) ? words[0] : nullptr;
+  if (path == nullptr) return;
   Text<os::kPathCapacity> own_image;
   os::write_image_path(own_image);
   if (!protects_child(active_options(), path, own_image.view() == path, false) || is_missing(path)) return;
   Hash hash;
   hash.add(path);
-  if (last_told.exchange(hash.value()) != hash.value())
-    publish_refusal(os::process_id(), path, Reason::kBlocked, active_options(), cause);
+  if (last_told.exchange(hash.value()) == hash.value()) return;
+  publish_refusal(os::process_id(), path, Reason::kBlocked, active_options(),
+                  "protection ends here: it is started with an environment that lacks LD_PRELOAD");
 }
 
-void before_start(const char* path, char* const* environment) {
-  if (!legacy.is_preloaded || path == nullptr) return;
+struct Additions {
+  char* entries[2];
+  size_t count;
+};
+
+// What a child's environment lacks of this process's settings. One that has other options lacks nothing.
+Additions additions_to(Words environment, const char* path, Words words) {
+  Additions found{};
+  const bool tells = is_preloaded && sealed_mode.value != Mode::kIdle;
+  if ((!tells && options_entry[0] == '\0') || !ArgumentChecker().has_words(environment)) return found;
   if (!preloads_library(environment)) {
-    tell_of_loss(path, "protection ends here: it is started with an environment that lacks LD_PRELOAD");
-  } else if (legacy.has_options && variable_in(environment, "SECHEAP_OPTIONS=").data() == nullptr) {
-    tell_of_loss(path, "its settings end here: it is started with an environment that lacks SECHEAP_OPTIONS");
+    if (tells) tell_of_loss(path, words);
+    return found;
   }
+  if (options_entry[0] == '\0') return found;
+  const std::string_view options = variable_in(environment, kOptionsPrefix);
+  if (options.data() != nullptr && options != options_entry + kOptionsPrefix.size()) return found;
+  if (options.data() == nullptr) found.entries[found.count++] = options_entry;
+  if (root_entry[0] != '\0' && variable_in(environment, kRootPrefix).data() == nullptr)
+    found.entries[found.count++] = root_entry;
+  return found;
 }
 
-// A sweep's signal that is still pending at an exec would kill the new program. The child of a vfork gets
-// none.
-template <Next kFunction, class Call>
-auto start(Call call) {
-  constexpr bool kReplacesProcess = kFunction >= Next::k_execve && kFunction <= Next::k_execveat;
-  const bool is_exposed = kReplacesProcess && active_options().pointer_sweep != 0 && !os::is_only_thread() &&
-                          os::process_id() == os::noted_process_id();
-  const heap::ThreadCache* cache = heap::own_cache();
-  // A signal handler may have interrupted this thread's own sweep.
-  return is_exposed && (cache == nullptr || !cache->is_busy())
-             ? heap::process_heap.sweeper.between_pauses(call)
-             : call();
+// Calls call(environment), with the additions. The child of a vfork may take no memory but the stack's.
+template <class Call>
+auto with_settings(const char* path, Words words, Words environment, Call call) {
+  const Additions additions = additions_to(environment, path, words);
+  if (additions.count == 0) return call(environment);
+  size_t count = 0;
+  while (environment[count] != nullptr) ++count;
+  auto** whole = static_cast<char**>(__builtin_alloca((count + additions.count + 1) * sizeof(char*)));
+  *std::copy_n(additions.entries, additions.count, std::copy_n(environment, count, whole)) = nullptr;
+  return call(whole);
+}
+
+// The same for an exec. A sweep's signal that is still pending then would kill the new program. The child of
+// a vfork gets none.
+template <class Call>
+auto replace_process(const char* path, Words words, Words environment, Call call) {
+  return with_settings(path, words, environment, [&](Words whole) {
+    const bool is_exposed = active_options().pointer_sweep != 0 && !os::is_only_thread() &&
+                            os::process_id() == os::noted_process_id();
+    const heap::ThreadCache* cache = heap::own_cache();
+    // A signal handler may have interrupted this thread's own sweep.
+    return is_exposed && (cache == nullptr || !cache->is_busy())
+               ? heap::process_heap.sweeper.between_pauses([&] { return call(whole); })
+               : call(whole);
+  });
+}
+
+void write_for_shell(TextWriter& out, std::string_view word) {
+  out << " '";
+  for (const char& character : word) out << (character == '\'' ? R"('\'')" : std::string_view(&character, 1));
+  out << '\'';
+}
+
+// Calls call(command). libc gives the shell `environ`, which other threads may be using. So that shell gets
+// a command which sets the additions and then starts the shell anew.
+template <class Call>
+auto with_shell_settings(const char* command, Call call) {
+  const Additions additions = additions_to(environ, "/bin/sh", nullptr);
+  if (additions.count == 0 || !ArgumentChecker().has_text(command)) return call(command);
+  const size_t size =
+      align_up(4 * (std::strlen(command) + sizeof options_entry + sizeof root_entry), os::kGranule);
+  char* room = os::map(size);
+  if (room == nullptr) return call(command);
+  TextWriter out(room, size);
+  out << "export";
+  for (const char* entry : std::span(additions.entries, additions.count)) write_for_shell(out, entry);
+  write_for_shell(out << "; exec /bin/sh -c --", command);
+  const auto result = call((out << " sh").c_str());
+  os::release(room, size);
+  return result;
 }
 
 // Gives `start` the arguments of an execl form as an array, and what follows their null.
@@ -95,13 +199,12 @@ int with_arguments(const char* first, va_list more, Start start) {
 // `secheap run` names the first process as "PID:IMAGE".
 bool is_excluded(const Options& options) {
   if (options.children == Children::kAll && options.exclude[0] == '\0') return false;
-  const std::string_view root = variable("SECHEAP_ROOT=");
+  const std::string_view root = variable(kRootPrefix);
   Text<16> own_prefix;
-  own_prefix.decimal(os::process_id()) << ':';
-  if (root.starts_with(own_prefix.view())) return false;
+  if (!root.empty() && root.starts_with((own_prefix.decimal(own_pid()) << ':').view())) return false;
 
   Text<os::kPathCapacity> image;
-  os::write_image_path(image);
+  write_own_path(image);
   Options rules = options;
   if (root.empty()) rules.children = Children::kAll;
   const bool same_image = slice(root, root.find(':') + 1, root.size()) == image.view();
@@ -112,31 +215,67 @@ bool is_excluded(const Options& options) {
 }
 
 void watch_children() {
-  legacy = {getauxval(AT_SECURE) == 0 && preloads_library(environ), !variable("SECHEAP_OPTIONS=").empty()};
+  is_preloaded = getauxval(AT_SECURE) == 0 && preloads_library(environ);
+  if (const std::string_view options = variable(kOptionsPrefix); !options.empty())
+    TextWriter(options_entry, sizeof options_entry) << kOptionsPrefix << options;
+  if (const std::string_view root = variable(kRootPrefix); !root.empty())
+    TextWriter(root_entry, sizeof root_entry) << kRootPrefix << root;
 }
 
-#define SECHEAP_START(Result, name, parameters, path, environment, ...)            \
-  SECHEAP_EXPORT Result name parameters {                                          \
-    before_start(path, environment);                                               \
-    return start<Next::k_##name>([&] { return SECHEAP_NEXT(name)(__VA_ARGS__); }); \
-  }
+long exec_by_number(os::Call call, long (*make)(const os::Call&)) {
+  long* given = call.arguments + (call.number == SYS_execveat ? 1 : 0);
+  const auto words_at = [given](size_t index) {
+    return pointer_to<char* const>(static_cast<uintptr_t>(given[index]));
+  };
+  return replace_process(pointer_to(static_cast<uintptr_t>(given[0])), words_at(1), words_at(2),
+                         [&](Words whole) {
+                           given[2] = os::to_register(whole);
+                           return make(call);
+                         });
+}
 
-using Words = char* const*;
-using Actions = const posix_spawn_file_actions_t*;
-using Attributes = const posix_spawnattr_t*;
+#define SECHEAP_START(name, how, parameters, path, call)                   \
+  SECHEAP_EXPORT int name parameters {                                     \
+    return how(path, words, variables, [&](Words whole) { return call; }); \
+  }
+#define SECHEAP_SPAWN(name, next)                                                            \
+  SECHEAP_START(name, with_settings,                                                         \
+                (pid_t * child, const char* path, const posix_spawn_file_actions_t* actions, \
+                 const posix_spawnattr_t* attributes, Words words, Words variables),         \
+                path, next(child, path, actions, attributes, words, whole))
+// Before glibc 2.15 these two gave a script without "#!" to the shell, and programs of that time rely on it.
+#define SECHEAP_OLD(name) reinterpret_cast<decltype(&::name)>(find_in_later_library(#name, true))
 
 // clang-format off
-SECHEAP_START(int, execve, (const char* path, Words words, Words variables) noexcept, path, variables, path, words, variables)
-SECHEAP_START(int, execvpe, (const char* path, Words words, Words variables) noexcept, path, variables, path, words, variables)
-SECHEAP_START(int, execv, (const char* path, Words words) noexcept, path, environ, path, words)
-SECHEAP_START(int, execvp, (const char* path, Words words) noexcept, path, environ, path, words)
-SECHEAP_START(int, fexecve, (int file, Words words, Words variables) noexcept, words[0], variables, file, words, variables)
-SECHEAP_START(int, execveat, (int folder, const char* path, Words words, Words variables, int flags) noexcept, *path != 0 ? path : words[0], variables, folder, path, words, variables, flags)
-SECHEAP_START(int, posix_spawn, (pid_t* child, const char* path, Actions actions, Attributes attributes, Words words, Words variables), path, variables, child, path, actions, attributes, words, variables)
-SECHEAP_START(int, posix_spawnp, (pid_t* child, const char* path, Actions actions, Attributes attributes, Words words, Words variables), path, variables, child, path, actions, attributes, words, variables)
-SECHEAP_START(int, system, (const char* command), "/bin/sh", environ, command)
-SECHEAP_START(FILE*, popen, (const char* command, const char* mode), "/bin/sh", environ, command, mode)
+SECHEAP_START(execve, replace_process, (const char* path, Words words, Words variables) noexcept, path, SECHEAP_NEXT(execve)(path, words, whole))
+SECHEAP_START(execvpe, replace_process, (const char* path, Words words, Words variables) noexcept, path, SECHEAP_NEXT(execvpe)(path, words, whole))
+SECHEAP_START(fexecve, replace_process, (int file, Words words, Words variables) noexcept, nullptr, SECHEAP_NEXT(fexecve)(file, words, whole))
+SECHEAP_START(execveat, replace_process, (int folder, const char* path, Words words, Words variables, int flags) noexcept, path, SECHEAP_NEXT(execveat)(folder, path, words, whole, flags))
+SECHEAP_SPAWN(posix_spawn, SECHEAP_NEXT(posix_spawn))
+SECHEAP_SPAWN(posix_spawnp, SECHEAP_NEXT(posix_spawnp))
+SECHEAP_SPAWN(old_posix_spawn, SECHEAP_OLD(posix_spawn))
+SECHEAP_SPAWN(old_posix_spawnp, SECHEAP_OLD(posix_spawnp))
 // clang-format on
+asm(".symver old_posix_spawn, posix_spawn@GLIBC_2.2.5; .symver old_posix_spawnp, posix_spawnp@GLIBC_2.2.5");
+
+// A library behind this one may wrap these two as well, so they stay what they are where they can.
+SECHEAP_EXPORT int execv(const char* path, Words words) noexcept {
+  return replace_process(path, words, environ, [&](Words whole) {
+    return whole == environ ? SECHEAP_NEXT(execv)(path, words) : SECHEAP_NEXT(execve)(path, words, whole);
+  });
+}
+
+SECHEAP_EXPORT int execvp(const char* path, Words words) noexcept {
+  return replace_process(path, words, environ, [&](Words whole) {
+    return whole == environ ? SECHEAP_NEXT(execvp)(path, words) : SECHEAP_NEXT(execvpe)(path, words, whole);
+  });
+}
+
+SECHEAP_EXPORT int system(const char* command) { return with_shell_settings(command, SECHEAP_NEXT(system)); }
+
+SECHEAP_EXPORT FILE* popen(const char* command, const char* mode) {
+  return with_shell_settings(command, [&](const char* whole) { return SECHEAP_NEXT(popen)(whole, mode); });
+}
 
 #define SECHEAP_START_BY_LIST(name, call)                                              \
   SECHEAP_EXPORT int name(const char* path, const char* first, ...) noexcept {         \

@@ -12,8 +12,9 @@ namespace secheap::preload {
 // The kernel starts a stack with the count of arguments, the arguments, a null and the environment.
 void find_environment() {
   constexpr long kMostArguments = 1 << 24;
+  if (environ != nullptr) return;
   auto* start = static_cast<long*>(__libc_stack_end);
-  if (environ == nullptr && start[0] >= 0 && start[0] < kMostArguments && start[1 + start[0]] == 0)
+  if (start[0] >= 0 && start[0] < kMostArguments && start[1 + start[0]] == 0)
     environ = reinterpret_cast<char**>(start + 1) + start[0] + 1;
 }
 

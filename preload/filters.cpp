@@ -6,6 +6,7 @@
 #include <cstdarg>
 
 #include "os/linux/sandbox.h"
+#include "preload/children.h"
 #include "preload/limits.h"
 #include "preload/mode.h"
 #include "preload/next.h"
@@ -47,6 +48,7 @@ extern "C" [[gnu::used]] long secheap_watched_syscall(long number, long a, long 
     const ProgramsSignals blocked(pointer_to<const sigset_t>(static_cast<uintptr_t>(b)));
     return pass_to_syscall({number, {a, os::to_register<const sigset_t*>(blocked), c, d}});
   }
+  if (number == SYS_execve || number == SYS_execveat) return exec_by_number(call, pass_to_syscall);
   const long result = pass_to_syscall(call);
   const bool sets_limit =
       (number == SYS_setrlimit && a == RLIMIT_AS) || (number == SYS_prlimit64 && b == RLIMIT_AS && c != 0);
@@ -66,9 +68,12 @@ SECHEAP_EXPORT [[gnu::naked]] long syscall(long /*number*/, ...) noexcept {
       "cmp %2, %%edi; je secheap_watched_syscall;"
       "cmp %3, %%edi; je secheap_watched_syscall;"
       "cmp %4, %%edi; je secheap_watched_syscall;"
+      "cmp %5, %%edi; je secheap_watched_syscall;"
+      "cmp %6, %%edi; je secheap_watched_syscall;"
       "jmp *%%r11"
       :
-      : "i"(SYS_prctl), "i"(SYS_seccomp), "i"(SYS_setrlimit), "i"(SYS_prlimit64), "i"(SYS_rt_sigprocmask));
+      : "i"(SYS_prctl), "i"(SYS_seccomp), "i"(SYS_setrlimit), "i"(SYS_prlimit64), "i"(SYS_rt_sigprocmask),
+        "i"(SYS_execve), "i"(SYS_execveat));
 }
 
 }  // namespace secheap::preload

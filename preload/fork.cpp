@@ -22,9 +22,8 @@ extern "C" {
 void _IO_list_lock();
 void _IO_list_unlock();
 void _IO_list_resetlock();
-// pthread_atfork notes this. The library is never unloaded, so it does without the compiler's start files,
-// whose work at exit every program on the machine would pay for.
-[[gnu::visibility("hidden")]] constinit void* __dso_handle = nullptr;
+// What pthread_atfork calls. The library is never unloaded, so it names no module.
+int __register_atfork(void (*before)(), void (*in_parent)(), void (*in_child)(), void* module);
 }
 
 namespace secheap::preload {
@@ -127,8 +126,8 @@ SECHEAP_EXPORT int clone(int (*function)(void*), void* stack, int flags, void* a
   void* const storage = va_arg(more, void*);
   void* const child_id = va_arg(more, void*);
   va_end(more);
-  if ((flags & (CLONE_VM | CLONE_SETTLS)) != 0 || function == nullptr || !os::is_only_thread() ||
-      !runtime::is_started())
+  if ((flags & (CLONE_VM | CLONE_SETTLS)) != 0 || function == nullptr || !runtime::is_started() ||
+      !os::is_only_thread())
     return SECHEAP_NEXT(clone)(function, stack, flags, argument, parent_id, storage, child_id);
   Start start{function, argument};
   before_fork();
@@ -137,7 +136,7 @@ SECHEAP_EXPORT int clone(int (*function)(void*), void* stack, int flags, void* a
   return result;
 }
 
-void start_fork_handlers() { pthread_atfork(before_fork, in_parent, in_child); }
+void start_fork_handlers() { __register_atfork(before_fork, in_parent, in_child, nullptr); }
 
 bool mend_early_fault() {
   return copying.is_under_way && os::process_id() != os::noted_process_id() && kInheritance.take();

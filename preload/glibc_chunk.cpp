@@ -1,24 +1,21 @@
 #include "preload/glibc_chunk.h"
 
-#include <linux/futex.h>
-
 #include <atomic>
-#include <cerrno>
-#include <ctime>
 #include <initializer_list>
 
-#include "os/linux/syscall.h"
+#include "base/text.h"
+#include "os/linux/readable.h"
+#include "preload/environment.h"
 #include "preload/libc_symbols.h"
 #include "preload/next.h"
 
 namespace secheap::preload {
 namespace {
 
-// A wait of no time, since every sandbox allows futex.
-bool is_readable(const void* word) {
-  constexpr timespec kNoTime{};
-  return word != nullptr && os::system_call(SYS_futex, word, FUTEX_WAIT_PRIVATE, 1, &kNoTime) != -EFAULT;
-}
+using os::is_readable;
+
+// With huge pages of its own, glibc leaves the break alone, and its arenas' heaps have another size.
+constinit bool has_heaps_anywhere = false;
 
 template <class Function>
 Function* from_libc(const char* name) {
@@ -64,7 +61,16 @@ bool knows_glibcs_layout() {
   return answer == kYes;
 }
 
-void note_first_break() { first_break = pointer_to(static_cast<uintptr_t>(os::system_call(SYS_brk, 0))); }
+void note_first_break() {
+  first_break = pointer_to(static_cast<uintptr_t>(os::system_call(SYS_brk, 0)));
+  constexpr std::string_view kName = "glibc.malloc.hugetlb=";
+  const std::string_view tunables = variable("GLIBC_TUNABLES=");
+  if (const size_t at = tunables.rfind(kName); at != std::string_view::npos) {
+    const std::string_view value =
+        slice(tunables, at + kName.size(), smaller(tunables.find(':', at), tunables.size()));
+    has_heaps_anywhere = value != "0" && value != "1";
+  }
+}
 
 bool is_glibc_block(const void* pointer, bool anywhere) {
   const auto* block = static_cast<const char*>(pointer);
@@ -73,8 +79,9 @@ bool is_glibc_block(const void* pointer, bool anywhere) {
   if (!chunk.is_plausible()) return false;
   if (chunk.is_mapped()) return true;
   if (!is_readable(chunk.next_block() - 8)) return false;
-  if (chunk.is_in_main_arena()) return anywhere || (is_below_break(block) && chunk.next_block() <= __curbrk);
-  return anywhere || (is_readable(align_down(block, kArenaHeapSize)) && is_within_arena_heap(block, chunk));
+  if (anywhere || has_heaps_anywhere) return true;
+  if (chunk.is_in_main_arena()) return is_below_break(block) && chunk.next_block() <= __curbrk;
+  return is_readable(align_down(block, kArenaHeapSize)) && is_within_arena_heap(block, chunk);
 }
 
 }  // namespace secheap::preload

@@ -4,9 +4,14 @@
 #include <link.h>
 
 #include <cstdint>
-#include <string_view>
 
 namespace secheap::preload {
+
+// Whether the C library is glibc 2.35 or later. Beside any other, this library only passes calls on, and must
+// use none of the imports in os/linux/weak_imports.h.
+bool can_serve();
+// The 36 of glibc 2.36, and 0 for another C library.
+unsigned find_glibc_release();
 
 // Null if it is not among the program's libraries, as after dlmopen.
 const link_map* own_library();
@@ -15,8 +20,11 @@ uintptr_t dynamic_address(const link_map& library, Elf64_Sxword tag);
 // Some linkers put the symbols in one segment with code, which must never be writable.
 bool is_read_only_data(const link_map& library, const void* address);
 
-// False only if no library after this one defines the name. A dlsym that fails is slow, and allocates.
-bool may_be_defined_later(std::string_view name);
+// The function of that name in the first library after this one that has any, or null. Unlike dlsym, this
+// exists beside every C library, and never allocates. `wants_old` prefers a version that is not the default.
+void* find_in_later_library(const char* name, bool wants_old = false);
+// dlsym's RTLD_NEXT, where there is one that can be used.
+void* find_next(const char* name);
 
 // glibc's definition, whatever other libraries define. Null if it has none.
 void* find_in_libc(const char* name);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "base/bits.h"
 #include "config/active.h"
 #include "os/identity.h"
 #include "os/linux/syscall.h"
@@ -24,13 +25,14 @@ int change_mask(Change change, int how, const sigset_t* wanted, sigset_t* old) {
   const bool names_faults = wanted != nullptr && has_faults(*wanted);
   sigset_t open{};
   if (wanted != nullptr) {
-    open = *wanted;
+    store_word(&open, load_word(wanted));  // libc and the kernel read no more.
     if (how != SIG_UNBLOCK) sigdelset(&open, SIGSEGV);
     // A deferred signal may arrive within the call.
     if (names_faults || how == SIG_SETMASK) blocks_faults = names_faults && how != SIG_UNBLOCK;
   }
   const int result = change(how, wanted != nullptr ? &open : nullptr, old);
-  if (result != 0) blocks_faults = blocked_before;
+  // A bad `old` fails the call only after the mask has changed.
+  if (how != SIG_BLOCK && how != SIG_UNBLOCK && how != SIG_SETMASK) blocks_faults = blocked_before;
   if (result == 0 && old != nullptr && blocked_before) sigaddset(old, SIGSEGV);
   return result;
 }
@@ -47,7 +49,8 @@ void start_masks() {
 }
 
 int exchange_other_action(int number, const struct sigaction* wanted, struct sigaction* old) {
-  if (!keeps_faults_open || number <= 0 || number >= NSIG)
+  // libc refuses the two signals that it keeps for itself before it reads the action.
+  if (!keeps_faults_open || number <= 0 || number >= NSIG || number == __SIGRTMIN || number == __SIGRTMIN + 1)
     return SECHEAP_NEXT(sigaction)(number, wanted, old);
   struct sigaction open = {};
   if (wanted != nullptr) open = *wanted;

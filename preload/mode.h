@@ -16,7 +16,7 @@ enum class Mode : uint8_t {
   kSecure,
   kSystem,     // glibc's heap, with the quarantine.
   kLeftAlone,  // Every call goes on to the allocator that the program would have had.
-  kIdle,       // The same, where no rule applies. Nothing has started: no heap, no handler and no record.
+  kIdle,       // The same, where the library steps aside. No heap and no handler has started.
 };
 
 inline constinit os::Sealed<Mode> sealed_mode{};

@@ -1,6 +1,8 @@
 #include "preload/next.h"
 
-#include <dlfcn.h>
+#include <cerrno>
+
+#include "preload/libc_symbols.h"
 
 namespace secheap::preload {
 namespace {
@@ -9,9 +11,18 @@ namespace {
 constexpr const char* kNextNames[] = {SECHEAP_NEXT_FUNCTIONS(SECHEAP_NAME)};
 #undef SECHEAP_NAME
 
+// For a function that an older C library lacks. A program that probes for it has found this library's.
+long not_implemented() {
+  errno = ENOSYS;
+  return -1;
+}
+
 }  // namespace
 
-void* look_up(Next function) { return dlsym(RTLD_NEXT, kNextNames[static_cast<size_t>(function)]); }
+void* look_up(Next function) {
+  void* found = find_next(kNextNames[static_cast<size_t>(function)]);
+  return found != nullptr || can_serve() ? found : reinterpret_cast<void*>(not_implemented);
+}
 
 void resolve_next_functions() {
   // A library that comes after glibc finds none, and is not called either.

@@ -125,14 +125,12 @@ SECHEAP_INLINE void delete_block(void* block, Extra... extra) {
 void resolve_operators() {
   bool replaced = false;
   // Without a runtime behind us there is nothing to pass calls to, and nothing to look for.
-  if (!may_be_defined_later(kNames[0]) || dlsym(RTLD_NEXT, kNames[0]) == nullptr) {
-    dlerror();
-  } else {
+  if (find_in_later_library(kNames[0]) != nullptr) {
     replaced = is_left_alone() || !is_ours("malloc");
     for (const char* name : kNames) replaced = replaced || !is_ours(name);
   }
   for (size_t i = 0; replaced && i < kOperatorCount; ++i)
-    routing.value.runtime[i] = dlsym(RTLD_NEXT, kNames[i]);
+    routing.value.runtime[i] = find_in_later_library(kNames[i]);
   routing.value.family_mask = active_options().check_family != 0 && !replaced ? 3 : 0;
   routing.seal();
 }

@@ -1,7 +1,6 @@
-#include <dlfcn.h>
-
 #include "config/active.h"
 #include "preload/copies.h"
+#include "preload/libc_symbols.h"
 
 namespace secheap::preload {
 
@@ -22,8 +21,8 @@ void* early_fill(void* to, int value, size_t size) {
 
 void resolve_copies() {
   // memmove stands in for memcpy too: it is as fast, and old programs expect a memcpy that allows overlap.
-  void* move = dlsym(RTLD_NEXT, "memmove");
-  void* fill = dlsym(RTLD_NEXT, "memset");
+  void* move = find_next("memmove");
+  void* fill = find_next("memset");
   // A library that comes after glibc finds none, and is not called either.
   if (move != nullptr) copies.value.move = reinterpret_cast<decltype(Copies::move)>(move);
   if (fill != nullptr) copies.value.fill = reinterpret_cast<decltype(Copies::fill)>(fill);

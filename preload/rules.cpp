@@ -7,6 +7,7 @@
 #include "base/bits.h"
 #include "config/rule_match.h"
 #include "os/linux/policy_files.h"
+#include "preload/arrival.h"
 
 namespace secheap::preload {
 namespace {
@@ -36,13 +37,13 @@ class Buffer {
 };
 
 bool apply(std::string_view rules, TextWriter& settings) {
-  char path[PATH_MAX];
-  const long length = os::system_call(SYS_readlink, "/proc/self/exe", path, sizeof path);
-  if (length <= 0) return false;
-  const RuleMatch match = match_rule(rules, os::without_deletion_mark({path, static_cast<size_t>(length)}));
+  Text<PATH_MAX> path;
+  write_own_path(path);
+  if (path.size() == 0) return false;
+  const RuleMatch match = match_rule(rules, path.view());
   if (match.verdict != RuleVerdict::kProtected || os::is_switched_off()) return false;
   // Whatever its name, the first process is init.
-  if (match.has_star && os::system_call(SYS_getpid) == 1) return false;
+  if (match.has_star && own_pid() == 1) return false;
   write_rule_options(settings, match);
   return true;
 }

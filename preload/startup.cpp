@@ -7,6 +7,7 @@
 
 #include "api/runtime.h"
 #include "base/bits.h"
+#include "config/active.h"
 #include "config/parser.h"
 #include "os/identity.h"
 #include "os/linux/beacon.h"
@@ -31,6 +32,7 @@
 #include "preload/scanners.h"
 #include "preload/signals.h"
 #include "preload/system_heap.h"
+#include "report/status.h"
 #include "report/warning.h"
 
 namespace secheap::preload {
@@ -38,6 +40,7 @@ namespace {
 
 constinit pthread_key_t thread_key = 0;
 constinit bool has_thread_key = false;
+constinit bool passes_settings_on = false;
 
 void warn_of_option(void* source, std::string_view message) {
   Text<384> line;
@@ -45,19 +48,18 @@ void warn_of_option(void* source, std::string_view message) {
   warn(line.view());
 }
 
-// The variable goes on top of the rule's settings, unless it is too long to be read at all.
-void read_options(TextWriter& settings, bool by_rule, Options& options) {
+// The variable goes on top of the rule's settings, unless it is too long to be read at all. False if a
+// setting is bad.
+bool read_options(std::string_view rule, bool by_rule, Options& options, OptionErrorSink on_error) {
   const std::string_view given = variable("SECHEAP_OPTIONS=");
   std::string_view source = "SECHEAP_OPTIONS";
-  if (by_rule) {
-    if (settings.size() + given.size() < kMaxOptionsText) {
-      settings << ':' << given;
-    } else if (!given.empty()) {
-      warn_of_option(&source, "too long to go on top of this program's rule");
-    }
-    source = given.empty() ? os::kRuleFile : "SECHEAP_OPTIONS, or this program's rule";
-  }
-  parse_options(by_rule ? settings.view() : given, options, warn_of_option, &source);
+  if (!by_rule) return parse_options(given, options, on_error, &source);
+  const bool fits = given.empty() || rule.size() + given.size() < kMaxOptionsText;
+  if (!fits) on_error(&source, "too long to go on top of this program's rule");
+  Text<kMaxOptionsText + 2> settings;
+  settings << rule << ':' << (fits ? given : "");
+  source = given.empty() ? os::kRuleFile : "SECHEAP_OPTIONS, or this program's rule";
+  return parse_options(settings.view(), options, on_error, &source) && fits;
 }
 
 // Empty if there is none.
@@ -79,14 +81,15 @@ void watch_thread() {
   const int saved_errno = errno;
   if (environ == nullptr) environ = variables;
   let_sanitizer_start(arguments);
-  const bool has_other_malloc = !is_ours("malloc");
+  const bool has_other_malloc = can_serve() && !is_ours("malloc");
   if (has_other_malloc && !has_known_allocator()) os::leave_placement_to_system();
   const Mode current = mode();
   resolve_next_functions();
   resolve_copies();
   if (current == Mode::kIdle) {
     resolve_operators();
-    withdraw_replacements();
+    if (passes_settings_on) watch_children();
+    withdraw_replacements(passes_settings_on);
     errno = saved_errno;
     return;
   }
@@ -104,17 +107,38 @@ void watch_thread() {
   if (sealed_mode.value != Mode::kIdle) runtime::end_process();
 }
 
-SECHEAP_NOINLINE Mode start_runtime(TextWriter& settings, bool by_rule) {
+// One line, one event and a record, none of which needs a heap or a weak import.
+Mode refuse_other_libc(const Options& options) {
+  constexpr std::string_view kCause = "its C library is not glibc 2.35 or later";
+  Text<512> line;
+  write_own_path(line << '\'');
+  warn((line << "' runs unprotected: " << kCause).view());
+  sealed_options.value = options;
+  start_status(options.profile);
+  publish_partial(Reason::kBlocked);
+  publish_refusal(os::process_id(), {}, Reason::kBlocked, options, kCause);
+  sealed_options.value = {};
+  return Mode::kIdle;
+}
+
+SECHEAP_NOINLINE Mode start_runtime(std::string_view rule, bool by_rule) {
+  Options options{};
+  const bool is_sound = read_options(rule, by_rule, options, [](void*, std::string_view) {});
+  const bool excluded = is_excluded(options);
+  // A program that links the library needs a heap for the C interface.
+  if (excluded && !(can_serve() && is_linked())) {
+    os::point_out_memory(pointer_to(os::Beacon::kExcluded));
+    return Mode::kIdle;
+  }
   os::start();
   note_first_break();
-  Options options{};
-  read_options(settings, by_rule, options);
+  if (!is_sound) read_options(rule, by_rule, options, warn_of_option);
   options.engine = Engine::kDetours;
   const Profile requested = options.profile;
   os::trust_unseen_filters(options.trust_sandbox != 0 ? os::Trust::kEverything
                            : options.aliases != 0     ? os::Trust::kMemoryCalls
                                                       : os::Trust::kNothing);
-  const bool excluded = is_excluded(options);
+  if (!can_serve()) return refuse_other_libc(options);
   const std::string_view obstacle = excluded ? "" : obstacle_to(options);
   const bool left_alone = excluded || !obstacle.empty();
   if (excluded) options.publish_status = 0;
@@ -139,12 +163,14 @@ SECHEAP_NOINLINE Mode start_runtime(TextWriter& settings, bool by_rule) {
 void start_heap() {
   const int saved_errno = errno;
   find_environment();
+  os::glibc_release = find_glibc_release();
   const Arrival arrival = find_arrival();
   Text<kMaxOptionsText + 2> settings;
   const bool by_rule = arrival == Arrival::kMachineWide && find_own_rule(settings);
+  passes_settings_on = arrival == Arrival::kAskedFor;
   const bool is_wanted = by_rule || arrival == Arrival::kAskedFor;
   if (arrival == Arrival::kMachineWide && !by_rule) os::point_out_memory(pointer_to(os::Beacon::kIdle));
-  sealed_mode.value = is_wanted ? start_runtime(settings, by_rule) : Mode::kIdle;
+  sealed_mode.value = is_wanted ? start_runtime(settings.view(), by_rule) : Mode::kIdle;
   sealed_mode.seal();
   errno = saved_errno;
 }

@@ -60,8 +60,10 @@ void bind(Function*& function, void* address) {
 void learn_cache_mark() {
   auto* block = static_cast<char*>(glibc.value.calloc(1, 16));
   if (block == nullptr) return;
+  // Under a low mmap_threshold even this block may be mapped alone, and is gone once freed.
+  const bool is_mapped = GlibcChunk(block).is_mapped();
   glibc.value.free(block);
-  const uint64_t mark = load_word(block + 8);
+  const uint64_t mark = is_mapped ? 0 : load_word(block + 8);
   if (mark != 0) glibc.value.cache_mark = mark;
 }
 

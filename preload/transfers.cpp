@@ -192,7 +192,8 @@ SECHEAP_EXPORT ssize_t writev(int file, const iovec* pieces, int count) {
 
 SECHEAP_EXPORT ssize_t recvmsg(int file, msghdr* message, int flags) {
   // A plain read would drop any descriptors that come with the rest.
-  const bool takes_control = may_be_paused() && (flags & MSG_WAITALL) != 0 && message->msg_control != nullptr;
+  const bool takes_control = may_be_paused() && (flags & MSG_WAITALL) != 0 &&
+                             os::is_readable(message, sizeof *message) && message->msg_control != nullptr;
   return move_pieces(
       {file, POLLIN, takes_control ? never : waits_for_all, flags},
       [=] { return SECHEAP_NEXT(recvmsg)(file, message, flags); },

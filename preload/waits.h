@@ -9,6 +9,7 @@
 #include "base/bits.h"
 #include "config/active.h"
 #include "os/linux/pause.h"
+#include "os/linux/readable.h"
 #include "os/platform.h"
 
 namespace secheap::preload {
@@ -23,7 +24,7 @@ SECHEAP_INLINE bool may_be_paused() { return has_pauses() && !os::is_only_thread
 class ProgramsSignals {
  public:
   explicit ProgramsSignals(const sigset_t* given) : given_(given) {
-    if (given == nullptr || !has_pauses()) return;
+    if (given == nullptr || !has_pauses() || !os::is_readable(given, sizeof(uint64_t))) return;
     store_word(&own_, load_word(given) & ~(uint64_t{1} << (os::kPauseSignal - 1)));
     given_ = &own_;
   }

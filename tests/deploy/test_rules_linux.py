@@ -12,7 +12,8 @@ from support import paths
 from deploy.private_machine import AS_NOBODY, LIST, PACKAGE, RULES, SUBJECT, private_machine
 from deploy.systems import succeed
 
-ENTRY = "/etc/secheap.preload/$LIB/libsecheap.so\n"
+FOLDER = "$LIB" if Path("/lib/ld-linux.so.2").exists() else "lib64"
+ENTRY = f"/etc/secheap.preload/{FOLDER}/libsecheap.so\n"
 LIBRARY = "/usr/lib/libsecheap.so"
 QUIET = "SECHEAP_OPTIONS=system_log=off"
 NARROW_LIBC = Path("/usr/lib/i386-linux-gnu/libc.so.6")
@@ -266,7 +267,7 @@ def test_each_refusal_gives_its_reason_and_changes_nothing(machine):
     machine.succeed("chown", "nobody", "/opt/theirs")
     machine.succeed("cp", "-r", paths.DIST / "linux", "/opt/damaged")
     library = machine.file("/opt/damaged/lib/libsecheap.so")
-    library.write_bytes(library.read_bytes().replace(b"GLIBC_2.34", b"GLIBC_9.99"))
+    library.write_bytes(library.read_bytes().replace(b"getauxval", b"getabsent"))
     for reason, words in [
         ("root's rights", [*AS_NOBODY, "secheap", "auto", "enable"]),
         ("root's rights", [*AS_NOBODY, "secheap", "auto", "disable"]),

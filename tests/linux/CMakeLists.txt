@@ -39,7 +39,8 @@ secheap_add_test_program(linux_early_library SHARED SOURCES programs/early_libra
 secheap_add_test_program(linux_own_malloc SOURCES programs/own_malloc.cpp)
 secheap_add_test_program(linux_scenarios SOURCES programs/scenarios.cpp)
 secheap_add_test_program(linux_hazards SOURCES programs/hazards.cpp programs/exec_hazards.cpp
-  programs/memory_hazards.cpp programs/sandbox_hazards.cpp programs/signal_hazards.cpp)
+  programs/memory_hazards.cpp programs/sandbox_hazards.cpp programs/signal_hazards.cpp programs/tuned_hazards.cpp
+  programs/wrapper_hazards.cpp)
 secheap_add_test_program(linux_refuser SOURCES programs/refuser.cpp)
 foreach(program linux_sanitized linux_sanitized_with_options)
   secheap_add_test_program(${program} SOURCES programs/sanitized.cpp)
@@ -57,5 +58,7 @@ endforeach()
 secheap_add_gtest(filter_test SOURCES filter_test.cpp LIBRARIES secheap_core ONE_PROCESS)
 secheap_add_pytest(loading test_loading.py)
 secheap_add_pytest(hazards test_hazards.py)
+secheap_add_pytest(stepping_aside test_stepping_aside.py)
+secheap_add_pytest(wrappers test_wrappers.py)
 secheap_add_pytest(refused_calls test_refused_calls.py)
 secheap_add_pytest(real_programs test_real_programs.py)

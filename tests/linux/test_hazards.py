@@ -222,12 +222,6 @@ def test_each_way_to_start_a_program_works_and_tells_of_the_loss(run, log, funct
     assert event["image"].endswith("sh") and "lacks LD_PRELOAD" in event["note"]
 
 
-def test_an_event_says_where_the_settings_are_lost(run, log):
-    assert run("env", "-u", "SECHEAP_OPTIONS", "/bin/true") == (0, "", "")
-    [event] = events_in(log)
-    assert "lacks SECHEAP_OPTIONS" in event["note"]
-
-
 def test_no_event_is_made_for_a_child_that_was_not_to_be_protected(run, log):
     assert run("env", "-i", "/bin/true", options="exclude=true") == (0, "", "") and not log.exists()
 

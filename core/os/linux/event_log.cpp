@@ -108,7 +108,9 @@ bool with_log(Log log, int flags, Use use) {
   TextWriter out(path, sizeof path);
   write_log_path(out, log);
   const bool wary = log == Log::kMachine || effective_user() == 0 || getauxval(AT_SECURE) != 0;
-  if (out.size() == 0) return false;
+  const bool is_standard_error =
+      out.view() == "/dev/stderr" || out.view() == "/dev/fd/2" || out.view() == "/proc/self/fd/2";
+  if (out.size() == 0 || (is_standard_error && !has_first_standard_error())) return false;
   char* name = path;
   const File folder = open_folder_of(name, wary);
   if (!folder.is_open()) return false;

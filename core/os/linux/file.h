@@ -1,12 +1,17 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <utility>
 
 #include "os/linux/syscall.h"
 
 namespace secheap::os {
+
+// The loader's ways to open and describe a file, which every inherited filter allows, go by this. It is the
+// 36 of glibc 2.36, and 0 for another C library.
+inline constinit unsigned glibc_release = 36;
 
 // Owns what open() or socket() returned.
 class File {
@@ -27,11 +32,18 @@ class File {
 
   [[nodiscard]] bool is_open() const { return descriptor_ >= 0; }
   [[nodiscard]] long descriptor() const { return descriptor_; }
+  [[nodiscard]] bool describe(struct stat& status) const {
+    if (!is_open()) return false;
+    if (glibc_release < 33 || glibc_release >= 39) return system_call(SYS_fstat, descriptor_, &status) == 0;
+    return system_call(SYS_newfstatat, descriptor_, "", &status, AT_EMPTY_PATH) == 0;
+  }
 
  private:
   static long open(long folder, const char* path, int flags) {
-    return system_call(SYS_openat, folder, path, flags | O_CLOEXEC | O_NOCTTY,
-                       (flags & O_CREAT) != 0 ? 0600 : 0);
+    flags |= O_CLOEXEC | O_NOCTTY;
+    const int mode = (flags & O_CREAT) != 0 ? 0600 : 0;
+    return folder == AT_FDCWD && glibc_release < 26 ? system_call(SYS_open, path, flags, mode)
+                                                    : system_call(SYS_openat, folder, path, flags, mode);
   }
 
   long descriptor_;

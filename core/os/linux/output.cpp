@@ -10,15 +10,37 @@
 #include <cerrno>
 #include <csignal>
 #include <initializer_list>
+#include <optional>
 
 #include "os/identity.h"
 #include "os/linux/file.h"
+#include "os/linux/sandbox.h"
 #include "os/linux/system.h"
 
 namespace secheap::os {
 namespace {
 
 constexpr uint64_t bit_of(int signal) { return uint64_t{1} << (signal - 1); }
+
+struct FileIdentity {
+  long error;
+  dev_t device;
+  ino_t inode;
+  // Zero if unknown. A new file may get the inode's number once the old one is removed and closed.
+  int64_t birth;
+};
+
+constinit std::optional<FileIdentity> first_standard_error;
+constinit std::atomic<bool> was_same_file{true};
+
+FileIdentity identify_standard_error() {
+  struct stat status = {};
+  long error = system_call(SYS_newfstatat, 2, "", &status, AT_EMPTY_PATH);
+  if (error != 0 && error != -EBADF) error = system_call(SYS_fstat, 2, &status);
+  struct statx more = {};
+  if (S_ISREG(status.st_mode)) system_call(SYS_statx, 2, "", AT_EMPTY_PATH, STATX_BTIME, &more);
+  return {error, status.st_dev, status.st_ino, more.stx_btime.tv_sec ^ int64_t{more.stx_btime.tv_nsec} << 32};
+}
 
 }  // namespace
 
@@ -49,7 +71,25 @@ bool write_all(long descriptor, std::string_view text, long offset) {
   return text.empty();
 }
 
-void write_error(std::string_view text) { write_all(2, text); }
+void note_standard_error() {
+  const FileIdentity found = identify_standard_error();
+  if (found.error == 0 || found.error == -EBADF) first_standard_error = found;
+}
+
+bool has_first_standard_error() {
+  if (!first_standard_error) return true;
+  const FileIdentity& first = *first_standard_error;
+  const FileIdentity now = identify_standard_error();
+  // The last answer holds in a sandbox that lets no file be opened.
+  if (now.error != 0 && now.error != -EBADF) return was_same_file && !may_open_for_writing();
+  return was_same_file = first.error == 0 && now.error == 0 && now.device == first.device &&
+                         now.inode == first.inode &&
+                         (now.birth == first.birth || now.birth == 0 || first.birth == 0);
+}
+
+void write_error(std::string_view text) {
+  if (has_first_standard_error()) write_all(2, text);
+}
 
 bool send_to_syslog(std::string_view socket_path, Action action, std::string_view line) {
   sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = {}};

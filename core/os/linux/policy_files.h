@@ -27,22 +27,14 @@ inline bool is_roots_alone(const struct stat& status) {
   return status.st_uid == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-inline bool is_switched_off() {
-  struct stat status = {};
-  return system_call(SYS_newfstatat, AT_FDCWD, kKillSwitch, &status, AT_SYMLINK_NOFOLLOW) == 0;
-}
+inline bool is_switched_off() { return File(kKillSwitch, O_PATH | O_NOFOLLOW).is_open(); }
 
 // Not open unless it is an ordinary file that only root can have written.
 inline File open_rule_file(size_t& size) {
   struct stat status = {};
-  const File folder(kPolicyFolder, O_PATH | O_DIRECTORY);
-  const auto is_trusted = [&](const File& file) {
-    return file.is_open() &&
-           system_call(SYS_newfstatat, file.descriptor(), "", &status, AT_EMPTY_PATH) == 0 &&
-           is_roots_alone(status);
-  };
-  if (!is_trusted(folder)) return File(-1);
-  File file(folder, kRuleFile + sizeof kPolicyFolder, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  const auto is_trusted = [&](const File& file) { return file.describe(status) && is_roots_alone(status); };
+  if (!is_trusted(File(kPolicyFolder, O_PATH | O_DIRECTORY))) return File(-1);
+  File file(kRuleFile, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
   if (!is_trusted(file) || !S_ISREG(status.st_mode)) return File(-1);
   size = static_cast<size_t>(status.st_size);
   return file;

@@ -11,6 +11,7 @@
 
 #include "base/bits.h"
 #include "os/linux/filter.h"
+#include "os/linux/output.h"
 #include "os/linux/proc_status.h"
 #include "os/pages.h"
 #include "os/system.h"
@@ -46,7 +47,8 @@ constexpr long kVitalCalls[] = {SYS_mmap, SYS_munmap, SYS_futex, SYS_write, SYS_
 constexpr long kStartUpCalls[] = {SYS_openat, SYS_read,         SYS_pread64,        SYS_newfstatat,
                                   SYS_close,  SYS_getrandom,    SYS_prlimit64,      SYS_getpid,
                                   SYS_gettid, SYS_geteuid,      SYS_nanosleep,      SYS_clock_gettime,
-                                  SYS_brk,    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_sched_getaffinity};
+                                  SYS_brk,    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_sched_getaffinity,
+                                  SYS_open};
 
 // Only a report, a fallback, an option or the `strict` profile needs these. All are in systemd's
 // @system-service, and none is in its @ipc or @network-io.
@@ -125,6 +127,7 @@ long watch_for_filter(const Call& call, long (*make)(const Call&)) {
     return call.number == SYS_prctl ? request == PR_SET_SECCOMP && call.arguments[1] == by_prctl
                                     : request == by_seccomp;
   };
+  if (call.number == SYS_seccomp || request == PR_SET_SECCOMP) has_first_standard_error();
   if (sets_mode(SECCOMP_MODE_FILTER, SECCOMP_SET_MODE_FILTER)) return install_filter(call, make);
   const long result = make(call);
   if (result != 0) return result;
@@ -140,6 +143,10 @@ bool is_allowed(const Call& call) {
     if (!passes(*filter, call)) return false;
   }
   return (!sandbox.is_inherited && !sandbox.is_expected) || passes_unseen_filter(call);
+}
+
+bool may_open_for_writing() {
+  return is_allowed({SYS_openat, {AT_FDCWD, 0, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC}});
 }
 
 void expect_file_broker() { sandbox.has_file_broker = true; }

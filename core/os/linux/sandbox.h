@@ -27,5 +27,6 @@ void expect_file_broker();
 long open_through_broker(const char* path);
 
 bool is_allowed(const Call& call);
+bool may_open_for_writing();
 
 }  // namespace secheap::os

@@ -11,6 +11,7 @@
 #include <ctime>
 
 #include "base/random.h"
+#include "os/linux/output.h"
 #include "os/linux/sandbox.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
@@ -41,6 +42,7 @@ void key_from_kernel(Random::Key& key) {
 void start() {
   start_sandbox();
   note_process_id();
+  note_standard_error();
   key_from_kernel(process_key);
   uint64_t mask[16] = {};
   system_call(SYS_sched_getaffinity, 0, sizeof mask, mask);

@@ -29,7 +29,13 @@ std::filesystem::path place_for(const char* folder) {
   return std::filesystem::path(os::kPreloadFolder) / folder / kLibraryName;
 }
 
-std::string own_entry() { return place_for("$LIB"); }
+// $LIB makes every loader call readlink, which an inherited filter may forbid. So it is used only where a
+// 32-bit loader would complain of the 64-bit library.
+std::string own_entry() {
+  const bool has_narrow_loader =
+      std::filesystem::exists("/lib/ld-linux.so.2") || std::filesystem::exists("/libx32/ld-linux-x32.so.2");
+  return place_for(has_narrow_loader ? "$LIB" : "lib64");
+}
 
 std::string contents_of(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
@@ -65,7 +71,9 @@ std::string without_entries(const std::string& list, Pick is_unwanted) {
 bool is_secheap(const std::string& entry) { return to_path(entry).filename() == kLibraryName; }
 
 bool lists_own_entry(const std::string& list) {
-  return without_entries(list, [](const std::string& entry) { return entry == own_entry(); }) != list;
+  return without_entries(list, [](const std::string& entry) {
+           return entry == place_for("$LIB") || entry == place_for("lib64");
+         }) != list;
 }
 
 void write_list(const std::string& list) {
@@ -147,7 +155,7 @@ bool enable_preloading() {
   const std::string list = contents_of(kPreloadList);
   std::string wanted = without_entries(
       list, [](const std::string& entry) { return entry != own_entry() && is_secheap(entry); });
-  if (!lists_own_entry(list))
+  if (!lists_own_entry(wanted))
     wanted += (wanted.empty() || wanted.ends_with('\n') ? "" : "\n") + own_entry() + '\n';
   try {
     const bool changed = lay_out_folder(std::filesystem::canonical(find_library()));

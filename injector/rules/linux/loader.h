@@ -1,5 +1,5 @@
-// SecHeap's entry in /etc/ld.so.preload. Every loader on the machine reads that file, so the entry holds
-// $LIB: a 64-bit loader finds the library by it, and a 32-bit one an empty library.
+// SecHeap's entry in /etc/ld.so.preload. Every loader on the machine reads that file. Where there is a 32-bit
+// one, the entry holds $LIB: a 64-bit loader finds the library by it, and a 32-bit one an empty library.
 #pragma once
 
 namespace secheap::rules {

@@ -24,6 +24,8 @@ Hazards exec_hazards();
 Hazards memory_hazards();
 Hazards sandbox_hazards();
 Hazards signal_hazards();
+Hazards tuned_hazards();
+Hazards wrapper_hazards();
 
 void need(bool condition, const char* what);
 

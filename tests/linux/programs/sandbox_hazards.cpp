@@ -126,6 +126,16 @@ void start_in_sandbox(char** words) {
   need(false, "exec");
 }
 
+// NUMBER... -- COMMAND...: the command inherits a filter that kills for every other call.
+void start_with_only(char** words) {
+  Filter filter;
+  for (; std::string_view(*words) != "--"; ++words)
+    filter.decide({static_cast<uint32_t>(std::strtoul(*words, nullptr, 10))}, SECCOMP_RET_ALLOW);
+  filter.install(SECCOMP_RET_KILL_PROCESS, "seccomp");
+  execv(words[1], words + 1);
+  need(false, "exec");
+}
+
 void churn_and_fork(char** /*words*/) {
   churn(1500);
   in_child([] { churn(200); });
@@ -138,6 +148,7 @@ Hazards sandbox_hazards() {
                                     {"read-freed-in-sandboxed-child", read_freed_in_sandboxed_child},
                                     {"sandbox-unseen", sandbox_unseen},
                                     {"start-in-sandbox", start_in_sandbox},
+                                    {"start-with-only", start_with_only},
                                     {"churn", churn_and_fork}};
   return kAll;
 }
