@@ -27,7 +27,11 @@ FONTS = ["MS Shell Dlg", "MS Shell Dlg 2", "sans", "Arial", "Segoe UI", "Times N
 CHECKSUM = sum(row * column + round_ for round_ in range(4) for row in range(1000) for column in range(8))
 HANG_SECONDS = 240
 RUNTIME = ROOT / "build/windows-programs/ucrtbase.dll"
-RENDERER_RUNTIMES = {qt: ROOT / f"build/browser/PyQt{qt}/Qt{qt}/bin/ucrtbase.dll" for qt in "56"}
+# For each version of Qt, the part of scripts/setup that installs it, which is also its folder in build/.
+PARTS = {"5": "browser", "6": "browser", "6.9": "browser130"}
+RENDERER_RUNTIMES = {
+    qt: ROOT / f"build/{part}/PyQt{qt[0]}/Qt{qt[0]}/bin/ucrtbase.dll" for qt, part in PARTS.items()
+}
 
 
 class BrowserError(Exception):
@@ -48,13 +52,12 @@ def secheap(*words: str) -> str:
 
 
 @contextmanager
-def desktop() -> Iterator[None]:
+def desktop(qt: str = "5") -> Iterator[None]:
     """Installs the browser, and gives it a display and a Wine prefix of its own."""
-    subprocess.run([ROOT / "scripts/setup", "browser"], check=True)
+    subprocess.run([ROOT / "scripts/setup", PARTS[qt]], check=True)
     # Wine gives a program Microsoft's runtime only if that lies beside it.
-    for runtime in RENDERER_RUNTIMES.values():
-        if not runtime.exists():
-            shutil.copy(RUNTIME, runtime)
+    if not RENDERER_RUNTIMES[qt].exists():
+        shutil.copy(RUNTIME, RENDERER_RUNTIMES[qt])
     with subprocess.Popen(
         ["Xvfb", "-displayfd", "1", "-nolisten", "tcp"],
         stdout=subprocess.PIPE,
@@ -64,7 +67,9 @@ def desktop() -> Iterator[None]:
         assert server.stdout
         before = dict(os.environ)
         os.environ["DISPLAY"] = ":" + server.stdout.readline().strip()
-        os.environ["SECHEAP_WINEPREFIX"] = str(ROOT / "build/wine-browser")
+        os.environ["SECHEAP_WINEPREFIX"] = (
+            before.get("SECHEAP_WINEPREFIX", str(ROOT / "build/wine")) + "-browser"
+        )
         try:
             for font in FONTS:
                 key = r"HKCU\Software\Wine\Fonts\Replacements"
@@ -89,13 +94,13 @@ class Browser:
         ]
         self._said = ""
         self._process = subprocess.Popen(
-            [WINE, *launcher, *program, qt],
+            [WINE, *launcher, *program, qt[0]],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             bufsize=0,
             env=os.environ
-            | {"PYTHONPATH": windows_path(ROOT / "build/browser"), "WINEDLLOVERRIDES": "ucrtbase=n,b"},
+            | {"PYTHONPATH": windows_path(ROOT / "build" / PARTS[qt]), "WINEDLLOVERRIDES": "ucrtbase=n,b"},
         )
         self._watchdog = threading.Timer(HANG_SECONDS, self._process.kill)
         self._watchdog.daemon = True
@@ -205,7 +210,9 @@ def main() -> int:
     parser.add_argument(
         "profiles", nargs="*", default=["compat", "balanced"], help="default: compat balanced"
     )
-    parser.add_argument("--qt", choices=("5", "6"), default="5", help="Chromium 83 or 102; default: 5")
+    parser.add_argument(
+        "--qt", choices=PARTS, default="5", help="Chromium 83, 102 or, on Wine 10, 130; default: 5"
+    )
     parser.add_argument("--repeat", type=int, default=1, metavar="N", help="run every case N times")
     parser.add_argument(
         "--only",
@@ -223,7 +230,7 @@ def main() -> int:
         cases = {"plain": partial(check_plain, arguments.qt)}
     runs = [*cases.items()] * arguments.repeat
     failures = 0
-    with desktop():
+    with desktop(arguments.qt):
         for name, case in runs:
             try:
                 outcome = case()
