@@ -4,11 +4,12 @@ Builds, tests, installs and tries SecHeap on a real Windows machine.
 
 .DESCRIPTION
 Run it from an elevated prompt, on a machine that you can spare: it installs SecHeap for all users, adds a rule and a
-policy, and removes them again. It needs Visual Studio 2022 with its C++, CMake and vcpkg components, WiX 4 or later,
-and Edge. Logs go to build\check-windows. It exits 1 if a step failed.
+policy, and removes them again. It needs Visual Studio 2022 with its C++, CMake and vcpkg components, Edge, and WiX
+(dotnet tool install --global wix --version 5.0.2). Logs go to build\check-windows.
+It exits 1 if a step failed.
 
 .PARAMETER Steps
-Which of the steps to run. They keep their order.
+Which of the steps to run. They keep their order. To name several, use powershell -Command: -File passes no list.
 
 .PARAMETER Subject
 The test program deploy_subject.exe, if it was not built by the step Build.
@@ -79,7 +80,8 @@ function Test-Stopped {
 
 function Step-Build {
   $vswhere = Join-Path ${env:ProgramFiles(x86)} 'Microsoft Visual Studio\Installer\vswhere.exe'
-  $msbuild = & $vswhere -latest -products * -find 'MSBuild\**\Bin\MSBuild.exe' | Select-Object -First 1
+  $msbuild = & $vswhere -latest -products * -requires Microsoft.Component.MSBuild `
+    -find 'MSBuild\**\Bin\MSBuild.exe' | Select-Object -First 1
   Assert-That ([bool] $msbuild) 'MSBuild was not found'
   Remove-Item $package -ErrorAction Ignore
   foreach ($platform in 'Win32', 'x64') {
@@ -110,7 +112,11 @@ function Step-Rule {
   Assert-That (Test-Stopped) 'the rule did not stop a double free'
   Assert-That ((Invoke-Program $program 'fine').Output.Trim() -eq 'done') 'the rule broke a correct run'
   $filter = @{ LogName = 'Application'; ProviderName = 'SecHeap'; Id = 1; StartTime = $since }
-  Assert-That ([bool] (Get-WinEvent -FilterHashtable $filter -ErrorAction Ignore)) 'the Application log has no event'
+  # The log's service writes an event a moment after it was reported.
+  for ($tries = 1; -not (Get-WinEvent -FilterHashtable $filter -ErrorAction Ignore); $tries++) {
+    Assert-That ($tries -lt 20) 'the Application log has no event'
+    Start-Sleep -Milliseconds 500
+  }
   try {
     $null = New-Item $policy -Force | New-ItemProperty -Name Disabled -PropertyType DWord -Value 1
     Assert-That (-not (Test-Stopped)) 'the kill switch did not turn the rule off'
@@ -134,7 +140,10 @@ function Step-Policy {
 function Step-Edge {
   $file = Join-Path ${env:ProgramFiles(x86)} 'Microsoft\Edge\Application\msedge.exe'
   $flags = '--headless --no-first-run --disable-background-networking --remote-debugging-port=0'
-  $edge = Start-Process $file "$flags --user-data-dir=`"$env:TEMP\secheap-check-edge`" about:blank" -PassThru
+  # Without these, an Edge that is elevated or has a compatibility layer starts another process, and ends.
+  $flags += ' --do-not-de-elevate --edge-skip-compat-layer-relaunch'
+  $data = Join-Path $env:TEMP "secheap-check-edge-$PID"
+  $edge = Start-Process $file "$flags --user-data-dir=`"$data`" about:blank" -PassThru
   try {
     Assert-That (-not $edge.WaitForExit(10000)) 'Edge ended before the attach'
     $attach = Invoke-Program $secheap "attach $($edge.Id)"
@@ -149,6 +158,8 @@ function Step-Edge {
     }
   } finally {
     $null = Invoke-Program taskkill.exe "/PID $($edge.Id) /T /F"
+    $null = $edge.WaitForExit(10000)
+    Remove-Item $data -Recurse -Force -ErrorAction Ignore
   }
 }
 
@@ -161,6 +172,8 @@ function Step-Remove {
 
 $user = [Security.Principal.WindowsPrincipal] [Security.Principal.WindowsIdentity]::GetCurrent()
 Assert-That $user.IsInRole([Security.Principal.WindowsBuiltInRole]::Administrator) 'run this from an elevated prompt'
+# A 32-bit PowerShell would see another Program Files, and another view of the registry.
+Assert-That ([Environment]::Is64BitProcess) 'run this from a 64-bit PowerShell'
 Assert-That (-not (Test-Path $policy)) 'this machine has a policy for SecHeap, which the check would remove'
 Assert-That (-not ('Install' -in $Steps -and (Test-Path $secheap))) 'SecHeap is installed already'
 $null = New-Item $logs -ItemType Directory -Force

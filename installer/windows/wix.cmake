@@ -1,8 +1,8 @@
-# Builds the installer on Windows, with WiX 4 or later.
+# Builds the installer on Windows, with WiX 5.0.2.
 # Usage: cmake -DVERSION=0.1.0 -DDIST=FOLDER -P wix.cmake, in a folder for temporary files.
 find_program(wix wix HINTS "$ENV{USERPROFILE}/.dotnet/tools")
 if(NOT wix)
-  message(STATUS "No installer: it needs WiX (dotnet tool install --global wix)")
+  message(STATUS "No installer: it needs WiX (dotnet tool install --global wix --version 5.0.2)")
   return()
 elseif(NOT EXISTS "${DIST}/windows/secheap32.dll" OR NOT EXISTS "${DIST}/windows/secheap64.dll")
   message(STATUS "No installer yet: it needs both the 32-bit and the 64-bit build")

@@ -1,5 +1,6 @@
 """What scripts/setup runs."""
 
+import re
 import subprocess
 import sys
 
@@ -37,3 +38,15 @@ def test_the_conda_installer_ends_before_the_interpreter_shuts_down(install, tmp
 def test_a_failed_installation_still_fails(install):
     result = install("missing/prefix")
     assert result.returncode != 0 and b"FileNotFoundError" in result.stderr
+
+
+def test_each_tool_that_the_windows_build_installs_is_pinned():
+    files = [
+        ".github/workflows/windows.yml",
+        "installer/windows/wix.cmake",
+        "scripts/check-windows.ps1",
+        "vcpkg.json",
+    ]
+    text = "\n".join((paths.SOURCE / file).read_text() for file in files)
+    assert set(re.findall(r"dotnet tool install ([^)\n]*)", text)) == {"--global wix --version 5.0.2"}
+    assert {len(commit) for commit in re.findall(r'(?:uses: \S+@|"builtin-baseline": ")(\w+)', text)} == {40}
