@@ -2,7 +2,9 @@
 
 #include <windows.h>
 
+#include "base/text.h"
 #include "handshake.h"
+#include "plant/inspect.h"
 #include "plant/offspring.h"
 #include "report/status.h"
 
@@ -16,14 +18,23 @@ class HookedCreation final : public plant::Creation {
  public:
   explicit HookedCreation(Call call) : call_(call) {}
 
-  bool create(DWORD flags, PROCESS_INFORMATION& child) override { return call_(flags, &child) != FALSE; }
+  bool create(DWORD flags, PROCESS_INFORMATION& child) override {
+    child_ = &child;
+    return call_(flags, &child) != FALSE;
+  }
 
   void refused(DWORD pid, std::string_view image, plant::Obstacle obstacle) override {
-    publish_refusal(pid, image, reason_of(obstacle), handshake::requested_options(), describe(obstacle));
+    Text<160> cause;
+    cause << describe(obstacle);
+    const std::wstring_view file = file_at_fault(obstacle, child_->hProcess);
+    if (!file.empty()) cause << ": ";
+    for (const wchar_t letter : file) cause << static_cast<char>(letter);
+    publish_refusal(pid, image, reason_of(obstacle), handshake::requested_options(), cause.view());
   }
 
  private:
   Call call_;
+  const PROCESS_INFORMATION* child_ = nullptr;
 };
 
 template <typename Call>

@@ -16,6 +16,9 @@ namespace {
 using plant::Reply;
 using plant::Request;
 
+// A launcher that was killed or suspended must not keep the program from starting.
+constexpr DWORD kGoAheadMilliseconds = 10000;
+
 constinit os::Sealed<Options> requested{};
 constinit Reply* reply = nullptr;
 constinit HANDLE reply_event = nullptr;
@@ -63,7 +66,9 @@ void open_reply(const Request& request) {
 void close_reply() {
   const View<Reply> view(std::exchange(reply, nullptr));
   const Handle event(std::exchange(reply_event, nullptr));
+  const Handle go_ahead(view ? ULongToHandle(view->go_ahead_event) : nullptr);
   if (event) SetEvent(event.get());
+  if (go_ahead) WaitForSingleObject(go_ahead.get(), kGoAheadMilliseconds);
 }
 
 }  // namespace

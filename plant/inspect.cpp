@@ -82,6 +82,12 @@ Obstacle find_bitness(HANDLE process, Bitness& bitness) {
   return bitness == Bitness::k64 && is_arm_machine() ? Obstacle::kOtherProcessor : Obstacle::kNone;
 }
 
+std::wstring_view file_at_fault(Obstacle obstacle, HANDLE process) {
+  Bitness bitness{};
+  if (!is_own_fault(obstacle) || find_bitness(process, bitness) != Obstacle::kNone) return {};
+  return obstacle >= Obstacle::kMissingHelper ? helper_name(bitness) : dll_name(bitness);
+}
+
 Obstacle check_policies(HANDLE process, const Path& dll, Marks marks) {
   PROCESS_MITIGATION_BINARY_SIGNATURE_POLICY signature{};
   PROCESS_MITIGATION_DYNAMIC_CODE_POLICY code{};

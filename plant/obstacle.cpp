@@ -34,7 +34,7 @@ std::string_view describe(Obstacle obstacle) {
     case Obstacle::kControlFlowPolicy: return "its policy forbids DLLs without Control Flow Guard, such as this build of SecHeap's"sv;
     case Obstacle::kShadowStackPolicy: return "its shadow stack policy forbids this build of SecHeap's DLL"sv;
     case Obstacle::kOtherProcessor:    return "on an ARM machine, SecHeap serves only 32-bit x86 programs"sv;
-    case Obstacle::kBlocksDlls:        return "it blocks third-party DLLs by design"sv;
+    case Obstacle::kImportsRestored:   return "its parent restores its import table, which would take SecHeap's DLL out"sv;
     case Obstacle::kNotPatched:        return "the DLL could not be added to its imports"sv;
     case Obstacle::kNotLoaded:         return "it did not load SecHeap's DLL"sv;
     case Obstacle::kTimedOut:          return "it did not answer in time"sv;

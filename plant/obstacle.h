@@ -19,7 +19,7 @@ enum class Obstacle : uint32_t {
   kDynamicCodePolicy,
   kRemoteImagePolicy,
   kOtherProcessor,
-  kBlocksDlls,
+  kImportsRestored,
   kNotPatched,  // Only from an older version's helper.
   kNotLoaded,
   kTimedOut,

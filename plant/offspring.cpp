@@ -44,7 +44,7 @@ class Offspring {
     TextWriter text(space_.options, sizeof space_.options);
     write_options(text, options_);
     const Job job{.process = child_.hProcess, .first_thread = child_.hThread, .options = text.view()};
-    const Obstacle obstacle = strips_imports() ? Obstacle::kBlocksDlls : plant::protect(job, own_file);
+    const Obstacle obstacle = strips_imports() ? Obstacle::kImportsRestored : plant::protect(job, own_file);
     if (obstacle != Obstacle::kNone)
       creation_.refused(child_.dwProcessId, Utf8Path(space_.image).view(), obstacle);
   }

@@ -33,6 +33,9 @@ struct Reply {
   Profile profile;
   Reason reason;
   char cause[200];
+  // Zero, or an event that the DLL waits for once it has answered, and then closes. A launcher sets it when
+  // it holds nothing of the program's any more.
+  uint32_t go_ahead_event;
 
   // False if the other side has moved first.
   bool leave_sent(State next) {

@@ -69,13 +69,15 @@ Result describe_earlier_arrival(DWORD pid) {
     const std::optional<ProcessStatus> status = record.process.key.pid == pid ? decode(record) : std::nullopt;
     if (!status) continue;
     if (status->profile) {
-      return {"already protected, with the profile " + std::string(name_of(*status->profile)) +
+      const std::string state(status->on_violation == OnViolation::kAbort ? "protected"
+                                                                          : stage_of(status->on_violation));
+      return {"already " + state + ", with the profile " + std::string(name_of(*status->profile)) +
               "; nothing changed"};
     }
     refused = status->reason;
   }
   if (refused) return {.refusal = {*refused, "it already has SecHeap's DLL, which could not hook it"}};
-  return {"already protected; nothing changed"};
+  return {"already has SecHeap, which publishes no status; nothing changed"};
 }
 
 Result attach_to(const Target& target, const Options& options) {

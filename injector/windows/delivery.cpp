@@ -15,25 +15,29 @@ Refusal refusal_for(Obstacle obstacle) { return {reason_of(obstacle), std::strin
 
 Refusal refusal_for(Obstacle obstacle, HANDLE process) {
   Refusal refusal = refusal_for(obstacle);
-  plant::Bitness bitness{};
-  if (is_own_fault(obstacle) && find_bitness(process, bitness) == Obstacle::kNone) {
-    const auto name = obstacle >= Obstacle::kMissingHelper ? helper_name(bitness) : dll_name(bitness);
+  if (const std::wstring_view name = file_at_fault(obstacle, process); !name.empty())
     refusal.cause += ": '" + to_text(own_path().replace_filename(name)) + "'";
-  }
   return refusal;
 }
 
 Delivery::Delivery()
     : section_(CreateFileMappingW(INVALID_HANDLE_VALUE, nullptr, PAGE_READWRITE, 0, sizeof(Reply), nullptr)),
       event_(CreateEventW(nullptr, TRUE, FALSE, nullptr)),
+      go_ahead_(CreateEventW(nullptr, TRUE, FALSE, nullptr)),
       reply_(static_cast<Reply*>(MapViewOfFile(section_.get(), FILE_MAP_WRITE, 0, 0, 0))) {
-  if (!event_ || !reply_) throw_last_error("cannot make a channel to the DLL");
+  if (!event_ || !go_ahead_ || !reply_) throw_last_error("cannot make a channel to the DLL");
 }
 
 Obstacle Delivery::send(HANDLE process, HANDLE first_thread, const Options& options) {
   const std::string text = options_to_text(options);
-  return protect({process, first_thread, section_.get(), event_.get(), text},
-                 plant::Path::from(own_path().native()));
+  const Obstacle obstacle = protect({process, first_thread, section_.get(), event_.get(), text},
+                                    plant::Path::from(own_path().native()));
+  HANDLE theirs = nullptr;
+  if (obstacle == Obstacle::kNone && first_thread != nullptr &&
+      DuplicateHandle(GetCurrentProcess(), go_ahead_.get(), process, &theirs, SYNCHRONIZE, FALSE, 0)) {
+    reply_->go_ahead_event = HandleToULong(theirs);
+  }
+  return obstacle;
 }
 
 // The other process can write anything into the reply.

@@ -30,10 +30,13 @@ class Delivery {
   [[nodiscard]] std::optional<Profile> confirmed() const;
   // Why they are not.
   [[nodiscard]] Refusal refusal() const;
+  // Once it has answered, the DLL in a new process waits for this.
+  void let_go() const { SetEvent(go_ahead_.get()); }
 
  private:
   Handle section_;
   Handle event_;
+  Handle go_ahead_;
   View<plant::Reply> reply_;
 };
 

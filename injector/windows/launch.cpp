@@ -2,17 +2,21 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdio>
+#include <vector>
 
 #include "common/failure.h"
 #include "plant/files.h"
 #include "windows/delivery.h"
+#include "windows/inheritance.h"
+#include "windows/program_file.h"
 
 namespace secheap {
 namespace {
 
 constexpr DWORD kAnswerMilliseconds = 60000;
-constexpr DWORD kElevationRequired = 740;  // MinGW's headers lack it.
+// MinGW's headers lack these two.
+constexpr DWORD kChildProcessBlocked = 367;
+constexpr DWORD kElevationRequired = 740;
 
 struct LoaderFailure {
   DWORD status;
@@ -54,6 +58,7 @@ class Program {
       TerminateProcess(process(), 0);
       create(launch, true);
     }
+    pass_on_access_list(process());
     if (launch.end_with_launcher) tie_to_launcher();
     running_program = process();
   }
@@ -82,28 +87,45 @@ class Program {
   }
 
   [[nodiscard]] int wait() const {
-    // Whoever is at the other end of a pipe must see it close when the program closes it.
-    std::fclose(stdin);
-    if (GetStdHandle(STD_OUTPUT_HANDLE) != GetStdHandle(STD_ERROR_HANDLE)) std::fclose(stdout);
     WaitForSingleObject(process(), INFINITE);
     return static_cast<int>(exit_code());
   }
 
  private:
   void create(const Launch& launch, bool escape_rule) {
-    STARTUPINFOW startup{};
-    GetStartupInfoW(&startup);
-    startup.lpReserved = nullptr;
+    STARTUPINFOEXW startup{};
+    GetStartupInfoW(&startup.StartupInfo);
+    startup.StartupInfo.cb = sizeof startup;
+    startup.StartupInfo.lpReserved = nullptr;
+    std::array<DWORD64, 2> mitigations = given_mitigations();
+    SIZE_T size = 0;
+    InitializeProcThreadAttributeList(nullptr, 1, 0, &size);
+    std::vector<char> attributes(size);
+    startup.lpAttributeList = reinterpret_cast<LPPROC_THREAD_ATTRIBUTE_LIST>(attributes.data());
+    // Before version 1703, Windows takes only the first word.
+    const size_t length = sizeof(DWORD64) * (mitigations[1] != 0 ? 2 : mitigations[0] != 0 ? 1 : 0);
+    if (!InitializeProcThreadAttributeList(startup.lpAttributeList, 1, 0, &size) ||
+        (length != 0 &&
+         !UpdateProcThreadAttribute(startup.lpAttributeList, 0, PROC_THREAD_ATTRIBUTE_MITIGATION_POLICY,
+                                    mitigations.data(), length, nullptr, nullptr))) {
+      fail(launch, kExitOwnFailure,
+           "cannot pass its mitigation policies on: " + describe_error(GetLastError()));
+    }
     std::wstring line = launch.command_line;
     // Windows applies no IFEO debugger to a process that is being debugged already.
-    const DWORD flags = CREATE_SUSPENDED | GetPriorityClass(GetCurrentProcess()) |
-                        (escape_rule ? DEBUG_ONLY_THIS_PROCESS : 0);
+    const DWORD flags = CREATE_SUSPENDED | EXTENDED_STARTUPINFO_PRESENT |
+                        GetPriorityClass(GetCurrentProcess()) | (escape_rule ? DEBUG_ONLY_THIS_PROCESS : 0);
     PROCESS_INFORMATION created{};
     if (!CreateProcessW(launch.image.c_str(), line.data(), nullptr, nullptr, TRUE, flags, nullptr, nullptr,
-                        &startup, &created)) {
+                        &startup.StartupInfo, &created)) {
       const DWORD error = GetLastError();
       if (error == kElevationRequired) {
         fail(launch, kExitCannotRun, "it needs elevation; start it from an elevated prompt (error 740)");
+      }
+      if (error == kChildProcessBlocked || error == ERROR_NOT_ENOUGH_QUOTA) {
+        fail(launch, kExitCannotRun,
+             "its parent allows it no child process, so SecHeap cannot stand in between: " +
+                 describe_error(error));
       }
       const bool missing = error == ERROR_FILE_NOT_FOUND || error == ERROR_PATH_NOT_FOUND;
       fail(launch, missing ? kExitNotFound : kExitCannotRun, describe_error(error));
@@ -126,6 +148,7 @@ class Program {
                                               JOB_OBJECT_LIMIT_BREAKAWAY_OK |
                                               JOB_OBJECT_LIMIT_SILENT_BREAKAWAY_OK;
     if (SetInformationJobObject(job_.get(), JobObjectExtendedLimitInformation, &limits, sizeof limits)) {
+      pass_on_job_limits(job_.get());
       AssignProcessToJobObject(job_.get(), process());
     }
   }
@@ -143,6 +166,7 @@ void tell(const Launch& launch, const Program& program, const Refusal& refusal) 
 int run_plainly(const Launch& launch, const std::optional<Refusal>& refusal) {
   Program program(launch);
   if (refusal) tell(launch, program, *refusal);
+  release_inheritance();
   program.resume();
   return program.wait();
 }
@@ -155,6 +179,7 @@ int run_hooked(const Launch& launch, const Options& options) {
     const Refusal refusal = refusal_for(obstacle, program.process());
     if (is_own_fault(obstacle) && !launch.start_regardless) throw Failure(kExitOwnFailure, refusal.cause);
     tell(launch, program, refusal);
+    release_inheritance();
     program.resume();
     return program.wait();
   }
@@ -162,15 +187,20 @@ int run_hooked(const Launch& launch, const Options& options) {
   program.resume();
   const HANDLE events[] = {delivery.answered(), program.process()};
   const bool late = WaitForMultipleObjects(2, events, FALSE, kAnswerMilliseconds) == WAIT_TIMEOUT;
-  if (delivery.confirmed()) return program.wait();
-
-  // Ended by the loader before the hook's DllMain, the program has done nothing, so it may be started again.
-  const auto* failure = std::ranges::find(kLoaderFailures, program.exit_code(), &LoaderFailure::status);
-  if (delivery.is_untouched() && failure != std::end(kLoaderFailures)) {
-    if (!launch.start_regardless) fail(launch, kExitCannotRun, failure->cause);
-    return run_plainly(launch, delivery.refusal());
+  if (!delivery.confirmed()) {
+    // Ended by the loader before the hook's DllMain, the program has done nothing, so it may be started
+    // again.
+    const auto* failure = std::ranges::find(kLoaderFailures, program.exit_code(), &LoaderFailure::status);
+    if (delivery.is_untouched() && failure != std::end(kLoaderFailures)) {
+      const std::string dll = unusable_import(launch.image);
+      const std::string cause = failure->cause + (dll.empty() ? "" : ": '" + dll + "'");
+      if (!launch.start_regardless) fail(launch, kExitCannotRun, cause);
+      return run_plainly(launch, dll.empty() ? delivery.refusal() : Refusal{Reason::kBlocked, cause});
+    }
+    tell(launch, program, late ? refusal_for(plant::Obstacle::kTimedOut) : delivery.refusal());
   }
-  tell(launch, program, late ? refusal_for(plant::Obstacle::kTimedOut) : delivery.refusal());
+  release_inheritance();
+  delivery.let_go();
   return program.wait();
 }
 

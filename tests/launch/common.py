@@ -19,6 +19,8 @@ AWKWARD = [
     "%PATH%",
     "$0",
 ]
+# The exit code of the probe's step `give-back` when no other process holds anything of its.
+ALL_GIVEN_BACK = 64
 
 
 def run(*words, env=None, **options):
@@ -57,7 +59,7 @@ def secheap_exe(*words, **options):
     return wine(paths.WINDOWS_COMMAND, *words, **options)
 
 
-def secheap_exe_seeing(policy, *words, command=paths.WINDOWS_COMMAND, debugger=None):
+def secheap_exe_seeing(policy, *words, command=paths.WINDOWS_COMMAND, debugger=None, env=None):
     """Runs the command such that every process seems to have that mitigation policy."""
-    seen = {"PROBE_POLICY": policy} | ({"PROBE_DEBUGGER": debugger} if debugger else {})
+    seen = {"PROBE_POLICY": policy} | (env or {}) | ({"PROBE_DEBUGGER": debugger} if debugger else {})
     return wine(PROBE[64], "spawn", "with-fake-policy", windows_path(command), *words, env=seen)

@@ -3,7 +3,9 @@
 // a Debugger value on every program.
 #include <windows.h>
 
+#include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -12,10 +14,27 @@
 
 namespace {
 
+// The policy "hardened" has these fields set.
+void harden(PROCESS_MITIGATION_POLICY asked, void* buffer) {
+  if (asked == ProcessASLRPolicy) {
+    auto* policy = static_cast<PROCESS_MITIGATION_ASLR_POLICY*>(buffer);
+    policy->EnableBottomUpRandomization = policy->EnableHighEntropy = policy->EnableForceRelocateImages = 1;
+  } else if (asked == ProcessSystemCallDisablePolicy) {
+    static_cast<PROCESS_MITIGATION_SYSTEM_CALL_DISABLE_POLICY*>(buffer)->DisallowWin32kSystemCalls = 1;
+  } else if (asked == ProcessExtensionPointDisablePolicy) {
+    static_cast<PROCESS_MITIGATION_EXTENSION_POINT_DISABLE_POLICY*>(buffer)->DisableExtensionPoints = 1;
+  } else if (asked == ProcessImageLoadPolicy) {
+    static_cast<PROCESS_MITIGATION_IMAGE_LOAD_POLICY*>(buffer)->PreferSystem32Images = 1;
+  } else if (asked == ProcessSideChannelIsolationPolicy) {
+    static_cast<PROCESS_MITIGATION_SIDE_CHANNEL_ISOLATION_POLICY*>(buffer)->SpeculativeStoreBypassDisable = 1;
+  }
+}
+
 BOOL WINAPI report_policy(HANDLE /*process*/, PROCESS_MITIGATION_POLICY asked, void* buffer, SIZE_T size) {
   const char* variable = std::getenv("PROBE_POLICY");
   const std::string_view name = variable == nullptr ? "" : variable;
   ZeroMemory(buffer, size);
+  if (name == "hardened") harden(asked, buffer);
   if (asked == ProcessSignaturePolicy) {
     auto* policy = static_cast<PROCESS_MITIGATION_BINARY_SIGNATURE_POLICY*>(buffer);
     policy->MicrosoftSignedOnly = name == "signature";
@@ -49,12 +68,42 @@ DWORD WINAPI resume_or_end(HANDLE thread) {
   return next_resume(thread);
 }
 
+auto* next_update = &UpdateProcThreadAttribute;
+LPPROC_THREAD_ATTRIBUTE_LIST list_with_policy = nullptr;
+unsigned long long creation_policy[2] = {};
+
+BOOL WINAPI note_attribute(LPPROC_THREAD_ATTRIBUTE_LIST list, DWORD flags, DWORD_PTR attribute, void* value,
+                           SIZE_T size, void* previous, SIZE_T* returned) {
+  if (attribute == PROC_THREAD_ATTRIBUTE_MITIGATION_POLICY && size <= sizeof creation_policy) {
+    list_with_policy = list;
+    std::memcpy(creation_policy, value, size);
+  }
+  return next_update(list, flags, attribute, value, size, previous, returned);
+}
+
+// With PROBE_SHOW_CREATION, a creation that has a mitigation policy prints it.
+void show_creation(DWORD flags, const STARTUPINFOW* startup) {
+  if (std::getenv("PROBE_SHOW_CREATION") == nullptr || (flags & EXTENDED_STARTUPINFO_PRESENT) == 0 ||
+      reinterpret_cast<const STARTUPINFOEXW*>(startup)->lpAttributeList != list_with_policy) {
+    return;
+  }
+  std::printf("%llx %llx\n", creation_policy[0], creation_policy[1]);
+  std::fflush(stdout);
+}
+
 auto* next_create = &CreateProcessW;
 
 BOOL WINAPI create_under_rule(const wchar_t* image, wchar_t* line, SECURITY_ATTRIBUTES* process,
                               SECURITY_ATTRIBUTES* thread, BOOL inherit, DWORD flags, void* environment,
                               const wchar_t* folder, STARTUPINFOW* startup, PROCESS_INFORMATION* child) {
   const wchar_t* debugger = _wgetenv(L"PROBE_DEBUGGER");
+  show_creation(flags, startup);
+  if (const char* chosen = std::getenv("PROBE_POLICY");
+      chosen != nullptr && std::string_view(chosen) == "no-children") {
+    constexpr DWORD kChildProcessBlocked = 367;
+    SetLastError(kChildProcessBlocked);
+    return FALSE;
+  }
   std::wstring longer;
   if (debugger != nullptr && (flags & (DEBUG_PROCESS | DEBUG_ONLY_THIS_PROCESS)) == 0) {
     longer = std::wstring(debugger) + L' ' + line;
@@ -78,5 +127,6 @@ extern "C" BOOL WINAPI DllMain(HINSTANCE /*module*/, DWORD reason, void* /*reser
   DetourAttach(&original, reinterpret_cast<void*>(report_policy));
   DetourAttach(reinterpret_cast<void**>(&next_create), reinterpret_cast<void*>(create_under_rule));
   DetourAttach(reinterpret_cast<void**>(&next_resume), reinterpret_cast<void*>(resume_or_end));
+  DetourAttach(reinterpret_cast<void**>(&next_update), reinterpret_cast<void*>(note_attribute));
   return DetourTransactionCommit() == NO_ERROR;
 }

@@ -28,6 +28,17 @@ void spawn(Words& words);
 // Makes this process see the mitigation policy that PROBE_POLICY names on every other.
 void fake_policy(Words& words);
 
+// lend FOLDER PROGRAM WORDS...: runs a child in that new folder, with files and a pipe that only it holds,
+// adds the step `give-back` to its command line, and exits with its code.
+void lend(Words& words);
+// Closes all that it was lent. Exits with a bit for each thing that another process still holds, or else
+// with 64.
+void give_back(Words& words);
+// embed PROGRAM TEXT: makes that the program's manifest.
+void embed_manifest(Words& words);
+// Prints whether this account may read this process's memory.
+void show_access(Words& words);
+
 // Starts threads that allocate, check their blocks and cycle HeapLock; stops them and frees what is left.
 void start_churn(Words& words);
 void stop_churn(Words& words);

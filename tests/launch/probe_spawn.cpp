@@ -6,6 +6,7 @@
 
 // It must follow windows.h.
 #include <detours.h>
+#include <sddl.h>
 
 namespace probe {
 namespace {
@@ -63,6 +64,15 @@ BOOL create(const std::wstring& how, std::wstring line, PROCESS_INFORMATION& chi
   if (how == L"with-fake-policy") {
     return DetourCreateProcessWithDllW(nullptr, line.data(), nullptr, nullptr, TRUE, 0, nullptr, nullptr,
                                        &startup, &child, to_ansi(policy_dll().c_str()).c_str(), nullptr);
+  }
+  if (how == L"unreadable") {
+    SECURITY_ATTRIBUTES security{.nLength = sizeof security};
+    // Everyone has every right but PROCESS_VM_READ.
+    require(ConvertStringSecurityDescriptorToSecurityDescriptorW(L"D:(A;;0x1FFFEF;;;WD)", SDDL_REVISION_1,
+                                                                 &security.lpSecurityDescriptor, nullptr),
+            "making an access list");
+    return CreateProcessW(nullptr, line.data(), &security, nullptr, TRUE, 0, nullptr, nullptr, &startup,
+                          &child);
   }
   const DWORD flags =
       (how == L"suspended" ? CREATE_SUSPENDED : 0) | (how == L"new-console" ? CREATE_NO_WINDOW : 0);

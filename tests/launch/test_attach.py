@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import paths
 
-from launch.common import PROBE, assert_one_line, run, secheap_exe, secheap_exe_seeing
+from launch.common import PROBE, assert_one_line, run, secheap_exe, secheap_exe_seeing, wine
 from scripts.attach_soak import Probe
 
 ADVICE = "SecHeap enables no privilege, so attach from the process's own account, or give it a rule"
@@ -27,7 +27,7 @@ def test_old_and_new_blocks_and_children_are_protected(bits):
         again = secheap_exe("attach", target.pid, "--profile", "compat")
         assert (again.returncode, again.stdout) == (
             0,
-            f"{target.pid} launch_probe.exe: already protected, with the profile balanced; nothing changed\n",
+            f"{target.pid} launch_probe.exe: already auditing, with the profile balanced; nothing changed\n",
         )
         (entry,) = (
             each for each in json.loads(secheap_exe("status", "--json").stdout) if each["pid"] == target.pid
@@ -38,6 +38,16 @@ def test_old_and_new_blocks_and_children_are_protected(bits):
         assert target.take("spawn", "wide", PROBE[96 - bits], "show") == [f"{96 - bits} hooked"]
         code, errors = target.finish()
     assert (code, errors.count("secheap: double-free"), errors.count("secheap: overflow")) == (0, 1, 1)
+
+
+@both
+def test_a_missing_dll_is_named_and_an_enforcing_process_is_called_protected(tmp_path, bits):
+    command = shutil.copytree(paths.DIST / "windows", tmp_path / "copy") / "secheap.exe"
+    command.with_name(f"secheap{bits}.dll").unlink()
+    with probe(bits) as target:
+        assert_one_line(wine(command, "attach", target.pid), 1, f"secheap{bits}.dll", "missing")
+        secheap_exe("attach", target.pid)
+        assert "already protected, with" in secheap_exe("attach", target.pid, "--audit").stdout
 
 
 def test_a_name_stands_for_all_its_processes(tmp_path):

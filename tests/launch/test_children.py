@@ -100,5 +100,7 @@ def test_a_sandboxed_child_that_may_not_read_the_dll_starts_plainly(tmp_path):
 def test_a_child_starts_plainly_when_its_dll_is_gone(tmp_path):
     folder = shutil.copytree(paths.DIST / "windows", tmp_path / "copy")
     (folder / "secheap32.dll").unlink()
-    result = wine(folder / "secheap.exe", "run", PROBE[64], "spawn", "wide", PROBE[32], *REPORTING)
+    settings = ["--set", f"log_path={windows_path(tmp_path / 'events')}"]
+    result = wine(folder / "secheap.exe", "run", *settings, PROBE[64], "spawn", "wide", PROBE[32], *REPORTING)
     assert refusal_of_child(result) == "blocked"
+    assert "missing: secheap32.dll" in (tmp_path / "events").read_text()

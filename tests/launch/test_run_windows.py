@@ -6,7 +6,16 @@ import subprocess
 import pytest
 from support import paths
 
-from launch.common import AWKWARD, PROBE, assert_one_line, secheap_exe, secheap_exe_seeing, windows_path, wine
+from launch.common import (
+    ALL_GIVEN_BACK,
+    AWKWARD,
+    PROBE,
+    assert_one_line,
+    secheap_exe,
+    secheap_exe_seeing,
+    windows_path,
+    wine,
+)
 
 both = pytest.mark.parametrize("bits", [32, 64])
 COMMAND = windows_path(paths.WINDOWS_COMMAND)
@@ -75,10 +84,25 @@ def test_what_cannot_run_gets_one_line(tmp_path):
     assert_one_line(secheap_exe("run", "--set", "nope=1", "--", PROBE[64], "show"), 125, "nope")
 
 
-def test_a_program_that_lacks_a_dll_of_its_own_gets_one_line(tmp_path):
-    program = paths.program("launch_probe", "win64").read_bytes()
+@both
+def test_the_command_keeps_no_handle_and_no_folder_of_the_programs(tmp_path, bits):
+    result = wine(PROBE[bits], "lend", windows_path(tmp_path / "first"), COMMAND, "run", PROBE[bits])
+    assert result.returncode == ALL_GIVEN_BACK
+
+
+@both
+def test_a_dll_that_the_program_lacks_is_named(tmp_path, bits):
+    program = paths.program("launch_probe", f"win{bits}").read_bytes()
     (tmp_path / "lacking.exe").write_bytes(program.replace(b"ADVAPI32.dll", b"NOTHERE0.dll"))
-    assert_one_line(secheap_exe("run", tmp_path / "lacking.exe"), 126, "a DLL that it needs is missing")
+    start = ["run", tmp_path / "lacking.exe"]
+    assert_one_line(secheap_exe(*start), 126, "a DLL that it needs is missing: 'NOTHERE0.dll'")
+
+    library = paths.program("launch_policy", f"win{bits}").with_suffix(".dll").read_bytes()
+    (tmp_path / "NOTHERE0.dll").write_bytes(library.replace(b"KERNEL32.dll", b"NOTHERE1.dll"))
+    assert_one_line(secheap_exe(*start), 126, "'NOTHERE1.dll'")
+
+    shutil.copy(paths.DIST / f"windows/secheap{96 - bits}.dll", tmp_path / "NOTHERE0.dll")
+    assert_one_line(secheap_exe(*start), 126, "'NOTHERE0.dll'")
 
 
 @both
