@@ -6,11 +6,14 @@
 
 #include "common/policy.h"
 #include "common/settings.h"
-#include "rules/windows/browsers.h"
+#include "plant/files.h"
+#include "rules/windows/conflicts.h"
 #include "rules/windows/ledger.h"
 #include "rules/windows/policy.h"
 #include "rules/windows/program.h"
+#include "rules/windows/sandboxes.h"
 #include "windows/command_line.h"
+#include "windows/program_file.h"
 #include "windows/win32.h"
 
 namespace secheap::rules {
@@ -59,6 +62,26 @@ void require_room(const Key& image, const std::filesystem::path& program) {
   if (image.number(kUseFilter) == 0 && (image.values.contains(kUseFilter) || has_filters(image))) {
     refuse(program, "another product keeps UseFilter off for its file name, and SecHeap will not turn it on");
   }
+}
+
+// Exploit Protection keeps a program's creation policy here, four bits to a mitigation. The lowest turns it
+// on.
+bool forbids_hook(const Key& filter) {
+  constexpr uint64_t kNoDynamicCodeOrOnlySignedDlls = uint64_t{1} << 36 | uint64_t{1} << 44;
+  uint64_t policy = 0;
+  if (const auto found = filter.values.find(L"MitigationOptions");
+      found != filter.values.end() && found->second.type != REG_SZ)
+    found->second.bytes.copy(reinterpret_cast<char*>(&policy), sizeof policy);
+  return (policy & kNoDynamicCodeOrOnlySignedDlls) != 0;
+}
+
+// The stub is a 64-bit program, and reaches a 32-bit one through the helper.
+bool lacks_dll(const std::filesystem::path& program, const std::filesystem::path& stub) {
+  const auto bitness = ProgramFile(program).is_32_bit() ? plant::Bitness::k32 : plant::Bitness::k64;
+  const plant::Path own = plant::Path::from(stub.native());
+  plant::Marks marks;
+  return check_dll(own.sibling(dll_name(bitness)), bitness, marks) != plant::Obstacle::kNone ||
+         (bitness == plant::Bitness::k32 && !ProgramFile(own.sibling(helper_name(bitness)).view()));
 }
 
 void erase_if_empty(Key& parent, const std::wstring& name) {
@@ -112,11 +135,13 @@ std::string_view Ifeo::health(const Rule& rule) const {
   std::error_code ignored;
   if (!exists(stub_in(*filter), ignored)) return "stub-missing";
   if (!exists(rule.path, ignored)) return "program-missing";
-  const Browser browser = browser_kind(rule.path);
+  if (!conflict_with_stub(rule.path).empty()) return "breaks-start";
   const bool starts_plainly = is_disabled() || is_excluded_by_policy(rule.path);
-  if (browser == Browser::kFirefox || (browser == Browser::kChromium && starts_plainly)) return "breaks-tabs";
+  if (restores_imports(rule.path) || (starts_plainly && starts_sandbox(rule.path))) return "breaks-tabs";
   if (starts_plainly) return is_disabled() ? "disabled" : "excluded";
   if (has_other_debugger(*image)) return "other-debugger";
+  if (forbids_hook(*filter)) return "blocked";
+  if (lacks_dll(rule.path, stub_in(*filter))) return "dll-missing";
   try {
     Ifeo renewed(part_for(rule.path));
     if (!renewed.put(rule, stub_in(*filter).parent_path())) return "ok";

@@ -5,15 +5,16 @@
 #include <shlobj.h>
 
 #include <algorithm>
-#include <fstream>
 #include <map>
 
 #include "common/platform.h"
 #include "os/windows/log_file.h"
 #include "rules/store.h"
-#include "rules/windows/browsers.h"
+#include "rules/windows/conflicts.h"
 #include "rules/windows/registry.h"
+#include "rules/windows/sandboxes.h"
 #include "windows/late_import.h"
+#include "windows/program_file.h"
 #include "windows/win32.h"
 
 namespace secheap::rules {
@@ -67,17 +68,11 @@ bool is_windowed(const fs::path& program) {
       refuse(program, "it does not exist, and is not named as a program");
     return false;
   }
-  // The fields that are read lie at the same places in 32 and 64 bits.
-  IMAGE_DOS_HEADER start{};
-  IMAGE_NT_HEADERS32 headers{};
-  std::ifstream file(program, std::ios::binary);
-  file.read(reinterpret_cast<char*>(&start), sizeof start).seekg(start.e_lfanew);
-  file.read(reinterpret_cast<char*>(&headers), sizeof headers);
-  if (start.e_magic != IMAGE_DOS_SIGNATURE || headers.Signature != IMAGE_NT_SIGNATURE ||
-      (headers.FileHeader.Characteristics & IMAGE_FILE_DLL) != 0) {
+  const ProgramFile file(program);
+  const bool has_windows = file.subsystem() == IMAGE_SUBSYSTEM_WINDOWS_GUI;
+  if (!file || file.is_dll() || (!has_windows && file.subsystem() != IMAGE_SUBSYSTEM_WINDOWS_CUI))
     refuse(program, "it is not a readable Windows program");
-  }
-  return headers.OptionalHeader.Subsystem == IMAGE_SUBSYSTEM_WINDOWS_GUI;
+  return has_windows;
 }
 
 [[noreturn]] void reject_install(const fs::path& path, const char* cause) {
@@ -145,10 +140,14 @@ std::wstring debugger_for(const fs::path& program, const fs::path& stub_folder) 
   if (is_stub(program) || lies_in(real, real_path(stub_folder))) {
     refuse(program, "it is one of SecHeap's own programs");
   }
-  if (browser_kind(program) == Browser::kFirefox) {
+  if (restores_imports(program)) {
     refuse(program,
-           "Firefox and its kin keep SecHeap out of their main process, so a rule would break every tab");
+           "the launcher of Firefox and its kin takes SecHeap's DLL out of the main process's imports, so a "
+           "rule "
+           "would break every tab; use 'secheap attach'");
   }
+  if (const std::string conflict = conflict_with_stub(program); !conflict.empty())
+    refuse(program, conflict + "; use 'secheap attach'");
   const fs::path stub = stub_folder / (is_windowed(program) ? kWindowedStub : kConsoleStub);
   std::wstring value = L'"' + stub.native() + L"\" \"" + program.native() + L'"';
   if (value.size() >= MAX_PATH) refuse(program, "its path is too long for a Debugger value");

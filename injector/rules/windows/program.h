@@ -10,7 +10,8 @@ bool belongs_to_windows(const std::filesystem::path& program);
 bool is_stub(const std::filesystem::path& file);
 
 // The Debugger value for a program, with the stub of its kind. Refuses a program of Windows or of SecHeap,
-// and a file that is no program. One that is not installed gets the console stub.
+// one that its rule would break, and a file that is no program. One that is not installed gets the console
+// stub.
 std::wstring debugger_for(const std::filesystem::path& program, const std::filesystem::path& stub_folder);
 
 // Each throws with the reason.

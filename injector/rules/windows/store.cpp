@@ -4,11 +4,11 @@
 #include "common/policy.h"
 #include "common/terminal.h"
 #include "rules/changes.h"
-#include "rules/windows/browsers.h"
 #include "rules/windows/ifeo.h"
 #include "rules/windows/ledger.h"
 #include "rules/windows/policy.h"
 #include "rules/windows/program.h"
+#include "rules/windows/sandboxes.h"
 #include "windows/win32.h"
 
 namespace secheap::rules {
@@ -25,11 +25,11 @@ class RegistryStore final : public Store {
     for (const std::string& slip : under_policy({}).slips) complain("warning: " + slip);
     if (is_disabled()) complain("warning: no rule applies while the policy Disabled is on");
     for (const Rule& rule : added) {
-      if (browser_kind(rule.path) != Browser::kChromium) continue;
-      complain(
-          "warning: '" + to_text(rule.path) +
-          "' is built on Chromium, whose tabs work under a rule only while its main process is protected. "
-          "Restart it if it is open, and remove this rule before you set Disabled=1");
+      if (!starts_sandbox(rule.path)) continue;
+      complain("warning: '" + to_text(rule.path) +
+               "' seems to start its own file in a sandbox, which works under a rule only while its main "
+               "process is protected. "
+               "Restart it if it is open, and remove this rule before you set Disabled=1");
     }
   }
 
