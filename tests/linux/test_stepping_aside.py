@@ -30,10 +30,6 @@ def build(libc, program, *flags):
     if libc in OLD_GLIBCS:
         root = paths.BUILD / "old-glibcs" / libc / "x86_64-conda-linux-gnu/sysroot"
         words += [f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/lib64", "-Wl,--disable-new-dtags"]
-        words += [
-            "-idirafter/usr/include",
-            "-idirafter/usr/include/x86_64-linux-gnu",
-        ]  # The kernel's headers.
         words += [f"-Wl,-rpath={root}/lib64,--dynamic-linker={root}/lib64/ld-linux-x86-64.so.2"]
     subprocess.run(words, check=True)
     return program
