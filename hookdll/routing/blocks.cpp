@@ -44,6 +44,14 @@ SECHEAP_NOINLINE void* allocate_slowly(HANDLE handle, ULONG flags, SIZE_T size) 
   return block != nullptr ? block : fail_for_memory(flags);
 }
 
+// The fast path of a heap that keeps a log. The call has entered it.
+SECHEAP_NOINLINE void* allocate_logged(Heap& heap, ULONG flags, SIZE_T size) {
+  void* block = allocate_secure(heap, flags, size);
+  heap.note_block(block);
+  leave_quickly();
+  return block != nullptr ? block : fail_for_memory(0);
+}
+
 SECHEAP_NOINLINE BOOL deallocate_slowly(HANDLE handle, ULONG flags, void* block) {
   if (block != nullptr && is_secure_block(handle, block)) {
     if (place.get() == kExiting) return TRUE;
@@ -120,9 +128,12 @@ bool is_secure_block(HANDLE handle, const void* block) {
 }
 
 void* NTAPI allocate(HANDLE handle, ULONG flags, SIZE_T size) {
-  const Heap* heap = find_heap_quickly(handle);
-  if ((flags & ~(HEAP_NO_SERIALIZE | HEAP_ZERO_MEMORY)) != 0 || !enter_quickly(heap)) {
-    return allocate_slowly(handle, flags, size);
+  Heap* heap = find_heap_quickly(handle);
+  if ((flags & ~(HEAP_NO_SERIALIZE | HEAP_ZERO_MEMORY)) != 0) return allocate_slowly(handle, flags, size);
+  if (!enter_quickly(heap)) {
+    const bool is_logged = heap != nullptr && heap->gate.load(std::memory_order_relaxed) == Heap::kLogged;
+    return is_logged && enter_quickly(heap, Heap::kLogged) ? allocate_logged(*heap, flags, size)
+                                                           : allocate_slowly(handle, flags, size);
   }
   void* block = allocate_secure(*heap, flags, size);
   leave_quickly();
