@@ -138,7 +138,10 @@ void remove_heap(HANDLE handle) {
   Heap* heap = unlink(handle);
   if (heap == nullptr) return;
   for (std::atomic<void*>& block : heap->postponed) block.store(nullptr, std::memory_order_relaxed);
-  if (heap->treatment == Treatment::kServed) heap->log.deallocate_all(heap->owner);
+  if (heap->treatment == Treatment::kServed) {
+    const ScopedPlace call(address_of(heap));  // A suspension waits for these frees as for any others.
+    heap->log.deallocate_all(heap->owner);
+  }
   if (NativeQuarantine* quarantine = heap->quarantine.exchange(nullptr))
     NativeQuarantine::destroy(quarantine);
   const os::Lock lock(mutex);
