@@ -14,9 +14,9 @@ file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 add_library(secheap_libc_name MODULE "${CMAKE_CURRENT_BINARY_DIR}/empty.cpp")
 target_link_options(secheap_libc_name PRIVATE -nostdlib -fno-sanitize=all LINKER:-soname,libc.so.6)
 add_dependencies(secheap secheap_libc_name)
-target_link_libraries(secheap PRIVATE $<BUILD_INTERFACE:secheap_core> gcc gcc_eh)
+target_link_libraries(secheap PRIVATE $<BUILD_INTERFACE:secheap_core> gcc)
 target_link_options(secheap PRIVATE -nodefaultlibs -nostartfiles -fno-sanitize=all
-  LINKER:--no-as-needed $<TARGET_FILE:secheap_libc_name> LINKER:--wrap=_dl_find_object,-z,nopack-relative-relocs
+  LINKER:--no-as-needed $<TARGET_FILE:secheap_libc_name> LINKER:-z,nopack-relative-relocs
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-  LINKER:--wrap=memcpy,--wrap=memmove,--wrap=memset,--undefined=secheap_is_active,--undefined=secheap_pool_create,--exclude-libs=libgcc_eh.a
+  LINKER:--wrap=memcpy,--wrap=memmove,--wrap=memset,--undefined=secheap_is_active,--undefined=secheap_pool_create
   LINKER:-z,initfirst,-z,nodelete,--gc-sections,--build-id)

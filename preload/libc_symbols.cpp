@@ -14,12 +14,6 @@ extern "C" {
 [[gnu::visibility("hidden")]] extern char __ehdr_start[], __etext[];
 [[gnu::weak]] const char* gnu_get_libc_version();
 [[gnu::weak]] extern r_debug* _dl_debug_addr;  // musl's way to what glibc calls _r_debug.
-
-// The linker sends libgcc's calls here, since its own reference is not weak.
-[[gnu::weak]] int __real__dl_find_object(void* address, dl_find_object* found);
-int __wrap__dl_find_object(void* address, dl_find_object* found) {
-  return __real__dl_find_object(address, found);
-}
 }
 
 namespace secheap::preload {

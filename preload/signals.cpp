@@ -48,7 +48,6 @@ void on_fault(int number, siginfo_t* info, void* context) {
   if (info->si_code <= 0 && defer_sent_fault(machine)) return;
   if (info->si_code > 0) {
     if (os::end_careful_copy(*info, context) || mend_early_fault()) return;
-    os::abandon_stack_walk(&machine.uc_sigmask);
     const bool is_write = (machine.uc_mcontext.gregs[REG_ERR] & 2) != 0;
     if (runtime::handle_fault(info->si_addr, is_write,
                               static_cast<uintptr_t>(machine.uc_mcontext.gregs[REG_RIP])))

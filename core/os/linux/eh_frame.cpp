@@ -1,24 +1,11 @@
-// Runs a function's DWARF call frame instructions, for the CFA, rbp and the return address alone.
 #include "os/linux/eh_frame.h"
 
+#include <dlfcn.h>
+
+#include "os/linux/checked_memory.h"
+
 namespace secheap::os {
-
-struct FdeBases {
-  uintptr_t text;
-  uintptr_t data;
-  uintptr_t function;
-};
-
-// libgcc exports this, but has no public header for it.
-extern "C" const void* _Unwind_Find_FDE(void* pc, FdeBases* bases);
-
 namespace {
-
-using Kind = FrameRule::Kind;
-
-constexpr uint64_t kRbp = 6;
-constexpr uint64_t kRsp = 7;
-constexpr uint64_t kReturnAddress = 16;
 
 // DW_CFA_*. The last three hold an operand in their low six bits.
 enum Operation : uint8_t {
@@ -51,9 +38,20 @@ enum Operation : uint8_t {
 // Reads one CIE or FDE. Past its end, it gives zeros and has failed.
 class Reader {
  public:
-  explicit Reader(uintptr_t record) : at_(record), end_(record + 4) {
+  Reader(uintptr_t record, CheckedMemory& memory) : at_(record), end_(record + 4) {
+    constexpr size_t kLongestRecord = kMiB;
+    if (!memory.has(record, 4)) fail();
     const uint64_t length = fixed(4);
-    if (length != UINT32_MAX) end_ += length;
+    if (length <= kLongestRecord && memory.has(end_, length)) end_ += length;
+  }
+
+  // Passes over a block that begins with its length, and returns a reader of that block.
+  Reader block() {
+    const uint64_t size = uleb();
+    Reader part = *this;
+    skip(size);
+    failed() ? part.fail() : static_cast<void>(part.end_ = at_);
+    return part;
   }
 
   [[nodiscard]] uintptr_t position() const { return at_; }
@@ -79,13 +77,13 @@ class Reader {
   uint64_t uleb() { return leb(false); }
   int64_t sleb() { return static_cast<int64_t>(leb(true)); }
 
-  // `encoding` is a DW_EH_PE_*.
-  void skip_pointer(uint8_t encoding) {
+  // `encoding` is a DW_EH_PE_*, of which only the size is heeded.
+  uint64_t encoded(uint8_t encoding) {
     constexpr uint8_t kAligned = 0x50;
     constexpr uint8_t kSizes[] = {8, 0, 2, 4, 8, 0, 0, 0};
     const uint8_t size = kSizes[encoding % 8];
     if (size == 0 || encoding == kAligned) fail();
-    skip(size);
+    return fixed(size);
   }
 
  private:
@@ -109,9 +107,10 @@ struct Cie {
   int64_t data_factor = 0;
   uint8_t pointer_encoding = 0;
   bool has_augmentation = false;
+  bool is_signal_frame = false;
 };
 
-// Leaves the reader at the instructions. It fails for a signal frame, whose letter is S.
+// Leaves the reader at the instructions.
 Cie read_cie(Reader& reader) {
   Cie cie;
   reader.skip(4);
@@ -126,15 +125,15 @@ Cie read_cie(Reader& reader) {
   if (first == 0) return cie;
   if (first != 'z') reader.fail();
   cie.has_augmentation = true;
-  const uint64_t size = reader.uleb();
-  Reader data = reader;
-  reader.skip(size);
+  Reader data = reader.block();
   for (uint8_t letter = letters.byte(); letter != 0; letter = letters.byte()) {
-    const uint8_t encoding = data.byte();
-    if (letter == 'R') {
+    const uint8_t encoding = letter == 'S' ? 0 : data.byte();
+    if (letter == 'S') {
+      cie.is_signal_frame = true;
+    } else if (letter == 'R') {
       cie.pointer_encoding = encoding;
     } else if (letter == 'P') {
-      data.skip_pointer(encoding);
+      data.encoded(encoding);
     } else if (letter != 'L') {
       data.fail();
     }
@@ -143,9 +142,37 @@ Cie read_cie(Reader& reader) {
   return cie;
 }
 
+RegisterRule rule_from(uint64_t base, int64_t offset = 0, bool is_saved = false) {
+  if (base > RegisterRule::kUnchanged || offset != static_cast<int32_t>(offset))
+    return {RegisterRule::kUndefined};
+  return {static_cast<uint8_t>(base), is_saved, 0, static_cast<int32_t>(offset)};
+}
+
+// Compilers, glibc's signal frames and OpenSSL's assembly use one form: a register and an offset, then
+// perhaps a load, and then perhaps a constant.
+RegisterRule read_expression(Reader expression) {
+  constexpr uint8_t kDeref = 0x06;
+  constexpr uint8_t kPlusConstant = 0x23;
+  constexpr uint8_t kFirstRegister = 0x70;
+  const auto base = static_cast<uint8_t>(expression.byte() - kFirstRegister);
+  RegisterRule rule = rule_from(base, expression.sleb());
+  rule.is_saved = expression.has_more();
+  if (base >= kRegisterCount || (rule.is_saved && expression.byte() != kDeref)) expression.fail();
+  if (expression.has_more() && expression.byte() != kPlusConstant) expression.fail();
+  if (expression.has_more()) rule.addend = expression.byte();
+  return expression.has_more() || expression.failed() ? RegisterRule{RegisterRule::kUndefined} : rule;
+}
+
+RegisterRule saved_at(RegisterRule address) {
+  return address.is_saved ? RegisterRule{RegisterRule::kUndefined}
+                          : rule_from(address.base, address.offset, true);
+}
+
+// Runs a function's call frame instructions, up to `pc`.
 class Interpreter {
  public:
-  Interpreter(const Cie& cie, uintptr_t function, uintptr_t pc) : cie_(cie), location_(function), pc_(pc) {}
+  Interpreter(const Cie& cie, uintptr_t function, uintptr_t pc, UnwindRow& row)
+      : cie_(cie), location_(function), pc_(pc), row_(row) {}
 
   void run(Reader& reader) {
     while (reader.has_more() && location_ < pc_) {
@@ -153,44 +180,9 @@ class Interpreter {
     }
   }
 
-  [[nodiscard]] FrameRule rule() const {
-    if (row_.return_address.how == How::kLost) return FrameRule(Kind::kOutermost);
-    const bool is_plain = row_.return_address.how == How::kSaved && row_.return_address.offset == -8 &&
-                          row_.rsp.how == How::kSame && row_.rbp.how != How::kOther &&
-                          !row_.cfa_is_expression && (row_.cfa_base == kRsp || row_.cfa_base == kRbp);
-    if (!is_plain) return FrameRule(Kind::kUnusual);
-    return FrameRule::make(row_.cfa_base == kRsp ? Kind::kFromSp : Kind::kFromFp, row_.cfa_offset,
-                           row_.rbp.how == How::kSaved, row_.rbp.offset);
-  }
-
  private:
-  enum class How : uint8_t { kSame, kLost, kSaved, kOther };
-
-  struct Place {
-    How how = How::kSame;
-    int32_t offset = 0;
-  };
-
-  struct Row {
-    int64_t cfa_offset = 0;
-    uint64_t cfa_base = 0;
-    bool cfa_is_expression = false;
-    Place rbp;
-    Place rsp;
-    Place return_address;
-  };
-
-  void set(uint64_t column, How how, int64_t offset = 0) {
-    const Place place{offset == static_cast<int32_t>(offset) ? how : How::kOther,
-                      static_cast<int32_t>(offset)};
-    if (column == kRbp) row_.rbp = place;
-    if (column == kRsp) row_.rsp = place;
-    if (column == kReturnAddress) row_.return_address = place;
-  }
-
-  void set_cfa_base(uint64_t column) {
-    row_.cfa_base = column;
-    row_.cfa_is_expression = false;
+  void set(uint64_t column, RegisterRule rule) {
+    if (column < kRegisterCount) row_.registers[column] = rule;
   }
 
   [[nodiscard]] int64_t scaled(uint64_t factored) const {
@@ -221,53 +213,56 @@ class Interpreter {
         break;
 
       case kOffset:
-        set(operand, How::kSaved, scaled(reader.uleb()));
+        set(operand, rule_from(RegisterRule::kCfa, scaled(reader.uleb()), true));
         break;
       case kOffsetExtended:
       case kOffsetExtendedSf: {
         const uint64_t column = reader.uleb();
-        set(column, How::kSaved, scaled(code == kOffsetExtended ? reader.uleb() : reader.sleb()));
+        const int64_t offset = scaled(code == kOffsetExtended ? reader.uleb() : reader.sleb());
+        set(column, rule_from(RegisterRule::kCfa, offset, true));
         break;
       }
-      // To restore, libgcc does not go back to the CIE's rule.
+      // To restore, libgcc does not go back to the CIE's rule either.
       case kRestore:
-        set(operand, How::kSame);
+        set(operand, {});
         break;
       case kRestoreExtended:
       case kSameValue:
-        set(reader.uleb(), How::kSame);
+        set(reader.uleb(), {});
         break;
       case kUndefined:
-        set(reader.uleb(), How::kLost);
+        set(reader.uleb(), {RegisterRule::kUndefined});
         break;
-      case kRegister:
-        set(reader.uleb(), How::kOther);
-        reader.uleb();
+      case kRegister: {
+        const uint64_t column = reader.uleb();
+        set(column, rule_from(reader.uleb()));
         break;
+      }
       case kExpression:
-      case kValExpression:
-        set(reader.uleb(), How::kOther);
-        reader.skip(reader.uleb());
+      case kValExpression: {
+        const uint64_t column = reader.uleb();
+        const RegisterRule value = read_expression(reader.block());
+        set(column, code == kExpression ? saved_at(value) : value);
         break;
+      }
 
       case kDefCfa:
-        set_cfa_base(reader.uleb());
+        row_.cfa = rule_from(reader.uleb());
         [[fallthrough]];
       case kDefCfaOffset:
-        row_.cfa_offset = static_cast<int64_t>(reader.uleb());
+        row_.cfa = rule_from(row_.cfa.base, static_cast<int64_t>(reader.uleb()));
         break;
       case kDefCfaSf:
-        set_cfa_base(reader.uleb());
+        row_.cfa = rule_from(reader.uleb());
         [[fallthrough]];
       case kDefCfaOffsetSf:
-        row_.cfa_offset = scaled(reader.sleb());
+        row_.cfa = rule_from(row_.cfa.base, scaled(reader.sleb()));
         break;
       case kDefCfaRegister:
-        set_cfa_base(reader.uleb());
+        row_.cfa = rule_from(reader.uleb(), row_.cfa.offset);
         break;
       case kDefCfaExpression:
-        row_.cfa_is_expression = true;
-        reader.skip(reader.uleb());
+        row_.cfa = read_expression(reader.block());
         break;
 
       case kRememberState:
@@ -290,32 +285,82 @@ class Interpreter {
   const Cie& cie_;
   uintptr_t location_;
   uintptr_t pc_;
-  Row row_;
-  Row remembered_[kMostRemembered];
+  UnwindRow& row_;
+  UnwindRow remembered_[kMostRemembered];
   size_t depth_ = 0;
 };
 
+struct Function {
+  uintptr_t start;
+  uintptr_t fde;  // Zero if there is none.
+};
+
+// The last function that starts before `pc`, from the sorted table in its module's .eh_frame_hdr.
+Function find_function(uintptr_t pc, CheckedMemory& memory) {
+  // Version 1, and the encodings that every linker uses: 32 bits, and entries that are relative to the
+  // header.
+  constexpr uint32_t kUsualHeader = 0x3b031b01;
+  constexpr size_t kHeaderSize = 12;
+  dl_find_object module;
+  if (_dl_find_object(pointer_to(pc - 1), &module) != 0) return {};
+  const uintptr_t header = address_of(module.dlfo_eh_frame);
+  if (!memory.has(header, kHeaderSize) ||
+      static_cast<uint32_t>(load_word(pointer_to(header))) != kUsualHeader)
+    return {};
+  Function found{};
+  for (size_t low = 0, high = load_word(pointer_to(header + 4)) >> 32; low < high;) {
+    const size_t middle = (low + high) / 2;
+    const uintptr_t place = header + kHeaderSize + 8 * middle;
+    if (!memory.has_word(place)) return {};
+    const uint64_t entry = load_word(pointer_to(place));
+    const Function function{header + static_cast<int32_t>(entry), header + static_cast<int32_t>(entry >> 32)};
+    if (function.start < pc) {
+      found = function;
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
-FrameRule read_frame_rule(uintptr_t pc) {
-  FdeBases bases{};
-  const void* record = _Unwind_Find_FDE(pointer_to(pc - 1), &bases);
-  if (record == nullptr) return {};
+bool read_unwind_row(uintptr_t pc, UnwindRow& row) {
+  CheckedMemory memory;
+  const Function function = find_function(pc, memory);
+  if (function.fde == 0) return false;
 
-  Reader fde(address_of(record));
+  Reader fde(function.fde, memory);
   const uintptr_t link = fde.position();
-  const auto distance = static_cast<int32_t>(fde.fixed(4));
-  if (fde.failed()) return FrameRule(Kind::kUnusual);
-  Reader common(link - distance);
+  Reader common(link - static_cast<int32_t>(fde.fixed(4)), memory);
   const Cie cie = read_cie(common);
-  fde.skip_pointer(cie.pointer_encoding);  // The function's start.
-  fde.skip_pointer(cie.pointer_encoding);  // Its size.
-  if (cie.has_augmentation) fde.skip(fde.uleb());
+  fde.encoded(cie.pointer_encoding);  // The function's start.
+  if (pc - function.start > fde.encoded(cie.pointer_encoding)) return false;
+  if (cie.has_augmentation) fde.block();
 
-  Interpreter interpreter(cie, bases.function, pc);
+  row = {.is_signal_frame = cie.is_signal_frame};
+  Interpreter interpreter(cie, function.start, pc, row);
   interpreter.run(common);
   interpreter.run(fde);
-  return common.failed() || fde.failed() ? FrameRule(Kind::kUnusual) : interpreter.rule();
+  return !common.failed() && !fde.failed();
+}
+
+FrameRule read_frame_rule(uintptr_t pc) {
+  using enum FrameRule::Kind;
+  UnwindRow row;
+  const RegisterRule& return_address = row.registers[kReturnAddress];
+  if (!read_unwind_row(pc, row) || return_address.base == RegisterRule::kUndefined)
+    return FrameRule(kOutermost);
+
+  const auto is_in_frame = [](RegisterRule rule) { return rule.base == RegisterRule::kCfa && rule.is_saved; };
+  const RegisterRule& rbp = row.registers[kRbp];
+  const bool is_plain = is_in_frame(return_address) && return_address.offset == -8 && !row.is_signal_frame &&
+                        row.registers[kRsp].base == RegisterRule::kUnchanged &&
+                        (is_in_frame(rbp) || rbp.base == RegisterRule::kUnchanged) && !row.cfa.is_saved &&
+                        (row.cfa.base == kRsp || row.cfa.base == kRbp);
+  if (!is_plain) return FrameRule(kUnusual);
+  return FrameRule::make(row.cfa.base == kRsp ? kFromSp : kFromFp, row.cfa.offset, rbp.is_saved, rbp.offset);
 }
 
 }  // namespace secheap::os

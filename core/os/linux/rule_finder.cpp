@@ -64,15 +64,6 @@ uint64_t hash_of_build_id(uintptr_t start, size_t size, uintptr_t bias) {
   return 0;
 }
 
-// Without a table libgcc stops, unless it knows the code as the return from a signal handler.
-FrameRule rule_without_table(uintptr_t pc) {
-  constexpr uint8_t kSigreturn[] = {0x48, 0xc7, 0xc0, 0x0f, 0x00, 0x00, 0x00, 0x0f, 0x05};
-  for (const uint8_t expected : kSigreturn) {
-    if (*pointer_to<const uint8_t>(pc++) != expected) return FrameRule(Kind::kOutermost);
-  }
-  return FrameRule(Kind::kUnusual);
-}
-
 }  // namespace
 
 bool RuleFinder::enter_module(uintptr_t pc) {
@@ -88,10 +79,7 @@ bool RuleFinder::enter_module(uintptr_t pc) {
 FrameRule RuleFinder::find(RuleCache& cache, uintptr_t pc) {
   if (pc - 1 - start_ >= size_) {
     if (const FrameRule known = cache.find(pc); known.kind() != Kind::kUnknown) return known;
-    if (!enter_module(pc)) {
-      // Generated code, or no code at all: it may not be readable.
-      return FrameRule(read_frame_rule(pc).kind() == Kind::kUnknown ? Kind::kOutermost : Kind::kUnusual);
-    }
+    if (!enter_module(pc)) return FrameRule(Kind::kOutermost);  // Generated code, or no code at all.
   }
 
   const uint64_t build_key = kFirstBuildKey + (build_ + pc - start_) % kFirstBuildKey;
@@ -100,7 +88,6 @@ FrameRule RuleFinder::find(RuleCache& cache, uintptr_t pc) {
   if (rule.kind() != Kind::kUnknown) return rule;
 
   rule = read_frame_rule(pc);
-  if (rule.kind() == Kind::kUnknown) rule = rule_without_table(pc);
   if (is_permanent(link_map_)) {
     if (pc < kFirstBuildKey) cache.add(pc, rule);
   } else if (build_ != 0) {

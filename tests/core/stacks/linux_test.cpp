@@ -6,7 +6,6 @@
 #include <csignal>
 
 #include "os/linux/eh_frame.h"
-#include "os/linux/system.h"
 #include "os/system.h"
 #include "stack_test.h"
 #include "support/paths.h"
@@ -18,6 +17,9 @@ const secheap::test::Shape* shapes();
 
 void call_without_table(secheap::test::Next next, void* argument);
 void call_with_wrong_table(secheap::test::Next next, void* argument);
+void call_with_unknown_instruction(secheap::test::Next next, void* argument);
+void call_with_wrong_expression(secheap::test::Next next, void* argument);
+void call_with_endless_table(secheap::test::Next next, void* argument);
 }
 
 asm(R"(
@@ -28,16 +30,22 @@ call_without_table:
   call *%rsi
   pop %rbp
   ret
-call_with_wrong_table:
+.macro odd_frame name, directive:vararg
+\name:
   .cfi_startproc
   push %rbp
   movabs $0x7ffffffff000, %rbp
-  .cfi_def_cfa %rbp, 16
+  \directive
   xchg %rdi, %rsi
   call *%rsi
   pop %rbp
   ret
   .cfi_endproc
+.endm
+odd_frame call_with_wrong_table, .cfi_def_cfa %rbp, 16
+odd_frame call_with_unknown_instruction, .cfi_escape 0x1d, 0, 0, 0, 0, 0, 0, 0, 0
+odd_frame call_with_wrong_expression, .cfi_escape 0x0f, 3, 0x76, 0, 0x06
+odd_frame call_with_endless_table, .cfi_same_value %rip
   .popsection
 )");
 
@@ -151,16 +159,15 @@ TEST_F(Stacks, EndAtGeneratedCode) {
   munmap(code, 4096);
 }
 
+// There is no fault handler here, so a fault would end the test.
 TEST_F(Stacks, KeepTheFramesBeforeAWrongTable) {
-  const ScopedHandler handler(SIGSEGV, SA_NODEFER, [](int, siginfo_t*, void* context) {
-    os::abandon_stack_walk(&static_cast<ucontext_t*>(context)->uc_sigmask);
-    std::abort();
-  });
   static constexpr Next kCapture = [](void* /*argument*/) {
     uintptr_t frames[8];
     for (int round = 0; round < 2; ++round) EXPECT_EQ(os::capture_stack(frames, std::size(frames)), 1U);
   };
-  call_with_wrong_table([](void* /*argument*/) { shapes()->call(kCapture, nullptr); }, nullptr);
+  for (const auto call : {call_with_wrong_table, call_with_unknown_instruction, call_with_wrong_expression,
+                          call_with_endless_table})
+    call([](void* /*argument*/) { shapes()->call(kCapture, nullptr); }, nullptr);
   compare_in_shape();
 }
 
