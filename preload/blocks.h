@@ -21,12 +21,13 @@ SECHEAP_INLINE void deallocate(void* block, Owner family) {
   heap::deallocate_or<deallocate_slowly>(block, family);
 }
 
-// For a caller that states the block's size.
-void check_size(const void* block, size_t size);
+// For a caller that states the block's size. True if that is a tolerated mistake, whose free is to be
+// skipped.
+bool tolerates_size(const void* block, size_t size);
 
 SECHEAP_INLINE void deallocate_sized(void* block, size_t size, Owner family) {
-  if (active_options().check_sized_delete != 0) [[unlikely]]
-    check_size(block, size);
+  if (active_options().check_sized_delete != 0 && tolerates_size(block, size)) [[unlikely]]
+    return;
   deallocate(block, family);
 }
 

@@ -1,84 +1,97 @@
 #include "preload/limits.h"
 
-#include <sys/mman.h>
 #include <sys/resource.h>
-
-#include <cerrno>
 
 #include "api/runtime.h"
 #include "config/active.h"
 #include "heap/front/lifecycle.h"
+#include "os/identity.h"
 #include "os/linux/system.h"
-#include "preload/mode.h"
+#include "os/system.h"
+#include "preload/glibc_chunk.h"
 #include "preload/next.h"
 #include "preload/system_heap.h"
+#include "report/status.h"
 
 namespace secheap::preload {
 namespace {
 
-bool release_addresses() {
-  if (!runtime::is_started() || !heap::release_addresses()) return false;
-  if (active_options().heap == HeapChoice::kSystem) drain_system_quarantine();
-  return true;
+// With less room than the first, the secure heap's overhead would be a large share of it. With less than the
+// second, the heap may grow by the third, which bounds what the program loses.
+constexpr size_t kLeastRoom = 64 * kMiB;
+constexpr size_t kAmpleRoom = 192 * kMiB;
+constexpr size_t kGrowthInLittleRoom = 16 * kMiB;
+
+bool has_room(size_t size) {
+  if (os::memory_limit() == SIZE_MAX) return true;
+  char* trial = os::map(size);
+  if (trial != nullptr) os::release(trial, size);
+  return trial != nullptr;
 }
 
-int after_setting(int resource, int result) {
-  if (result == 0 && resource == RLIMIT_AS) heed_address_limit();
+int after_setting(int result) {
+  if (result == 0) heed_limits();
   return result;
-}
-
-template <class Map>
-void* map_with_room(Map map) {
-  const int saved_errno = errno;
-  void* start = map();
-  if (start != MAP_FAILED || errno != ENOMEM || !heed_address_limit()) return start;
-  errno = saved_errno;
-  return map();
 }
 
 }  // namespace
 
-bool heed_address_limit() {
-  return sealed_mode.value != Mode::kIdle && os::read_address_limit() && release_addresses();
+bool set_heap_budget() {
+  heap_budget = has_room(kAmpleRoom)   ? SIZE_MAX
+                : has_room(kLeastRoom) ? heap::mapped_bytes() + kGrowthInLittleRoom
+                                       : 0;
+  return heap_budget != 0;
+}
+
+bool heed_limits() {
+  // The child of a vfork has limits of its own, but its parent's heap.
+  if (is_left_alone() || os::process_id() != os::noted_process_id() || !os::read_memory_limit()) return false;
+  if (os::memory_limit() != SIZE_MAX) release_addresses();
+  set_heap_budget();
+  return true;
+}
+
+bool release_addresses() {
+  if (is_left_alone() || !heap::release_addresses()) return false;
+  if (mode() == Mode::kSystem) drain_system_quarantine();
+  return true;
+}
+
+bool step_down() {
+  static constinit std::atomic<bool> has_begun{false};
+  if (!knows_glibcs_layout() || has_begun.exchange(true) || !sealed_mode.unseal())
+    return mode() == Mode::kSystem;
+  // Slots that `fast` has freed are not wiped, so its check for writes after a free cannot begin now.
+  if (active_options().profile == Profile::kFast && sealed_options.unseal()) {
+    sealed_options.value.quarantine = sealed_options.value.wipe_on_free = 1;
+    sealed_options.seal();
+  }
+  prepare_glibc();
+  sealed_mode.value = Mode::kSystem;
+  sealed_mode.seal();
+  heap::release_all();
+  announce_fallback(Profile::kCompat, kLacksRoom);
+  return true;
 }
 
 SECHEAP_EXPORT int setrlimit(int resource, const rlimit* limit) noexcept {
-  return after_setting(resource, SECHEAP_NEXT(setrlimit)(resource, limit));
+  return after_setting(SECHEAP_NEXT(setrlimit)(resource, limit));
 }
 
 SECHEAP_EXPORT int setrlimit64(int resource, const rlimit64* limit) noexcept {
-  return after_setting(resource, SECHEAP_NEXT(setrlimit64)(resource, limit));
+  return after_setting(SECHEAP_NEXT(setrlimit64)(resource, limit));
 }
 
 SECHEAP_EXPORT int prlimit(pid_t process, __rlimit_resource resource, const rlimit* limit,
                            rlimit* old) noexcept {
   const int result = SECHEAP_NEXT(prlimit)(process, resource, limit, old);
-  return limit == nullptr ? result : after_setting(resource, result);
+  return limit == nullptr ? result : after_setting(result);
 }
 
 SECHEAP_EXPORT int prlimit64(pid_t process, __rlimit_resource resource, const rlimit64* limit,
                              rlimit64* old) noexcept {
   const int result = SECHEAP_NEXT(prlimit64)(process, resource, limit, old);
-  return limit == nullptr ? result : after_setting(resource, result);
-}
-
-SECHEAP_EXPORT void* mmap(void* at, size_t size, int access, int flags, int file, off_t offset) noexcept {
-  return map_with_room([=] { return SECHEAP_NEXT(mmap)(at, size, access, flags, file, offset); });
-}
-
-SECHEAP_EXPORT void* mmap64(void* at, size_t size, int access, int flags, int file, off64_t offset) noexcept {
-  return map_with_room([=] { return SECHEAP_NEXT(mmap64)(at, size, access, flags, file, offset); });
-}
-
-// The kernel compares all of the process's addresses with the limit, reserved ones too.
-SECHEAP_EXPORT int mlockall(int flags) noexcept {
-  const int saved_errno = errno;
-  int result = SECHEAP_NEXT(mlockall)(flags);
-  if (result == 0 || errno != ENOMEM || !release_addresses()) return result;
-  errno = saved_errno;
-  result = SECHEAP_NEXT(mlockall)(flags);
-  if (result != 0 && mode() != Mode::kLeftAlone) heap::warn_of_lock_limit();
-  return result;
+  return limit == nullptr ? result : after_setting(result);
 }
 
 }  // namespace secheap::preload

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "heap/front/heap.h"
 #include "preload/blocks.h"
-#include "preload/mode.h"
+#include "preload/limits.h"
 #include "preload/next.h"
 #include "preload/system_heap.h"
 #include "report/report.h"
@@ -22,6 +22,16 @@ void* fail(int error) {
 
 void* or_no_memory(void* block) { return block != nullptr ? block : fail(ENOMEM); }
 
+// A failure may be the first sign of a limit that was set unseen.
+template <class Secure, class System>
+SECHEAP_INLINE void* from_heap_in_use(Secure secure, System system) {
+  if (uses_secure_heap()) {
+    void* block = secure();
+    if (block != nullptr || !heed_limits() || uses_secure_heap()) return or_no_memory(block);
+  }
+  return system();
+}
+
 // As in glibc, an alignment that is no power of two is rounded up.
 void* allocate_roughly_aligned(size_t size, size_t alignment) {
   return alignment > SIZE_MAX / 2 + 1 ? fail(EINVAL)
@@ -30,8 +40,8 @@ void* allocate_roughly_aligned(size_t size, size_t alignment) {
 
 SECHEAP_NOINLINE void* allocate_zeroed_slowly(size_t size, Owner family) {
   if (is_left_alone()) return SECHEAP_NEXT(calloc)(1, size);
-  return mode() == Mode::kSecure ? or_no_memory(heap::allocate_zeroed_slowly(size, family))
-                                 : system_allocate_zeroed(size);
+  return from_heap_in_use([=] { return heap::allocate_zeroed_slowly(size, family); },
+                          [=] { return system_allocate_zeroed(size); });
 }
 
 void* reallocate(void* block, size_t size) {
@@ -41,21 +51,32 @@ void* reallocate(void* block, size_t size) {
     deallocate(block, kMalloc);
     return nullptr;
   }
-  return heap::owns(block) ? or_no_memory(heap::reallocate(block, size, kMalloc))
-                           : system_reallocate(block, size);
+  if (!heap::owns(block)) return system_reallocate(block, size);
+  // A block of the C interface stays in the secure heap under every profile, and a misuse is reported there.
+  const auto resize = [=] { return heap::reallocate(block, size, kMalloc); };
+  return from_heap_in_use(resize, [=] {
+    const size_t old_size = heap::size_of(block, SIZE_MAX);
+    if (active_options().heap == HeapChoice::kSystem || old_size >= size) return or_no_memory(resize());
+    void* moved = system_allocate(size);
+    if (moved == nullptr) return moved;
+    std::memcpy(moved, block, old_size);
+    deallocate(block, kMalloc);
+    return moved;
+  });
 }
 
 }  // namespace
 
 SECHEAP_NOINLINE void* allocate_slowly(size_t size, Owner family) {
   if (is_left_alone()) return SECHEAP_NEXT(malloc)(size);
-  return mode() == Mode::kSecure ? or_no_memory(heap::allocate_slowly(size, family)) : system_allocate(size);
+  return from_heap_in_use([=] { return heap::allocate_slowly(size, family); },
+                          [=] { return system_allocate(size); });
 }
 
 void* allocate_aligned(size_t size, size_t alignment, Owner family) {
   if (is_left_alone()) return SECHEAP_NEXT(memalign)(alignment, size);
-  return mode() == Mode::kSecure ? or_no_memory(heap::allocate_aligned(size, alignment, family))
-                                 : system_allocate_aligned(size, alignment);
+  return from_heap_in_use([=] { return heap::allocate_aligned(size, alignment, family); },
+                          [=] { return system_allocate_aligned(size, alignment); });
 }
 
 SECHEAP_NOINLINE void deallocate_slowly(void* block, Owner family) {
@@ -69,12 +90,13 @@ SECHEAP_NOINLINE void deallocate_slowly(void* block, Owner family) {
   }
 }
 
-void check_size(const void* block, size_t size) {
+bool tolerates_size(const void* block, size_t size) {
   const Block found = heap::find(block);
-  if (!found.is_live_at(block) || found.size == size) return;
+  if (!found.is_live_at(block) || found.size == size) return false;
   Text<64> note;
   (note << "the caller gave its size as ").decimal(size);
-  report({Kind::kSizeMismatch, Noticed::kAtFree, block, block, found.size, found.stacks, note.c_str()});
+  return report(
+      {Kind::kSizeMismatch, Noticed::kAtFree, block, block, found.size, found.stacks, note.c_str()});
 }
 
 SECHEAP_EXPORT void* malloc(size_t size) noexcept { return allocate(size, kMalloc); }

@@ -13,7 +13,7 @@ namespace secheap::preload {
 #define SECHEAP_NEXT_FUNCTIONS(F)                                                                              \
   F(syscall) F(malloc) F(free) F(calloc) F(realloc) F(posix_memalign) F(aligned_alloc) F(memalign)             \
   F(malloc_usable_size) F(sigaction) F(signal) F(sigprocmask) F(pthread_sigmask) F(prctl)           \
-  F(mmap) F(mmap64) F(mprotect) F(pkey_mprotect) F(madvise) F(mlock) F(mlock2) F(mlockall) F(setrlimit)        \
+  F(mmap) F(mmap64) F(mprotect) F(pkey_mprotect) F(madvise) F(mlock) F(mlock2) F(mlockall) F(mremap) F(shmat) F(setrlimit)        \
   F(setrlimit64) F(prlimit) F(prlimit64) F(execve) F(execv) F(execvp) F(execvpe) F(fexecve) F(execveat)        \
   F(posix_spawn) F(posix_spawnp) F(system) F(popen) F(pause) F(sigsuspend) F(sigtimedwait) F(sigwaitinfo)      \
   F(poll) F(__poll_chk) F(ppoll) F(__ppoll_chk) F(select) F(pselect) F(epoll_wait) F(epoll_pwait)              \

@@ -23,6 +23,7 @@
 #include "preload/fork.h"
 #include "preload/glibc_chunk.h"
 #include "preload/libc_symbols.h"
+#include "preload/limits.h"
 #include "preload/mode.h"
 #include "preload/next.h"
 #include "preload/operators.h"
@@ -146,8 +147,11 @@ SECHEAP_NOINLINE Mode start_runtime(std::string_view rule, bool by_rule) {
     fall_back(options, Profile::kCompat);
     os::leave_placement_to_system();
   }
+  const bool lacks_room = options.heap == HeapChoice::kSecure && !set_heap_budget() && knows_glibcs_layout();
+  if (lacks_room) fall_back(options, Profile::kCompat);
   hide_data_from_scanners();
   runtime::start(options, requested, watch_thread);
+  if (lacks_room) announce_fallback(Profile::kCompat, kLacksRoom);
   if (left_alone) runtime::mark_bypassed(Reason::kBlocked);
   if (excluded) os::point_out_memory(pointer_to(os::Beacon::kExcluded));
   if (!obstacle.empty()) {

@@ -9,7 +9,7 @@
 #include "os/zero.h"
 #include "preload/glibc_chunk.h"
 #include "preload/libc_symbols.h"
-#include "preload/mode.h"
+#include "preload/limits.h"
 #include "preload/next.h"
 #include "report/recent_frees.h"
 #include "report/report.h"
@@ -77,7 +77,8 @@ bool can_go_alone(const void* block) {
 template <class Allocate>
 SECHEAP_INLINE void* counted(size_t size, Allocate allocate) {
   void* block = allocate();
-  if (block == nullptr && size <= PTRDIFF_MAX && drain_system_quarantine()) block = allocate();
+  if (block == nullptr && size <= PTRDIFF_MAX && (heed_limits() || drain_system_quarantine()))
+    block = allocate();
   if (block != nullptr) CacheLease(kThreads)->counters->allocations.bump();
   return block;
 }
@@ -138,13 +139,19 @@ SECHEAP_COLD void report_stranger(void* pointer, Noticed noticed) {
                        .note = "no heap knows it; it may be from a second allocator in this process"}));
 }
 
-// glibc would only unmap such a block, so the program may have left its pages protected.
-void reopen_if_mapped(void* block) {
+// glibc would only unmap a block that it has mapped alone, so the program may have protected its pages or
+// mapped over them. False if they are sealed or missing.
+bool reopen_if_mapped(void* block) {
   const GlibcChunk chunk(block);
-  if (!chunk.is_mapped()) return;
-  char* first = align_down(static_cast<char*>(block), os::kPageSize);
-  const char* end = align_up(static_cast<char*>(block) + chunk.usable_size(), os::kPageSize);
-  os::protect(first, static_cast<size_t>(end - first), os::Access::kReadWrite);
+  if (!chunk.is_mapped()) return true;
+  char* start = static_cast<char*>(block);
+  char* end = align_up(start + chunk.usable_size(), os::kPageSize);
+  char* first = align_down(start, os::kPageSize);
+  if (!os::protect(first, static_cast<size_t>(end - first), os::Access::kReadWrite)) return false;
+  first = align_up(start, os::kPageSize);
+  if (wipes_freed_blocks() && first < end && !NativeQuarantine::holds(block))
+    static_cast<void>(os::renew(first, static_cast<size_t>(end - first)));
+  return true;
 }
 
 // Many threads share one quarantine for large blocks, or each idle one would keep megabytes.
@@ -159,7 +166,7 @@ void hold(void* block) {
   if (cache->native == nullptr) [[unlikely]]
     cache->native = NativeQuarantine::create(release, nullptr, false, can_go_alone);
   cache->counters->frees.bump();
-  if (cache->native == nullptr) [[unlikely]] {
+  if (cache->native == nullptr || !reopen_if_mapped(block)) [[unlikely]] {
     glibc.value.free(block);
   } else {
     const GlibcChunk chunk(block);
@@ -198,11 +205,13 @@ void* move(void* block, size_t size) {
   const size_t roomy = usable >= kKiB && size > usable ? larger(size, usable + usable / 2) : size;
   void* moved = system_allocate(roomy);
   if (moved == nullptr && roomy != size) moved = system_allocate(size);
-  if (moved == nullptr) return nullptr;
+  // Under a limit there may be no room for both copies, which glibc does not need.
+  if (moved == nullptr) return freed ? nullptr : glibc.value.realloc(block, size);
   if (freed) return std::memcpy(moved, block, smaller(size, usable));
   move_contents(static_cast<char*>(moved), static_cast<char*>(block), usable);
   // A growing buffer leaves a trail of sizes that are seldom asked for again.
-  if (usable >= kLargeBuffer && wipes_freed_blocks()) os::zero_and_discard(static_cast<char*>(block), usable);
+  if (usable >= kLargeBuffer && wipes_freed_blocks() && !GlibcChunk(block).is_mapped())
+    os::zero_and_discard(static_cast<char*>(block), usable);
   hold(block);
   return moved;
 }
@@ -210,7 +219,6 @@ void* move(void* block, size_t size) {
 SECHEAP_NOINLINE void free_carefully(void* block) {
   switch (origin_of(block)) {
     case Origin::kGlibc:
-      reopen_if_mapped(block);
       hold(block);
       break;
     case Origin::kFreedByGlibc:
@@ -240,6 +248,13 @@ SECHEAP_COLD bool drain_system_quarantine() {
   return drain_of(CacheLease(kThreads, CacheLease::Shared())) || any;
 }
 
+void prepare_glibc() {
+  if (glibc.unseal()) learn_cache_mark();
+  glibc.seal();
+  // Blocks come back in batches, just after they were read. Merging them then saves glibc a second pass.
+  __libc_mallopt(M_MXFAST, 0);
+}
+
 void resolve_system_heap() {
   // Some allocators define glibc's internal names too.
   if (!is_in_libc(reinterpret_cast<void*>(__libc_free))) {
@@ -249,12 +264,7 @@ void resolve_system_heap() {
     bind(glibc.value.realloc, find_in_libc("__libc_realloc"));
     bind(glibc.value.free, find_in_libc("__libc_free"));
   }
-  if (mode() == Mode::kSystem) {
-    learn_cache_mark();
-    // Blocks come back in batches, just after they were read. Merging them then saves glibc a second pass.
-    __libc_mallopt(M_MXFAST, 0);
-  }
-  glibc.seal();
+  mode() == Mode::kSystem ? prepare_glibc() : static_cast<void>(glibc.seal());
 
   if (void* next_free = dlsym(RTLD_NEXT, "free"); next_free != nullptr && !is_in_libc(next_free)) {
     bind(linked.value.free, next_free);

@@ -7,6 +7,8 @@
 namespace secheap::preload {
 
 void resolve_system_heap();
+// Before glibc's heap serves all new blocks.
+void prepare_glibc();
 
 // These set errno when they fail.
 void* system_allocate(size_t size);

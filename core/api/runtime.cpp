@@ -67,6 +67,7 @@ void end_process() {
 bool handle_fault(const void* address, bool is_write, uintptr_t instruction) {
   const Block block = heap::find(address);
   if (block.state == BlockState::kForeign) return false;
+  if (heap::mend_own_fault(address)) return true;
   // A program may protect the pages of its own live block, and then the fault is its business.
   if (block.state == BlockState::kLive && address_of(address) - address_of(block.start) < block.size)
     return false;

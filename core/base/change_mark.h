@@ -13,18 +13,28 @@ class ChangeMark {
  public:
   // These nest.
   SECHEAP_INLINE void begin() {
-    ++depth_;
+    state_ += kOneChange + 1;
     std::atomic_signal_fence(std::memory_order_seq_cst);
   }
   SECHEAP_INLINE void end() {
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    --depth_;
+    --state_;
   }
 
-  [[nodiscard]] bool is_set() const { return depth_ != 0; }
+  [[nodiscard]] bool is_set() const { return state_ % kOneChange != 0; }
+
+  // For another thread, which reads the data between two looks. If they agree, no change began or ended.
+  [[nodiscard]] SECHEAP_UNCHECKED_RACE uint32_t state() const {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    const uint32_t seen = *static_cast<const volatile uint32_t*>(&state_);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return seen;
+  }
 
  private:
-  uint8_t depth_ = 0;
+  static constexpr uint32_t kOneChange = 256;
+
+  uint32_t state_ = 0;  // The changes so far, and below them the depth.
 };
 
 }  // namespace secheap

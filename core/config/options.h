@@ -14,7 +14,7 @@ enum class Children : uint32_t { kAll, kSameImage, kNone };
 enum class Engine : uint32_t { kDetours, kIat };
 enum class HeapChoice : uint32_t { kSystem, kSecure };
 enum class PrivateAllocators : uint32_t { kKeep, kReplace };
-enum class GuardMethod : uint32_t { kAuto, kMprotect };
+enum class GuardMethod : uint32_t { kAuto, kMprotect, kLight };
 
 inline constexpr size_t kProfileCount = 5;
 inline constexpr size_t kMaxStackDepth = 32;

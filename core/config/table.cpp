@@ -12,7 +12,7 @@ constexpr std::string_view kChildren[] = {"all", "same-image", "none"};
 constexpr std::string_view kEngines[] = {"detours", "iat"};
 constexpr std::string_view kHeaps[] = {"system", "secure"};
 constexpr std::string_view kPrivateAllocators[] = {"keep", "replace"};
-constexpr std::string_view kGuardMethods[] = {"auto", "mprotect"};
+constexpr std::string_view kGuardMethods[] = {"auto", "mprotect", "light"};
 
 constexpr uint32_t kLow = 512 * kKiB;
 constexpr uint32_t kHigh = 1536 * kKiB;
@@ -56,7 +56,7 @@ constexpr OptionSpec kTable[] = {
     {SECHEAP_FIELD(guard_percent, kNumber), {}, 50, {0, 1, 2, 2, 2},
      "The share of pages among small blocks that become further guards, at random"},
     {SECHEAP_FIELD(guard_method, kChoice), kGuardMethods, 0, {0, 0, 0, 0, 0},
-     "Linux: use MADV_GUARD_INSTALL where the kernel has it, or always mprotect"},
+     "Linux: use MADV_GUARD_INSTALL only for aliases, never, or also for the guards after the first 1,024"},
     {SECHEAP_FIELD(entropy_bits, kNumber), {}, 16, {0, 2, 9, 9, 9},
      "Each allocation picks among 2^N free slots"},
     {SECHEAP_FIELD(entropy_all_sizes, kSwitch), {}, 1, {0, 0, 0, 0, 0},

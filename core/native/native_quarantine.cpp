@@ -64,9 +64,9 @@ void NativeQuarantine::Leavers::dispose() {
 }
 
 template <class Visit>
-void NativeQuarantine::for_each(Visit visit) {
+void NativeQuarantine::for_each(Visit visit, bool with_bins) {
   for (MergingQuarantine& lane : lanes_) lane.for_each(visit);
-  small_.for_each(visit);
+  small_.for_each(visit, with_bins);
   for (const HeldBlock& block : leavers_) visit(block);
 }
 
@@ -106,7 +106,11 @@ SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size, bo
     return;
   }
   const StackId freed_at = recorded_depth() != 0 ? record_stack(recorded_depth()) : 0;
-  const HeldBlock held{block, size, scrub(block, size), freed_at & 0xFFFFFFF, 0};
+  HeldBlock held = scrub(block, size, [&] {
+    const Exclusive exclusive(*this);
+    return lanes_[lane_for(size)].has_room_for_pages(size, current_range());
+  });
+  held.freed_at = freed_at & 0xFFFFFFF;
   if (insertion == HeldSet::kAdded) {
     if (admit(held, reusable)) return;
     held_set.erase(block);
@@ -205,9 +209,11 @@ SECHEAP_COLD void* NativeQuarantine::reuse_written(char* block, size_t size) {
   return block;
 }
 
-void NativeQuarantine::check_all(Noticed noticed) {
-  if (changing_.is_set() || !mutex_.try_lock()) return;
-  for_each([noticed](const HeldBlock& block) { check(block, noticed); });
+void NativeQuarantine::check_all(Noticed noticed, bool may_be_running) {
+  if (!mutex_.try_lock()) return;
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (!changing_.is_set())
+    for_each([noticed](const HeldBlock& block) { check(block, noticed); }, !may_be_running);
   mutex_.unlock();
 }
 

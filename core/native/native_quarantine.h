@@ -6,6 +6,7 @@
 #include "base/change_mark.h"
 #include "native/held_set.h"
 #include "native/small_lane.h"
+#include "os/lock.h"
 #include "os/platform.h"
 #include "quarantine/merging.h"
 #include "report/violation.h"
@@ -53,8 +54,9 @@ class NativeQuarantine {
 
   // Releases everything, when the native heap has run out. False if there was nothing.
   bool drain();
-  // Reports writes to held blocks, at exit or before their heap is destroyed.
-  void check_all(Noticed noticed = Noticed::kAtExit);
+  // Reports writes to held blocks, at exit or before their heap is destroyed. If it is not shared and its
+  // thread `may_be_running`, the released blocks that this thread may be taking are left out.
+  void check_all(Noticed noticed = Noticed::kAtExit, bool may_be_running = false);
 
   // In the child of a fork.
   void rekey();
@@ -62,8 +64,13 @@ class NativeQuarantine {
  private:
   class Exclusive {
    public:
-    SECHEAP_INLINE explicit Exclusive(NativeQuarantine& owner) : owner_(owner), shared_(owner.shared_) {
+    // Another thread's check_all() may run beside a call that only appends. Any other call waits for it.
+    SECHEAP_INLINE explicit Exclusive(NativeQuarantine& owner, bool only_appends = false)
+        : owner_(owner), shared_(owner.shared_) {
       shared_ ? owner_.mutex_.lock() : owner_.changing_.begin();
+      if (shared_ || only_appends || os::is_only_thread()) return;
+      std::atomic_thread_fence(std::memory_order_seq_cst);
+      if (owner_.mutex_.is_held()) const os::Lock wait(owner_.mutex_);
     }
     SECHEAP_INLINE ~Exclusive() { shared_ ? owner_.mutex_.unlock() : owner_.changing_.end(); }
     Exclusive(const Exclusive&) = delete;
@@ -92,7 +99,7 @@ class NativeQuarantine {
 
   // False, with nothing changed, if anything is out of the ordinary.
   SECHEAP_INLINE bool hold_quickly(char* block, size_t size, bool reusable) {
-    const Exclusive exclusive(*this);
+    const Exclusive exclusive(*this, true);
     if (!small_.accepts_more() || held_set.insert(block) != HeldSet::kAdded) return false;
     wipe_any(block, size);
     small_.add({block, size, reusable});
@@ -110,7 +117,7 @@ class NativeQuarantine {
   void report_double_free(void* block, size_t size);
 
   template <class Visit>
-  void for_each(Visit visit);
+  void for_each(Visit visit, bool with_bins = true);
 
   // Blocks wait among others of their size, so that one large free does not flush the small ones.
   static constexpr size_t kLanes = 3;

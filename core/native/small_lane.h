@@ -86,8 +86,9 @@ class SmallLane {
   }
 
   template <class Visit>
-  void for_each(Visit visit) {
+  void for_each(Visit visit, bool with_bins) {
     for (const SmallBlock block : held_) visit(block.held());
+    if (!with_bins) return;
     for (Bin& bin : bins()) {
       for (const SmallBlock block : bin.blocks) visit(block.held());
     }

@@ -37,9 +37,6 @@ bool discard(void* start, size_t size);
 // Sets the low bit of one byte for each page that is in memory. False where the system will not tell.
 [[nodiscard]] bool find_resident(const void* start, size_t size, uint8_t* pages);
 
-// Whether a mapping was ever refused because the program locks its memory and has reached its limit.
-bool met_lock_limit();
-
 // Keeps the contents.
 bool protect(void* start, size_t size, Access access);
 // A hint that these pages are about to be written.

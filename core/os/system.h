@@ -13,8 +13,11 @@ void start();
 void entropy(void* buffer, size_t size);
 
 unsigned processor_count();
+// The lowest of the process's limits on addresses, on data and, once it locks all its memory, on locked
+// memory. SIZE_MAX if there is none.
+size_t memory_limit();
 // In 32 bits, or under a limit, addresses are worth as much as memory.
-bool address_space_is_scarce();
+inline bool address_space_is_scarce() { return sizeof(void*) == 4 || memory_limit() != SIZE_MAX; }
 // Milliseconds since some fixed moment. Coarse and cheap.
 uint64_t ticks();
 // The same, finely.

@@ -43,7 +43,5 @@ void set_inherited(char* start, size_t size, bool inherited);
 
 // How many mappings the process may have.
 size_t mapping_limit();
-// How many bytes of addresses it may have. SIZE_MAX if there is no limit.
-size_t address_limit();
 
 }  // namespace secheap::os

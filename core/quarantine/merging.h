@@ -15,7 +15,8 @@ struct HeldBlock {
   size_t size;
   uint32_t checksum;
   uint32_t freed_at : 28;  // A StackId.
-  uint32_t waits : 4;
+  uint32_t waits : 3;
+  uint32_t is_discarded : 1;  // Its pages have gone back to the system.
 
   [[nodiscard]] size_t charge() const { return size + sizeof(HeldBlock); }
 };
@@ -29,7 +30,27 @@ class MergingQuarantine {
 
   [[nodiscard]] bool is_due() const { return held_.is_due(); }
   [[nodiscard]] bool make_room() { return held_.make_room(); }
-  SECHEAP_INLINE void add(const HeldBlock& block) { held_.add(block, block.charge()); }
+  SECHEAP_INLINE void add(const HeldBlock& block) {
+    held_.add(block, block.charge());
+    turnover_ = smaller(turnover_ + block.size / 16, SIZE_MAX / 2);
+  }
+
+  // Whether one more block of this size may keep its pages. Large blocks that outlast kFreesToOutlast would
+  // hold tens of megabytes. A program that frees few of them pays with page faults instead, and one that
+  // turns over many is allowed more memory.
+  [[nodiscard]] bool has_room_for_pages(size_t size, ThresholdRange range) {
+    for_each([&size](const HeldBlock& block) { size += block.is_discarded != 0 ? 0 : block.size; });
+    return size <= larger(range.high, smaller(turnover_, range.most_for_newest / 3));
+  }
+  // Calls discard(block) for each.
+  template <class Discard>
+  void discard_all(Discard discard) {
+    for_each([&](HeldBlock& block) {
+      discard(block);
+      block.is_discarded = 1;
+    });
+    turnover_ = 0;
+  }
 
   // The rule applies if the heap `merges` these blocks. `can_go_alone` says that a block has a free
   // neighbour, or is of a kind that never merges.
@@ -70,13 +91,14 @@ class MergingQuarantine {
 
   template <class Visit>
   void for_each(Visit visit) {
-    for (const HeldBlock& block : held_) visit(block);
-    for (const HeldBlock& block : waiting_) visit(block);
+    for (HeldBlock& block : held_) visit(block);
+    for (HeldBlock& block : waiting_) visit(block);
   }
 
  private:
   Quarantine<HeldBlock> held_;
   os::Array<HeldBlock> waiting_;
+  size_t turnover_ = 0;  // A sixteenth of the bytes that were added since discard_all().
 };
 
 }  // namespace secheap

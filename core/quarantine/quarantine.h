@@ -4,21 +4,32 @@
 #include "base/random.h"
 #include "config/active.h"
 #include "os/metadata.h"
+#include "os/system.h"
 
 namespace secheap {
+
+// A block stays until so many more have been freed into its quarantine, whatever the threshold.
+inline constexpr size_t kFreesToOutlast = 64;
 
 // The threshold is drawn from this range of held bytes.
 struct ThresholdRange {
   size_t low;
   size_t high;
+  size_t most_for_newest = 0;  // The bytes that kFreesToOutlast may keep.
 };
 
 // The configured range, for one of `sharers` quarantines of a kind. The first few each get all of it; beyond
 // them it shrinks, to an eighth at the least, so that many threads or heaps do not multiply the memory held.
+// It also shrinks to a small share of a limit on the process's memory.
 inline ThresholdRange configured_range(size_t sharers = 1) {
   constexpr size_t kFullShares = 8;
-  const size_t divisor = smaller<size_t>(1 + (larger<size_t>(sharers, 1) - 1) / kFullShares, 8);
-  return {active_options().quarantine_min / divisor, active_options().quarantine_max / divisor};
+  constexpr size_t kMostForNewest = 96 * kMiB;
+  const Options& options = active_options();
+  const size_t limit = os::memory_limit();
+  const size_t crowd = smaller<size_t>(1 + (larger<size_t>(sharers, 1) - 1) / kFullShares, 8);
+  const size_t divisor = larger(crowd, options.quarantine_max / (limit / 64 + 1) + 1);
+  return {options.quarantine_min / divisor, options.quarantine_max / divisor,
+          smaller(kMostForNewest, limit / 16) / crowd};
 }
 
 // An Entry is plain data with a charge(): the bytes that holding it costs. It is one block, or a group of
@@ -46,12 +57,14 @@ class Quarantine {
   }
 
   // The one place that decides which blocks have served their time: each of the older ones with a chance of
-  // three in four, up to half of the held bytes. The newest three eighths always stay, and at least two. Then
-  // it draws the next threshold.
+  // three in four, up to half of the held bytes. The newest three eighths always stay, at least two, and
+  // those that have not outlasted kFreesToOutlast. Then it draws the next threshold.
   template <class Leave>
   void release(Random& random, ThresholdRange range, Leave leave) {
-    if (threshold_ != 0) pick_leavers(random, range, leave);
-    threshold_ = larger<size_t>(range.low + random.below(range.high - range.low), 1);
+    const Newest newest = find_newest(range);
+    if (threshold_ != 0) pick_leavers(random, range, newest.first, leave);
+    threshold_ =
+        larger(range.low + random.below(range.high - range.low), newest.bytes + newest.bytes / 8 + 1);
   }
 
   template <class Leave>
@@ -66,16 +79,38 @@ class Quarantine {
   Entry* end() { return entries_.end(); }
 
  private:
+  struct Newest {
+    size_t first;
+    size_t bytes;
+  };
+
+  Newest find_newest(ThresholdRange range) {
+    Newest newest{entries_.size(), 0};
+    // Groups that were gathered together are in no order, so as many bytes as a gathering has stay too.
+    size_t unordered = GroupOfBlocks<Entry> ? range.low / 2 : 0;
+    for (size_t blocks = 0; newest.first != 0 && (blocks <= kFreesToOutlast || unordered != 0);
+         --newest.first) {
+      const Entry& entry = entries_[newest.first - 1];
+      if (entry.charge() > range.most_for_newest - newest.bytes) break;
+      newest.bytes += entry.charge();
+      if (blocks > kFreesToOutlast) unordered -= smaller(unordered, entry.charge());
+      if constexpr (GroupOfBlocks<Entry>) blocks += entry.size() - 1;
+      ++blocks;
+    }
+    return newest;
+  }
+
+  // No entry from `first_staying` on may leave.
   template <class Leave>
     requires GroupOfBlocks<Entry>
-  void pick_leavers(Random& random, ThresholdRange /*range*/, Leave leave) {
+  void pick_leavers(Random& random, ThresholdRange /*range*/, size_t first_staying, Leave leave) {
     Entry* entries = entries_.begin();
     const size_t count = entries_.size();
     size_t older_bytes = held_ / 8 * 5;
     size_t allowance = held_ / 2;
     size_t kept = 0;
     size_t next = 0;
-    for (; next + 2 < count && older_bytes != 0; ++next) {
+    for (; next + 2 < count && next < first_staying && older_bytes != 0; ++next) {
       const Entry group = entries[next];
       const size_t charge = group.charge();
       older_bytes -= smaller(older_bytes, charge);
@@ -100,10 +135,10 @@ class Quarantine {
   }
 
   template <class Leave>
-  void pick_leavers(Random& random, ThresholdRange range, Leave leave) {
+  void pick_leavers(Random& random, ThresholdRange range, size_t first_staying, Leave leave) {
     Entry* entries = entries_.begin();
     const size_t count = entries_.size();
-    const size_t older = count <= 2 ? 0 : count * 5 / 8;
+    const size_t older = count <= 2 ? 0 : smaller(count * 5 / 8, first_staying);
     size_t allowance = held_ / 2;
     size_t released = 0;
     size_t kept = 0;

@@ -1,16 +1,11 @@
 #include "quarantine/scrub.h"
 
-#include "base/vector.h"
-#include "os/zero.h"
-
 namespace secheap {
 namespace {
 
 // From this size on, a block's pages go back to the system while it is held.
 constexpr size_t kDiscardSize = 2 * kMiB;
 
-// From this size on, it pays to ask which pages are there. Reading an absent one costs a fault.
-constexpr size_t kSparseSize = 128 * kKiB;
 constexpr size_t kPagesAskedAbout = 512;
 
 // Reading a page that was given back costs a fault, so the middle of a vast block is passed over.
@@ -22,15 +17,6 @@ const char* find_nonzero(const char* bytes, size_t size) {
     if (bytes[at] != 0) return bytes + at;
   }
   return bytes;
-}
-
-bool is_sparse(const char* bytes, size_t size) {
-  uint8_t resident[kPagesAskedAbout];
-  const size_t pages = smaller(size / os::kPageSize - 1, kPagesAskedAbout);
-  if (!os::find_resident(align_up(bytes, os::kPageSize), pages * os::kPageSize, resident)) return false;
-  size_t count = 0;
-  for (size_t page = 0; page < pages; ++page) count += resident[page] & 1U;
-  return count < pages / 2;
 }
 
 // A page that was written after its free, and then swapped out, is missed.
@@ -53,15 +39,18 @@ const char* find_nonzero_in_resident(const char* bytes, size_t size) {
 
 }  // namespace
 
-uint32_t scrub(char* bytes, size_t size) {
-  if (!wipes_freed_blocks())
-    return sums_freed_blocks() ? checksum_of(bytes, smaller(size, kDiscardSize)) : kNoChecksum;
-  if (size < kSparseSize || (size < kDiscardSize && !is_sparse(bytes, size))) {
-    wipe(bytes, size);
-  } else {
-    os::zero_and_discard(bytes, size);
-  }
-  return kNoChecksum;
+uint32_t checksum_if_wanted(const char* bytes, size_t size) {
+  return sums_freed_blocks() ? checksum_of(bytes, smaller(size, kDiscardSize)) : kNoChecksum;
+}
+
+bool is_worth_keeping(const char* bytes, size_t size) {
+  if (size >= kDiscardSize) return false;
+  uint8_t resident[kPagesAskedAbout];
+  const size_t pages = smaller(size / os::kPageSize - 1, kPagesAskedAbout);
+  if (!os::find_resident(align_up(bytes, os::kPageSize), pages * os::kPageSize, resident)) return true;
+  size_t count = 0;
+  for (size_t page = 0; page < pages; ++page) count += resident[page] & 1U;
+  return count >= pages / 2;
 }
 
 const char* find_write(const char* bytes, size_t size, uint32_t checksum) {

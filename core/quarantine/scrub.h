@@ -4,6 +4,8 @@
 
 #include "base/vector.h"
 #include "config/active.h"
+#include "os/zero.h"
+#include "quarantine/merging.h"
 
 namespace secheap {
 
@@ -42,8 +44,22 @@ SECHEAP_INLINE uint32_t checksum_of(const char* bytes, size_t size) {
   return static_cast<uint32_t>(mixed ^ mixed >> 32) | 1;
 }
 
-// Returns the checksum that find_write needs.
-uint32_t scrub(char* bytes, size_t size);
+uint32_t checksum_if_wanted(const char* bytes, size_t size);
+// Whether wiping a large block costs less than the faults on its pages would.
+bool is_worth_keeping(const char* bytes, size_t size);
+
+// From this size on, it pays to ask which pages are there. Reading an absent one costs a fault.
+inline constexpr size_t kSparseSize = 128 * kKiB;
+
+// Scrubs a freed block. One of kSparseSize or more gives its pages back, unless has_room_for_pages() allows
+// it to keep them.
+template <class HasRoom>
+HeldBlock scrub(char* bytes, size_t size, HasRoom has_room_for_pages) {
+  if (!wipes_freed_blocks()) return {bytes, size, checksum_if_wanted(bytes, size)};
+  const bool keeps_pages = size < kSparseSize || (has_room_for_pages() && is_worth_keeping(bytes, size));
+  keeps_pages ? wipe(bytes, size) : os::zero_and_discard(bytes, size);
+  return {.start = bytes, .size = size, .is_discarded = !keeps_pages};
+}
 
 // The first byte that was written since scrub(), or the first byte of all if only the checksum tells.
 // Null if there is none, or the check is off.

@@ -86,11 +86,14 @@ void log_blocked(const Finding& finding, const Verdict& verdict) {
 
 }  // namespace
 
-void report(const Violation& violation) {
+bool report(const Violation& violation) {
   count_violation();
   const Finding finding(violation);
   const Verdict verdict = judge(finding);
-  if (is_auditing() || verdict.is_tolerated()) return tally(finding, verdict, print);
+  if (is_auditing() || verdict.is_tolerated()) {
+    tally(finding, verdict, print);
+    return verdict.is_tolerated();
+  }
   print(finding, verdict);
   os::prepare_to_terminate();
   log_blocked(finding, verdict);

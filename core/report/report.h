@@ -8,7 +8,8 @@ namespace secheap {
 
 // Prints the report, writes the event and ends the process. In audit mode it returns, and only counts a
 // violation that it has reported before. So it does for a tolerated one, which the caller then contains.
-void report(const Violation& violation);
+// It returns whether the violation is tolerated.
+bool report(const Violation& violation);
 
 // For a live block's overflow that is noticed late: whether `tolerate` may hold the signature that it will
 // have at the block's own free.

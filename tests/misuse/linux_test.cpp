@@ -41,7 +41,7 @@ TEST(NeighbourChecks, ReachTheLargestSlot) {
 }
 
 TEST(GuardPages, StopALongOverflowWithEitherMechanism) {
-  for (const char* options : {"guard_method=auto", "guard_method=mprotect", "guard_percent=0",
+  for (const char* options : {"guard_method=light", "guard_method=mprotect", "guard_percent=0",
                               "profile=strict:guard_method=mprotect"}) {
     for (const size_t size : selftest::kSizes) {
       SCOPED_TRACE(testing::Message() << options << ' ' << size);
@@ -71,6 +71,17 @@ TEST(SizedDelete, IsCheckedOnlyOnRequest) {
   expect_silence(run_scenario("check_sized_delete=on", {"pair-up", "new", "40"}));
   for (const char* size : {"39", "41"})
     expect_stopped(run_scenario("check_sized_delete=on", {"pair-up", "new", size}), "size-mismatch");
+}
+
+TEST(MismatchedFrees, AreSkippedWhenTolerated) {
+  const std::string options =
+      "check_sized_delete=on:check_family=on:tolerate=size-mismatch@misuse_scenarios,wrong-heap@misuse_"
+      "scenarios";
+  for (const auto& [how, kind] : {std::pair{"39", "size-mismatch"}, {"free", "wrong-heap"}}) {
+    const Outcome outcome = run_scenario(options, {"pair-up", "new", how, "skipped"});
+    EXPECT_EQ(outcome.exit_code, 0U) << outcome.err;
+    EXPECT_THAT(reports_in(outcome), testing::ElementsAre(is_report(kind)));
+  }
 }
 
 TEST(Families, AreCheckedOnlyOnRequest) {

@@ -109,6 +109,39 @@ TEST(Misuses, KeepTheirKindAfterManyHugeBlocks) {
   expect_stopped(run_scenario("", {"free-long-gone", "4194304", "100"}), "double-free");
 }
 
+TEST(Quarantine, KeepsABlockOfAnySizeFor64Frees) {
+  for (const char* options : {"profile=balanced", "profile=compat"}) {
+    for (const char* size : {"50000", "900000", "3000", "6000", "20000", "100000", "1200000"}) {
+      for (const char* earlier_frees : {"200", "0", "333"}) {
+        SCOPED_TRACE(testing::Message() << options << ' ' << size << ' ' << earlier_frees);
+        expect_stopped(run_scenario(options, {"free-after-turnover", size, earlier_frees}), "double-free");
+        if (!tries_everything()) break;
+      }
+      if (!tries_everything() && size[0] == '9') break;
+    }
+  }
+  if (kIs64Bit) expect_stopped(run_scenario("", {"free-after-turnover", "80000000", "10"}), "double-free");
+}
+
+TEST(WriteAfterFree, IsFoundThoughTheThreadThatFreedStaysIdle) {
+  for (const char* options : {"profile=balanced", "profile=compat", "profile=sweep", "on_violation=log"}) {
+    for (const char* size : {"64", "5000", "100000"}) {
+      const Outcome outcome =
+          run_scenario(std::string(options) + ":sample_rate=0", {"write-what-an-idle-thread-freed", size});
+      EXPECT_THAT(reports_in(outcome), testing::ElementsAre(is_report("use-after-free", "noticed at exit")))
+          << options << ' ' << size;
+      if (!tries_everything()) break;
+    }
+  }
+}
+
+TEST(WriteAfterFree, IsNotSuspectedInThreadsThatRunAtExit) {
+  for (const char* options : {"profile=balanced", "profile=compat", "on_violation=log"}) {
+    for (int round = 0; round < (tries_everything() ? 10 : 1); ++round)
+      expect_silence(run_scenario(options, {"exit-beside-busy-threads"}));
+  }
+}
+
 TEST(Misuses, EndTheProcessWhateverItsHandlers) {
   expect_stopped(run_scenario("", {"catch-abort"}), "double-free");
 }

@@ -44,9 +44,10 @@ size_t Lanes::hold(std::span<SlotRef> slots, uint8_t arena, Random& random) {
       open_count <= std::size(open_) - kMostAtOnce)
     return others;
   close_groups();
-  for (Quarantine<SlotGroup>& lane : lanes_) {
-    if (lane.is_due()) lane.release(random, range, [this](const SlotGroup& group) { gate_.pass(group); });
-  }
+  const auto leave = [this](const SlotGroup& group) { gate_.pass(group); };
+  // Small slots outlast as many frees in their queue, and need no count here.
+  if (lanes_[0].is_due()) lanes_[0].release(random, {range.low, range.high}, leave);
+  if (lanes_[1].is_due()) lanes_[1].release(random, range, leave);
   gate_.count();
   return others;
 }

@@ -1,5 +1,6 @@
 #include "heap/cache/thread_cache.h"
 
+#include "heap/region/disposal.h"
 #include "os/keys.h"
 
 namespace secheap::heap {
@@ -152,16 +153,31 @@ void ThreadCache::empty() {
   jostling_ = moves_ = 0;
 }
 
-void ThreadCache::check_at_exit() {
+// The fast paths only add freed slots, once they are wiped, and take picks, before they are written. So a
+// changed slot was written after its free if it is still listed afterwards, and no slow call has come
+// between.
+SECHEAP_UNCHECKED_RACE void ThreadCache::check_at_exit(bool may_be_running) {
+  const RegionReader reader;
+  const uint32_t before = changing_.state();
   if (is_busy()) return;
-  for (const SlotRef slot : freed.all()) slot.bag().check_free_slot(slot.index(), Noticed::kAtExit);
+  if (native != nullptr) native->check_all(Noticed::kAtExit, may_be_running);
+  const auto check = [](SlotRef slot, const auto& is_listed) {
+    if (is_listed() && slot.bag().first_write(slot.index()) != nullptr && is_listed())
+      slot.bag().check_free_slot(slot.index(), Noticed::kAtExit);
+  };
+  const auto is_unchanged = [&] { return changing_.state() == before; };
+  for (const SlotRef slot : freed.all()) check(slot, is_unchanged);
   for (const ClassCache& cache : classes) {
-    for (const Slot& slot : cache.picks.all()) {
-      const SlotRef ref = ref_of(slot);
-      ref.bag().check_free_slot(ref.index(), Noticed::kAtExit);
+    const std::span<const Slot> picks = cache.picks.all();
+    for (size_t at = 0; at < picks.size() && is_unchanged(); ++at) {
+      const auto is_pick = [&] {
+        return is_unchanged() && &cache.picks.next() <= &picks[at] && is_unchanged();
+      };
+      const Slot slot = picks[at];
+      const auto* bag = static_cast<const Bag*>(page_map.find(slot.start));
+      if (is_pick()) check(bag->ref(bag->index_of(slot.record)), is_pick);
     }
   }
-  if (native != nullptr) native->check_all();
 }
 
 void ThreadCache::verify() {

@@ -106,7 +106,8 @@ class alignas(kCacheLine) ThreadCache {
   void flush();
   // Hands over every slot that it has.
   void empty();
-  void check_at_exit();
+  // Any thread may call this, also while the cache's own is running.
+  void check_at_exit(bool may_be_running);
   void verify();
 
   Path path = Path::kNone;
@@ -126,6 +127,7 @@ class alignas(kCacheLine) ThreadCache {
   Random random;
   Link<ThreadCache> link;
   os::ThreadWatch watch;
+  const void* block_in_hand = nullptr;  // The live block that the slow path is freeing or resizing.
 
  private:
   Arena* arena();

@@ -138,10 +138,12 @@ void Threads::empty_shared_cache() {
 
 void Threads::check_at_exit() {
   os::if_unlocked(mutex_, [this] {
-    for (ThreadCache* cache = parked_.first(); cache != nullptr; cache = cache->link.next)
-      cache->check_at_exit();
+    for (const CacheList* list : {&running_, &parked_, &unbound_}) {
+      for (ThreadCache* cache = list->first(); cache != nullptr; cache = cache->link.next)
+        cache->check_at_exit(list == &running_ && cache != own_cache());
+    }
   });
-  os::if_unlocked(shared_mutex_, [this] { shared_.check_at_exit(); });
+  os::if_unlocked(shared_mutex_, [this] { shared_.check_at_exit(false); });
 }
 
 void Threads::verify() {

@@ -28,7 +28,7 @@ class Threads {
 
   // Hands over what the shared cache holds.
   void empty_shared_cache();
-  // Checks the caches that no running thread owns. Waits for no lock.
+  // Checks every cache that is not in the middle of a slow call. Waits for no lock.
   void check_at_exit();
   // No other thread may be in a call.
   void verify();

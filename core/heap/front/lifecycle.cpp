@@ -1,12 +1,12 @@
 #include "heap/front/lifecycle.h"
 
 #include "heap/front/parts.h"
+#include "heap/region/altered_pages.h"
 #include "heap/region/disposal.h"
 #include "heap/region/guards.h"
 #include "heap/slots/class_map.h"
 #include "heap/slots/neighbours.h"
 #include "os/system.h"
-#include "report/warning.h"
 
 namespace secheap::heap {
 
@@ -38,18 +38,21 @@ bool release_addresses() {
   return true;
 }
 
-void warn_of_lock_limit() {
-  static constinit std::atomic<bool> has_warned{false};
-  if (has_warned.exchange(true)) return;
-  warn(
-      "the program locks its memory, and this heap needs more than RLIMIT_MEMLOCK allows; raise that "
-      "(ulimit -l, LimitMEMLOCK=), or set profile=compat, which needs the least");
+void release_all() {
+  const CacheLease cache(process_heap.threads);
+  process_heap.reclaimer.make_up_for(0, *cache, 0);
+  single_use_space.release_idle_addresses();
+}
+
+bool mend_own_fault(const void* address) {
+  const ThreadCache* cache = own_cache();
+  const Block block = find(address);
+  return cache != nullptr && block.start != nullptr && block.start == cache->block_in_hand &&
+         reopen_faulting_page(block, address);
 }
 
 void check_at_exit() {
-  if (active_options().check_on_reuse == 0) return;
-  if (ThreadCache* own = own_cache(); own != nullptr && !own->is_shared()) own->check_at_exit();
-  process_heap.check_at_exit();
+  if (active_options().check_on_reuse != 0) process_heap.check_at_exit();
 }
 
 void verify_heap() { process_heap.verify(); }

@@ -17,8 +17,12 @@ void end_thread();
 // the thread is in the middle of a call, as a signal handler may be.
 bool release_addresses();
 
-// One line, once.
-void warn_of_lock_limit();
+// For a heap that is to serve no more blocks: ends its quarantines, and gives back all that can go.
+void release_all();
+
+// True if the fault was the heap's own, on a page that the program had closed unseen, and the page is open
+// now.
+bool mend_own_fault(const void* address);
 
 // Reports writes to freed blocks that were never used again. It reads a bounded amount, and waits for no
 // lock.

@@ -1,6 +1,5 @@
 #include "heap/front/slow_path.h"
 
-#include "heap/front/lifecycle.h"
 #include "heap/region/altered_pages.h"
 #include "heap/region/diagnosis.h"
 #include "heap/slots/class_map.h"
@@ -54,6 +53,7 @@ struct SlowPath::Admitted {
   Region* region;
   Block block;
   bool suspect = false;
+  bool stays_live = false;  // The call is a tolerated mistake, so it must not free or change the block.
 
   explicit operator bool() const { return block.state == BlockState::kLive; }
 };
@@ -66,7 +66,6 @@ size_t headroom_for(size_t old_size, size_t size) {
 
 char* SlowPath::allocate(const Request& request) {
   if (char* block = try_to_allocate(request)) return block;
-  if (os::met_lock_limit()) warn_of_lock_limit();
   const size_t live_bytes = cache_.is_shared() ? 0 : heap_.threads.live_bytes();
   if (!heap_.reclaimer.make_up_for(request.size, cache_, live_bytes)) return nullptr;
   if (heap_.sweeper.sweep_now(1)) heap_.reclaimer.trim();
@@ -130,11 +129,13 @@ SlowPath::Admitted SlowPath::admit(void* pointer, Owner owner, Noticed noticed) 
   Block block = find(pointer);
   if (!check_pointer(block, pointer, noticed)) return {nullptr, block.start == pointer ? block : Block{}};
   Region* region = region_at(pointer);
-  reopen_altered_pages(*region, block);
-  if (block.owner != owner) {
-    report({Kind::kWrongHeap, noticed, pointer, pointer, block.size, block.stacks,
-            os::kIsWindows ? "it belongs to another heap" : "it came from another of malloc, new and new[]"});
-  }
+  cache_.block_in_hand = pointer;
+  const bool stays_live =
+      block.owner != owner && report({Kind::kWrongHeap, noticed, pointer, pointer, block.size, block.stacks,
+                                      os::kIsWindows ? "it belongs to another heap"
+                                                     : "it came from another of malloc, new and new[]"});
+  if (stays_live) return {region, block, false, true};
+  if (noticed == Noticed::kAtFree && !reopen_altered_pages(*region, block)) return {region, block};
   return {region, block, !check_canaries(block, noticed) || block.reported};
 }
 
@@ -143,17 +144,18 @@ void SlowPath::deallocate(void* block, Owner owner) {
 }
 
 void SlowPath::retire(const Admitted& admitted) {
-  const auto& [region, block, suspect] = admitted;
+  const auto& [region, block, suspect, stays_live] = admitted;
+  // A block with sealed pages can be neither wiped nor used again, so it stays as it is, as with glibc.
+  if (stays_live || !renew_altered_pages(*region, block)) return;
   // A rehearsal samples so many blocks that their addresses would run out.
   const bool is_capped =
       keeps_freed_contents() || (is_rehearsing() && region->kind() == RegionKind::kLoneBlock);
   const bool leak =
-      suspect &&
+      suspect && may_carry_on() &&
       (!is_capped || block.room <= kMostLeakedBytes - smaller(heap_.leaked_bytes.load(), kMostLeakedBytes));
   if (leak) heap_.leaked_bytes += block.room;
   const Retirement retirement{stack_if(block.stacks.allocated != 0 && recorded_depth() == 0), leak};
   if (block.size > kLargestSlotRequest) note_recent_free(block.start, block.size);
-  renew_altered_pages(*region, block);
   cache_.count_free(block.size);
   switch (region->kind()) {
     case RegionKind::kBag:
@@ -191,7 +193,7 @@ bool SlowPath::resize_in_place(void* block, size_t size, Owner owner) {
 
 // Unless `insist` is set, it refuses a size for which the block had better move.
 bool SlowPath::resize(const Admitted& admitted, size_t size, bool insist) {
-  if (!resize_in_region(*admitted.region, admitted.block, size, insist)) return false;
+  if (admitted.stays_live || !resize_in_region(*admitted.region, admitted.block, size, insist)) return false;
   cache_.count_resize(admitted.block.size, size);
   return true;
 }
@@ -231,7 +233,8 @@ void* SlowPath::reallocate(void* block, size_t size, Owner owner) {
   if (moved == nullptr) return old && size <= old.block.size && resize(old, size, true) ? block : nullptr;
 
   if (old) {
-    move_contents(*old.region, old.block, moved, size);
+    old.stays_live ? static_cast<void>(std::memcpy(moved, block, smaller(size, old.block.size)))
+                   : move_contents(*old.region, old.block, moved, size);
     retire(old);
   } else if (find(block).start == block) {
     // The block was freed, and the program expects its bytes.

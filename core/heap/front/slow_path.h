@@ -12,6 +12,7 @@ class SlowPath {
   SlowPath(Heap& heap, Partition& partition)
       : heap_(heap), cache_(*partition.cache), partition_(&partition) {}
   ~SlowPath() {
+    cache_.block_in_hand = nullptr;
     heap_.sweeper.settle(cache_);
     heap_.reclaimer.settle(cache_);
   }
@@ -30,7 +31,7 @@ class SlowPath {
   char* try_to_allocate(Request request);
   char* place(Request& request);
   char* allocate_slot(size_t size_class, const Request& request);
-  static Admitted admit(void* pointer, Owner owner, Noticed noticed);
+  Admitted admit(void* pointer, Owner owner, Noticed noticed);
   void retire(const Admitted& admitted);
   void retire_slot(const Bag& bag, const Block& block, Retirement retirement);
   bool resize(const Admitted& admitted, size_t size, bool insist);

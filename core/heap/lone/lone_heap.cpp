@@ -20,6 +20,15 @@ size_t address_budget() {
              : static_cast<size_t>(uint64_t{4096} * kMiB - kMiB);
 }
 
+// Outside audit mode a freed block has no pages. So in 64 bits the newest cost only their share of the page
+// map.
+size_t most_for_newest() {
+  constexpr auto kMostAddresses = static_cast<size_t>(uint64_t{160} * 1024 * kMiB - 1);
+  if (active_options().quarantine == 0) return 0;
+  return kIs64Bit && !keeps_freed_contents() ? smaller(os::memory_limit() / 16, kMostAddresses)
+                                             : configured_range().most_for_newest;
+}
+
 }  // namespace
 
 bool LoneHeap::may_sample(uint32_t draw) const {
@@ -77,14 +86,14 @@ void LoneHeap::retire(LoneBlock& lone, const Block& block, Retirement retirement
 
   // Costs are in sixteenths, so that their sum fits into 32 bits.
   const size_t budget = address_budget();
-  const HeldAddresses held{&lone, smaller(larger(lone.reserved(), budget / kMostQuarantined), budget) / 16};
+  const HeldAddresses held{&lone, larger(lone.reserved(), budget / kMostQuarantined) / 16};
   const bool holds = active_options().quarantine != 0 || active_options().reuse_delay != 0;
   const os::Lock lock(mutex_);
   Quarantine<HeldAddresses>& quarantine = quarantines_[lone.is_sampled() ? 1 : 0];
   if (!holds || !quarantine.make_room()) return let_go(held);
   quarantine.add(held, held.charge());
   if (quarantine.is_due())
-    quarantine.release(random, {budget / 32, budget / 16},
+    quarantine.release(random, {budget / 32, budget / 16, most_for_newest() / 16},
                        [this](const HeldAddresses& leaver) { let_go(leaver); });
 }
 

@@ -110,6 +110,7 @@ void Reclaimer::trim() {
 
 void Reclaimer::release_addresses() {
   single_use_space.release_idle_addresses();
+  for_each_store([](BagStore& /*bags*/, SpanHeap& spans) { spans.drain(); });
   lone_.drain();
   trim();
 }

@@ -99,6 +99,8 @@ bool check_pointer(const Block& block, const void* pointer, Noticed noticed) {
 
 bool check_canaries(const Block& block, Noticed noticed) {
   const Canary canary(block);
+  // Where any report ends the process, this mark means that the program has mapped over the canary.
+  if (block.reported && !may_carry_on()) return true;
   if (active_options().canaries == 0 || !block.has_canaries() || canary.is_whole()) return true;
   const bool is_confined = overflow_is_confined(block);
   // A tolerated overflow is no cover for a longer one.

@@ -15,7 +15,12 @@ constexpr size_t limit_for(GuardNeed need) {
 }  // namespace
 
 void GuardBudget::start() {
-  has_light_guards_ = active_options().guard_method == GuardMethod::kAuto && os::has_light_guards();
+  // The kernel lists a light guard as readable, so a collector or a checkpointer would die on it. Only
+  // aliases, which would soon run out of mappings, have them unasked.
+  const GuardMethod method = active_options().guard_method;
+  const bool are_wanted =
+      method == GuardMethod::kLight || (method == GuardMethod::kAuto && active_options().aliases != 0);
+  has_light_guards_ = are_wanted && os::has_light_guards();
 }
 
 // Light guards come last: debuggers cannot dump a mapping that holds one, and sandboxes do not know them.

@@ -47,13 +47,18 @@ class Region {
   // Gives back its record and its memory, and takes no lock of the heap's. See heap/region/disposal.h.
   virtual void dispose() {}
 
-  [[nodiscard]] RegionKind kind() const { return static_cast<RegionKind>(traits() & ~kAltered); }
+  [[nodiscard]] RegionKind kind() const {
+    return static_cast<RegionKind>(traits() & ~(kAltered | kReplaced));
+  }
   [[nodiscard]] bool is_bag() const { return kind() == RegionKind::kBag; }
 
   // The program has changed the protection, advice or locking of a page here, which no later block may
   // inherit.
   void mark_altered() { traits_.fetch_or(kAltered, std::memory_order_relaxed); }
   [[nodiscard]] bool is_altered() const { return (traits() & kAltered) != 0; }
+  // It has also mapped something else over one.
+  void mark_replaced() { traits_.fetch_or(kAltered | kReplaced, std::memory_order_relaxed); }
+  [[nodiscard]] bool is_replaced() const { return (traits() & kReplaced) != 0; }
   [[nodiscard]] bool is_unaltered_bag() const { return traits() == static_cast<uint8_t>(RegionKind::kBag); }
 
   Link<Region> region_link;
@@ -64,6 +69,7 @@ class Region {
 
  private:
   static constexpr uint8_t kAltered = 0x80;
+  static constexpr uint8_t kReplaced = 0x40;
 
   [[nodiscard]] uint8_t traits() const { return traits_.load(std::memory_order_relaxed); }
 

@@ -116,7 +116,7 @@ bool SingleUseSpace::reserve_more(size_t wanted) {
     reserved_end_ = cursor_ = kLowest + draw % ((kHighest - kLowest) / kZoneSize) * kZoneSize;
   }
   // Under a limit, most of the addresses are left to the program.
-  const size_t limit = os::address_limit();
+  const size_t limit = os::memory_limit();
   const uint64_t unit = limit == SIZE_MAX && !releases_addresses_ ? kZoneSize : kPieceUnderLimit;
   const uint64_t size = round_up(wanted, unit);
   if (size > kGapStart - kLowest || reserved_bytes_ + size > limit / 4) return false;

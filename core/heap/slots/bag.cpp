@@ -123,12 +123,17 @@ void Bag::condemn_slot(size_t index) const {
   }
 }
 
+const char* Bag::first_write(size_t index) const {
+  const uint32_t word = record(index).word.load(std::memory_order_acquire);
+  if ((word & kFreedBit) == 0 || is_condemned(word)) return nullptr;
+  return find_write(slot(index) - 1, footprint(size_in(word), stride),
+                    checksums_ == nullptr ? kNoChecksum : checksums_[index]);
+}
+
 void Bag::check_free_slot(size_t index, Noticed noticed) const {
-  const Block block = block_at(index);
-  if (block.state != BlockState::kFreed || is_condemned(record(index).word)) return;
-  const char* written = find_write(block.start - 1, footprint(block.size, stride),
-                                   checksums_ == nullptr ? kNoChecksum : checksums_[index]);
+  const char* written = first_write(index);
   if (written == nullptr) return;
+  const Block block = block_at(index);
   if (checksums_ != nullptr) {
     written = block.start;
     checksums_[index] = kNoChecksum;

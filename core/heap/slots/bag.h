@@ -110,7 +110,9 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] size_t size() const { return bag_size_for(size_class); }
   [[nodiscard]] Block block_at(size_t index) const;
 
-  // Reports a write to a slot that is not in use.
+  // For a slot that is not in use: the first byte that was written since its free, or null.
+  [[nodiscard]] const char* first_write(size_t index) const;
+  // Reports such a write.
   void check_free_slot(size_t index, Noticed noticed) const;
   // Its memory can then only ever be this bag's.
   [[nodiscard]] bool has_condemned_slots() const {

@@ -121,11 +121,14 @@ void SpanHeap::retire(const Block& block, Retirement retirement, Random& random)
     return;
   }
   usage_.count_in_use(-static_cast<ptrdiff_t>(span.bytes()));
-  const HeldBlock held{span.start(), span.bytes(), scrub(span.start(), span.bytes()), 0, 0};
-
-  const os::Lock lock(mutex_);
   // Without the quarantine it still holds the newest few, which delays their reuse.
   const bool quarantined = active_options().quarantine != 0;
+  const HeldBlock held = scrub(span.start(), span.bytes(), [&] {
+    const os::Lock lock(mutex_);
+    return !quarantined || quarantine_.has_room_for_pages(span.bytes(), configured_range());
+  });
+
+  const os::Lock lock(mutex_);
   if ((!quarantined && active_options().reuse_delay == 0) || !quarantine_.make_room()) return let_go(held);
   quarantine_.add(held);
   if (!quarantine_.is_due()) return;
@@ -191,7 +194,7 @@ void SpanHeap::purge(size_t bytes) {
 
 void SpanHeap::rest_quarantine() {
   const os::Lock lock(mutex_);
-  quarantine_.for_each([](const HeldBlock& held) {
+  quarantine_.discard_all([](const HeldBlock& held) {
     check(held, Noticed::kAtReuse);
     os::discard(held.start, held.size);
   });

@@ -50,11 +50,12 @@ constexpr long kStartUpCalls[] = {SYS_openat, SYS_read,         SYS_pread64,    
                                   SYS_brk,    SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_sched_getaffinity,
                                   SYS_open};
 
-// Only a report, a fallback, an option or the `strict` profile needs these. All are in systemd's
+// Only a report, a fallback, an option, mlockall or the `strict` profile needs these. All are in systemd's
 // @system-service, and none is in its @ipc or @network-io.
-constexpr long kServiceCalls[] = {SYS_readlink,   SYS_mkdirat,           SYS_renameat,        SYS_flock,
-                                  SYS_getcwd,     SYS_rt_sigpending,     SYS_rt_sigtimedwait, SYS_tgkill,
-                                  SYS_getdents64, SYS_rt_tgsigqueueinfo, SYS_rt_sigreturn,    SYS_pwrite64};
+constexpr long kServiceCalls[] = {
+    SYS_readlink,      SYS_mkdirat,         SYS_renameat, SYS_flock,      SYS_getcwd,
+    SYS_rt_sigpending, SYS_rt_sigtimedwait, SYS_tgkill,   SYS_getdents64, SYS_rt_tgsigqueueinfo,
+    SYS_rt_sigreturn,  SYS_pwrite64,        SYS_mlock2,   SYS_munlock};
 
 bool is_among(std::span<const long> numbers, const Call& call) {
   return std::ranges::find(numbers, call.number) != numbers.end();

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <x86intrin.h>
 
 #include <atomic>
@@ -15,7 +17,7 @@
 #include "os/linux/sandbox.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
-#include "os/views.h"
+#include "os/pages.h"
 
 namespace secheap::os {
 namespace {
@@ -23,7 +25,7 @@ namespace {
 constinit Random::Key process_key{};
 constinit std::atomic<uint64_t> derived_keys{0};
 constinit std::atomic<unsigned> processors{1};
-constinit std::atomic<bool> address_space_limited{false};
+constinit std::atomic<size_t> lowest_limit{SIZE_MAX};
 
 // The kernel gives every process 16 random bytes. They serve where getrandom is refused, or not ready at
 // boot.
@@ -37,6 +39,24 @@ void key_from_kernel(Random::Key& key) {
   key.words[6] ^= static_cast<uint32_t>(system_call(SYS_getpid));
 }
 
+size_t limit_on(int resource) {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  system_call(SYS_prlimit64, 0, resource, nullptr, &limit);
+  return limit.rlim_cur;
+}
+
+// A limit on locked memory binds only a process that locks its future mappings, and lacks the privilege.
+size_t binding_lock_limit() {
+  const size_t limit = limit_on(RLIMIT_MEMLOCK);
+  if (limit > SIZE_MAX / 2) return SIZE_MAX;
+  const long trial =
+      system_call(SYS_mmap, nullptr, limit + kPageSize, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (trial >= 0) system_call(SYS_munmap, trial, limit + kPageSize);
+  return trial == -EAGAIN ? limit : SIZE_MAX;
+}
+
+size_t limit_on_mappings() { return smaller(limit_on(RLIMIT_AS), limit_on(RLIMIT_DATA)); }
+
 }  // namespace
 
 void start() {
@@ -49,10 +69,13 @@ void start() {
   unsigned count = 0;
   for (const uint64_t word : mask) count += static_cast<unsigned>(std::popcount(word));
   processors = larger(count, 1U);
-  read_address_limit();
+  lowest_limit = limit_on_mappings();
 }
 
-bool read_address_limit() { return address_space_limited = address_limit() != SIZE_MAX; }
+bool read_memory_limit() {
+  const size_t limit = smaller(limit_on_mappings(), binding_lock_limit());
+  return lowest_limit.exchange(limit) != limit;
+}
 
 ForkKeys draw_fork_keys() {
   ForkKeys keys{};
@@ -80,7 +103,7 @@ void restore_signal_mask(uint64_t mask) {
 
 unsigned processor_count() { return processors; }
 
-bool address_space_is_scarce() { return address_space_limited; }
+size_t memory_limit() { return lowest_limit.load(std::memory_order_relaxed); }
 
 uint64_t ticks() {
   timespec now{};

@@ -20,8 +20,8 @@ uint32_t noted_process_id();
 // For a program that later shuts itself off from /proc.
 void note_host_name();
 
-// Reads RLIMIT_AS anew, for address_space_is_scarce(). True if there is a limit.
-bool read_address_limit();
+// Reads the limits anew, for memory_limit(). True if that has changed.
+bool read_memory_limit();
 
 // After a fork, each side takes one of these for os::entropy, and so neither can work out the other's draws.
 // That needs no system call, which a sandbox might forbid.
@@ -34,9 +34,5 @@ void rekey_process(const Random::Key& key);
 
 // For a mask that SecHeap has changed. The program must get it back, so a failure gets a second try.
 void restore_signal_mask(uint64_t mask);
-
-// Called first by the fault handler. If this thread was walking its own stack and met bad unwind data, the
-// walk ends with the frames that it has, and this does not return.
-void abandon_stack_walk(const void* interrupted_mask);
 
 }  // namespace secheap::os

@@ -1,7 +1,6 @@
 #include "os/views.h"
 
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include <charconv>
 
@@ -78,12 +77,6 @@ size_t mapping_limit() {
   const long length = system_call(SYS_read, file.descriptor(), text, sizeof text);
   if (length > 0) std::from_chars(text, text + length, limit);
   return limit;
-}
-
-size_t address_limit() {
-  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
-  system_call(SYS_prlimit64, 0, RLIMIT_AS, nullptr, &limit);
-  return limit.rlim_cur;
 }
 
 }  // namespace secheap::os

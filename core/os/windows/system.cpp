@@ -22,7 +22,7 @@ unsigned processor_count() {
   return info.dwNumberOfProcessors;
 }
 
-bool address_space_is_scarce() { return sizeof(void*) == 4; }
+size_t memory_limit() { return SIZE_MAX; }
 
 uint64_t ticks() { return GetTickCount64(); }
 

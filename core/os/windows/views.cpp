@@ -107,6 +107,4 @@ size_t mapping_limit() {
   return is_wine ? 65530 : SIZE_MAX;
 }
 
-size_t address_limit() { return SIZE_MAX; }
-
 }  // namespace secheap::os

@@ -10,12 +10,14 @@
 #endif
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <new>
+#include <thread>
 
 #include "../boundaries.h"
 #include "secheap/secheap.h"
@@ -139,6 +141,44 @@ void free_long_gone(const Words& words) {
   std::free(block);
 }
 
+// Any mode. The second free comes after 64 other blocks have come and gone, and 64 more have stayed.
+void free_after_turnover(const Words& words) {
+  const size_t size = std::stoul(words.at(0));
+  for (size_t rounds = std::stoul(words.at(1)); rounds > 0; --rounds) std::free(std::malloc(size));
+  void* block = std::malloc(size);
+  std::free(block);
+  for (int round = 0; round < 128; ++round) {
+    void* other = std::malloc(size);
+    require(other != block, "the block came back");
+    if (round < 64) std::free(other);
+  }
+  std::free(block);
+}
+
+// Any mode.
+void write_what_an_idle_thread_freed(const Words& words) {
+  char* block = filled(std::stoul(words.at(0)));
+  static std::atomic<bool> is_freed;
+  std::thread([block] {
+    std::free(block);
+    is_freed = true;
+    std::this_thread::sleep_for(std::chrono::hours(1));
+  }).detach();
+  while (!is_freed) std::this_thread::yield();
+  block[8] = 'x';
+}
+
+// Any mode, and no misuse.
+void exit_beside_busy_threads(const Words& /*none*/) {
+  static std::atomic<size_t> rounds;
+  for (const size_t size : {24, 700, 9000}) {
+    std::thread([size] {
+      for (;; ++rounds) std::free(filled(size));
+    }).detach();
+  }
+  while (rounds < 20'000) std::this_thread::yield();
+}
+
 // Any mode.
 void catch_abort(const Words& /*none*/) {
   std::signal(SIGABRT, [](int /*number*/) { std::_Exit(0); });
@@ -161,6 +201,8 @@ void pair_up(const Words& words) {
   } else {
     operator delete(block, std::stoul(to));
   }
+  // A third word says that the free is to be skipped, and so the proper one is no second.
+  if (words.size() > 2) operator delete(block);
 }
 
 #ifndef _WIN32
@@ -235,6 +277,9 @@ int main(int argc, char** argv) {
       {"write-then-reuse", write_then_reuse},
       {"write-and-grow", write_and_grow},
       {"free-long-gone", free_long_gone},
+      {"free-after-turnover", free_after_turnover},
+      {"write-what-an-idle-thread-freed", write_what_an_idle_thread_freed},
+      {"exit-beside-busy-threads", exit_beside_busy_threads},
       {"catch-abort", catch_abort},
       {"pair-up", pair_up},
 #ifndef _WIN32
