@@ -2,6 +2,7 @@
 
 #include "heap/region/altered_pages.h"
 #include "heap/region/diagnosis.h"
+#include "heap/region/guards.h"
 #include "heap/slots/class_map.h"
 #include "heap/slots/fetch.h"
 #include "heap/slots/neighbours.h"
@@ -94,7 +95,12 @@ char* SlowPath::place(Request& request) {
     if (char* block = heap_.lone.allocate(request)) return block;
     request.sampled = false;
   }
-  if (mapping_budget.serves_aliases() || !request.fits_span()) return heap_.lone.allocate(request);
+  // A span of this size would lose its pages in the quarantine. A lone block hands them on to the next.
+  const bool is_better_alone = !os::kIsWindows && request.size >= kSmallestWarm &&
+                               cache_.defences.quarantines &&
+                               guard_budget.has_room_for(GuardNeed::kWarmPages);
+  if (mapping_budget.serves_aliases() || !request.fits_span() || is_better_alone)
+    return heap_.lone.allocate(request);
   const size_t size_class = class_map.serving(request);
   return size_class < kClassCount ? allocate_slot(size_class, request)
                                   : spans_of(partition_).allocate(request, cache_.random);

@@ -12,7 +12,6 @@
 namespace secheap::heap {
 namespace {
 
-constexpr size_t kSmallestWarm = 512 * kKiB;
 constexpr size_t kLargestWarm = 32 * kMiB;
 
 size_t distance(size_t a, size_t b) { return larger(a, b) - smaller(a, b); }

@@ -8,6 +8,8 @@
 
 namespace secheap::heap {
 
+inline constexpr size_t kSmallestWarm = 384 * kKiB;
+
 class WarmPages {
  public:
   // May take the pages of a block that is being freed. The range stays mapped.
