@@ -1,5 +1,6 @@
 """Where events go on Linux, what may go wrong there, and how logs are read."""
 
+import fcntl
 import json
 import os
 import resource
@@ -32,6 +33,14 @@ def test_events_go_to_a_private_log_in_the_home_folder(system, home):
     assert event in read_events(succeed(paths.COMMAND, "events", "--json"))
     row = next(line for line in succeed(paths.COMMAND, "events").splitlines() if event["time"] in line)
     assert row.split()[1:5] == [str(event["pid"]), "blocked", "double-free", event["signature"]]
+
+
+def test_a_locked_log_holds_up_no_report_and_loses_no_event(system, log):
+    with log.open("w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        command = [*system.protected(log, "--audit"), "distinct"]
+        subprocess.run(command, capture_output=True, check=True, timeout=45)
+    assert len(read_events(log.read_text())) == 10
 
 
 def test_a_full_disk_sends_the_event_to_the_usual_log(system, home):

@@ -15,7 +15,7 @@
 namespace secheap::os {
 namespace {
 
-constexpr int kLockTries = 2500;
+constexpr int kLockTries = 100;
 constexpr timespec kLockPause = {.tv_sec = 0, .tv_nsec = 2000000};
 
 constinit char chosen_log[kPathCapacity] = {};
