@@ -76,8 +76,13 @@ void meet_pools(const Module& module) {
   const auto* glib = static_cast<const unsigned*>(module.find_export("glib_minor_version"));
   if (glib != nullptr && *glib < kFirstGlibWithoutSlices)
     coverage::note_pool(kGlibSlices, pools[kGlibSlices]);
-  if (module.find_export("PyObject_Malloc") != nullptr)
+  if (module.find_export(kFreeThreadedMarker) != nullptr) {
+    if (coverage::replaces_allocators() && pools[kPythonPools] != coverage::Pool::kOnByUser)
+      SetEnvironmentVariableA(kPoolSwitches[kPythonPools].variable, nullptr);
+    coverage::note_free_threaded_python();
+  } else if (module.find_export("PyObject_Malloc") != nullptr) {
     coverage::note_pool(kPythonPools, pools[kPythonPools]);
+  }
   if (module.find_export("zend_mm_startup") != nullptr) coverage::note_pool(kPhpPools, pools[kPhpPools]);
 }
 

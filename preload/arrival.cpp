@@ -31,6 +31,22 @@ bool names_secheap(const link_map& library, Elf64_Sxword tag) {
   return false;
 }
 
+// The loader passes over a symbol without a value. The table of names follows that of the symbols.
+template <class Test>
+void withdraw(Test is_withdrawn) {
+  const link_map& own = *own_library();
+  const uintptr_t symbols = dynamic_address(own, DT_SYMTAB);
+  const uintptr_t names = dynamic_address(own, DT_STRTAB);
+  if (symbols == 0 || names <= symbols || !is_read_only_data(own, pointer_to(names))) return;
+  char* pages = pointer_to(align_down(symbols, os::kPageSize));
+  const size_t size = align_up(names, os::kPageSize) - address_of(pages);
+  if (!os::protect(pages, size, os::Access::kReadWrite)) return;
+  for (auto* symbol = pointer_to<Elf64_Sym>(symbols); address_of(symbol + 1) <= names; ++symbol) {
+    if (is_withdrawn(pointer_to(names + symbol->st_name))) symbol->st_value = 0;
+  }
+  os::protect(pages, size, os::Access::kRead);
+}
+
 }  // namespace
 
 // LD_PRELOAD comes before /etc/ld.so.preload, and a file keeps the name by which it was first loaded.
@@ -72,23 +88,16 @@ uint32_t own_pid() {
   return is_known ? static_cast<uint32_t>(~(clock >> 3)) : os::process_id();
 }
 
-// The loader passes over a symbol without a value. The table of names follows that of the symbols.
 void withdraw_replacements(bool keeps_starters) {
-  const link_map& own = *own_library();
-  const uintptr_t symbols = dynamic_address(own, DT_SYMTAB);
-  const uintptr_t names = dynamic_address(own, DT_STRTAB);
-  if (symbols == 0 || names <= symbols || !is_read_only_data(own, pointer_to(names))) return;
-  char* pages = pointer_to(align_down(symbols, os::kPageSize));
-  const size_t size = align_up(names, os::kPageSize) - address_of(pages);
-  if (!os::protect(pages, size, os::Access::kReadWrite)) return;
-  for (auto* symbol = pointer_to<Elf64_Sym>(symbols); address_of(symbol + 1) <= names; ++symbol) {
-    const std::string_view name = pointer_to(names + symbol->st_name);
+  withdraw([keeps_starters](std::string_view name) {
     const auto begins_name = [name](std::string_view start) { return name.starts_with(start); };
-    if (!begins_name("secheap_") && !begins_name("__asan_") &&
-        !(keeps_starters && std::ranges::any_of(kStarters, begins_name)))
-      symbol->st_value = 0;
-  }
-  os::protect(pages, size, os::Access::kRead);
+    return !begins_name("secheap_") && !begins_name("__asan_") &&
+           !(keeps_starters && std::ranges::any_of(kStarters, begins_name));
+  });
+}
+
+void withdraw_operators() {
+  withdraw([](std::string_view name) { return name.starts_with("_Zn") || name.starts_with("_Zd"); });
 }
 
 }  // namespace secheap::preload

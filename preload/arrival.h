@@ -26,5 +26,7 @@ uint32_t own_pid();
 // operator new of their own, and another copy's search for the allocator behind it. The functions that start
 // a program may stay, to pass the settings on.
 void withdraw_replacements(bool keeps_starters = false);
+// The same for operator new and delete alone.
+void withdraw_operators();
 
 }  // namespace secheap::preload

@@ -9,6 +9,7 @@
 
 #include "heap/front/heap.h"
 #include "os/system.h"
+#include "preload/arrival.h"
 #include "preload/blocks.h"
 #include "preload/libc_symbols.h"
 #include "preload/mode.h"
@@ -122,12 +123,17 @@ SECHEAP_INLINE void delete_block(void* block, Extra... extra) {
 
 }  // namespace
 
-void resolve_operators() {
+void resolve_operators(bool are_kept) {
   bool replaced = false;
   // Without a runtime behind us there is nothing to pass calls to, and nothing to look for.
   if (find_in_later_library(kNames[0]) != nullptr) {
-    replaced = is_left_alone() || !is_ours("malloc");
+    replaced = are_kept || is_left_alone() || !is_ours("malloc");
     for (const char* name : kNames) replaced = replaced || !is_ours(name);
+  } else if (mode() != Mode::kIdle && own_library() != nullptr && !is_linked() &&
+             active_options().check_family == 0 && active_options().check_sized_delete == 0) {
+    // A plugin of a C program gets the operators that it brings along. Its runtime's call malloc, and its
+    // allocator's give blocks that only that allocator's functions take.
+    withdraw_operators();
   }
   for (size_t i = 0; replaced && i < kOperatorCount; ++i)
     routing.value.runtime[i] = find_in_later_library(kNames[i]);

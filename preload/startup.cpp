@@ -95,12 +95,12 @@ void watch_thread() {
     return;
   }
   resolve_system_heap();
-  resolve_operators();
   has_thread_key = pthread_key_create(&thread_key, [](void* /*value*/) { runtime::end_thread(); }) == 0;
   start_fork_handlers();
-  start_signals(current == Mode::kSecure);
+  const bool keeps_operators = runtime::is_active() && meet_private_allocators(has_other_malloc);
+  resolve_operators(keeps_operators);
+  start_signals(mode() == Mode::kSecure);
   watch_children();
-  if (current != Mode::kLeftAlone) meet_private_allocators(has_other_malloc);
   errno = saved_errno;
 }
 
@@ -158,7 +158,7 @@ SECHEAP_NOINLINE Mode start_runtime(std::string_view rule, bool by_rule) {
     options.profile = requested;
     publish_refusal(os::process_id(), {}, Reason::kBlocked, options, obstacle);
   }
-  if (left_alone) return Mode::kLeftAlone;
+  if (left_alone || has_allocator_behind()) return Mode::kLeftAlone;
   return options.heap == HeapChoice::kSecure ? Mode::kSecure : Mode::kSystem;
 }
 

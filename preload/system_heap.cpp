@@ -6,6 +6,7 @@
 #include <cerrno>
 
 #include "heap/front/parts.h"
+#include "os/placement.h"
 #include "os/zero.h"
 #include "preload/glibc_chunk.h"
 #include "preload/libc_symbols.h"
@@ -67,7 +68,16 @@ void learn_cache_mark() {
   if (mark != 0) glibc.value.cache_mark = mark;
 }
 
-void release(void* /*heap*/, void* block) { glibc.value.free(block); }
+// From the outside, a block that glibc has mapped alone looks like a private allocator's memory.
+void count_if_mapped(const void* block, ptrdiff_t sign) {
+  if (const GlibcChunk chunk(block); chunk.is_mapped()) [[unlikely]]
+    os::count_own_memory(block, sign * static_cast<ptrdiff_t>(chunk.usable_size()));
+}
+
+void release(void* /*heap*/, void* block) {
+  count_if_mapped(block, -1);
+  glibc.value.free(block);
+}
 
 bool can_go_alone(const void* block) {
   const GlibcChunk chunk(block);
@@ -79,7 +89,9 @@ SECHEAP_INLINE void* counted(size_t size, Allocate allocate) {
   void* block = allocate();
   if (block == nullptr && size <= PTRDIFF_MAX && (heed_limits() || drain_system_quarantine()))
     block = allocate();
-  if (block != nullptr) CacheLease(kThreads)->counters->allocations.bump();
+  if (block == nullptr) return nullptr;
+  CacheLease(kThreads)->counters->allocations.bump();
+  count_if_mapped(block, 1);
   return block;
 }
 

@@ -174,7 +174,8 @@ def content_process(run: Run, profile: str) -> dict[str, Any]:
     busiest = max(content, key=lambda entry: entry["allocations"], default=None)
     if (
         busiest is None
-        or (busiest["seccomp"], busiest["state"], busiest["profile"]) != (2, "protected", profile)
+        # JavaScript's heap may make it partial.
+        or (busiest["seccomp"], busiest["profile"]) != (2, profile)
         or busiest["allocations"] < 200000
         or (profile == "sweep" and busiest["sweeps"] == 0)
         or any(entry["violations"] for entry in run.status.values())

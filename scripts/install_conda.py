@@ -1,4 +1,4 @@
-"""Installs conda-forge's 64-bit Windows packages on this Linux host, with conda's own rattler library."""
+"""Installs conda-forge's packages for 64-bit Windows or Linux, with conda's own rattler library."""
 
 import argparse
 import asyncio
@@ -7,23 +7,26 @@ from pathlib import Path
 
 import rattler
 
+SYSTEMS = {"win-64": ("__win", "10"), "linux-64": ("__glibc", "2.36")}
 
-async def install(specs: list[str], prefix: Path, cache: Path) -> None:
-    windows = rattler.GenericVirtualPackage(
-        rattler.PackageName("__win"), rattler.Version("10"), rattler.BuildString("0")
+
+async def install(specs: list[str], prefix: Path, cache: Path, platform: str) -> None:
+    name, version = SYSTEMS[platform]
+    system = rattler.GenericVirtualPackage(
+        rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
     )
     records = await rattler.solve(
         ["conda-forge"],
         specs,
         gateway=rattler.Gateway(cache_dir=cache / "index"),
-        platforms=["win-64", "noarch"],
-        virtual_packages=[windows],
+        platforms=[rattler.Platform(platform), "noarch"],
+        virtual_packages=[system],
     )
     await rattler.install(
         records,
         prefix,
         cache_dir=cache / "packages",
-        platform=rattler.Platform("win-64"),
+        platform=rattler.Platform(platform),
         show_progress=False,
     )
 
@@ -33,9 +36,10 @@ def main() -> None:
     parser.add_argument("specs", type=Path, help="a file with one package specification a line")
     parser.add_argument("prefix", type=Path)
     parser.add_argument("cache", type=Path)
+    parser.add_argument("--platform", choices=SYSTEMS, default="win-64")
     args = parser.parse_args()
     specs = [line for line in args.specs.read_text().splitlines() if line and not line.startswith("#")]
-    asyncio.run(install(specs, args.prefix, args.cache))
+    asyncio.run(install(specs, args.prefix, args.cache, args.platform))
 
 
 if __name__ == "__main__":

@@ -37,6 +37,12 @@ void note_unserved_allocator(std::string_view name, std::string_view cause) {
   if (replaces_allocators()) announce_fallback(active_options().profile, note.view());
 }
 
+void note_free_threaded_python() {
+  static constinit std::atomic<bool> is_noted{false};
+  if (!is_noted.exchange(true))
+    note_unserved_allocator("Python's mimalloc", "a free-threaded Python does not run without it");
+}
+
 void note_pool(PoolSwitchIndex index, Pool state) {
   if (kPoolSwitches[index].user == nullptr || pools[index].exchange(state) == state) return;
   Text<64> hint;

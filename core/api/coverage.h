@@ -14,6 +14,9 @@ void note_kept_allocator(std::string_view name);
 // It keeps one that cannot be served. If that was asked for, it is announced as a fallback.
 void note_unserved_allocator(std::string_view name, std::string_view cause);
 
+// It is a free-threaded Python, whose pools have no switch.
+void note_free_threaded_python();
+
 enum class Pool : unsigned char {
   kOff,
   kOn,        // Its variable is not set, or came too late.

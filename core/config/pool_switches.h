@@ -16,6 +16,10 @@ struct PoolSwitch {
 
 inline constexpr const char* kCompanionValue = "1";
 
+// Only a free-threaded Python exports this. Its collector walks its mimalloc's heaps, so it refuses to start
+// with PYTHONMALLOC=malloc.
+inline constexpr const char* kFreeThreadedMarker = "_Py_DecRefShared";
+
 enum PoolSwitchIndex : unsigned char { kPythonPools, kPhpPools, kGlibSlices, kOleCache };
 
 inline constexpr PoolSwitch kPoolSwitches[] = {

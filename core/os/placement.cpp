@@ -1,5 +1,6 @@
 #include "os/placement.h"
 
+#include "base/bits.h"
 #include "os/keys.h"
 #include "os/lock.h"
 #include "os/pages.h"
@@ -24,6 +25,17 @@ constinit RankedMutex<Rank::kPlacement> window_mutex;
 constinit Random generator;
 constinit Window windows[3]{};
 constinit bool is_left_to_system = false;
+constinit std::atomic<int64_t> own_bytes[3]{};
+constinit OwnMemory own_memory;
+constinit std::atomic<OwnMemory*> shown_memory{nullptr};
+
+static_assert(area_of(kLowestWindow) == Area::kZones &&
+              area_of(kLowestWindow + kWindowPlaces * kGiB + 2 * kWindowSize) == Area::kZones);
+
+void raise_to(std::atomic<int64_t>& peak, int64_t bytes) {
+  for (int64_t known = peak; known < bytes && !peak.compare_exchange_weak(known, bytes);) {
+  }
+}
 
 char* place(Zone zone, size_t size, char* (*obtain)(size_t, void*)) {
   if (!kIs64Bit || is_left_to_system) return obtain(size, nullptr);
@@ -69,5 +81,19 @@ char* reserve_in(Zone zone, size_t size) {
 }
 
 char* map_in(Zone zone, size_t size) { return place(zone, size, map); }
+
+void count_own_memory(const void* start, ptrdiff_t bytes) {
+  if (start == nullptr) return;
+  const auto area = static_cast<size_t>(area_of(address_of(start)));
+  const int64_t now = own_bytes[area] += bytes;
+  raise_to(own_memory.peaks[area], now);
+  if (OwnMemory* shown = shown_memory) raise_to(shown->peaks[area], now);
+}
+
+void show_own_memory(OwnMemory& shown) {
+  shown_memory = &shown;
+  for (size_t area = 0; area < std::size(own_bytes); ++area)
+    raise_to(shown.peaks[area], own_memory.peaks[area]);
+}
 
 }  // namespace secheap::os

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "os/placement.h"
 #include "report/status.h"
 
 namespace secheap {
@@ -47,7 +48,9 @@ struct Record {
   Counter pinned_bytes;
   char hint[104] = {};
   char note[200] = {};
-  char overrides[3704] = {};  // In the syntax of SECHEAP_OPTIONS.
+  char overrides[3672] = {};  // In the syntax of SECHEAP_OPTIONS.
+  os::OwnMemory own_memory;   // All zero in the record of a version that does not count it.
+  Counter served_families;    // A bit for each private allocator that was replaced, by its FamilyIndex.
 };
 
 inline constexpr size_t kFirstRecordSize = 64 + 64 * kCounterLanes;

@@ -36,6 +36,7 @@ void publish(RecordHeader& header, const os::ProcessKey& key, const Options& opt
 
 void copy_advice() {
   if (record == &private_record) return;
+  record->served_families.set(private_record.served_families.get());
   std::memcpy(record->hint, private_record.hint, sizeof record->hint);
   std::memcpy(record->note, private_record.note, sizeof record->note);
 }
@@ -46,6 +47,7 @@ void publish_own(const os::ProcessKey& key) {
   TextWriter overrides(record->overrides, sizeof record->overrides);
   write_options(overrides, active_options());
   copy_advice();
+  os::show_own_memory(record->own_memory);
   publish(record->header, key, active_options(), own.requested_profile);
 }
 
@@ -129,6 +131,11 @@ void publish_pooled(bool is_pooled) {
 void publish_advice(std::string_view hint, std::string_view note) {
   TextWriter(private_record.hint, sizeof private_record.hint) << hint;
   TextWriter(private_record.note, sizeof private_record.note) << note;
+  copy_advice();
+}
+
+void publish_served(uint32_t families) {
+  private_record.served_families.set(private_record.served_families.get() | families);
   copy_advice();
 }
 

@@ -66,6 +66,8 @@ void publish_partial(Reason reason);
 void publish_pooled(bool is_pooled);
 // The setting that would cover more, and what is not covered. Either may be empty.
 void publish_advice(std::string_view hint, std::string_view note);
+// These private allocators are replaced: a bit for each FamilyIndex.
+void publish_served(uint32_t families);
 // These functions have no bounds in some C runtime: a bit for each of kCopierNames.
 void publish_unbounded(uint32_t functions);
 // Makes a fallback visible: one line, one event, and the truth in the record.

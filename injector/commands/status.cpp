@@ -4,6 +4,7 @@
 #include <set>
 
 #include "commands/commands.h"
+#include "common/bypass.h"
 #include "common/json.h"
 #include "common/records.h"
 #include "common/settings.h"
@@ -177,6 +178,7 @@ int show_status(const Arguments& arguments) {
     if (const auto status = decode(found); status && is_wanted(found.process))
       processes.emplace(found.process.key.pid, *status);
   }
+  for (auto& [pid, status] : processes) look_for_private_allocator(status);
   std::vector<Bystander> others;
   if (arguments.has("--all") || !targets.empty()) {
     others = find_bystanders([&](const LiveProcess& process) {

@@ -58,6 +58,9 @@ std::optional<ProcessStatus> decode(const FoundRecord& found) {
   Options options;
   parse_options(text_in(record.overrides), options, [](void*, std::string_view) {}, nullptr);
   status.overrides = overrides_of(options);
+  status.uses_system_heap = options.heap != HeapChoice::kSecure || status.profile == Profile::kCompat;
+  status.served_families = record.served_families.get();
+  std::ranges::copy(record.own_memory.peaks, status.own_memory.begin());
   return status;
 }
 

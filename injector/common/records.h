@@ -1,6 +1,7 @@
 // Status records, as their distrustful reader sees them.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <string>
@@ -32,6 +33,9 @@ struct FoundRecord {
 // provide it.
 std::vector<FoundRecord> find_records();
 
+// Bytes in each os::Area.
+using MemoryByArea = std::array<uint64_t, 3>;
+
 struct ProcessStatus {
   LiveProcess process;
   std::string version;
@@ -50,6 +54,9 @@ struct ProcessStatus {
   std::string note = {};
   Json overrides = Json::object();
   std::vector<std::string_view> unbounded = {};  // Copying functions that have no bounds in some C runtime.
+  bool uses_system_heap = false;
+  uint64_t served_families = 0;
+  MemoryByArea own_memory = {};
 };
 
 // Nothing if the record is withdrawn, damaged, of another format, or not that process's.

@@ -8,7 +8,6 @@
 #include "common/platform.h"
 #include "common/settings.h"
 #include "common/terminal.h"
-#include "config/pool_switches.h"
 #include "linux/image.h"
 #include "linux/library.h"
 #include "report/status.h"
@@ -32,16 +31,6 @@ void set_preload(std::string first) {
   set_variable("LD_PRELOAD", first);
 }
 
-void set_pool_switches() {
-  for (const PoolSwitchIndex index : {kPythonPools, kPhpPools, kGlibSlices}) {
-    const PoolSwitch& pool = kPoolSwitches[index];
-    if (environment_variable(pool.variable)) continue;
-    set_variable(pool.variable, pool.value);
-    if (pool.companion != nullptr && !environment_variable(pool.companion))
-      set_variable(pool.companion, kCompanionValue);
-  }
-}
-
 }  // namespace
 
 int run_protected(const std::vector<std::string>& program, const Options& options) {
@@ -58,7 +47,6 @@ int run_protected(const std::vector<std::string>& program, const Options& option
 
   set_preload(image.foreign ? "" : library);
   set_variable("SECHEAP_OPTIONS", options_to_text(options));
-  if (options.private_allocators == PrivateAllocators::kReplace) set_pool_switches();
   // Children inherit all three, and by this one the library tells the first process and its image.
   set_variable("SECHEAP_ROOT", std::to_string(getpid()) + ':' + image.path.string());
 

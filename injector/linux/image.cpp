@@ -28,6 +28,7 @@ struct Elf {
   bool native = false;
   bool shared = false;
   uint64_t loaded_bytes = 0;
+  uint64_t zeroed_bytes = 0;
   std::string loader;
 };
 
@@ -48,6 +49,7 @@ std::optional<Elf> read_elf(std::istream& file) {
     if (!read_at(file, header.e_phoff + i * sizeof segment, segment)) return std::nullopt;
     if (segment.p_type == PT_LOAD)
       elf.loaded_bytes = std::max(elf.loaded_bytes, segment.p_offset + segment.p_filesz);
+    if (segment.p_type == PT_LOAD) elf.zeroed_bytes += segment.p_memsz - segment.p_filesz;
     if (segment.p_type == PT_INTERP) {
       char loader[PATH_MAX]{};
       read_at(file, segment.p_offset, loader);
@@ -161,6 +163,11 @@ bool is_loadable_library(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
   const std::optional<Elf> elf = read_elf(file);
   return elf && elf->native && elf->shared && elf->loaded_bytes <= fs::file_size(path);
+}
+
+uint64_t zeroed_bytes_of(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  return read_elf(file).value_or(Elf{}).zeroed_bytes;
 }
 
 }  // namespace secheap

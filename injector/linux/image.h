@@ -22,4 +22,7 @@ Image inspect_code_file(const std::filesystem::path& program);
 // Whether the file is a whole shared library for this machine.
 bool is_loadable_library(const std::filesystem::path& path);
 
+// The size of a module's data that is not in its file.
+uint64_t zeroed_bytes_of(const std::filesystem::path& path);
+
 }  // namespace secheap

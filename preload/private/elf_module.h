@@ -20,17 +20,28 @@ class ElfModule final : public families::Exporter {
 
  private:
   [[nodiscard]] void* function_of(const Elf64_Sym& symbol) const;
-  [[nodiscard]] std::span<const uint32_t> buckets() const;
-  // Calls visit(symbol) for those of one bucket.
+  // Calls visit(symbol) for each function that may have that name, or for all if it is null.
   template <class VisitSymbol>
-  void walk(uint32_t first, VisitSymbol visit) const;
+  void walk(const char* name, VisitSymbol visit) const;
 
   uintptr_t base_;
   uintptr_t lowest_ = UINTPTR_MAX;
   bool is_program_;
   const Elf64_Sym* symbols_ = nullptr;
   const char* names_ = nullptr;
-  const uint32_t* hashes_ = nullptr;  // The GNU table. A module without one seems to export nothing.
+  const uint32_t* hashes_ = nullptr;  // The GNU table.
+  uint32_t symbol_count_ = 0;         // From the older table, which a few modules have instead.
 };
+
+// In the order of loading, in which the loader also searches those that the program starts with.
+template <class Visit>
+void for_each_module(Visit visit) {
+  dl_iterate_phdr(
+      [](dl_phdr_info* about, size_t /*size*/, void* context) {
+        (*static_cast<Visit*>(context))(ElfModule(*about));
+        return 0;
+      },
+      &visit);
+}
 
 }  // namespace secheap::preload

@@ -1,5 +1,5 @@
-// A program that asks for a pool's switch has that pool. libc takes the environment anew after this library
-// has started, so where `secheap run` has not set the switch, the answer is given here.
+// A program that asks for a pool's switch has that pool. The answer is given here, and the environment stays
+// as it is: a child may be a program that cannot bear the switch.
 #include <unistd.h>
 
 #include <cstdlib>
@@ -8,11 +8,23 @@
 #include "api/coverage.h"
 #include "preload/mode.h"
 #include "preload/next.h"
+#include "preload/private/elf_module.h"
 
 namespace secheap::preload {
 namespace {
 
+bool has_free_threaded_python() {
+  bool found = false;
+  for_each_module(
+      [&](const ElfModule& module) { found = found || module.find(kFreeThreadedMarker) != nullptr; });
+  return found;
+}
+
 const char* answer(PoolSwitchIndex index, const char* found) {
+  if (index == kPythonPools && has_free_threaded_python()) {
+    coverage::note_free_threaded_python();
+    return found;
+  }
   if (found == nullptr && coverage::replaces_allocators()) found = kPoolSwitches[index].value;
   const coverage::Pool on = found == nullptr ? coverage::Pool::kOn : coverage::Pool::kOnByUser;
   coverage::note_pool(index, found != nullptr && turns_off(index, found) ? coverage::Pool::kOff : on);

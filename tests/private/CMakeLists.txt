@@ -17,7 +17,13 @@ secheap_add_test_program(family_user SOURCES programs/user.cpp programs/firefox_
 secheap_add_pytest(private.firefox test_firefox.py PROPERTIES ENVIRONMENT SECHEAP_TARGET=${SECHEAP_TARGET})
 secheap_add_pytest(private.pools test_pools.py PROPERTIES ENVIRONMENT SECHEAP_TARGET=${SECHEAP_TARGET})
 
+secheap_add_test_program(hoarder SOURCES programs/hoarder.cpp LIBRARIES ${CMAKE_DL_LIBS})
+secheap_add_test_program(hoarded MODULE SOURCES programs/hoarded.cpp)
+secheap_add_pytest(private.bypass test_bypass.py PROPERTIES ENVIRONMENT SECHEAP_TARGET=${SECHEAP_TARGET})
+
 if(NOT WIN32)
+  secheap_add_pytest(private.mixing test_mixing.py)
+  secheap_add_pytest(private.versions test_versions.py)
   secheap_add_pytest(private.families test_families.py)
   secheap_add_gtest(instruction_test SOURCES instruction_test.cpp "${PROJECT_SOURCE_DIR}/preload/private/instruction.cpp")
   target_include_directories(instruction_test PRIVATE "${PROJECT_SOURCE_DIR}")

@@ -3,24 +3,19 @@
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from deploy.systems import run
 from support import paths
 
-from private.using import HINT, REPLACE, SYSTEM, User
+from private.mixing import FUNCTIONS
+from private.using import DEBIAN, HINT, REPLACE, SYSTEM, User
 
-FAMILIES = {
-    "jemalloc": ("libjemalloc.so.2", "mallocx", "dallocx"),
-    "tcmalloc": ("libtcmalloc_minimal.so.4", "tc_malloc", "tc_free"),
-    "mimalloc": ("libmimalloc.so.2", "mi_malloc", "mi_free"),
-}
-each_family = pytest.mark.parametrize("family", FAMILIES)
+each_family = pytest.mark.parametrize("family", DEBIAN)
 
 
 def user_of(family, tmp_path):
-    return User(Path("/usr/lib/x86_64-linux-gnu") / FAMILIES[family][0], tmp_path / "log")
+    return User(DEBIAN[family], tmp_path / "log")
 
 
 @each_family
@@ -38,8 +33,8 @@ def test_correct_use_is_served(family, tmp_path):
 @pytest.mark.parametrize("kind", ["overflow", "double-free"])
 def test_a_misuse_is_stopped_only_with_replace(family, kind, tmp_path):
     user = user_of(family, tmp_path)
-    user.is_stopped(kind, kind, *FAMILIES[family][1:])
-    user.succeeds(kind, *FAMILIES[family][1:], settings=())
+    user.is_stopped(kind, kind, *FUNCTIONS[family][:2])
+    user.succeeds(kind, *FUNCTIONS[family][:2], settings=())
 
 
 def test_a_program_that_picks_its_heap_gets_it(tmp_path):
@@ -54,7 +49,7 @@ def test_an_unknown_version_is_left_alone(tmp_path):
     library = tmp_path / "libfuture.so"
     assert run("gcc", "-shared", "-xc", "-", "-o", library, input=source).returncode == 0
     result = run(*User(library, tmp_path / "log").words(REPLACE), "obey")
-    assert result.returncode == 0 and "its major version, 9, is unknown" in result.stderr
+    assert result.returncode == 0 and "its version, 9.1, is not among" in result.stderr
 
 
 def test_a_system_that_forbids_new_code_leaves_it_alone(tmp_path):

@@ -98,6 +98,18 @@ def test_a_python_that_ignores_the_environment_is_partial():
 
 
 @only_linux
+def test_a_free_threaded_python_is_not_given_the_switch(tmp_path):
+    source = """
+    char* getenv(const char*); int printf(const char*, ...), getpid(), getchar(), fflush(void*);
+    void _Py_DecRefShared() {}
+    int main() { printf("%d %d\\n", getpid(), getenv("PYTHONMALLOC") != 0); fflush(0); getchar(); }
+    """
+    succeed("gcc", "-xc", "-", "-rdynamic", "-o", tmp_path / "python", input=source)
+    result, status = outcome(launched(["env", tmp_path / "python"], *REPLACE))
+    assert (result, status["state"], status["hint"]) == ("0", "partial", None)
+
+
+@only_linux
 def test_php_keeps_its_memory_limit():
     words = launched(
         ["php", "-n", "-d", "memory_limit=8M", "-r", "$a = str_repeat('x', 20 << 20);"], *REPLACE

@@ -1,7 +1,7 @@
 """Runs the program that calls another allocator."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from deploy.systems import System, obeying, run
@@ -10,12 +10,18 @@ from support import paths
 SYSTEM = System(os.environ.get("SECHEAP_TARGET", "linux"))
 REPLACE = ("--set", "private_allocators=replace")
 HINT = "private_allocators=replace"
+DEBIAN = {
+    "jemalloc": Path("/usr/lib/x86_64-linux-gnu/libjemalloc.so.2"),
+    "tcmalloc": Path("/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal.so.4"),
+    "mimalloc": Path("/usr/lib/x86_64-linux-gnu/libmimalloc.so.2"),
+}
 
 
 @dataclass
 class User:
     library: Path
     log: Path
+    wrapper: list = field(default_factory=list)
 
     def words(self, settings):
         launcher = SYSTEM.protected(self.log, *settings, program=paths.program("family_user", SYSTEM.name))
@@ -26,7 +32,7 @@ class User:
             # Firefox's allocator comes before any preloaded library.
             order = f"{self.library}:{paths.LIBRARY}" if "mozglue" in self.library.name else first
             launcher[at:at] = ["env", f"LD_PRELOAD={order}"]
-        return [*launcher, SYSTEM.path(self.library)]
+        return [*self.wrapper, *launcher, SYSTEM.path(self.library)]
 
     def run(self, *scenario, settings=REPLACE):
         return run(*self.words(settings), *scenario)

@@ -17,8 +17,9 @@ enum class Action : uint8_t {
   kMeasureEnclosing,
   kDescribe,  // Fills in Firefox's jemalloc_ptr_info_t.
   kGoodSize,
-  kOwn,     // True for SecHeap's blocks.
-  kDisown,  // False for them.
+  kOwn,      // True for SecHeap's blocks.
+  kDisown,   // False for them.
+  kControl,  // jemalloc's mallctl, whose new value may be a list of blocks.
   kOpenArena,
   kCloseArena,
   kYield,  // The program picks the heap for the calls that follow, so those stay its allocator's.

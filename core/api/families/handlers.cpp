@@ -2,7 +2,9 @@
 // allocator's own function. So that one sets errno, throws or aborts as it always has.
 #include "api/families/handlers.h"
 
+#include <algorithm>
 #include <array>
+#include <cerrno>
 #include <utility>
 
 #include "api/coverage.h"
@@ -52,15 +54,23 @@ SECHEAP_INLINE void release(void* block) {
   if (!is_over.load(std::memory_order_relaxed)) heap::deallocate(block, kOwner);
 }
 
+// Calls the allocator's own function of that name, with the prefix if it has one. Zero if it has none.
+uintptr_t call_original(FamilyIndex family, std::string_view name, const Words& words) {
+  for (size_t row = 0; row < row_count(kFamilies[family]); ++row) {
+    const Entry& entry = row_of(kFamilies[family], row).entry;
+    if (void* original = originals.value[family][row]; original != nullptr && name == entry.name)
+      return call_function(original, entry, words);
+  }
+  return 0;
+}
+
 // An arena that is older than the handlers. Its own allocator knows whether there is one of that name.
 SECHEAP_NOINLINE void* adopt_arena(Served served, Call call) {
-  constexpr size_t kFreeRow = 3;
-  static_assert(std::string_view(row_of(kFamilies[kFirefoxFamily], kFreeRow).entry.name) == "free");
   void* theirs = pointer_to(served.pass_on());
   heap::Partition* partition = theirs != nullptr && call.arena != 0 ? kPartitions.open(call.arena) : nullptr;
   void* block = partition != nullptr ? obtain(call, partition) : nullptr;
   if (block == nullptr) return theirs;
-  call_function(originals.value[kFirefoxFamily][kFreeRow], kStandard[kFreeRow], {address_of(theirs)});
+  call_original(kFirefoxFamily, "free", {address_of(theirs)});
   return block;
 }
 
@@ -193,6 +203,40 @@ size_t enclosing_size(const void* address) {
   return is_inside && block.state == BlockState::kLive ? block.size : 0;
 }
 
+// jemalloc names a control by a text, or by a list of numbers and its length.
+bool is_control(const Served& served, const char* name) {
+  if (served.entry.arity() != kMostArguments) return std::string_view(pointer_to(served.words[0])) == name;
+  size_t numbers[4] = {};
+  size_t count = std::size(numbers);
+  const uintptr_t error = call_original(served.family, "mallctlnametomib",
+                                        {address_of(name), address_of(numbers), address_of(&count)});
+  return static_cast<int>(error) == 0 && count == served.words[1] &&
+         std::equal(numbers, numbers + count, pointer_to<const size_t>(served.words[0]));
+}
+
+// These controls look blocks up in jemalloc's records, and fault on any other. They get a copy of the list,
+// in which the copy, a block of jemalloc's, stands in for each of SecHeap's.
+SECHEAP_NOINLINE uintptr_t control(Served served) {
+  constexpr const char* kTakeBlocks[] = {"arenas.lookup", "experimental.utilization.query",
+                                         "experimental.utilization.batch_query"};
+  if (!served.entry.takes('p')) return served.pass_on();
+  const size_t at = served.entry.place_of('p');
+  const size_t size = served.words[at + 1];
+  const std::span blocks(pointer_to<void*>(served.words[at]),
+                         served.words[at] == 0 ? 0 : size / sizeof(void*));
+  if (blocks.empty() ||
+      std::ranges::none_of(kTakeBlocks, [&](const char* name) { return is_control(served, name); }))
+    return served.pass_on();
+  served.words[at] = call_original(served.family, "mallocx", {size});
+  if (served.words[at] == 0) return EAGAIN;
+  std::ranges::transform(blocks, pointer_to<uintptr_t>(served.words[at]), [&](void* block) {
+    return heap::owns(block) ? served.words[at] : address_of(block);
+  });
+  const uintptr_t result = served.pass_on();
+  call_original(served.family, "dallocx", {served.words[at]});
+  return result;
+}
+
 SECHEAP_INLINE bool is_ours(const Entry& entry, const void* block) {
   if (heap::page_map.find(block) == nullptr) return false;
   return !entry.has(kAnyOwner) || heap::size_of(block, kNotLive) != kNotLive ||
@@ -231,6 +275,8 @@ SECHEAP_INLINE uintptr_t serve(const Served& served) {
       return resize_through(served, call);
     case kGoodSize:
       return call.size > kLargestSize ? served.pass_on() : call.size;
+    case kControl:
+      return control(served);
     case kOpenArena: {
       const uintptr_t arena = served.pass_on();
       if (arena != 0 && !is_over) kPartitions.open(arena);

@@ -1,13 +1,13 @@
 #include "api/families/replacement.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "api/coverage.h"
 #include "api/families/handlers.h"
 #include "config/active.h"
 #include "heap/front/partitioned.h"
 #include "os/platform.h"
+#include "report/status.h"
 
 namespace secheap::families {
 namespace {
@@ -94,31 +94,43 @@ bool has_known_functions(const Exporter& module, const Family& family, TextWrite
   return cause.size() == 0;
 }
 
-// Zero if it does not tell.
-int major_version(const Exporter& module, FamilyIndex family) {
+// Writes the major and minor version, or nothing if the allocator does not tell them.
+void write_version(const Exporter& module, FamilyIndex family, TextWriter& version) {
   int major = 0;
-  if (void* tell = module.find("mi_version"); family == kMimallocFamily && tell != nullptr)
-    major = reinterpret_cast<int (*)()>(tell)() / 100;
+  int minor = 0;
+  if (void* tell = module.find("mi_version"); family == kMimallocFamily && tell != nullptr) {
+    // 2.0.9 is 209, 3.2.7 is 3207, and 3.4.1 is 30401.
+    const int number = reinterpret_cast<int (*)()>(tell)();
+    const int minors = number < 10000 ? 10 : 100;
+    const int both = number / (number < 1000 ? 10 : 100);
+    major = both / minors;
+    minor = both % minors;
+  }
   if (void* tell = module.find("tc_version"); family == kTcmallocFamily && tell != nullptr)
-    reinterpret_cast<const char* (*)(int*, int*, const char**)>(tell)(&major, nullptr, nullptr);
-  // That starts jemalloc, which on Windows needs a C runtime that has not started yet.
+    reinterpret_cast<const char* (*)(int*, int*, const char**)>(tell)(&major, &minor, nullptr);
+  if (major != 0) (version.signed_decimal(major) << '.').signed_decimal(minor);
+  // Asking starts jemalloc, which on Windows needs a C runtime that has not started yet.
   if (void* control = find_either(module, kFamilies[kJemallocFamily], "mallctl");
       family == kJemallocFamily && control != nullptr && !os::kIsWindows) {
     const char* text = "";
     size_t size = sizeof(const void*);
     reinterpret_cast<int (*)(const char*, void*, size_t*, void*, size_t)>(control)(
         "version", static_cast<void*>(&text), &size, nullptr, 0);
-    const std::string_view version = text;
-    std::from_chars(version.data(), version.data() + version.size(), major);
+    const std::string_view whole = text;
+    version << slice(whole, 0, smaller(whole.find('.', whole.find('.') + 1), whole.size()));
   }
-  return major;
 }
 
 bool has_known_version(const Exporter& module, FamilyIndex family, TextWriter& cause) {
-  constexpr int kKnown[kFamilyCount][2] = {{0, 0}, {4, 5}, {2, 2}, {1, 3}};
-  const int major = major_version(module, family);
-  if (major == 0 || (major >= kKnown[family][0] && major <= kKnown[family][1])) return true;
-  (cause << "its major version, ").signed_decimal(major) << ", is unknown";
+  const std::string_view known = kFamilies[family].versions;
+  Text<24> version;
+  write_version(module, family, version);
+  if (known.empty() || is_listed(known, version.view())) return true;
+  if (version.size() == 0) {
+    cause << "it does not tell its version";
+  } else {
+    cause << "its version, " << version.view() << ", is not among " << known;
+  }
   return false;
 }
 
@@ -131,8 +143,8 @@ bool may_replace(const Exporter& module, FamilyIndex family, TextWriter& cause) 
   } else if (replaced[family] != nullptr) {
     cause << "the process has two copies of it";
   }
-  return cause.size() == 0 && has_known_functions(module, kFamilies[family], cause) &&
-         has_known_version(module, family, cause);
+  return cause.size() == 0 && has_known_version(module, family, cause) &&
+         has_known_functions(module, kFamilies[family], cause);
 }
 
 // A program that has the allocator under its prefix may have quite another malloc.
@@ -148,6 +160,11 @@ bool replace(const Exporter& module, FamilyIndex index, TextWriter& cause) {
   const std::span<void*> functions(originals.value[index]);
   Patch patches[kMostPatches];
   size_t count = 0;
+  // tcmalloc starts in its first allocation, and its other functions allocate until it has.
+  if (index == kTcmallocFamily && !os::kIsWindows) {
+    reinterpret_cast<void (*)(void*)>(find_either(module, family, "free"))(
+        reinterpret_cast<void* (*)(size_t)>(find_either(module, family, "malloc"))(1));
+  }
   if (!originals.unseal()) {
     cause << "the system refuses to protect pages";
     return false;
@@ -185,6 +202,8 @@ Outcome meet(const Exporter& module) {
     } else if (may_replace(module, index, cause) && replace(module, index, cause)) {
       if (index == kFirefoxFamily) heap::expect_partitions();
       replaced[index] = marker;
+      outcome.is_served = true;
+      publish_served(1U << index);
       outcome.serves_malloc |= module.find("malloc") != nullptr && owns_plain_names(module, family);
     } else {
       coverage::note_unserved_allocator(family.name, cause.view());

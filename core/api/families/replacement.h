@@ -14,7 +14,7 @@ struct Patch {
   void* replacement;
 };
 
-inline constexpr size_t kMostPatches = 112;
+inline constexpr size_t kMostPatches = 120;
 
 // A module of the process.
 class Exporter {
@@ -34,6 +34,7 @@ class Exporter {
 
 struct Outcome {
   bool has_family = false;
+  bool is_served = false;
   bool serves_malloc = false;  // The module's own function of that name.
 };
 

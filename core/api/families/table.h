@@ -94,6 +94,9 @@ inline constexpr Entry kJemalloc[] = {
     {"dallocx", "p_", kRelease, kRequired | kHot},
     {"sdallocx", "p__", kRelease, kRequired | kHot},
     {"get_defrag_hint", "p", kDisown},
+    {"mallctl", "___p_", kControl, kRequired},
+    {"mallctlbymib", "____p_", kControl},
+    {"mallctlnametomib", "___", kControl},
 };
 
 inline constexpr Entry kTcmalloc[] = {
@@ -119,8 +122,10 @@ inline constexpr Entry kTcmalloc[] = {
     {"tc_delete_aligned_nothrow", "p__", kRelease},
     {"tc_deletearray_aligned_nothrow", "p__", kRelease},
     {"MallocExtension_GetAllocatedSize", "p", kMeasure},
+    {"MallocExtension_GetOwnership", "p", kOwn},
     {"MallocExtension_GetEstimatedAllocatedSize", "s", kGoodSize},
     {"_ZN22TCMallocImplementation16GetAllocatedSizeEPKv", "_p", kMeasure},
+    {"_ZN22TCMallocImplementation12GetOwnershipEPKv", "_p", kOwn},
     {"_ZN22TCMallocImplementation25GetEstimatedAllocatedSizeEm", "_s", kGoodSize},
 };
 
@@ -174,6 +179,7 @@ inline constexpr Entry kMimalloc[] = {
     {"mi_check_owned", "p", kOwn},
     {"mi_is_in_heap_region", "p", kOwn},
     {"mi_heap_contains_block", "_p", kDisown},
+    {"mi_arena_contains", "_p", kDisown},
     {"mi_heap_set_default", "_", kYield},
 };
 // clang-format on
@@ -192,11 +198,12 @@ struct Family {
   const char* prefix;  // Empty if it has none.
   std::span<const Entry> own;
   bool prefixes_own = false;
-  const char* markers;      // A module that exports one of these has the family.
-  const char* guarded;      // A function of such a name may take a block, so it has to be known.
-  const char* harmless;     // These take none.
-  const char* needed = "";  // Beyond the entries that are kRequired.
-  size_t grain = 1;         // Its users count on sizes being rounded up to this.
+  const char* markers;        // A module that exports one of these has the family.
+  const char* guarded;        // A function of such a name may take a block, so it has to be known.
+  const char* harmless;       // These take none.
+  const char* needed = "";    // Beyond the entries that are kRequired.
+  const char* versions = "";  // Those that the tests run. Empty if the family has no versions.
+  size_t grain = 1;           // Its users count on sizes being rounded up to this.
   bool frees_on_resize_to_zero = false;
 };
 
@@ -217,7 +224,8 @@ inline constexpr Family kFamilies[kFamilyCount] = {
      .prefixes_own = true,
      .markers = "mallocx mallctl je_mallocx je_mallctl",
      .guarded = "je_* *allocx",
-     .harmless = "je_mallctl* je_malloc_stats_print je_malloc_message je_malloc_conf*",
+     .harmless = "je_malloc_stats_print je_malloc_message je_malloc_conf* je___aligned_alloc",
+     .versions = "4.5 5.0 5.1 5.2 5.3",
      .frees_on_resize_to_zero = true},
     {.name = "tcmalloc",
      .prefix = "tc_",
@@ -226,6 +234,7 @@ inline constexpr Family kFamilies[kFamilyCount] = {
      .guarded = "tc_*",
      .harmless = "tc_version tc_mallinfo* tc_mallopt tc_malloc_stats tc_set_new_mode tc_query_new_mode",
      .needed = "tc_malloc_size",
+     .versions = "2.7 2.9 2.10 2.16 2.17 2.18",
      .frees_on_resize_to_zero = true},
     {.name = "mimalloc",
      .prefix = "mi_",
@@ -233,12 +242,14 @@ inline constexpr Family kFamilies[kFamilyCount] = {
      .markers = "mi_malloc mi_free",
      .guarded = "mi_*",
      .harmless =
-         "mi_version mi_option* mi_stats_* mi_register_* mi_reserve_* mi_manage_os_memory* mi_process_* "
+         "mi_version mi_option* mi_stats_* mi_register_* mi_reserve_* mi_manage_* mi_process_* "
          "mi_thread_* mi_collect* mi_debug_show_arenas mi_arena_area mi_arenas_print mi_is_redirected "
          "mi_subproc_* mi_abandoned_visit_blocks *realpath mi_wcsdup mi_mbsdup *dupenv_s mi_heap_new* "
          "mi_heap_delete mi_heap_destroy mi_heap_get_* mi_heap_collect mi_heap_malloc* mi_heap_zalloc* "
          "mi_heap_calloc* mi_heap_alloc_new* mi_heap_str* mi_heap_visit_blocks mi_heap_check_owned "
-         "mi_heap_guarded_*"},
+         "mi_heap_guarded_* mi_heap_try_new mi_heap_set_numa_affinity mi_arena_min_alignment *_reload "
+         "*_unload",
+     .versions = "2.0 3.0 3.1"},
 };
 
 // A family's rows are the entries under each of their names.

@@ -8,6 +8,7 @@
 #include "base/bits.h"
 #include "os/linux/sandbox.h"
 #include "os/linux/syscall.h"
+#include "os/placement.h"
 
 namespace secheap::os {
 namespace {
@@ -55,12 +56,21 @@ char* map_aligned(size_t size, void* hint, int access) {
   return start;
 }
 
+char* counted(char* start, size_t size) {
+  count_own_memory(start, static_cast<ptrdiff_t>(size));
+  return start;
+}
+
 }  // namespace
 
-char* reserve(size_t size, void* hint) { return map_aligned(size, hint, PROT_NONE); }
+char* reserve(size_t size, void* hint) { return counted(map_aligned(size, hint, PROT_NONE), size); }
 char* reserve_high(size_t size) { return reserve(size); }
-char* map(size_t size, void* hint) { return map_aligned(size, hint, kReadWrite); }
-void release(void* start, size_t size) { unmap_pages(start, size); }
+char* map(size_t size, void* hint) { return counted(map_aligned(size, hint, kReadWrite), size); }
+
+void release(void* start, size_t size) {
+  unmap_pages(start, size);
+  count_own_memory(start, -static_cast<ptrdiff_t>(size));
+}
 
 bool renew(void* start, size_t size) { return map_pages(start, size, kReadWrite, MAP_FIXED) != nullptr; }
 

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "os/placement.h"
 #include "os/windows/ntdll.h"
 
 namespace secheap::os {
@@ -15,7 +16,9 @@ char* allocate_pages(void* start, SIZE_T size, ULONG type) {
 
 char* place(size_t size, void* hint, ULONG type) {
   char* start = hint != nullptr ? allocate_pages(hint, size, type) : nullptr;
-  return start != nullptr ? start : allocate_pages(nullptr, size, type);
+  if (start == nullptr) start = allocate_pages(nullptr, size, type);
+  count_own_memory(start, static_cast<ptrdiff_t>(size));
+  return start;
 }
 
 bool free_pages(void* start, SIZE_T size, ULONG type) {
@@ -30,7 +33,10 @@ char* reserve_high(size_t size) { return place(size, nullptr, MEM_RESERVE | MEM_
 
 char* map(size_t size, void* hint) { return place(size, hint, MEM_RESERVE | MEM_COMMIT); }
 
-void release(void* start, size_t /*size*/) { free_pages(start, 0, MEM_RELEASE); }
+void release(void* start, size_t size) {
+  free_pages(start, 0, MEM_RELEASE);
+  count_own_memory(start, -static_cast<ptrdiff_t>(size));
+}
 
 bool commit(void* start, size_t size) {
   return size == 0 || allocate_pages(start, size, MEM_COMMIT) != nullptr;

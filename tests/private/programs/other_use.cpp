@@ -27,7 +27,25 @@ bool throws(const char* name, Arguments... arguments) {
   return false;
 }
 
+// Each of these controls is newer than some version, which then answers ENOENT.
+void ask_about_blocks() {
+  char* blocks[2] = {call("mallocx", 100, 0), call("mallocx", 5000, 0)};
+  unsigned arena = ~0U;
+  size_t size = sizeof arena;
+  const int error = call<int>("mallctl", "arenas.lookup", &arena, &size, blocks, sizeof(char*));
+  EXPECT(error == ENOENT || (error == 0 && arena != ~0U));
+
+  size_t numbers[3] = {};
+  size_t count = 3;
+  if (call<int>("mallctlnametomib", "experimental.utilization.batch_query", numbers, &count) != 0) return;
+  size_t answers[6] = {};
+  size = sizeof answers;
+  EXPECT(call<int>("mallctlbymib", numbers, count, answers, &size, blocks, sizeof blocks) == 0);
+  EXPECT(answers[2] != 0 && answers[5] != 0);
+}
+
 void use_jemalloc() {
+  ask_about_blocks();
   constexpr int kZero = 0x40;
   for (size_t size = 1; size < kRounds; ++size) {
     char* block = call("mallocx", size * 5, 7 | kZero);
@@ -47,11 +65,13 @@ void use_jemalloc() {
 
   unsigned arena = 0;
   size_t size = sizeof arena;
-  EXPECT(call<int>("mallctl", "arenas.create", &arena, &size, 0, 0) == 0);
+  EXPECT(call<int>("mallctl", "arenas.create", &arena, &size, 0, 0) == 0 ||
+         call<int>("mallctl", "arenas.extend", &arena, &size, 0, 0) == 0);
   const unsigned in_arena = (arena + 1) << 20 | 1 << 8;
   char* block = call("rallocx", call("mallocx", 100, in_arena), 9000, in_arena);
   unsigned found = 0;
-  EXPECT(call<int>("mallctl", "arenas.lookup", &found, &size, &block, sizeof block) == 0 && found == arena);
+  const int error = call<int>("mallctl", "arenas.lookup", &found, &size, &block, sizeof block);
+  EXPECT(error == ENOENT || (error == 0 && found == arena));
   call<void>("dallocx", block, in_arena);
 }
 
@@ -60,6 +80,7 @@ void use_tcmalloc() {
     char* block = filled(call("tc_malloc", size), "tc_malloc_size", call<size_t>("tc_nallocx", size, 0), 'a');
     block = call("tc_realloc", block, size * 80);
     EXPECT(is_all(block, size, 'a') && call<size_t>("MallocExtension_GetAllocatedSize", block) >= size * 80);
+    EXPECT(call<int>("MallocExtension_GetOwnership", block) == 1);
     EXPECT(call("tc_realloc", block, 0) == nullptr);
     call<void>("tc_delete_sized", call("tc_new", size), size);
     EXPECT(call<int>("tc_posix_memalign", &block, 64, size) == 0 && is_aligned(block, 64));
@@ -70,6 +91,8 @@ void use_tcmalloc() {
   }
   char* block = nullptr;
   EXPECT(call<int>("tc_posix_memalign", &block, 24, 8) == EINVAL && is_aligned(call("tc_pvalloc", 1), 4096));
+  size_t bytes = 0;
+  EXPECT(call<int>("MallocExtension_GetNumericProperty", "generic.heap_size", &bytes) != 0);
   EXPECT(throws("tc_new", kTooMuch) && call("tc_new_nothrow", kTooMuch, &std::nothrow) == nullptr);
 }
 
