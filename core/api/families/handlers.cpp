@@ -96,19 +96,18 @@ SECHEAP_INLINE uintptr_t allocate(const Served& served, const Call& call) {
   return 0;
 }
 
-// Firefox stops a call that names another arena than the block's.
-heap::Partition* checked_partition(const Entry& entry, const Call& call, Noticed noticed) {
-  const heap::Region* region = heap::region_at(call.block);
-  if (region == nullptr) return nullptr;
-  heap::Partition* partition = kPartitions.of(*region);
-  if (!entry.takes('r') || region->kind() == heap::RegionKind::kSheet ||
-      partition == partition_named(call.arena))
-    return partition;
-  if (const Block block = heap::find(call.block); block.is_live_at(call.block)) {
-    report({Kind::kWrongHeap, noticed, call.block, call.block, block.size, block.stacks,
-            "it belongs to another arena"});
-  }
-  return partition;
+heap::Partition* partition_of(const void* block) {
+  const heap::Region* region = heap::region_at(block);
+  return region == nullptr ? nullptr : kPartitions.of(*region);
+}
+
+// Firefox stops a call that names another arena than the block's. True if that is a tolerated mistake.
+bool tolerates_arena(const Call& call, Noticed noticed) {
+  const Block block = heap::find(call.block);
+  return block.is_live_at(call.block) && heap::region_at(call.block)->kind() != heap::RegionKind::kSheet &&
+         partition_of(call.block) != partition_named(call.arena) &&
+         report({Kind::kWrongHeap, noticed, call.block, call.block, block.size, block.stacks,
+                 "it belongs to another arena"});
 }
 
 void zero_growth(const Call& call, void* block, size_t old_size, size_t size) {
@@ -141,7 +140,8 @@ uintptr_t resize(Served served, const Call& call) {
     release(call.block);
     return 0;
   }
-  heap::Partition* partition = checked_partition(entry, call, Noticed::kAtRealloc);
+  if (entry.takes('r')) tolerates_arena(call, Noticed::kAtRealloc);
+  heap::Partition* partition = partition_of(call.block);
   const size_t old_size = heap::size_of(call.block, kNotLive);
   const bool moves_out = !entry.has(kNeedsBlock) && (call.is_unusual || served.has_yielded());
   if (!is_over && (!moves_out || old_size == kNotLive)) {
@@ -246,8 +246,7 @@ SECHEAP_INLINE bool is_ours(const Entry& entry, const void* block) {
 SECHEAP_INLINE uintptr_t serve_block(const Served& served, const Call& call) {
   switch (served.entry.action) {
     case kRelease:
-      if (served.entry.takes('r')) checked_partition(served.entry, call, Noticed::kAtFree);
-      release(call.block);
+      if (!served.entry.takes('r') || !tolerates_arena(call, Noticed::kAtFree)) release(call.block);
       return 1;
     case kResize:
       return resize(served, call);

@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <atomic>
-#include <cerrno>
 
 #include "base/bits.h"
 #include "os/linux/sandbox.h"
@@ -20,7 +19,6 @@ constexpr int kMoveAndKeep = 4;  // MREMAP_DONTUNMAP
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 
 constinit std::atomic<bool> has_laid_light_guards{false};
-constinit std::atomic<bool> has_met_lock_limit{false};
 
 // ThreadSanitizer has to see mappings come and go.
 #ifdef SECHEAP_THREAD_SANITIZER
@@ -32,7 +30,6 @@ void unmap_pages(void* start, size_t size) { munmap(start, size); }
 #else
 char* map_pages(void* at, size_t size, int access, int flags) {
   const long start = system_call(SYS_mmap, at, size, access, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
-  if (start == -EAGAIN) has_met_lock_limit = true;
   return start < 0 ? nullptr : pointer_to(static_cast<uintptr_t>(start));
 }
 void unmap_pages(void* start, size_t size) { system_call(SYS_munmap, start, size); }
@@ -90,8 +87,6 @@ bool discard(void* start, size_t size) { return advise(start, size, MADV_DONTNEE
 bool find_resident(const void* start, size_t size, uint8_t* pages) {
   return system_call(SYS_mincore, start, size, pages) == 0;
 }
-
-bool met_lock_limit() { return has_met_lock_limit; }
 
 bool protect(void* start, size_t size, Access access) {
   constexpr int kFlags[] = {PROT_NONE, PROT_READ, kReadWrite};

@@ -54,8 +54,6 @@ bool discard(void* start, size_t size) {
 
 bool find_resident(const void* /*start*/, size_t /*size*/, uint8_t* /*pages*/) { return false; }
 
-bool met_lock_limit() { return false; }
-
 bool protect(void* start, size_t size, Access access) {
   constexpr ULONG kProtections[] = {PAGE_NOACCESS, PAGE_READONLY, PAGE_READWRITE};
   SIZE_T length = size;
