@@ -185,7 +185,8 @@ def check(profile: str, attach: bool, qt: str) -> str:
         before = status_of(browser.renderer_pid)["frees"]
         seconds = browser.work()
         renderer = status_of(browser.renderer_pid)
-        if renderer["frees"] <= before or any(
+        is_as_expected = renderer["frees"] > before and renderer["reason"] == "private-allocator"
+        if not is_as_expected or any(
             (entry["profile"], entry["violations"]) != (profile, 0)
             for entry in (renderer, status_of(browser.pid))
         ):
