@@ -19,6 +19,7 @@ namespace secheap::os {
 namespace {
 
 constexpr ULONG kViewUnmap = 2;
+constexpr ULONG kViewProtections[] = {PAGE_EXECUTE_READWRITE, PAGE_READWRITE};
 
 // Where the view or reservation at `at` ends. It is released on the way.
 char* vacate(char* at) {
@@ -37,13 +38,18 @@ char* vacate(char* at) {
 
 }  // namespace
 
+// A program may make a block executable, which takes a section and a view that were so to begin with. A
+// process that forbids new code may refuse them.
 Backing create_backing(size_t size) {
-  HANDLE section = nullptr;
   LARGE_INTEGER length{};
   length.QuadPart = static_cast<LONGLONG>(size);
-  const NTSTATUS status = NtCreateSection(&section, SECTION_MAP_READ | SECTION_MAP_WRITE, nullptr, &length,
-                                          PAGE_READWRITE, SEC_COMMIT, nullptr);
-  return status >= 0 ? section : nullptr;
+  for (const ULONG protection : kViewProtections) {
+    HANDLE section = nullptr;
+    if (NtCreateSection(&section, SECTION_MAP_READ | SECTION_MAP_WRITE | SECTION_MAP_EXECUTE, nullptr,
+                        &length, protection, SEC_COMMIT, nullptr) >= 0)
+      return section;
+  }
+  return nullptr;
 }
 
 void destroy_backing(Backing backing, size_t /*size*/) { NtClose(backing); }
@@ -63,10 +69,16 @@ bool split_reservation(char* start, size_t size, size_t total) {
 
 bool map_view(Backing backing, char* start, size_t size) {
   release(start, size);
-  void* at = start;
-  SIZE_T length = size;
-  return NtMapViewOfSection(backing, GetCurrentProcess(), &at, 0, 0, nullptr, &length, kViewUnmap, 0,
-                            PAGE_READWRITE) >= 0;
+  for (const ULONG protection : kViewProtections) {
+    void* at = start;
+    SIZE_T length = size;
+    if (NtMapViewOfSection(backing, GetCurrentProcess(), &at, 0, 0, nullptr, &length, kViewUnmap, 0,
+                           protection) < 0)
+      continue;
+    if (protection == PAGE_READWRITE || protect(start, size, Access::kReadWrite)) return true;
+    NtUnmapViewOfSection(GetCurrentProcess(), start);
+  }
+  return false;
 }
 
 bool map_private_view(char* start, size_t size) { return commit(start, size); }
