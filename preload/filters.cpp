@@ -11,6 +11,7 @@
 #include "preload/mode.h"
 #include "preload/next.h"
 #include "preload/waits.h"
+#include "report/status.h"
 
 namespace secheap::preload {
 namespace {
@@ -26,7 +27,11 @@ long pass_to_syscall(const os::Call& call) {
 }
 
 long watch(const os::Call& call, long (*make)(const os::Call&)) {
-  return sealed_mode.value == Mode::kIdle ? make(call) : os::watch_for_filter(call, make);
+  if (sealed_mode.value == Mode::kIdle) return make(call);
+  const long result = os::watch_for_filter(call, make);
+  if (call.number == SYS_seccomp || call.arguments[0] == PR_SET_SECCOMP)
+    counters(0).cannot_log = os::may_open_for_writing() ? 0 : 1;
+  return result;
 }
 
 }  // namespace

@@ -12,10 +12,12 @@
 #include "heap/front/parts.h"
 #include "os/identity.h"
 #include "os/linux/pause.h"
+#include "os/linux/sandbox.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
 #include "preload/mode.h"
 #include "preload/next.h"
+#include "report/status.h"
 #include "report/warning.h"
 
 extern "C" {
@@ -99,6 +101,7 @@ void in_child() {
   os::rekey_process(std::exchange(keys, {}).child);
   runtime::at_fork(os::ForkStep::kInChild);
   kInheritance.settle();
+  if (!os::may_open_for_writing()) counters(0).cannot_log = 1;
   if (os::fork_takes_locks) _IO_list_resetlock();
   if (copying.is_under_way.exchange(false) && copying.has_blocked_signals)
     os::restore_signal_mask(copying.signal_mask);

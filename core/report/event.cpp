@@ -6,6 +6,7 @@
 #include "report/escape.h"
 #include "report/modules.h"
 #include "report/stacks.h"
+#include "report/status.h"
 #include "report/warning.h"
 
 namespace secheap {
@@ -153,10 +154,14 @@ LogPlace Event::append_to_log(const Options& options) const {
   static constinit std::atomic<bool> has_warned{false};
   for (const os::Log log : os::kLogs) {
     if (log == os::Log::kChosen && options.log_path[0] == '\0') continue;
-    if (uint64_t end = 0; os::append_to_log(log, buffers_.text.view(), end)) return {log, end};
+    if (uint64_t end = 0; os::append_to_log(log, buffers_.text.view(), end)) {
+      counters(0).cannot_log = 0;
+      return {log, end};
+    }
     if (log == os::Log::kChosen)
       warn("log_path cannot be written, or is not safe for an elevated process; trying the usual log");
   }
+  counters(0).cannot_log = 1;
   if (!has_warned.exchange(true))
     warn("an event is not in the log: its folder is unsafe, cannot be written, or lies outside this sandbox");
   return {};

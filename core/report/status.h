@@ -39,6 +39,8 @@ struct alignas(kCacheLine) Counters {
   Counter allocations;
   Counter frees;
   std::atomic<uint32_t> unbounded{0};  // In lane 0 only: see publish_unbounded().
+  // In lane 0 only: the last event reached no log, or a seccomp filter will keep the next from it.
+  std::atomic<uint32_t> cannot_log{0};
 };
 
 inline constexpr size_t kCounterLanes = 128;

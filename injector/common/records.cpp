@@ -55,6 +55,7 @@ std::optional<ProcessStatus> decode(const FoundRecord& found) {
   status.pinned_bytes = record.pinned_bytes.get();
   status.hint = text_in(record.hint);
   status.note = text_in(record.note);
+  if (!found.note.empty()) status.note += (status.note.empty() ? "" : "; ") + found.note;
   Options options;
   parse_options(text_in(record.overrides), options, [](void*, std::string_view) {}, nullptr);
   status.overrides = overrides_of(options);

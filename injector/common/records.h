@@ -27,6 +27,7 @@ struct FoundRecord {
   LiveProcess process;
   std::string bytes;  // A copy, so that nothing changes between a check and its use.
   bool by_parent = false;
+  std::string note = {};  // What the finder has seen of the process itself.
 };
 
 // The records that this user may read, and whose makers had the right to make them. linux/ and windows/ each

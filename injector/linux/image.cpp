@@ -61,6 +61,17 @@ std::optional<Elf> read_elf(std::istream& file) {
 
 bool is_glibc_loader(const fs::path& path) { return path.filename().string().starts_with("ld-linux"); }
 
+// Since glibc 2.33 a loader holds the text of its --version. Its symbol versions may be backports.
+bool is_old_loader(const fs::path& loader) {
+  constexpr std::string_view kLabel = " release version 2.";
+  std::ifstream file(loader, std::ios::binary);
+  for (std::string text; std::getline(file, text, '\0');) {
+    if (const size_t at = text.find(kLabel); at != std::string::npos)
+      return std::strtoul(text.c_str() + at + kLabel.size(), nullptr, 10) < 35;
+  }
+  return file.is_open();
+}
+
 // Zero, or the error that execve would give.
 int check_executable(const fs::path& path) {
   struct stat status{};
@@ -155,7 +166,11 @@ Image inspect_code_file(const fs::path& program) {
   std::ifstream file;
   if (is_regular_file(program, unseen)) file.open(program, std::ios::binary);
   if (!file.is_open()) return {program};
-  if (const std::optional<Elf> elf = read_elf(file)) return inspect_code(program, *elf);
+  if (const std::optional<Elf> elf = read_elf(file)) {
+    const Image image = inspect_code(program, *elf);
+    return image.obstacle.empty() && is_old_loader(elf->loader) ? Image{program, "uses a glibc before 2.35"}
+                                                                : image;
+  }
   return {weakly_canonical(interpreter_of(file), unseen)};
 }
 

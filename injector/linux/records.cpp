@@ -2,6 +2,7 @@
 
 #include <sys/shm.h>
 
+#include "linux/log_reach.h"
 #include "linux/processes.h"
 
 namespace secheap {
@@ -12,7 +13,7 @@ FoundRecord found_in(const LiveProcess& process, const Record& record) {
   const bool refused = is_refusal(record.header.reason);
   return {process,
           std::string(reinterpret_cast<const char*>(&record), refused ? sizeof record.header : sizeof record),
-          refused};
+          refused, refused ? "" : obstacle_to_events(process.key.pid, record)};
 }
 
 void add_private_records(std::vector<FoundRecord>& records) {

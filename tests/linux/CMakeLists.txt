@@ -59,6 +59,7 @@ secheap_add_gtest(filter_test SOURCES filter_test.cpp LIBRARIES secheap_core ONE
 secheap_add_pytest(loading test_loading.py)
 secheap_add_pytest(hazards test_hazards.py)
 secheap_add_pytest(stepping_aside test_stepping_aside.py)
+secheap_add_pytest(sandboxed_events test_sandboxed_events.py)
 secheap_add_pytest(wrappers test_wrappers.py)
 secheap_add_pytest(refused_calls test_refused_calls.py)
 secheap_add_pytest(real_programs test_real_programs.py)

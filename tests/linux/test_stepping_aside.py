@@ -79,6 +79,7 @@ def test_auto_enable_stops_no_program_with_an_old_loader(libc):
         machine.add("/opt/app/*")
         assert outcome(machine.run("/opt/old")) == DONE
         machine.add("/opt/old")
+        assert machine.health()["/opt/old"] == "unsupported"
         result = machine.run("/opt/old")
         assert outcome(result)[:2] == DONE[:2] and "glibc 2.35" in result.stderr
         machine.file("/etc/secheap/disabled").touch()

@@ -136,6 +136,27 @@ void start_with_only(char** words) {
   need(false, "exec");
 }
 
+// [setuid | chroot FOLDER | filter]: confines itself, and frees a block twice between two waits for input.
+void serve(char** words) {
+  const std::string_view step = words[0] != nullptr ? words[0] : "";
+  if (step == "setuid") need(setgid(65534) == 0 && setuid(65534) == 0, "setuid");
+  if (step == "chroot") need(chroot(words[1]) == 0, "chroot");
+  if (step == "filter") {
+    Filter filter;
+    filter.decide({SYS_openat}, SECCOMP_RET_KILL_PROCESS);
+    filter.install(SECCOMP_RET_ALLOW, "prctl");
+  }
+  const auto wait_for_input = [] {
+    char byte = 0;
+    need(write(STDOUT_FILENO, "waiting\n", 8) == 8 && read(STDIN_FILENO, &byte, 1) == 1, "input");
+  };
+  wait_for_input();
+  void* volatile block = std::malloc(40);
+  std::free(block);
+  std::free(block);
+  wait_for_input();
+}
+
 void churn_and_fork(char** /*words*/) {
   churn(1500);
   in_child([] { churn(200); });
@@ -149,6 +170,7 @@ Hazards sandbox_hazards() {
                                     {"sandbox-unseen", sandbox_unseen},
                                     {"start-in-sandbox", start_in_sandbox},
                                     {"start-with-only", start_with_only},
+                                    {"serve", serve},
                                     {"churn", churn_and_fork}};
   return kAll;
 }
