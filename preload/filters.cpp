@@ -1,8 +1,9 @@
-// The two ways in which a program installs a seccomp filter through libc. See os/linux/sandbox.h.
+// prctl and syscall, by which a program installs a seccomp filter: see os/linux/sandbox.h. `syscall` also
+// gives other calls the treatment that their own wrappers do.
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdarg>
 
 #include "os/linux/sandbox.h"
@@ -10,6 +11,7 @@
 #include "preload/limits.h"
 #include "preload/mode.h"
 #include "preload/next.h"
+#include "preload/page_calls.h"
 #include "preload/waits.h"
 #include "report/status.h"
 
@@ -54,31 +56,32 @@ extern "C" [[gnu::used]] long secheap_watched_syscall(long number, long a, long 
     return pass_to_syscall({number, {a, os::to_register<const sigset_t*>(blocked), c, d}});
   }
   if (number == SYS_execve || number == SYS_execveat) return exec_by_number(call, pass_to_syscall);
+  note_page_call(call);
   const long result = pass_to_syscall(call);
-  const bool sets_limit =
-      (number == SYS_setrlimit && a == RLIMIT_AS) || (number == SYS_prlimit64 && b == RLIMIT_AS && c != 0);
-  if (result == 0 && sets_limit) heed_address_limit();
+  if (result == 0 && (number == SYS_setrlimit || (number == SYS_prlimit64 && c != 0))) heed_limits();
   return result;
 }
 
 extern "C" [[gnu::used]] constinit void* const* const secheap_next_syscall =
     &next_functions.value[static_cast<size_t>(Next::k_syscall)];
 
+constexpr auto kWatchedCalls = [] {
+  std::array<bool, 512> is_watched{};
+  for (const size_t number :
+       {SYS_prctl, SYS_seccomp, SYS_setrlimit, SYS_prlimit64, SYS_rt_sigprocmask, SYS_execve, SYS_execveat,
+        SYS_mmap, SYS_mremap, SYS_shmat, SYS_mprotect, SYS_pkey_mprotect, SYS_madvise, SYS_mlock, SYS_mlock2})
+    is_watched[number] = true;
+  return is_watched;
+}();
+extern "C" [[gnu::used]] constinit const std::array<bool, 512> secheap_watched_calls = kWatchedCalls;
+
 // Other calls go on by a jump, since one may start a thread on another stack, or return twice on this one.
 SECHEAP_EXPORT [[gnu::naked]] long syscall(long /*number*/, ...) noexcept {
-  asm("mov secheap_next_syscall(%%rip), %%r11; mov (%%r11), %%r11;"
-      "test %%r11, %%r11; jz secheap_watched_syscall;"
-      "cmp %0, %%edi; je secheap_watched_syscall;"
-      "cmp %1, %%edi; je secheap_watched_syscall;"
-      "cmp %2, %%edi; je secheap_watched_syscall;"
-      "cmp %3, %%edi; je secheap_watched_syscall;"
-      "cmp %4, %%edi; je secheap_watched_syscall;"
-      "cmp %5, %%edi; je secheap_watched_syscall;"
-      "cmp %6, %%edi; je secheap_watched_syscall;"
-      "jmp *%%r11"
-      :
-      : "i"(SYS_prctl), "i"(SYS_seccomp), "i"(SYS_setrlimit), "i"(SYS_prlimit64), "i"(SYS_rt_sigprocmask),
-        "i"(SYS_execve), "i"(SYS_execveat));
+  asm("mov secheap_next_syscall(%rip), %r11; mov (%r11), %r11;"
+      "test %r11, %r11; jz secheap_watched_syscall;"
+      "mov %edi, %eax; cmp $512, %eax; jae 1f;"
+      "lea secheap_watched_calls(%rip), %r10; cmpb $0, (%r10, %rax); jne secheap_watched_syscall;"
+      "1: jmp *%r11");
 }
 
 }  // namespace secheap::preload

@@ -22,6 +22,9 @@ constexpr size_t kLeastRoom = 64 * kMiB;
 constexpr size_t kAmpleRoom = 192 * kMiB;
 constexpr size_t kGrowthInLittleRoom = 16 * kMiB;
 
+// This does not start the heap: a sanitizer that is still starting may be the caller.
+bool is_serving() { return sealed_mode.value == Mode::kSecure || sealed_mode.value == Mode::kSystem; }
+
 bool has_room(size_t size) {
   if (os::memory_limit() == SIZE_MAX) return true;
   char* trial = os::map(size);
@@ -45,14 +48,14 @@ bool set_heap_budget() {
 
 bool heed_limits() {
   // The child of a vfork has limits of its own, but its parent's heap.
-  if (is_left_alone() || os::process_id() != os::noted_process_id() || !os::read_memory_limit()) return false;
+  if (!is_serving() || os::process_id() != os::noted_process_id() || !os::read_memory_limit()) return false;
   if (os::memory_limit() != SIZE_MAX) release_addresses();
   set_heap_budget();
   return true;
 }
 
 bool release_addresses() {
-  if (is_left_alone() || !heap::release_addresses()) return false;
+  if (!is_serving() || !heap::release_addresses()) return false;
   if (mode() == Mode::kSystem) drain_system_quarantine();
   return true;
 }

@@ -22,7 +22,6 @@ bool set_heap_budget();
 
 // Reads the limits anew. If they have changed, it gives addresses back, sets the budget, and returns true.
 bool heed_limits();
-inline bool heed_address_limit() { return heed_limits(); }
 // False if nothing could be done.
 bool release_addresses();
 

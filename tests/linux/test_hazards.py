@@ -77,14 +77,78 @@ def test_all_memory_may_be_locked(run, profile, scope):
     assert is_done(run(HAZARDS, "lock-all", scope, options=f"profile={profile}"), profile)
 
 
+STEP_DOWN = "secheap: warning: fallback to the compat profile: a limit on"
+
+
+def has_stepped_down(profile, said, log):
+    """With one line and one event, unless it was compat to begin with."""
+    if profile == "compat":
+        return said == ""
+    return said.count(STEP_DOWN) == 1 and events_in(log)[-1]["profile"] == "compat"
+
+
 @each_profile
 @each_scope
-def test_locking_under_the_usual_limit_works_or_names_the_setting(run, profile, scope):
-    code, _, said = run(HAZARDS, "lock-under-limit", scope, options=f"profile={profile}")
-    assert code in (0, 1) and all(line.startswith("secheap: warning: ") for line in said.splitlines())
-    assert code == 0 or (
-        profile != "compat" and said.count("RLIMIT_MEMLOCK") == 1 and "profile=compat" in said
-    )
+def test_all_memory_may_be_locked_under_the_usual_limit(run, profile, scope):
+    code, output, said = run(HAZARDS, "lock-under-limit", scope, options=f"profile={profile}")
+    assert (code, output) == DONE[:2] and said.count(STEP_DOWN) == (profile != "compat")
+
+
+@each_profile
+@pytest.mark.parametrize("resource", ["data", "addresses"])
+@pytest.mark.parametrize("mib", [24, 100])
+def test_nearly_as_much_fits_under_a_tight_limit(run, log, profile, resource, mib):
+    command = [HAZARDS, "fill-limit", resource, str(mib)]
+    on_glibc = int(subprocess.check_output(command).split()[0])
+    code, output, said = run(*command, options=f"profile={profile}")
+    assert code == 0 and int(output.split()[0]) >= 0.75 * on_glibc
+    assert has_stepped_down(profile, said, log)
+
+
+def test_an_ample_limit_keeps_the_secure_heap(run):
+    code, output, said = run(HAZARDS, "fill-limit", "data", "400")
+    assert (code, said) == (0, "") and int(output.split()[0]) >= 320
+
+
+@each_profile
+@pytest.mark.parametrize("limit", ["--as=16000000", "--data=8000000"])
+def test_a_program_starts_under_a_tight_limit(run, log, profile, limit):
+    script = 'my @all = map { "x" x $_ } 1 .. 2000; print "done\n"'
+    settings = f"SECHEAP_OPTIONS=log_path={log}:system_log=off:profile={profile}"
+    command = ["prlimit", limit, "env", settings, f"LD_PRELOAD={paths.LIBRARY}", "perl", "-e", script]
+    result = subprocess.run(command, capture_output=True, text=True, env={"PATH": os.defpath})
+    assert (result.returncode, result.stdout) == DONE[:2] and has_stepped_down(profile, result.stderr, log)
+
+
+@each_profile
+def test_a_live_block_keeps_its_right_to_run(run, profile):
+    assert run(HAZARDS, "run-code-in-blocks", options=f"profile={profile}") == DONE
+
+
+@pytest.mark.parametrize("options", [*(f"profile={name}" for name in paths.PROFILES), "on_violation=log"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        *("anonymous", "private-file", "shared-file", "last-page", "moved-file", "raw-file", "segment"),
+        *("raw-protect", "unseen-protect", "unmapped", "sealed"),
+    ],
+)
+def test_a_block_may_be_freed_with_a_page_replaced_or_sealed(run, options, how):
+    for size in ("140000", "1100000"):
+        assert is_done(run(HAZARDS, "change-pages-and-free", how, size, options=options), options[8:])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [*(f"profile={name}" for name in ("fast", "balanced", "sweep")), "profile=strict:guard_method=mprotect"],
+)
+def test_all_that_is_listed_as_readable_can_be_read(run, options):
+    assert run(HAZARDS, "read-all-mappings", options=options) == DONE
+
+
+@pytest.mark.parametrize("options", ["sample_rate=1", "stack_depth=8", "profile=compat:stack_depth=8"])
+def test_a_wrong_unwind_table_is_harmless_with_signals_blocked(run, options):
+    assert run(HAZARDS, "allocate-below-wrong-table", options=options) == DONE
 
 
 @each_profile

@@ -11,6 +11,7 @@ namespace secheap::test {
 
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
+inline constexpr size_t kPage = 4 * kKiB;
 
 struct Hazard {
   std::string_view name;
@@ -22,6 +23,7 @@ using Hazards = std::span<const Hazard>;
 
 Hazards exec_hazards();
 Hazards memory_hazards();
+Hazards page_hazards();
 Hazards sandbox_hazards();
 Hazards signal_hazards();
 Hazards tuned_hazards();

@@ -43,8 +43,8 @@ void in_child(void (*work)()) {
 
 int main(int argc, char** argv) {
   using namespace secheap::test;
-  for (const Hazards& hazards : {exec_hazards(), memory_hazards(), sandbox_hazards(), signal_hazards(),
-                                 tuned_hazards(), wrapper_hazards()}) {
+  for (const Hazards& hazards : {exec_hazards(), memory_hazards(), page_hazards(), sandbox_hazards(),
+                                 signal_hazards(), tuned_hazards(), wrapper_hazards()}) {
     for (const Hazard& hazard : hazards) {
       if (argc < 2 || hazard.name != argv[1]) continue;
       hazard.run(argv + 2);

@@ -1,4 +1,4 @@
-// Programs that lock, protect or limit their memory, or run out of it.
+// Programs that lock or limit their memory, or run out of it.
 #include <link.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -17,8 +17,6 @@
 
 namespace secheap::test {
 namespace {
-
-constexpr size_t kPage = 4 * kKiB;
 
 size_t bytes_in_status(const std::string& field) {
   std::ifstream status("/proc/self/status");
@@ -45,23 +43,36 @@ void lock_under_limit(char** words) {
   const rlimit limit{8 * kMiB, 8 * kMiB};
   need(setrlimit(RLIMIT_MEMLOCK, &limit) == 0 && (geteuid() != 0 || setuid(65534) == 0),
        "dropping privilege");
+  char* early[3];
+  for (size_t size = 40; char*& block : early) block = static_cast<char*>(std::malloc(size *= 20));
   need(mlockall(lock_flags(words[0])) == 0, "mlockall");
-  for (size_t size = 16; size <= 128 * kKiB; size *= 2) need(std::malloc(size) != nullptr, "malloc");
+  // The kernel refuses to drop a locked page.
+  const auto is_locked = [](char* block) {
+    return madvise(block - reinterpret_cast<uintptr_t>(block) % kPage, kPage, MADV_COLD) != 0;
+  };
+  need(lock_flags(words[0]) == MCL_FUTURE || std::ranges::all_of(early, is_locked),
+       "earlier blocks are locked");
+  for (size_t size = 16; size <= 128 * kKiB; size *= 2) {
+    for (int round = 0; round < 200; ++round) std::free(std::malloc(size));
+    need(std::malloc(size) != nullptr, "malloc");
+  }
+  need(is_locked(static_cast<char*>(std::malloc(2 * kMiB))), "a later block is locked");
+  for (char* block : early) std::free(block);
 }
 
-// Each block is freed as it is, and those that follow must be ordinary.
-void alter_pages(char** /*words*/) {
-  for (const size_t size : {2 * kPage, 8 * kPage, 50 * kPage, 600 * kPage}) {
-    for (size_t round = 0; round < 12 + 6 * kMiB / size; ++round) {
-      auto* block = static_cast<char*>(std::aligned_alloc(kPage, size));
-      std::memset(block, 1, size);
-      if (round % 3 == 0) mlock(block, size);
-      if (round % 3 == 1) need(madvise(block, size, MADV_DONTFORK) == 0, "madvise");
-      if (round % 3 == 2) need(mprotect(block, size, PROT_READ) == 0, "mprotect");
-      std::free(block);
-    }
-  }
-  in_child([] { churn(300); });
+// data|addresses MIB: prints how many MiB fit into so much room.
+void fill_limit(char** words) {
+  const bool is_data = std::string_view(words[0]) == "data";
+  const size_t in_use = std::min(bytes_in_status(is_data ? "VmData:" : "VmSize:"), 12 * kMiB);
+  const rlimit limit{in_use + std::stoul(words[1]) * kMiB, RLIM_INFINITY};
+  void* early = std::memset(std::malloc(100), 1, 100);
+  need(setrlimit(is_data ? RLIMIT_DATA : RLIMIT_AS, &limit) == 0, "setrlimit");
+  early = std::realloc(early, 5000);
+  need(early != nullptr && static_cast<char*>(early)[99] == 1, "realloc keeps the contents");
+  size_t total = 0;
+  for (size_t size = 24; std::malloc(size) != nullptr; size = 24 + size * 37 % 2999) total += size;
+  char line[32];
+  need(write(STDOUT_FILENO, line, std::snprintf(line, sizeof line, "%zu ", total / kMiB)) > 0, "write");
 }
 
 void lower_address_limit(char** /*words*/) {
@@ -161,7 +172,7 @@ void keep_marked_blocks(char** /*words*/) {
 Hazards memory_hazards() {
   static constexpr Hazard kAll[] = {{"lock-all", lock_all},
                                     {"lock-under-limit", lock_under_limit},
-                                    {"alter-pages", alter_pages},
+                                    {"fill-limit", fill_limit},
                                     {"lower-address-limit", lower_address_limit},
                                     {"late-threads", late_threads},
                                     {"make-do", make_do},
