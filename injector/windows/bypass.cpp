@@ -3,9 +3,8 @@
 #include "common/platform.h"
 #include "windows/win32.h"
 
-// These must follow windows.h.
+// It must follow windows.h.
 #include <psapi.h>
-#include <tlhelp32.h>
 
 namespace secheap {
 namespace {
@@ -16,6 +15,10 @@ struct Reservation {
   uint64_t committed = 0;
   bool is_stack = false;
 };
+
+Handle open_to_read(uint32_t pid) {
+  return Handle(OpenProcess(PROCESS_QUERY_INFORMATION | PROCESS_VM_READ, FALSE, pid));
+}
 
 // The system still serves a heap of a fixed size, and one that is older than the hook. Each segment of an NT
 // heap has this signature after its first entry, of 8 or 16 bytes.
@@ -30,11 +33,18 @@ bool is_heap_segment(HANDLE process, const void* start) {
 
 // The process writes its own list of modules, and so must not make this one open a pipe or a remote file.
 void for_each_loaded_file(uint32_t pid, const std::function<void(const LoadedFile&)>& visit) {
-  const Handle snapshot(CreateToolhelp32Snapshot(TH32CS_SNAPMODULE | TH32CS_SNAPMODULE32, pid));
-  MODULEENTRY32W entry{.dwSize = sizeof entry};
-  for (bool more = snapshot && Module32FirstW(snapshot.get(), &entry); more;
-       more = Module32NextW(snapshot.get(), &entry) != FALSE) {
-    const std::filesystem::path path = entry.szExePath;
+  constexpr size_t kMostModules = 4096;
+  const Handle process = open_to_read(pid);
+  std::vector<HMODULE> modules(kMostModules);
+  DWORD size = 0;
+  if (!process || !EnumProcessModulesEx(process.get(), modules.data(), kMostModules * sizeof(HMODULE), &size,
+                                        LIST_MODULES_ALL))
+    return;
+  modules.resize(smaller<size_t>(size / sizeof(HMODULE), kMostModules));
+  std::wstring name(UNICODE_STRING_MAX_CHARS, L'\0');
+  for (HMODULE module : modules) {
+    const std::filesystem::path path =
+        name.substr(0, GetModuleFileNameExW(process.get(), module, name.data(), UNICODE_STRING_MAX_CHARS));
     std::error_code error;
     if (path.root_name().native().ends_with(L':') && is_regular_file(path, error))
       visit({to_text(path.filename()), to_text(path), path});
@@ -46,8 +56,7 @@ MemoryByArea private_data_of(const ProcessStatus& status) {
   MemoryByArea used{};
   // Nothing tells the large blocks of the system's heap from a private allocator's memory.
   if (status.uses_system_heap || status.reason != Reason::kNone) return used;
-  const Handle process(
-      OpenProcess(PROCESS_QUERY_INFORMATION | PROCESS_VM_READ, FALSE, status.process.key.pid));
+  const Handle process = open_to_read(status.process.key.pid);
   PROCESS_MEMORY_COUNTERS counters{};
   if (!process || !GetProcessMemoryInfo(process.get(), &counters, sizeof counters) ||
       counters.PagefileUsage < kLeastBypass)
@@ -55,6 +64,7 @@ MemoryByArea private_data_of(const ProcessStatus& status) {
 
   Reservation current;
   uint64_t stacks = 0;
+  uint64_t of_one_mib = 0;
   MEMORY_BASIC_INFORMATION region{};
   for (uintptr_t at = 0;; at += region.RegionSize) {
     // Under strict each block has a view there.
@@ -64,6 +74,7 @@ MemoryByArea private_data_of(const ProcessStatus& status) {
       if (current.committed != 0 && !current.is_stack && !is_heap_segment(process.get(), current.start))
         used[static_cast<size_t>(os::area_of(address_of(current.start)))] += current.committed;
       stacks += current.is_stack ? 1 : 0;
+      of_one_mib += current.committed == kMiB ? 1 : 0;
       current = {static_cast<const char*>(region.AllocationBase)};
     }
     if (is_over) break;
@@ -71,9 +82,9 @@ MemoryByArea private_data_of(const ProcessStatus& status) {
     current.is_stack |= (region.Protect & PAGE_GUARD) != 0;
     if (region.Protect == PAGE_READWRITE) current.committed += region.RegionSize;
   }
-  // Wine gives each thread a second stack, without a guard page.
+  // Wine gives each thread a second stack of 1 MiB, without a guard page.
   uint64_t& placed_by_system = used[static_cast<size_t>(os::Area::kSystem)];
-  placed_by_system -= smaller(placed_by_system, stacks * kMiB);
+  placed_by_system -= smaller(placed_by_system, smaller(stacks, of_one_mib) * kMiB);
   return used;
 }
 

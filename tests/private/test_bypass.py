@@ -32,8 +32,6 @@ def note_of(status):
 
 @pytest.mark.parametrize("profile", long_but(["compat", "balanced"], paths.PROFILES))
 def test_stacks_data_and_blocks_are_no_private_allocator(profile, tmp_path):
-    if profile == "strict" and not SYSTEM.is_linux:
-        pytest.skip("Wine takes minutes for a view of each block")
     status = status_of([*hoarder(tmp_path, "--profile", profile), "ordinary"])
     assert status["reason"] != "private-allocator" and status["allocations"] > 100000
 

@@ -1,9 +1,10 @@
 // Usage: hoarder KIND [LIBRARY] obey
 // Fills much memory of one kind, or loads a library. Then it prints its pid, and waits for its input to end.
+#include <atomic>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <latch>
 #include <string_view>
 #include <thread>
 
@@ -22,6 +23,8 @@ constexpr size_t kFrame = 600 << 10;
 constexpr int kThreads = kMuch / kFrame;
 
 char zeroed_data[kMuch];
+// MinGW's std::latch can miss a wake-up.
+std::atomic<int> threads_to_start{kThreads};
 
 #ifdef _WIN32
 void* take_pages() { return VirtualAlloc(nullptr, kMuch, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE); }
@@ -44,13 +47,12 @@ void fill_what_the_system_keeps() {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstack(&attributes, std::memset(take_pages(), 1, kMuch), kMuch);
-  static std::latch started(1);
   const auto wait = [](void* /*nothing*/) -> void* {
-    for (started.count_down();;) pause();
+    for (--threads_to_start;;) pause();
   };
+  ++threads_to_start;
   pthread_t thread{};
   if (pthread_create(&thread, &attributes, wait, nullptr) != 0) std::abort();
-  started.wait();
 }
 #endif
 
@@ -62,18 +64,15 @@ void fill_ordinary_memory() {
   fill_what_the_system_keeps();
   std::memset(zeroed_data, 1, kMuch);
   fill_blocks(200, kMuch / 2);
-  static std::latch filled(kThreads);
-  static std::latch never(1);
   for (int count = 0; count < kThreads; ++count) {
     std::thread([] {
       char frame[kFrame];
       std::memset(frame, 1, sizeof frame);
       fill_blocks(5000, kFrame);
-      filled.count_down();
-      never.wait();
+      for (--threads_to_start;;) std::this_thread::sleep_for(std::chrono::hours(1));
     }).detach();
   }
-  filled.wait();
+  while (threads_to_start != 0) std::this_thread::sleep_for(std::chrono::milliseconds(10));
   fill_blocks(kMuch, kMuch);
 }
 
