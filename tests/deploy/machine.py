@@ -20,6 +20,8 @@ APPS = DRIVE / "Test Apps"
 IFEO = r"HKLM\Software\Microsoft\Windows NT\CurrentVersion\Image File Execution Options"
 LEDGER = r"HKLM\Software\SecHeap"
 POLICY = r"HKLM\Software\Policies\SecHeap"
+# What starts a program as from an elevated prompt. Wine 8 starts each one so, and Wine 10 none.
+ELEVATED = [paths.WINE, WINDOWS.subject, "elevated"] if "SECHEAP_WINE" in os.environ else [paths.WINE]
 
 
 def on_c(path):
@@ -27,11 +29,11 @@ def on_c(path):
 
 
 def secheap(*words, **more):
-    return run(paths.WINE, on_c(INSTALLED / "secheap.exe"), *words, **more)
+    return run(*ELEVATED, on_c(INSTALLED / "secheap.exe"), *words, **more)
 
 
 def auto(*words):
-    return succeed(paths.WINE, on_c(INSTALLED / "secheap.exe"), "auto", *words)
+    return succeed(*ELEVATED, on_c(INSTALLED / "secheap.exe"), "auto", *words)
 
 
 def rules():

@@ -55,20 +55,24 @@ void repeat_in_threads() {
 #ifdef _WIN32
 unsigned long own_pid() { return GetCurrentProcessId(); }
 
-// The token of an administrator who has not elevated, or one that is elevated but no administrator's.
+// The token of an administrator who has elevated or has not, or a service's: elevated, but no administrator's.
 HANDLE token_for(std::string_view mode) {
-  HANDLE own = nullptr;
+  HANDLE token = nullptr;
+  TOKEN_ELEVATION elevation{};
   TOKEN_LINKED_TOKEN other{};
   DWORD size = 0;
-  OpenProcessToken(GetCurrentProcess(), TOKEN_ALL_ACCESS, &own);
-  if (mode == "unelevated") {
-    GetTokenInformation(own, TokenLinkedToken, &other, sizeof other, &size);
-  } else {
-    SID_AND_ATTRIBUTES administrators{};
-    ConvertStringSidToSidW(L"BA", &administrators.Sid);
-    CreateRestrictedToken(own, 0, 1, &administrators, 0, nullptr, 0, nullptr, &other.LinkedToken);
+  OpenProcessToken(GetCurrentProcess(), TOKEN_ALL_ACCESS, &token);
+  GetTokenInformation(token, TokenElevation, &elevation, sizeof elevation, &size);
+  if ((elevation.TokenIsElevated != 0) == (mode == "unelevated")) {
+    GetTokenInformation(token, TokenLinkedToken, &other, sizeof other, &size);
+    token = other.LinkedToken;
   }
-  return other.LinkedToken;
+  if (mode != "service") return token;
+  SID_AND_ATTRIBUTES administrators{};
+  ConvertStringSidToSidW(L"BA", &administrators.Sid);
+  HANDLE restricted = nullptr;
+  CreateRestrictedToken(token, 0, 1, &administrators, 0, nullptr, 0, nullptr, &restricted);
+  return restricted;
 }
 
 // Runs the rest of the command line with that token.
@@ -162,7 +166,7 @@ int main(int count, char** words) {
   if (mode == "echo") return echo(count, words);
 #ifdef _WIN32
   if (mode == "lock") return make_locked_key(words[2]);
-  if (mode == "unelevated" || mode == "service") return run_as(mode);
+  if (mode == "elevated" || mode == "unelevated" || mode == "service") return run_as(mode);
 #endif
   if (mode == "obey") obey();
   if (mode == "bug") free_twice();

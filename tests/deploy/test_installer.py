@@ -20,7 +20,7 @@ ROLLBACK, NO_IMPERSONATION, TERMINAL_SERVER = 0x100, 0x800, 0x4000
 
 def msiexec(action, package, *properties):
     # No pipes: what msiexec starts in Wine would hold them open for as long as any program runs.
-    words = [paths.WINE, "msiexec", action, WINDOWS.path(package), "/qn", *properties]
+    words = [*machine.ELEVATED, "msiexec", action, WINDOWS.path(package), "/qn", *properties]
     return subprocess.call(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=120)
 
 

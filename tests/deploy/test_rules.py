@@ -103,7 +103,7 @@ def test_each_refusal_gives_its_reason_and_changes_nothing():
         "Windows' own": secheap("auto", "add", r"C:\Test Apps\..\WINDOWS\system32\notepad.exe"),
         "SecHeap's own": secheap("auto", "add", command),
         "no such program": secheap("auto", "add", on_c(APPS / "c.exe")),
-        "Program Files": run(*WINDOWS.command, "auto", "add", first),
+        "Program Files": run(*machine.ELEVATED, WINDOWS.path(paths.WINDOWS_COMMAND), "auto", "add", first),
         "administrator": run(paths.WINE, WINDOWS.subject, "unelevated", command, "auto", "add", first),
     }
     INSTALLED.chmod(0o777)

@@ -9,6 +9,7 @@ from support import paths
 from triage.hosting import PLUGIN, PROGRAM, TARGET
 
 from deploy import machine
+from deploy.machine import WINDOWS
 from deploy.private_machine import PACKAGE, private_machine
 from deploy.systems import run
 
@@ -59,7 +60,7 @@ def test_under_wine():
     folder.mkdir(exist_ok=True)
     shutil.copy(paths.DIST / "SecHeap-x64.msi", folder)
     program, plugin = shutil.copy(PROGRAM, folder / "viewer.exe"), shutil.copy(PLUGIN, folder / "plugin.dll")
-    shell = [paths.WINE, machine.DRIVE / "windows/system32/cmd.exe", "/c", "step.bat"]
+    shell = [*machine.ELEVATED, WINDOWS.path(machine.DRIVE / "windows/system32/cmd.exe"), "/c", "step.bat"]
     prompt = []
 
     def give_commands(commands):
