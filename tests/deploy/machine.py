@@ -67,10 +67,10 @@ def debugger_of(program):
     return re.fullmatch('"(.*)" "(.*)"', json.loads(values["Debugger"])).groups()
 
 
-def add_program(name, target="win64", windowed=False):
+def add_program(name, target="win64", windowed=False, source="deploy_subject"):
     program = APPS / name
     program.parent.mkdir(parents=True, exist_ok=True)
-    image = bytearray(paths.program("deploy_subject", target).read_bytes())
+    image = bytearray(paths.program(source, target).read_bytes())
     if windowed:
         image[struct.unpack_from("<I", image, 0x3C)[0] + 92] = 2  # The header's Subsystem.
     program.write_bytes(image)

@@ -1,11 +1,9 @@
 """What a stub passes on to its program, and the programs that it cannot stand in for."""
 
 import json
-import shutil
 
 import pytest
 from launch.common import ALL_GIVEN_BACK, PROBE, secheap_exe_seeing, windows_path, wine
-from support import paths
 
 from deploy import machine
 from deploy.machine import APPS, IFEO, INSTALLED, POLICY, add_logged, add_program, auto, on_c, secheap
@@ -30,9 +28,8 @@ def clean_registry():
     )
 
 
-def add_probe(bits):
-    APPS.mkdir(exist_ok=True)
-    return shutil.copy(paths.program("launch_probe", f"win{bits}"), APPS / "a.exe")
+def add_probe(bits, windowed=False):
+    return add_program("a.exe", f"win{bits}", windowed, "launch_probe")
 
 
 def manifest(attributes):
@@ -64,16 +61,12 @@ def assert_breaks(program, cause):
 
 @both
 def test_a_stub_keeps_no_handle_and_no_folder_of_the_programs(tmp_path, log, bits):
-    _, stub, program = add_logged(add_probe(bits), log)
-    for name, each in [
-        ("console", stub),
-        ("windowed", stub.replace("stub.exe", "stubw.exe")),
-        ("plain", stub),
-    ]:
+    for name in ("console", "windowed", "plain"):
+        _, stub, program = add_logged(add_probe(bits, windowed=name == "windowed"), log)
         if name == "plain":
             assert not log.exists()
             machine.edit_registry(DISABLED)
-        result = wine(PROBE[bits], "lend", windows_path(tmp_path / name), each, program, "a")
+        result = wine(PROBE[bits], "lend", windows_path(tmp_path / name), stub, program, "a")
         assert result.returncode == ALL_GIVEN_BACK, name
 
 

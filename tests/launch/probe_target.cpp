@@ -34,7 +34,8 @@ DWORD WINAPI allocate(void* number) {
     if (round % 1024 == 1023) Sleep(1);  // Leaves the attach some of the processor.
     // The last slot keeps a block from before the attach until the end.
     Slot& slot = slots[round < kSlots ? round : random() % (kSlots - 1)];
-    const size_t size = 1 + random() % (random() % 64 == 0 ? 100000 : 500);
+    // Wine 10 misstates the size of a block that has shrunk by a few bytes, so sizes lie 16 apart.
+    const size_t size = 5 + 16 * (random() % (random() % 64 == 0 ? 6000 : 32));
     if (slot.block != nullptr) check(heap, slot);
     if (slot.block != nullptr && random() % 2 == 0) {
       slot.block = static_cast<unsigned char*>(HeapReAlloc(heap, 0, slot.block, size));

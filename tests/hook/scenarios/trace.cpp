@@ -1,8 +1,10 @@
 // Seeded random heap calls. The trace holds only what Microsoft documents, and the last error, so it must be
 // the same with the hook and without.
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <random>
+#include <utility>
 
 #include "hook/scenarios/scenario.h"
 
@@ -11,6 +13,13 @@ namespace {
 
 constexpr DWORD kUntouched = 12345;
 constexpr size_t kImpossible = SIZE_MAX / 2 - kMiB;
+
+// Wine's low-fragmentation heap, which came after 8.0, leaves its blocks out of a walk, and misstates the
+// size of one that has shrunk by a few bytes.
+bool has_wines_lfh() {
+  const auto version = find_function<const char*()>(L"ntdll.dll", "wine_get_version");
+  return version != nullptr && std::strtod(version(), nullptr) > 8;
+}
 
 class Tracer {
  public:
@@ -51,6 +60,10 @@ class Tracer {
     return pick(size_t{1} << pick(kind < 95 ? 13 : 22));
   }
 
+  size_t new_size(const Block& block, size_t wanted) const {
+    return has_wines_lfh_ && block.size - wanted < 16 ? block.size : wanted;
+  }
+
   static unsigned hash(const Block& block, size_t size) {
     unsigned sum = 0;
     const size_t stride = size / 512 + 1;
@@ -84,7 +97,7 @@ class Tracer {
   void reallocate(Heap& heap) {
     Block& block = heap.blocks.back();
     const DWORD flags = pick_flags();
-    const size_t size = pick_size();
+    const size_t size = new_size(block, pick_size());
     void* moved = HeapReAlloc(heap.handle, flags, block.start, size);
     if (moved == nullptr) return show("reallocate failed", heap, block, block.size);
     const size_t known = flags != 0 ? size : std::min(size, block.size);
@@ -95,7 +108,7 @@ class Tracer {
   // Whether there is room is the heap's own affair, so a refusal is followed by an ordinary call.
   void resize_in_place(Heap& heap) {
     Block& block = heap.blocks.back();
-    const size_t size = pick(2 * block.size + 1) % (4 * kMiB);
+    const size_t size = new_size(block, pick(2 * block.size + 1) % (4 * kMiB));
     void* result = HeapReAlloc(heap.handle, HEAP_REALLOC_IN_PLACE_ONLY | HEAP_ZERO_MEMORY, block.start, size);
     REQUIRE(result == block.start || result == nullptr);
     if (result == nullptr) {
@@ -128,6 +141,10 @@ class Tracer {
     }
     const DWORD error = GetLastError();
     const BOOL unlocked = HeapUnlock(heap.handle);
+    if (has_wines_lfh_) {
+      REQUIRE(std::cmp_greater_equal(found, std::ranges::count_if(heap.blocks, is_secure, &Block::start)));
+      found = 0;
+    }
     if (pick(4) == 0) HeapCompact(heap.handle, 0);
     std::printf("walk %zu of %zu error %lu valid %d lock %d %d\n", found, heap.blocks.size(), error, valid,
                 locked, unlocked);
@@ -142,6 +159,7 @@ class Tracer {
     heap = {HeapCreate(kKinds[pick(std::size(kKinds))], 0, 0), {}};
   }
 
+  const bool has_wines_lfh_ = has_wines_lfh();
   std::mt19937 random_;
   Heap heaps_[4];
 };
