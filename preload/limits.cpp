@@ -10,6 +10,7 @@
 #include "os/system.h"
 #include "preload/glibc_chunk.h"
 #include "preload/next.h"
+#include "preload/private/allocators.h"
 #include "preload/system_heap.h"
 #include "report/status.h"
 
@@ -62,11 +63,15 @@ bool release_addresses() {
 
 bool step_down() {
   static constinit std::atomic<bool> has_begun{false};
+  // A replaced allocator would take glibc's blocks for its own.
+  if (active_options().private_allocators == PrivateAllocators::kReplace && has_known_allocator())
+    return false;
   if (!knows_glibcs_layout() || has_begun.exchange(true) || !sealed_mode.unseal())
     return mode() == Mode::kSystem;
   // Slots that `fast` has freed are not wiped, so its check for writes after a free cannot begin now.
   if (active_options().profile == Profile::kFast && sealed_options.unseal()) {
-    sealed_options.value.quarantine = sealed_options.value.wipe_on_free = 1;
+    sealed_options.value.quarantine = 1;
+    if (active_options().check_on_reuse == 0) sealed_options.value.wipe_on_free = 1;
     sealed_options.seal();
   }
   prepare_glibc();

@@ -138,6 +138,19 @@ def test_a_block_may_be_freed_with_a_page_replaced_or_sealed(run, options, how):
         assert is_done(run(HAZARDS, "change-pages-and-free", how, size, options=options), options[8:])
 
 
+@pytest.mark.parametrize("profile", ["fast", "balanced"])
+@pytest.mark.parametrize("how", ["shared-file", "raw-protect"])
+@pytest.mark.parametrize("end", ["at", "before"])
+def test_a_block_may_shrink_with_a_page_replaced_or_closed(run, profile, how, end):
+    for size in ("300000", "2000000"):
+        assert run(HAZARDS, "change-pages-and-free", how, size, end, options=f"profile={profile}") == DONE
+
+
+def test_fast_steps_down_with_its_freed_blocks_unwiped(run):
+    code, _, said = run(HAZARDS, "fill-limit", "data", "24", options="profile=fast:check_on_reuse=on")
+    assert code == 0 and said.startswith(STEP_DOWN) and said.count("\n") == 1
+
+
 @pytest.mark.parametrize(
     "options",
     [*(f"profile={name}" for name in ("fast", "balanced", "sweep")), "profile=strict:guard_method=mprotect"],

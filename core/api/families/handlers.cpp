@@ -140,9 +140,13 @@ uintptr_t resize(Served served, const Call& call) {
     release(call.block);
     return 0;
   }
-  if (entry.takes('r')) tolerates_arena(call, Noticed::kAtRealloc);
+  const bool stays_live = entry.takes('r') && tolerates_arena(call, Noticed::kAtRealloc);
   heap::Partition* partition = partition_of(call.block);
   const size_t old_size = heap::size_of(call.block, kNotLive);
+  if (stays_live) {
+    void* copy = obtain(call, partition);
+    return address_of(copy == nullptr ? copy : std::memcpy(copy, call.block, smaller(old_size, call.size)));
+  }
   const bool moves_out = !entry.has(kNeedsBlock) && (call.is_unusual || served.has_yielded());
   if (!is_over && (!moves_out || old_size == kNotLive)) {
     if (void* block = resize_own(call, partition, old_size)) return address_of(block);

@@ -229,7 +229,10 @@ bool SlowPath::resize_in_region(Region& region, const Block& block, size_t size,
 void* SlowPath::reallocate(void* block, size_t size, Owner owner) {
   const Admitted old = admit(block, owner, Noticed::kAtRealloc);
   if (old.block.start == nullptr) return nullptr;
-  if (old && !old.suspect && resize(old, size, false)) return block;
+  // In place, the canary might land on a page that the program has protected or replaced.
+  const bool had_better_move = old && old.block.size >= os::kPageSize &&
+                               (size < old.block.size ? old.region->is_altered() : old.region->is_replaced());
+  if (old && !old.suspect && !had_better_move && resize(old, size, false)) return block;
 
   Request request{.size = size, .owner = owner, .headroom = headroom_for(old.block.size, size)};
   if (request.headroom != 0 && size > kLargestSpanRequest && old &&
@@ -238,9 +241,11 @@ void* SlowPath::reallocate(void* block, size_t size, Owner owner) {
   char* moved = allocate(request);
   if (moved == nullptr) return old && size <= old.block.size && resize(old, size, true) ? block : nullptr;
 
-  if (old) {
-    old.stays_live ? static_cast<void>(std::memcpy(moved, block, smaller(size, old.block.size)))
-                   : move_contents(*old.region, old.block, moved, size);
+  if (old.stays_live) {
+    std::memcpy(moved, block, smaller(size, old.block.size));
+  } else if (old) {
+    reopen_altered_pages(*old.region, old.block);
+    move_contents(*old.region, old.block, moved, size);
     retire(old);
   } else if (find(block).start == block) {
     // The block was freed, and the program expects its bytes.

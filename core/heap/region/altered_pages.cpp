@@ -15,10 +15,10 @@ struct Pages {
 
 // The pages of a block that no other block lies on.
 Pages own_pages_of(const Region& region, const Block& block) {
-  if (block.size == 0) return {};
+  if (!block.has_canaries()) return {};
   const size_t shared = region.is_bag() ? kPageSize - 1 : 0;
   char* first = align_down(block.start + shared, kPageSize);
-  const char* end = align_up(block.start + block.size - shared, kPageSize);
+  const char* end = align_up(block.start + block.room - shared, kPageSize);
   return first < end ? Pages{first, static_cast<size_t>(end - first)} : Pages{};
 }
 
@@ -45,7 +45,7 @@ void note_replaced_pages(const void* start, size_t size) {
 bool reopen_altered_pages(Region& region, const Block& block) {
   constexpr size_t kMappedByGlibc = 128 * kKiB;
   const bool may_be_altered_unseen =
-      !os::kIsWindows && block.size >= kMappedByGlibc && region.kind() == RegionKind::kSpans;
+      !os::kIsWindows && block.room >= kMappedByGlibc && region.kind() == RegionKind::kSpans;
   if (!region.is_altered() && !may_be_altered_unseen) return true;
   const auto [start, size] = own_pages_of(region, block);
   if (size == 0 || os::protect(start, size, os::Access::kReadWrite)) return true;

@@ -66,6 +66,7 @@ void fill_limit(char** words) {
   const size_t in_use = std::min(bytes_in_status(is_data ? "VmData:" : "VmSize:"), 12 * kMiB);
   const rlimit limit{in_use + std::stoul(words[1]) * kMiB, RLIM_INFINITY};
   void* early = std::memset(std::malloc(100), 1, 100);
+  std::free(std::memset(std::malloc(100), 1, 100));
   need(setrlimit(is_data ? RLIMIT_DATA : RLIMIT_AS, &limit) == 0, "setrlimit");
   early = std::realloc(early, 5000);
   need(early != nullptr && static_cast<char*>(early)[99] == 1, "realloc keeps the contents");

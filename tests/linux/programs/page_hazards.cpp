@@ -70,7 +70,14 @@ void protect_unseen(char* page, long access) {
   asm volatile("syscall" : "+a"(number) : "D"(page), "S"(kPage), "d"(access) : "rcx", "r11", "memory");
 }
 
-// HOW SIZE. The block is so large that glibc would map it alone, and only unmap it.
+void block_all_signals() {
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, nullptr);
+}
+
+// HOW SIZE [at|before]. The block is so large that glibc would map it alone, and only unmap it. With a third
+// word it first shrinks, to end at or before the changed page.
 void change_pages_and_free(char** words) {
   constexpr long kSeal = 462;
   const std::string_view how = words[0];
@@ -84,7 +91,7 @@ void change_pages_and_free(char** words) {
   const char* kept = map_file(nullptr, MAP_SHARED);
 
   auto* block = static_cast<char*>(std::memset(std::malloc(size), 1, size));
-  char* page = page_of(block + 2 * kPage);
+  char* page = page_of(block + size / 4 * 3 + (words[2] != nullptr && words[2][0] == 'b' ? 2 * kPage : 0));
   if (how == "anonymous")
     need(mmap(page, kPage, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page, "mmap");
   if (how == "private-file") map_file(page, MAP_PRIVATE | MAP_FIXED);
@@ -104,6 +111,10 @@ void change_pages_and_free(char** words) {
   if (how == "unseen-protect") protect_unseen(page, PROT_NONE);
   if (how == "unmapped") munmap(page, kPage);
   if (how == "sealed") mprotect(page, kPage, PROT_READ), syscall(kSeal, page, kPage, 0);
+  if (words[2] != nullptr) {
+    block_all_signals();
+    block = static_cast<char*>(std::realloc(block, size / 4 * 3));
+  }
   std::free(block);
 
   for (int round = 0; round < 200; ++round) {
@@ -130,9 +141,7 @@ void read_all_mappings(char** /*words*/) {
 }
 
 void allocate_below_wrong_table(char** /*words*/) {
-  sigset_t all;
-  sigfillset(&all);
-  sigprocmask(SIG_BLOCK, &all, nullptr);
+  block_all_signals();
   call_from_misdescribed_frame([] { churn(50); });
 }
 
