@@ -4,7 +4,7 @@ if(MSVC)
 endif()
 
 # The sources of each are one unit, but for those with options of their own.
-foreach(target secheap secheap_hook secheap_plant secheap_config secheap_test_support hook_scenarios sweep_subject
+foreach(target secheap secheap_hook secheap_inject secheap_config secheap_test_support hook_scenarios sweep_subject
     bench_cliffs)
   if(TARGET ${target})
     set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

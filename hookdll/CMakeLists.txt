@@ -26,7 +26,7 @@ else()
 endif()
 add_custom_command(OUTPUT "${crt_library}" COMMAND ${make_library} DEPENDS "${crt_exports}" VERBATIM)
 target_sources(secheap_hook PRIVATE "${crt_library}")
-target_link_libraries(secheap_hook PRIVATE secheap_core_flags secheap_core secheap_plant)
+target_link_libraries(secheap_hook PRIVATE secheap_core_flags secheap_core secheap_inject)
 set(CMAKE_CXX_STANDARD_LIBRARIES "\"${crt_library}\" ${system_libraries}")
 
 secheap_stage(secheap_hook DESCRIPTION "SecHeap's heap hook")

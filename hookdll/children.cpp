@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "handshake.h"
-#include "plant/inspect.h"
-#include "plant/offspring.h"
+#include "inject/inspect.h"
+#include "inject/offspring.h"
 #include "report/status.h"
 
 extern "C" IMAGE_DOS_HEADER __ImageBase;
@@ -14,7 +14,7 @@ namespace secheap::children {
 namespace {
 
 template <typename Call>
-class HookedCreation final : public plant::Creation {
+class HookedCreation final : public inject::Creation {
  public:
   explicit HookedCreation(Call call) : call_(call) {}
 
@@ -23,7 +23,7 @@ class HookedCreation final : public plant::Creation {
     return call_(flags, &child) != FALSE;
   }
 
-  void refused(DWORD pid, std::string_view image, plant::Obstacle obstacle) override {
+  void refused(DWORD pid, std::string_view image, inject::Obstacle obstacle) override {
     Text<160> cause;
     cause << describe(obstacle);
     const std::wstring_view file = file_at_fault(obstacle, child_->hProcess);
@@ -41,7 +41,7 @@ template <typename Call>
 BOOL follow(DWORD flags, PROCESS_INFORMATION* child, Call call) {
   if (child == nullptr) return call(flags, child);
   const DWORD error = GetLastError();
-  const auto own_file = plant::Path::of_module(reinterpret_cast<HMODULE>(&__ImageBase));
+  const auto own_file = inject::Path::of_module(reinterpret_cast<HMODULE>(&__ImageBase));
   SetLastError(error);
   HookedCreation creation(call);
   return create_child(creation, flags, *child, handshake::requested_options(), own_file) ? TRUE : FALSE;

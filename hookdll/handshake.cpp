@@ -2,9 +2,9 @@
 
 #include "config/active.h"
 #include "config/parser.h"
+#include "inject/files.h"
+#include "inject/request.h"
 #include "os/windows/handle.h"
-#include "plant/files.h"
-#include "plant/request.h"
 #include "report/warning.h"
 
 // It must follow windows.h.
@@ -13,8 +13,8 @@
 namespace secheap::handshake {
 namespace {
 
-using plant::Reply;
-using plant::Request;
+using inject::Reply;
+using inject::Request;
 
 // A launcher that was killed or suspended must not keep the program from starting.
 constexpr DWORD kGoAheadMilliseconds = 10000;
@@ -48,10 +48,10 @@ void set_options_from_environment() {
 // exist, it must go through ReadProcessMemory.
 Request* find_request(bool is_import) {
   DWORD size = 0;
-  void* found = is_import ? DetourFindPayloadEx(plant::kRequestId, &size)
-                          : DetourFindRemotePayload(GetCurrentProcess(), plant::kRequestId, &size);
+  void* found = is_import ? DetourFindPayloadEx(inject::kRequestId, &size)
+                          : DetourFindRemotePayload(GetCurrentProcess(), inject::kRequestId, &size);
   auto* request = static_cast<Request*>(found);
-  if (request == nullptr || (size == sizeof(Request) && request->format == plant::kRequestFormat))
+  if (request == nullptr || (size == sizeof(Request) && request->format == inject::kRequestFormat))
     return request;
   warn("another version of SecHeap started this process, so its settings are lost");
   return nullptr;
@@ -108,7 +108,7 @@ void refuse(Reason reason, std::string_view cause) {
     TextWriter(reply->cause, sizeof reply->cause) << cause;
     reply->state = Reply::State::kRefused;
   } else {
-    const plant::Utf8Path image(plant::Path::of_process(GetCurrentProcess()));
+    const inject::Utf8Path image(inject::Path::of_process(GetCurrentProcess()));
     Text<256> line;
     warn((line << "this process runs unprotected: " << cause).view());
     publish_refusal(GetCurrentProcessId(), image.view(), reason, requested.value, cause);

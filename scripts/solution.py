@@ -48,7 +48,7 @@ class Project:
 # They share one build folder, so each waits for the one before it.
 PROJECTS = [
     Project("core", "secheap_core"),
-    Project("plant", "secheap_plant"),
+    Project("inject", "secheap_inject"),
     Project("hookdll", "secheap_hook"),
     Project("injector", "products"),
     Project("installer", "msi"),

@@ -110,7 +110,7 @@ def is_test(source: Path) -> bool:
 def tidy(unit: Unit, folder: Path) -> bool:
     command = ["clang-tidy-22", "--quiet", f"--config-file={ROOT}/.clang-tidy"]
     command.append(
-        f"--header-filter=^{re.escape(str(ROOT))}/(core|preload|plant|hookdll|injector|installer|tests|bench|examples)/"
+        f"--header-filter=^{re.escape(str(ROOT))}/(core|preload|inject|hookdll|injector|installer|tests|bench|examples)/"
     )
     if is_test(unit.sources[0]):  # Tests misuse the heap on purpose.
         command.append("--checks=-clang-analyzer-*,-bugprone-suspicious-realloc-usage")

@@ -1,10 +1,10 @@
-// Does one job for a process of the other bitness: see plant/helper.h.
+// Does one job for a process of the other bitness: see inject/helper.h.
 #include <cstdlib>
 
+#include "inject/helper.h"
 #include "os/windows/handle.h"
-#include "plant/helper.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 namespace {
 
 Handle borrow(HANDLE owner, unsigned long theirs) {
@@ -32,15 +32,15 @@ bool serve(DWORD pid, unsigned long order_handle) {
   order->options[sizeof order->options - 1] = '\0';
   const Job job{process.get(), thread.get(), reply.get(), event.get(), order->options};
   const Path dll = Path::of_module(nullptr).sibling(dll_name(kOwnBitness));
-  order->result = thread ? plant_at_start(job, dll) : attach(job, dll);
+  order->result = thread ? inject_at_start(job, dll) : attach(job, dll);
   return true;
 }
 
 }  // namespace
-}  // namespace secheap::plant
+}  // namespace secheap::inject
 
 int main(int argc, char** argv) {
   const auto number = [&](int index) { return std::strtoul(argv[index], nullptr, 10); };
-  const bool understood = argc == 4 && number(1) == secheap::plant::kRequestFormat;
-  return understood && secheap::plant::serve(number(2), number(3)) ? 0 : 1;
+  const bool understood = argc == 4 && number(1) == secheap::inject::kRequestFormat;
+  return understood && secheap::inject::serve(number(2), number(3)) ? 0 : 1;
 }

@@ -17,8 +17,8 @@
 namespace secheap {
 namespace {
 
-using plant::Obstacle;
-using plant::same_name;
+using inject::Obstacle;
+using inject::same_name;
 
 constexpr char kTarget[] = "PID|NAME";
 
@@ -53,7 +53,7 @@ bool matches(const Target& process, const std::string& wanted) {
   if (!path.has_parent_path()) return true;
   const Handle handle(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, FALSE, process.pid));
   std::error_code ignored;
-  return std::filesystem::equivalent(plant::Path::of_process(handle.get()).view(),
+  return std::filesystem::equivalent(inject::Path::of_process(handle.get()).view(),
                                      path.parent_path() / process.name, ignored);
 }
 
@@ -81,7 +81,7 @@ Result describe_earlier_arrival(DWORD pid) {
 }
 
 Result attach_to(const Target& target, const Options& options) {
-  const Handle process(OpenProcess(plant::kAttachAccess, FALSE, target.pid));
+  const Handle process(OpenProcess(inject::kAttachAccess, FALSE, target.pid));
   if (!process) {
     const bool gone = GetLastError() == ERROR_INVALID_PARAMETER && target.pid != 0;
     if (gone) return {.refusal = refusal_for(Obstacle::kExited)};
@@ -91,7 +91,7 @@ Result attach_to(const Target& target, const Options& options) {
     return {.refusal = refusal};
   }
   // The pid may have passed to another program since the list was made.
-  const plant::Path image = plant::Path::of_process(process.get());
+  const inject::Path image = inject::Path::of_process(process.get());
   if (!image.view().empty() && !same_name(image.name(), target.name))
     return {.refusal = refusal_for(Obstacle::kExited)};
 

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "common/platform.h"
-#include "plant/inspect.h"
+#include "inject/inspect.h"
 #include "rules/store.h"
 #include "rules/windows/program.h"
 #include "windows/processes.h"
@@ -17,7 +17,7 @@ namespace {
 
 constexpr DWORD kSystemPid = 4;
 
-bool has_dll(HANDLE process, plant::Bitness bitness) {
+bool has_dll(HANDLE process, inject::Bitness bitness) {
   std::vector<HMODULE> modules(4096);
   DWORD size = 0;
   const auto room = static_cast<DWORD>(modules.size() * sizeof(HMODULE));
@@ -26,22 +26,22 @@ bool has_dll(HANDLE process, plant::Bitness bitness) {
   return std::ranges::any_of(modules, [&](HMODULE module) {
     wchar_t name[MAX_PATH] = {};
     GetModuleBaseNameW(process, module, name, MAX_PATH);
-    return plant::same_name(name, plant::dll_name(bitness));
+    return inject::same_name(name, inject::dll_name(bitness));
   });
 }
 
 plant::Obstacle obstacle_in(HANDLE process) {
-  plant::Bitness bitness{};
-  if (const auto obstacle = plant::find_bitness(process, bitness); obstacle != plant::Obstacle::kNone)
+  inject::Bitness bitness{};
+  if (const auto obstacle = inject::find_bitness(process, bitness); obstacle != inject::Obstacle::kNone)
     return obstacle;
-  if (has_dll(process, bitness)) return plant::Obstacle::kAlreadyLoaded;
-  const plant::Path dll = plant::Path::of_module(nullptr).sibling(plant::dll_name(bitness));
-  plant::Marks marks;
-  plant::check_dll(dll, bitness, marks);
-  if (const auto obstacle = plant::check_policies(process, dll, marks); obstacle != plant::Obstacle::kNone)
+  if (has_dll(process, bitness)) return inject::Obstacle::kAlreadyLoaded;
+  const inject::Path dll = inject::Path::of_module(nullptr).sibling(inject::dll_name(bitness));
+  inject::Marks marks;
+  inject::check_dll(dll, bitness, marks);
+  if (const auto obstacle = inject::check_policies(process, dll, marks); obstacle != inject::Obstacle::kNone)
     return obstacle;
-  return plant::access_to(process, dll) == plant::Access::kDenied ? plant::Obstacle::kUnreadableDll
-                                                                  : plant::Obstacle::kNone;
+  return inject::access_to(process, dll) == inject::Access::kDenied ? inject::Obstacle::kUnreadableDll
+                                                                    : inject::Obstacle::kNone;
 }
 
 // `health` is that of the program's rule, or empty.
@@ -71,16 +71,17 @@ std::vector<Bystander> find_bystanders(const std::function<bool(const LiveProces
     if (pid <= kSystemPid || pid == GetCurrentProcessId() || !is_wanted(process)) return;
     const std::filesystem::path image = to_path(process.image);
     const Handle handle(OpenProcess(PROCESS_QUERY_INFORMATION | PROCESS_VM_READ, FALSE, pid));
-    const plant::Obstacle obstacle = handle ? obstacle_in(handle.get()) : plant::Obstacle::kAccessDenied;
-    if (plant::is_own_program(image.filename().native())) {
+    const inject::Obstacle obstacle = handle ? obstacle_in(handle.get()) : inject::Obstacle::kAccessDenied;
+    if (inject::is_own_program(image.filename().native())) {
       found.push_back({process, "essential", "SecHeap's own programs get no rule"});
-    } else if (obstacle == plant::Obstacle::kAccessDenied) {
+    } else if (obstacle == inject::Obstacle::kAccessDenied) {
       found.push_back({process, "access-denied", "you may not look into the process", false});
-    } else if (obstacle == plant::Obstacle::kAlreadyLoaded) {
+    } else if (obstacle == inject::Obstacle::kAlreadyLoaded) {
       found.push_back(
           {process, "unpublished", "the DLL is loaded, but has publish_status=off or could not hook", false});
-    } else if (obstacle != plant::Obstacle::kNone) {
-      found.push_back({process, name_of(plant::reason_of(obstacle)), std::string(plant::describe(obstacle))});
+    } else if (obstacle != inject::Obstacle::kNone) {
+      found.push_back(
+          {process, name_of(inject::reason_of(obstacle)), std::string(inject::describe(obstacle))});
     } else {
       const auto rule = by_path.find(rules::key_of(image));
       found.push_back(by_its_rule(process, rule == by_path.end() ? "" : store->health(rule->second)));

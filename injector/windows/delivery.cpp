@@ -4,12 +4,12 @@
 
 #include "common/platform.h"
 #include "common/settings.h"
-#include "plant/inspect.h"
+#include "inject/inspect.h"
 
 namespace secheap {
 
-using plant::Obstacle;
-using plant::Reply;
+using inject::Obstacle;
+using inject::Reply;
 
 Refusal refusal_for(Obstacle obstacle) { return {reason_of(obstacle), std::string(describe(obstacle))}; }
 
@@ -31,7 +31,7 @@ Delivery::Delivery()
 Obstacle Delivery::send(HANDLE process, HANDLE first_thread, const Options& options) {
   const std::string text = options_to_text(options);
   const Obstacle obstacle = protect({process, first_thread, section_.get(), event_.get(), text},
-                                    plant::Path::from(own_path().native()));
+                                    inject::Path::from(own_path().native()));
   HANDLE theirs = nullptr;
   if (obstacle == Obstacle::kNone && first_thread != nullptr &&
       DuplicateHandle(GetCurrentProcess(), go_ahead_.get(), process, &theirs, SYNCHRONIZE, FALSE, 0)) {

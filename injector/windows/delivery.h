@@ -5,27 +5,27 @@
 #include <string>
 
 #include "config/options.h"
-#include "plant/plant.h"
-#include "plant/request.h"
+#include "inject/inject.h"
+#include "inject/request.h"
 #include "windows/launch.h"
 #include "windows/win32.h"
 
 namespace secheap {
 
-Refusal refusal_for(plant::Obstacle obstacle);
+Refusal refusal_for(inject::Obstacle obstacle);
 // Also names the file of SecHeap's that is at fault, if one is.
-Refusal refusal_for(plant::Obstacle obstacle, HANDLE process);
+Refusal refusal_for(inject::Obstacle obstacle, HANDLE process);
 
 class Delivery {
  public:
   Delivery();
 
   // `first_thread` is that of a suspended process, or null to attach.
-  plant::Obstacle send(HANDLE process, HANDLE first_thread, const Options& options);
+  inject::Obstacle send(HANDLE process, HANDLE first_thread, const Options& options);
 
   // Signalled once the DLL in a new process has answered.
   [[nodiscard]] HANDLE answered() const { return event_.get(); }
-  [[nodiscard]] bool is_untouched() const { return reply_->state == plant::Reply::State::kSent; }
+  [[nodiscard]] bool is_untouched() const { return reply_->state == inject::Reply::State::kSent; }
   // The profile in force, if the hooks are in.
   [[nodiscard]] std::optional<Profile> confirmed() const;
   // Why they are not.
@@ -37,7 +37,7 @@ class Delivery {
   Handle section_;
   Handle event_;
   Handle go_ahead_;
-  View<plant::Reply> reply_;
+  View<inject::Reply> reply_;
 };
 
 }  // namespace secheap

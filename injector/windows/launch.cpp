@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/failure.h"
-#include "plant/files.h"
+#include "inject/files.h"
 #include "windows/delivery.h"
 #include "windows/inheritance.h"
 #include "windows/program_file.h"
@@ -54,7 +54,7 @@ class Program {
     create(launch, launch.escape_rule);
     // The program has a rule, whose stub would bring the hook a second time. Another product's debugger
     // stays.
-    if (!launch.escape_rule && plant::is_stub(plant::Path::of_process(process()).name())) {
+    if (!launch.escape_rule && inject::is_stub(inject::Path::of_process(process()).name())) {
       TerminateProcess(process(), 0);
       create(launch, true);
     }
@@ -174,8 +174,8 @@ int run_plainly(const Launch& launch, const std::optional<Refusal>& refusal) {
 int run_hooked(const Launch& launch, const Options& options) {
   Delivery delivery;
   Program program(launch);
-  const plant::Obstacle obstacle = delivery.send(program.process(), program.first_thread(), options);
-  if (obstacle != plant::Obstacle::kNone) {
+  const inject::Obstacle obstacle = delivery.send(program.process(), program.first_thread(), options);
+  if (obstacle != inject::Obstacle::kNone) {
     const Refusal refusal = refusal_for(obstacle, program.process());
     if (is_own_fault(obstacle) && !launch.start_regardless) throw Failure(kExitOwnFailure, refusal.cause);
     tell(launch, program, refusal);
@@ -197,7 +197,7 @@ int run_hooked(const Launch& launch, const Options& options) {
       if (!launch.start_regardless) fail(launch, kExitCannotRun, cause);
       return run_plainly(launch, dll.empty() ? delivery.refusal() : Refusal{Reason::kBlocked, cause});
     }
-    tell(launch, program, late ? refusal_for(plant::Obstacle::kTimedOut) : delivery.refusal());
+    tell(launch, program, late ? refusal_for(inject::Obstacle::kTimedOut) : delivery.refusal());
   }
   release_inheritance();
   delivery.let_go();

@@ -1,7 +1,7 @@
 #include "windows/processes.h"
 
 #include "common/platform.h"
-#include "plant/files.h"
+#include "inject/files.h"
 #include "windows/win32.h"
 
 // It must follow windows.h.
@@ -30,7 +30,7 @@ bool is_named(const LiveProcess& process, const std::string& name) {
   for (const std::filesystem::path& wanted : {to_path(name), to_path(name + ".exe")}) {
     std::error_code unseen;
     if (wanted.has_parent_path() ? image.is_absolute() && equivalent(image, wanted, unseen)
-                                 : plant::same_name(image.filename().native(), wanted.native()))
+                                 : inject::same_name(image.filename().native(), wanted.native()))
       return true;
   }
   return false;

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "common/platform.h"
-#include "plant/files.h"
+#include "inject/files.h"
 
 namespace secheap {
 namespace {
@@ -30,7 +30,7 @@ std::wstring system_folder_for(const ProgramFile& program) {
 // search.
 bool is_redirected(const std::wstring& dll) {
   ACTCTX_SECTION_KEYED_DATA found{.cbSize = sizeof found};
-  return plant::same_name(dll.substr(0, 4), L"api-") || plant::same_name(dll.substr(0, 4), L"ext-") ||
+  return inject::same_name(dll.substr(0, 4), L"api-") || inject::same_name(dll.substr(0, 4), L"ext-") ||
          FindActCtxSectionStringW(0, nullptr, ACTIVATION_CONTEXT_SECTION_DLL_REDIRECTION, dll.c_str(),
                                   &found);
 }
@@ -46,9 +46,9 @@ std::string search_imports(const std::filesystem::path& program) {
   for (size_t i = 0; i < needed.size(); ++i) {
     const std::wstring name = to_wide(needed[i]);
     if (!seen.insert(needed[i]).second || is_redirected(name)) continue;
-    wchar_t found[plant::Path::kCapacity] = {};
-    SearchPathW(folders.c_str(), name.c_str(), L".dll", plant::Path::kCapacity, found, nullptr);
-    if (plant::same_name(found, (system / name).native())) continue;
+    wchar_t found[inject::Path::kCapacity] = {};
+    SearchPathW(folders.c_str(), name.c_str(), L".dll", inject::Path::kCapacity, found, nullptr);
+    if (inject::same_name(found, (system / name).native())) continue;
     const ProgramFile dll(found);
     if (!dll || dll.is_32_bit() != file.is_32_bit()) return needed[i];
     for (const std::string& next : dll.imports()) needed.push_back(next);

@@ -1,6 +1,6 @@
 if(WIN32)
   secheap_add_test_program(launch_probe SOURCES probe_windows.cpp probe_spawn.cpp probe_target.cpp
-    probe_inherit.cpp LIBRARIES secheap_plant)
+    probe_inherit.cpp LIBRARIES secheap_inject)
   if(MINGW)
     target_link_options(launch_probe PRIVATE -municode)
   endif()

@@ -1,7 +1,7 @@
 #include <string>
 
+#include "inject/files.h"
 #include "os/windows/handle.h"
-#include "plant/files.h"
 #include "probe.h"
 
 // It must follow windows.h.
@@ -12,7 +12,7 @@ namespace probe {
 namespace {
 
 using secheap::Handle;
-using secheap::plant::Path;
+using secheap::inject::Path;
 
 std::string to_ansi(const wchar_t* text) {
   char ansi[4096];

@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "plant/offspring.h"
-#include "plant/plant.h"
+#include "inject/inject.h"
+#include "inject/offspring.h"
 #include "support/files.h"
 #include "support/paths.h"
 #include "windows/command_line.h"
@@ -15,8 +15,8 @@
 namespace secheap {
 namespace {
 
-using plant::Obstacle;
-using plant::Path;
+using inject::Obstacle;
+using inject::Path;
 
 constexpr DWORD kFailFast = 0xC0000409;
 
@@ -76,17 +76,17 @@ DWORD finish(const PROCESS_INFORMATION& child) {
 }
 
 // Wine gives every folder a short name, so no path there leads to this route.
-TEST(Plant, ACallProtectsBeforeTheEntryPoint) {
+TEST(Injection, ACallProtectsBeforeTheEntryPoint) {
   PROCESS_INFORMATION child{};
   ASSERT_TRUE(start(test::program("launch_probe"), L"overflow", CREATE_SUSPENDED, child));
-  const plant::Job job{.process = child.hProcess, .first_thread = child.hThread, .options = "profile=fast"};
-  EXPECT_EQ(plant_call(job, own_file().sibling(L"secheap64.dll")), Obstacle::kNone);
+  const inject::Job job{.process = child.hProcess, .first_thread = child.hThread, .options = "profile=fast"};
+  EXPECT_EQ(inject_call(job, own_file().sibling(L"secheap64.dll")), Obstacle::kNone);
   ResumeThread(child.hThread);
   EXPECT_EQ(finish(child), kFailFast);
 }
 
 // Does what Windows does, and Wine does not, for a program with an IFEO rule.
-class CreationUnderRule final : public plant::Creation {
+class CreationUnderRule final : public inject::Creation {
  public:
   CreationUnderRule() { std::filesystem::copy_file(test::program("launch_probe"), stub()); }
 

@@ -9,7 +9,7 @@ CORE = paths.SOURCE / "core"
 LAYERS = ["base", "os", "config", "report", "quarantine", "native", "heap", "api"]
 # The folders of one step do not include each other.
 HEAP_STEPS = [{"region"}, {"slots", "spans", "lone", "alias"}, {"cache"}, {"reclaim"}, {"sweep"}, {"front"}]
-FRONT_ENDS = ("plant", "hookdll", "injector", "preload")
+FRONT_ENDS = ("inject", "hookdll", "injector", "preload")
 LARGEST_RING = 4
 SOURCES = sorted(path.relative_to(CORE) for path in CORE.rglob("*") if path.suffix in (".h", ".cpp", ".inc"))
 
@@ -103,17 +103,17 @@ def folders_included_by(folder):
     return set(re.findall(r'^#include "([^"/]+)[/"]', text, re.MULTILINE))
 
 
-def test_the_hook_and_the_command_share_only_plant_and_the_core():
-    assert {"plant"} < folders_included_by("plant") <= {"plant", "base", "os", "config", "report"}
+def test_the_hook_and_the_command_share_only_inject_and_the_core():
+    assert {"inject"} < folders_included_by("inject") <= {"inject", "base", "os", "config", "report"}
     assert folders_included_by("hookdll").isdisjoint({"..", "injector", "preload"})
-    assert folders_included_by("preload").isdisjoint({"..", "hookdll", "injector", "plant"})
+    assert folders_included_by("preload").isdisjoint({"..", "hookdll", "injector", "inject"})
     assert folders_included_by("injector").isdisjoint({"..", "hookdll"})
 
 
 @pytest.mark.parametrize(
     "line",
     [
-        '#include "plant/plant.h"',
+        '#include "inject/inject.h"',
         '#include "heap/front/heap.h"',
         "#include <secheap/secheap.h>",
         '#include "../heap/heap.h"',

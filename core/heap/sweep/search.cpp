@@ -101,7 +101,7 @@ void Search::read_heap(const char* from, const char* to, bool is_still) {
   }
 }
 
-void Search::read_range(const char* from, const char* to, os::Standstill& standstill, Outcome& outcome) {
+void Search::read_range(const char* from, const char* to, os::Safepoint& safepoint, Outcome& outcome) {
   const auto read_own = [this](const char* start, const char* end) { read_heap(start, end, true); };
   const auto read_other = [&](const char* start, const char* end) {
     outcome.other_bytes += static_cast<size_t>(end - start);
@@ -114,16 +114,16 @@ void Search::read_range(const char* from, const char* to, os::Standstill& stands
     end = end_of_likes(from, to, kind);
     switch (kind(page_map.find(from))) {
       case Memory::kForeign:
-        standstill.for_each_used_run(from, end, read_other);
+        safepoint.for_each_used_run(from, end, read_other);
         break;
       case Memory::kWatched:
-        standstill.for_each_changed_run(from, end, read_own);
+        safepoint.for_each_changed_run(from, end, read_own);
         break;
       case Memory::kDense:
         read_own(from, end);
         break;
       case Memory::kSparse:
-        standstill.for_each_used_run(from, end, read_own);
+        safepoint.for_each_used_run(from, end, read_own);
     }
   }
 }
@@ -134,20 +134,20 @@ Search::Outcome Search::finish() {
   const uint64_t start = os::microseconds();
   const size_t read_before = marker_.bytes_read();
   {
-    os::Standstill standstill([this](const char* from, const char* to) { marker_.read(from, to); });
-    if (!standstill.obstacle()) {
+    os::Safepoint safepoint([this](const char* from, const char* to) { marker_.read(from, to); });
+    if (!safepoint.obstacle()) {
       // The walk leaves the bounds of mappings in its frames, where they would pin the blocks that lie there.
       // So that part of the stack is read before it. Any bounds are sound, since nobody else can write there.
-      own_frames_ = {align_down(address_of(&standstill), sizeof(uintptr_t)) - 5 * kKiB / 2, 3 * kKiB};
+      own_frames_ = {align_down(address_of(&safepoint), sizeof(uintptr_t)) - 5 * kKiB / 2, 3 * kKiB};
       marker_.read_carefully(pointer_to(own_frames_.start), pointer_to(own_frames_.start + own_frames_.size));
-      standstill.for_each_private_range(
-          [&](const char* from, const char* to) { read_range(from, to, standstill, outcome); });
+      safepoint.for_each_private_range(
+          [&](const char* from, const char* to) { read_range(from, to, safepoint, outcome); });
     }
     marker_.flush();
-    outcome.obstacle = standstill.obstacle();
+    outcome.obstacle = safepoint.obstacle();
     const size_t read = marker_.bytes_read() - read_before;
     outcome.heap_bytes = read - smaller(read, outcome.other_bytes);
-    outcome.other_bytes += standstill.stopped_threads() * kBytesPerThread;
+    outcome.other_bytes += safepoint.stopped_threads() * kBytesPerThread;
   }
   outcome.pause = os::microseconds() - start;
   abandon();

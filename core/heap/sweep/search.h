@@ -8,7 +8,7 @@
 #include "heap/region/regions.h"
 #include "heap/sweep/marker.h"
 #include "os/metadata.h"
-#include "os/standstill.h"
+#include "os/safepoint.h"
 
 namespace secheap::heap {
 
@@ -33,7 +33,7 @@ class Search {
  private:
   bool begin_round();
   void read_heap(const char* from, const char* to, bool is_still);
-  void read_range(const char* from, const char* to, os::Standstill& standstill, Outcome& outcome);
+  void read_range(const char* from, const char* to, os::Safepoint& safepoint, Outcome& outcome);
 
   Regions& regions_;
   Marker marker_;

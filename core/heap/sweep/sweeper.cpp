@@ -30,7 +30,7 @@ SECHEAP_NOINLINE void wipe_dead_frames() {
 void Sweeper::start() {
   if (active_options().pointer_sweep == 0) return;
   search_ = os::create<Search>(&regions_);
-  if (search_ == nullptr || !os::prepare_standstills()) return give_up("there is no memory for the sweep");
+  if (search_ == nullptr || !os::prepare_safepoints()) return give_up("there is no memory for the sweep");
   regions_.gate.shut();
   next_look_ = threshold_ = kFewestBytes;
 }

@@ -17,7 +17,7 @@
 #include "os/linux/thread_list.h"
 #include "os/linux/thread_probe.h"
 #include "os/pages.h"
-#include "os/standstill.h"
+#include "os/safepoint.h"
 #include "os/system.h"
 
 namespace secheap::os {

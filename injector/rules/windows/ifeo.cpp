@@ -6,7 +6,7 @@
 
 #include "common/policy.h"
 #include "common/settings.h"
-#include "plant/files.h"
+#include "inject/files.h"
 #include "rules/windows/conflicts.h"
 #include "rules/windows/ledger.h"
 #include "rules/windows/policy.h"
@@ -77,11 +77,11 @@ bool forbids_hook(const Key& filter) {
 
 // The stub is a 64-bit program, and reaches a 32-bit one through the helper.
 bool lacks_dll(const std::filesystem::path& program, const std::filesystem::path& stub) {
-  const auto bitness = ProgramFile(program).is_32_bit() ? plant::Bitness::k32 : plant::Bitness::k64;
-  const plant::Path own = plant::Path::from(stub.native());
-  plant::Marks marks;
-  return check_dll(own.sibling(dll_name(bitness)), bitness, marks) != plant::Obstacle::kNone ||
-         (bitness == plant::Bitness::k32 && !ProgramFile(own.sibling(helper_name(bitness)).view()));
+  const auto bitness = ProgramFile(program).is_32_bit() ? inject::Bitness::k32 : inject::Bitness::k64;
+  const inject::Path own = inject::Path::from(stub.native());
+  inject::Marks marks;
+  return check_dll(own.sibling(dll_name(bitness)), bitness, marks) != inject::Obstacle::kNone ||
+         (bitness == inject::Bitness::k32 && !ProgramFile(own.sibling(helper_name(bitness)).view()));
 }
 
 void erase_if_empty(Key& parent, const std::wstring& name) {

@@ -6,7 +6,7 @@
 
 #include "report/status.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 
 enum class Obstacle : uint32_t {
   kNone,
@@ -42,4 +42,4 @@ Reason reason_of(Obstacle obstacle);
 // A phrase in which "it" is the process.
 std::string_view describe(Obstacle obstacle);
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

@@ -1,4 +1,4 @@
-#include "os/standstill.h"
+#include "os/safepoint.h"
 
 #include <span>
 
@@ -80,11 +80,11 @@ bool may_hold_pointers(const MEMORY_BASIC_INFORMATION& region) {
 
 }  // namespace
 
-bool prepare_standstills() { return (state = create<State>()) != nullptr; }
+bool prepare_safepoints() { return (state = create<State>()) != nullptr; }
 
 bool is_thread_lagging() { return false; }
 
-Standstill::Standstill(RangeVisitor registers) {
+Safepoint::Safepoint(RangeVisitor registers) {
   auto* own = new (state->context) CONTEXT{};
   RtlCaptureContext(own);
   registers(state->context, state->context + sizeof *own);
@@ -111,13 +111,13 @@ Standstill::Standstill(RangeVisitor registers) {
   if (others.has_passed_unborn()) obstacle_ = {"a thread is just starting"};
 }
 
-Standstill::~Standstill() {
+Safepoint::~Safepoint() {
   for (HANDLE thread : std::span(state->threads, stopped_threads_)) ResumeThread(Handle(thread).get());
   if (state->has_mutex) suspension_mutex.unlock();
   SetLastError(state->error);
 }
 
-void Standstill::for_each_private_range(RangeVisitor visit) {
+void Safepoint::for_each_private_range(RangeVisitor visit) {
   SYSTEM_INFO system;
   GetSystemInfo(&system);
   MEMORY_BASIC_INFORMATION region;
@@ -134,8 +134,8 @@ void Standstill::for_each_private_range(RangeVisitor visit) {
 
 // Windows does not tell a page that was never touched from one that is in the paging file.
 // NOLINTBEGIN(readability-convert-member-functions-to-static)
-void Standstill::for_each_used_run(const char* from, const char* to, RangeVisitor visit) { visit(from, to); }
-void Standstill::for_each_changed_run(const char* from, const char* to, RangeVisitor visit) {
+void Safepoint::for_each_used_run(const char* from, const char* to, RangeVisitor visit) { visit(from, to); }
+void Safepoint::for_each_changed_run(const char* from, const char* to, RangeVisitor visit) {
   visit(from, to);
 }
 // NOLINTEND(readability-convert-member-functions-to-static)

@@ -1,9 +1,9 @@
-#include "plant/plant.h"
+#include "inject/inject.h"
 
-#include "plant/helper.h"
-#include "plant/inspect.h"
+#include "inject/helper.h"
+#include "inject/inspect.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 namespace {
 
 // The threads of a dying process end a moment before it does.
@@ -24,7 +24,7 @@ Obstacle check_and_do(const Job& job, const Path& own_file) {
   if (access == Access::kUnknown && is_new) return Obstacle::kAccessDenied;
 
   if (bitness != kOwnBitness) return ask_helper(job, own_file.sibling(helper_name(bitness)));
-  return is_new ? plant_at_start(job, dll) : attach(job, dll);
+  return is_new ? inject_at_start(job, dll) : attach(job, dll);
 }
 
 }  // namespace
@@ -36,4 +36,4 @@ Obstacle protect(const Job& job, const Path& own_file) {
   return WaitForSingleObject(job.process, patience) == WAIT_OBJECT_0 ? Obstacle::kExited : obstacle;
 }
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

@@ -1,6 +1,6 @@
-#include "plant/obstacle.h"
+#include "inject/obstacle.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 
 Reason reason_of(Obstacle obstacle) {
   switch (obstacle) {
@@ -47,4 +47,4 @@ std::string_view describe(Obstacle obstacle) {
   return {};
 }
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

@@ -1,14 +1,14 @@
-#include "plant/parcel.h"
+#include "inject/parcel.h"
 
 #include <detours.h>
 
 #include <cstring>
 #include <initializer_list>
 
+#include "inject/request.h"
 #include "os/windows/handle.h"
-#include "plant/request.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 namespace {
 
 bool lend(HANDLE ours, HANDLE process, DWORD access, HANDLE& theirs) {
@@ -61,4 +61,4 @@ void* load_library_address() {
   return reinterpret_cast<void*>(GetProcAddress(GetModuleHandleW(L"kernel32.dll"), "LoadLibraryW"));
 }
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

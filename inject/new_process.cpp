@@ -1,14 +1,14 @@
 #include <cstddef>
 
 #include "base/bits.h"
+#include "inject/inject.h"
+#include "inject/parcel.h"
 #include "os/windows/ntdll.h"
-#include "plant/parcel.h"
-#include "plant/plant.h"
 
 // It must follow windows.h.
 #include <detours.h>
 
-namespace secheap::plant {
+namespace secheap::inject {
 namespace {
 
 // An import's name is read in the child's ANSI code page, which its manifest may change. Only ASCII is safe.
@@ -116,7 +116,7 @@ class MappedProgram {
   DWORD true_size_ = 0;
 };
 
-bool plant_import(const Job& job, const Path& dll) {
+bool inject_import(const Job& job, const Path& dll) {
   char name[MAX_PATH];
   if (!spell_as_import(dll, name) && !spell_as_import(dll.shortened(), name)) return false;
   MappedProgram program(job.process);
@@ -131,11 +131,11 @@ bool plant_import(const Job& job, const Path& dll) {
 
 }  // namespace
 
-Obstacle plant_at_start(const Job& job, const Path& dll) {
-  return plant_import(job, dll) ? Obstacle::kNone : plant_call(job, dll);
+Obstacle inject_at_start(const Job& job, const Path& dll) {
+  return inject_import(job, dll) ? Obstacle::kNone : inject_call(job, dll);
 }
 
-Obstacle plant_call(const Job& job, const Path& dll) {
+Obstacle inject_call(const Job& job, const Path& dll) {
   Parcel parcel(job);
   void* path = parcel ? parcel.add_path(dll) : nullptr;
   if (path == nullptr || !QueueUserAPC(reinterpret_cast<PAPCFUNC>(load_library_address()), job.first_thread,
@@ -147,4 +147,4 @@ Obstacle plant_call(const Job& job, const Path& dll) {
   return Obstacle::kNone;
 }
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

@@ -1,4 +1,4 @@
-#include "os/standstill.h"
+#include "os/safepoint.h"
 
 #include <cerrno>
 
@@ -63,11 +63,11 @@ bool may_hold_pointers(const Mapping& mapping, bool knows_pages) {
 
 }  // namespace
 
-bool prepare_standstills() {
+bool prepare_safepoints() {
   return (state = create<State>()) != nullptr && PageTable::prepare() && prepare_pauses();
 }
 
-Standstill::Standstill(RangeVisitor registers) {
+Safepoint::Safepoint(RangeVisitor registers) {
   // The other threads' are in their signal frames. A call keeps no others.
   uintptr_t own[6];
   asm volatile("mov %%rbx, %0; mov %%rbp, %1; mov %%r12, %2; mov %%r13, %3; mov %%r14, %4; mov %%r15, %5"
@@ -87,7 +87,7 @@ Standstill::Standstill(RangeVisitor registers) {
   }
 }
 
-Standstill::~Standstill() {
+Safepoint::~Safepoint() {
   state->pages = {};
   for (size_t& at = state->handled_faults; at != 0; --at) {
     if (!exchange_action(kFaults[at - 1], &state->actions[at - 1], nullptr))
@@ -102,7 +102,7 @@ Standstill::~Standstill() {
   }
 }
 
-void Standstill::for_each_private_range(RangeVisitor visit) {
+void Safepoint::for_each_private_range(RangeVisitor visit) {
   Mappings mappings(state->lines);
   const char* done = nullptr;
   for (Mapping mapping{}; mappings.next(mapping);) {
@@ -119,13 +119,13 @@ void Standstill::for_each_private_range(RangeVisitor visit) {
     obstacle_ = obstacle_for(mappings.error(), "the mappings cannot be read from /proc");
 }
 
-// NOLINTBEGIN(readability-convert-member-functions-to-static): they work only during a standstill.
-void Standstill::for_each_used_run(const char* from, const char* to, RangeVisitor visit) {
+// NOLINTBEGIN(readability-convert-member-functions-to-static): they work only during a safepoint.
+void Safepoint::for_each_used_run(const char* from, const char* to, RangeVisitor visit) {
   state->pages.for_each_run(from, to, state->is_in_file ? PageTable::Pages::kCopied : PageTable::Pages::kUsed,
                             visit);
 }
 
-void Standstill::for_each_changed_run(const char* from, const char* to, RangeVisitor visit) {
+void Safepoint::for_each_changed_run(const char* from, const char* to, RangeVisitor visit) {
   state->pages.for_each_run(from, to, PageTable::Pages::kChanged, visit);
 }
 // NOLINTEND(readability-convert-member-functions-to-static)

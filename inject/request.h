@@ -9,7 +9,7 @@
 #include "config/parser.h"
 #include "report/status.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 
 // An upgrade replaces the files under running parents, so the two sides may differ in version.
 inline constexpr uint32_t kRequestFormat = 1;
@@ -44,4 +44,4 @@ struct Reply {
   }
 };
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

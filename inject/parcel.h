@@ -2,9 +2,9 @@
 
 #include <windows.h>
 
-#include "plant/plant.h"
+#include "inject/inject.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 
 // A job's Request, and the DLL's path, placed in its process. Unless it is handed over, it is taken out
 // again.
@@ -36,4 +36,4 @@ class Parcel {
 // Windows maps kernel32 at one address in all processes of a bitness.
 void* load_library_address();
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

@@ -16,19 +16,19 @@ struct Obstacle {
   explicit operator bool() const { return !cause.empty(); }
 };
 
-// Takes the memory that a standstill needs, since one may be due just when there is none. False if it cannot.
-[[nodiscard]] bool prepare_standstills();
+// Takes the memory that a safepoint needs, since one may be due just when there is none. False if it cannot.
+[[nodiscard]] bool prepare_safepoints();
 
-// Whether the thread that the last standstill waited for in vain would still not stop.
+// Whether the thread that the last safepoint waited for in vain would still not stop.
 bool is_thread_lagging();
 
-class [[nodiscard]] Standstill {
+class [[nodiscard]] Safepoint {
  public:
   // `registers` gets those of every thread that are not saved in its memory, the caller's too.
-  explicit Standstill(RangeVisitor registers);
-  ~Standstill();
-  Standstill(const Standstill&) = delete;
-  Standstill& operator=(const Standstill&) = delete;
+  explicit Safepoint(RangeVisitor registers);
+  ~Safepoint();
+  Safepoint(const Safepoint&) = delete;
+  Safepoint& operator=(const Safepoint&) = delete;
 
   // The process's own memory that can be read and may have been written, in rising order, without SecHeap's
   // records. Read it with os/careful_copy.h.

@@ -5,10 +5,10 @@
 
 #include <string_view>
 
-#include "plant/files.h"
-#include "plant/obstacle.h"
+#include "inject/files.h"
+#include "inject/obstacle.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 
 // How long a running process gets to load the DLL.
 inline constexpr DWORD kAttachMilliseconds = 10000;
@@ -32,12 +32,12 @@ Obstacle protect(const Job& job, const Path& own_file);
 // The steps that need the same bitness on both sides.
 
 // Has a suspended process load the DLL when it resumes: as its first import where the loader can spell the
-// path and the program's header allows, else by plant_call.
-Obstacle plant_at_start(const Job& job, const Path& dll);
+// path and the program's header allows, else by inject_call.
+Obstacle inject_at_start(const Job& job, const Path& dll);
 // Queues LoadLibrary on its first thread. That runs after the imports have started, and before the entry
 // point.
-Obstacle plant_call(const Job& job, const Path& dll);
+Obstacle inject_call(const Job& job, const Path& dll);
 // Has a running process load the DLL, and waits for that.
 Obstacle attach(const Job& job, const Path& dll);
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

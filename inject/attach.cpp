@@ -1,12 +1,12 @@
+#include "inject/inject.h"
+#include "inject/parcel.h"
+#include "inject/request.h"
 #include "os/windows/handle.h"
-#include "plant/parcel.h"
-#include "plant/plant.h"
-#include "plant/request.h"
 
 // It must follow windows.h.
 #include <tlhelp32.h>
 
-namespace secheap::plant {
+namespace secheap::inject {
 namespace {
 
 constexpr int kModuleListTries = 40;
@@ -66,4 +66,4 @@ Obstacle attach(const Job& job, const Path& dll) {
   return loaded ? Obstacle::kAlreadyLoaded : Obstacle::kNotLoaded;
 }
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

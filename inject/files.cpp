@@ -1,8 +1,8 @@
-#include "plant/files.h"
+#include "inject/files.h"
 
 #include "os/windows/handle.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 namespace {
 
 template <typename T>
@@ -134,4 +134,4 @@ Obstacle check_dll(const Path& dll, Bitness bitness, Marks& marks) {
   return image ? Obstacle::kNone : Obstacle::kDamagedDll;
 }
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

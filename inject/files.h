@@ -5,9 +5,9 @@
 
 #include <string_view>
 
-#include "plant/obstacle.h"
+#include "inject/obstacle.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 
 enum class Bitness { k32, k64 };
 inline constexpr Bitness kOwnBitness = sizeof(void*) == 8 ? Bitness::k64 : Bitness::k32;
@@ -68,4 +68,4 @@ struct Marks {
 // A process whose import cannot be loaded dies, so the DLL is checked before it becomes one.
 Obstacle check_dll(const Path& dll, Bitness bitness, Marks& marks);
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

@@ -6,10 +6,10 @@
 
 #include <cstdint>
 
-#include "plant/plant.h"
-#include "plant/request.h"
+#include "inject/inject.h"
+#include "inject/request.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 
 struct HelperOrder {
   uint32_t process;  // The handles of a Job, valid in process PID.
@@ -22,4 +22,4 @@ struct HelperOrder {
 
 Obstacle ask_helper(const Job& job, const Path& helper);
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

@@ -1,4 +1,4 @@
-#include "plant/inspect.h"
+#include "inject/inspect.h"
 
 #include "os/windows/handle.h"
 
@@ -14,7 +14,7 @@ NTSYSAPI LONG NTAPI NtAccessCheck(void* descriptor, HANDLE token, ACCESS_MASK ac
                                   ACCESS_MASK* granted, LONG* verdict);
 }
 
-namespace secheap::plant {
+namespace secheap::inject {
 namespace {
 
 struct ObjectAttributes {
@@ -134,4 +134,4 @@ Access access_to(HANDLE process, const Path& dll) {
   return verdict >= 0 ? Access::kGranted : Access::kDenied;
 }
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

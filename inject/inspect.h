@@ -3,10 +3,10 @@
 
 #include <windows.h>
 
-#include "plant/files.h"
-#include "plant/obstacle.h"
+#include "inject/files.h"
+#include "inject/obstacle.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 
 // From the process, not from its file: a .NET AnyCPU program has a 32-bit header and runs in 64 bits.
 Obstacle find_bitness(HANDLE process, Bitness& bitness);
@@ -20,4 +20,4 @@ enum class Access { kGranted, kDenied, kUnknown };
 // Whether the process's own token may load the file. A sandboxed process's may not.
 Access access_to(HANDLE process, const Path& dll);
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

@@ -1,11 +1,11 @@
-#include "plant/offspring.h"
+#include "inject/offspring.h"
 
 #include "config/children.h"
 #include "config/parser.h"
+#include "inject/inject.h"
 #include "os/windows/handle.h"
-#include "plant/plant.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 namespace {
 
 constexpr DWORD kDiscardMilliseconds = 5000;
@@ -44,7 +44,7 @@ class Offspring {
     TextWriter text(space_.options, sizeof space_.options);
     write_options(text, options_);
     const Job job{.process = child_.hProcess, .first_thread = child_.hThread, .options = text.view()};
-    const Obstacle obstacle = strips_imports() ? Obstacle::kImportsRestored : plant::protect(job, own_file);
+    const Obstacle obstacle = strips_imports() ? Obstacle::kImportsRestored : inject::protect(job, own_file);
     if (obstacle != Obstacle::kNone)
       creation_.refused(child_.dwProcessId, Utf8Path(space_.image).view(), obstacle);
   }
@@ -105,4 +105,4 @@ bool create_child(Creation& creation, DWORD flags, PROCESS_INFORMATION& child, c
   return created;
 }
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

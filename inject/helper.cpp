@@ -1,11 +1,11 @@
-#include "plant/helper.h"
+#include "inject/helper.h"
 
 #include <cstring>
 
 #include "base/text.h"
 #include "os/windows/handle.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 namespace {
 
 constexpr DWORD kHelperMilliseconds = 2 * kAttachMilliseconds;
@@ -52,4 +52,4 @@ Obstacle ask_helper(const Job& job, const Path& helper) {
   return failure != Obstacle::kNone ? failure : order->result;
 }
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject

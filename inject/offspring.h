@@ -4,10 +4,10 @@
 #include <windows.h>
 
 #include "config/options.h"
-#include "plant/files.h"
-#include "plant/obstacle.h"
+#include "inject/files.h"
+#include "inject/obstacle.h"
 
-namespace secheap::plant {
+namespace secheap::inject {
 
 // A call of the CreateProcess family, which can be made again with other flags.
 class Creation {
@@ -24,4 +24,4 @@ class Creation {
 bool create_child(Creation& creation, DWORD flags, PROCESS_INFORMATION& child, const Options& options,
                   const Path& own_file);
 
-}  // namespace secheap::plant
+}  // namespace secheap::inject
