@@ -30,7 +30,7 @@ bool has_dll(HANDLE process, inject::Bitness bitness) {
   });
 }
 
-plant::Obstacle obstacle_in(HANDLE process) {
+inject::Obstacle obstacle_in(HANDLE process) {
   inject::Bitness bitness{};
   if (const auto obstacle = inject::find_bitness(process, bitness); obstacle != inject::Obstacle::kNone)
     return obstacle;
