@@ -38,7 +38,7 @@ secheap_add_core_library(secheap_config STATIC ${config} base/text.cpp)
 target_include_directories(secheap_config PUBLIC .)
 target_compile_definitions(secheap_config PUBLIC $<$<CONFIG:Debug>:SECHEAP_ASSERTIONS>)
 
-set(heap region slots spans lone alias cache reclaim sweep front)
+set(heap region slots spans huge alias cache reclaim sweep front)
 list(TRANSFORM heap PREPEND heap/)
 secheap_glob(sources base os ${platform} report quarantine native ${heap} api api/families)
 list(FILTER sources EXCLUDE REGEX "base/text\\.cpp$")

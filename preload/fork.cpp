@@ -31,7 +31,7 @@ int __register_atfork(void (*before)(), void (*in_parent)(), void (*in_child)(),
 namespace secheap::preload {
 namespace {
 
-constexpr heap::alias::Inheritance& kInheritance = heap::process_heap.inheritance;
+constexpr heap::alias::ForkCopies& kForkCopies = heap::process_heap.fork_copies;
 
 // The heap's locks guard this.
 struct Copying {
@@ -60,12 +60,12 @@ void block_signals() {
 
 // Nothing may write to a block from the copy until the fork: no other thread, and no signal handler.
 void copy_aliases() {
-  if (!kInheritance.is_needed()) return;
+  if (!kForkCopies.is_needed()) return;
   block_signals();
   copying.is_under_way = true;
   copying.has_threads = __libc_single_threaded == 0;
   copying.all_paused = !copying.has_threads || os::pause_other_threads();
-  kInheritance.prepare();
+  kForkCopies.prepare();
   if (copying.has_threads) os::limit_pause();
 }
 
@@ -86,7 +86,7 @@ void in_parent() {
   os::rekey_process(std::exchange(keys, {}).parent);
   if (copied) {
     const bool stayed_paused = !copying.has_threads || os::resume_other_threads();
-    kInheritance.drop();
+    kForkCopies.drop();
     if (!(copying.all_paused && stayed_paused) && !has_warned.exchange(true))
       warn("a thread could not be paused for fork, so the child may lack its last writes to the heap");
   }
@@ -96,11 +96,11 @@ void in_parent() {
 }
 
 void in_child() {
-  kInheritance.take();
+  kForkCopies.take();
   os::note_process_id_in_child();
   os::rekey_process(std::exchange(keys, {}).child);
   runtime::at_fork(os::ForkStep::kInChild);
-  kInheritance.settle();
+  kForkCopies.settle();
   if (!os::may_open_for_writing()) counters(0).cannot_log = 1;
   if (os::fork_takes_locks) _IO_list_resetlock();
   if (copying.is_under_way.exchange(false) && copying.has_blocked_signals)
@@ -142,7 +142,7 @@ SECHEAP_EXPORT int clone(int (*function)(void*), void* stack, int flags, void* a
 void start_fork_handlers() { __register_atfork(before_fork, in_parent, in_child, nullptr); }
 
 bool mend_early_fault() {
-  return copying.is_under_way && os::process_id() != os::noted_process_id() && kInheritance.take();
+  return copying.is_under_way && os::process_id() != os::noted_process_id() && kForkCopies.take();
 }
 
 }  // namespace secheap::preload

@@ -15,7 +15,7 @@ constinit std::atomic<size_t> quarantine_count{0};
 
 ThresholdRange current_range() { return configured_range(quarantine_count.load(std::memory_order_relaxed)); }
 
-size_t lane_for(size_t size) {
+size_t size_group_of(size_t size) {
   return size <= SmallBlock::kLargest ? 0 : 1 + static_cast<size_t>(size > kLargestMiddle);
 }
 
@@ -31,7 +31,7 @@ bool check(const HeldBlock& block, Noticed noticed) {
 
 }  // namespace
 
-void NativeQuarantine::Leavers::add(const HeldBlock& block) {
+void NativeQuarantine::ReleaseQueue::add(const HeldBlock& block) {
   if (blocks_.is_full() && gone_ != 0) {
     std::copy(begin(), end(), blocks_.begin());
     blocks_.truncate(size());
@@ -45,7 +45,7 @@ void NativeQuarantine::Leavers::add(const HeldBlock& block) {
   }
 }
 
-SECHEAP_INLINE HeldBlock NativeQuarantine::Leavers::take() {
+SECHEAP_INLINE HeldBlock NativeQuarantine::ReleaseQueue::take() {
   constexpr size_t kAhead = 8;
   if (size() > kAhead) {
     // A heap reads the headers on both sides of a block.
@@ -58,16 +58,16 @@ SECHEAP_INLINE HeldBlock NativeQuarantine::Leavers::take() {
   return blocks_[gone_++];
 }
 
-void NativeQuarantine::Leavers::dispose() {
+void NativeQuarantine::ReleaseQueue::dispose() {
   blocks_.dispose();
   gone_ = 0;
 }
 
 template <class Visit>
 void NativeQuarantine::for_each(Visit visit, bool with_bins) {
-  for (MergingQuarantine& lane : lanes_) lane.for_each(visit);
+  for (MergingQuarantine& quarantine : by_size_) quarantine.for_each(visit);
   small_.for_each(visit, with_bins);
-  for (const HeldBlock& block : leavers_) visit(block);
+  for (const HeldBlock& block : release_queue_) visit(block);
 }
 
 NativeQuarantine* NativeQuarantine::create(Release to_heap, void* heap, bool shared,
@@ -87,11 +87,11 @@ NativeQuarantine* NativeQuarantine::create(Release to_heap, void* heap, bool sha
 
 void NativeQuarantine::destroy(NativeQuarantine* quarantine) {
   quarantine->for_each([](const HeldBlock& block) { held_set.erase(block.start); });
-  for (MergingQuarantine& lane : quarantine->lanes_) lane.drain([](const HeldBlock&) {});
+  for (MergingQuarantine& group : quarantine->by_size_) group.drain([](const HeldBlock&) {});
   quarantine->small_.drain([](const HeldBlock&) {});
-  quarantine->leavers_.dispose();
-  for (const char* block : quarantine->condemned_) held_set.erase(block);
-  quarantine->condemned_.dispose();
+  quarantine->release_queue_.dispose();
+  for (const char* block : quarantine->leaked_) held_set.erase(block);
+  quarantine->leaked_.dispose();
   os::destroy(quarantine);
   quarantine_count.fetch_sub(1, std::memory_order_relaxed);
 }
@@ -108,51 +108,47 @@ SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size, bo
   const StackId freed_at = recorded_depth() != 0 ? record_stack(recorded_depth()) : 0;
   HeldBlock held = scrub(block, size, [&] {
     const Exclusive exclusive(*this);
-    return lanes_[lane_for(size)].has_room_for_pages(size, current_range());
+    return by_size_[size_group_of(size)].has_room_for_pages(size, current_range());
   });
   held.freed_at = freed_at & 0xFFFFFFF;
   if (insertion == HeldSet::kAdded) {
-    if (admit(held, reusable)) return;
+    if (add(held, reusable)) return;
     held_set.erase(block);
   }
-  Gate::pass(held, [this](const HeldBlock& cleared, Clearance clearance) { release(cleared, clearance); });
+  release_(heap_, block);
 }
 
-void NativeQuarantine::release(const HeldBlock& block, Clearance /*clearance*/) {
-  release_(heap_, block.start);
-}
-
-bool NativeQuarantine::admit(const HeldBlock& block, bool reusable) {
-  const size_t lane = lane_for(block.size);
-  const auto leave = [this](const HeldBlock& held) { leavers_.add(held); };
+bool NativeQuarantine::add(const HeldBlock& block, bool reusable) {
+  const size_t group = size_group_of(block.size);
+  const auto leave = [this](const HeldBlock& held) { release_queue_.add(held); };
   {
     const Exclusive exclusive(*this);
-    if (lane == 0 && usual_options_) {
+    if (group == 0 && usual_options_) {
       if (!small_.make_room()) return false;
       small_.add({block.start, block.size, reusable});
       if (small_.is_due()) small_.release(random_, current_range(), leave);
     } else {
-      if (!lanes_[lane].make_room()) return false;
-      lanes_[lane].add(block);
-      if (lanes_[lane].is_due()) {
-        lanes_[lane].release(
-            random_, current_range(), lane != 0 && can_go_alone_ != nullptr,
+      if (!by_size_[group].make_room()) return false;
+      by_size_[group].add(block);
+      if (by_size_[group].is_due()) {
+        by_size_[group].release(
+            random_, current_range(), group != 0 && can_go_alone_ != nullptr,
             [this](const HeldBlock& held) { return can_go_alone_(held.start); }, leave);
       }
     }
-    if (leavers_.size() == 0) return true;
+    if (release_queue_.size() == 0) return true;
   }
-  let_go();
+  release_queued();
   return true;
 }
 
-bool NativeQuarantine::let_go() {
+bool NativeQuarantine::release_queued() {
   for (bool any = false;; any = true) {
     HeldBlock batch[16];
     size_t count = 0;
     {
       const Exclusive exclusive(*this);
-      while (count < std::size(batch) && leavers_.size() != 0) batch[count++] = leavers_.take();
+      while (count < std::size(batch) && release_queue_.size() != 0) batch[count++] = release_queue_.take();
     }
     if (count == 0) return any;
     hand_back({batch, count});
@@ -160,21 +156,21 @@ bool NativeQuarantine::let_go() {
 }
 
 bool NativeQuarantine::drain() {
-  // This runs when memory is short, so it takes the lanes whole and needs none.
-  SmallLane taken_small;
-  MergingQuarantine taken[kLanes];
+  // This runs when memory is short, so it takes the quarantines whole and needs none.
+  SmallQuarantine taken_small;
+  MergingQuarantine taken[kSizeGroups];
   {
     const Exclusive exclusive(*this);
     std::swap(taken_small, small_);
-    for (size_t lane = 0; lane < kLanes; ++lane) std::swap(taken[lane], lanes_[lane]);
+    for (size_t group = 0; group < kSizeGroups; ++group) std::swap(taken[group], by_size_[group]);
   }
-  bool any = let_go();
+  bool any = release_queued();
   const auto leave = [&](HeldBlock block) {
     hand_back({&block, 1});
     any = true;
   };
   taken_small.drain(leave);
-  for (MergingQuarantine& lane : taken) lane.drain(leave);
+  for (MergingQuarantine& quarantine : taken) quarantine.drain(leave);
   return any;
 }
 
@@ -183,20 +179,19 @@ bool NativeQuarantine::drain() {
 void NativeQuarantine::hand_back(std::span<HeldBlock> blocks) {
   size_t count = 0;
   for (const HeldBlock& block : blocks) {
-    if (condemn_if_written(block)) continue;
+    if (leak_if_written(block)) continue;
     if (block.size > kLargestMiddle) note_recent_free(block.start, block.size);
     held_set.erase(block.start);
     blocks[count++] = block;
   }
-  for (const HeldBlock& block : blocks.first(count))
-    Gate::pass(block, [this](const HeldBlock& cleared, Clearance clearance) { release(cleared, clearance); });
+  for (const HeldBlock& block : blocks.first(count)) release_(heap_, block.start);
 }
 
-bool NativeQuarantine::condemn_if_written(const HeldBlock& block) {
+bool NativeQuarantine::leak_if_written(const HeldBlock& block) {
   if (!check(block, Noticed::kAtReuse) || keeps_freed_contents()) return false;
   const Exclusive exclusive(*this);
-  if (condemned_.make_room()) {
-    condemned_.push(block.start);
+  if (leaked_.make_room()) {
+    leaked_.push(block.start);
   } else {
     held_set.erase(block.start);
   }
@@ -204,7 +199,7 @@ bool NativeQuarantine::condemn_if_written(const HeldBlock& block) {
 }
 
 SECHEAP_COLD void* NativeQuarantine::reuse_written(char* block, size_t size) {
-  if (condemn_if_written({block, size, kNoChecksum, 0, 0})) return nullptr;
+  if (leak_if_written({block, size, kNoChecksum, 0, 0})) return nullptr;
   held_set.erase(block);
   return block;
 }

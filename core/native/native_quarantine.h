@@ -5,7 +5,7 @@
 
 #include "base/change_mark.h"
 #include "native/held_set.h"
-#include "native/small_lane.h"
+#include "native/small_quarantine.h"
 #include "os/lock.h"
 #include "os/platform.h"
 #include "quarantine/merging.h"
@@ -82,7 +82,7 @@ class NativeQuarantine {
   };
 
   // Blocks that were picked to leave, oldest first.
-  class Leavers {
+  class ReleaseQueue {
    public:
     [[nodiscard]] size_t size() const { return blocks_.size() - gone_; }
     HeldBlock* begin() { return blocks_.begin() + gone_; }
@@ -107,20 +107,19 @@ class NativeQuarantine {
   }
 
   void hold_slowly(char* block, size_t size, bool reusable);
-  bool admit(const HeldBlock& block, bool reusable);
-  bool let_go();
+  bool add(const HeldBlock& block, bool reusable);
+  bool release_queued();
   void hand_back(std::span<HeldBlock> blocks);
-  void release(const HeldBlock& block, Clearance clearance);
   void* reuse_written(char* block, size_t size);
   // Reports a write to a block that is about to leave. True if it is then kept for good.
-  bool condemn_if_written(const HeldBlock& block);
+  bool leak_if_written(const HeldBlock& block);
   void report_double_free(void* block, size_t size);
 
   template <class Visit>
   void for_each(Visit visit, bool with_bins = true);
 
   // Blocks wait among others of their size, so that one large free does not flush the small ones.
-  static constexpr size_t kLanes = 3;
+  static constexpr size_t kSizeGroups = 3;
 
   Release release_ = nullptr;
   CanGoAlone can_go_alone_ = nullptr;
@@ -129,10 +128,11 @@ class NativeQuarantine {
   bool usual_options_ = false;  // The quarantine, wiping and the check are on, and no stacks are recorded.
   ChangeMark changing_;         // In place of the mutex, if it is not shared.
   os::Mutex mutex_;
-  SmallLane small_;  // With the usual options it stands in for the first lane. Otherwise it accepts nothing.
-  MergingQuarantine lanes_[kLanes];
-  Leavers leavers_;
-  os::Array<char*> condemned_;  // They stay in the held set.
+  SmallQuarantine
+      small_;  // With the usual options it stands in for the first of by_size_. Otherwise it accepts nothing.
+  MergingQuarantine by_size_[kSizeGroups];
+  ReleaseQueue release_queue_;
+  os::Array<char*> leaked_;  // They stay in the held set.
   Random random_;
 };
 

@@ -10,7 +10,7 @@
 
 namespace secheap::os {
 
-enum class Zone : uint8_t { kMetadata, kChunks, kLoneBlocks };
+enum class Zone : uint8_t { kMetadata, kChunks, kHugeBlocks };
 
 void start_placement();
 // Before the start, in a process where a sanitizer may have plans for the windows' addresses.

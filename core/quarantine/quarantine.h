@@ -62,7 +62,7 @@ class Quarantine {
   template <class Leave>
   void release(Random& random, ThresholdRange range, Leave leave) {
     const Newest newest = find_newest(range);
-    if (threshold_ != 0) pick_leavers(random, range, newest.first, leave);
+    if (threshold_ != 0) release_some(random, range, newest.first, leave);
     threshold_ =
         larger(range.low + random.below(range.high - range.low), newest.bytes + newest.bytes / 8 + 1);
   }
@@ -103,7 +103,7 @@ class Quarantine {
   // No entry from `first_staying` on may leave.
   template <class Leave>
     requires GroupOfBlocks<Entry>
-  void pick_leavers(Random& random, ThresholdRange /*range*/, size_t first_staying, Leave leave) {
+  void release_some(Random& random, ThresholdRange /*range*/, size_t first_staying, Leave leave) {
     Entry* entries = entries_.begin();
     const size_t count = entries_.size();
     size_t older_bytes = held_ / 8 * 5;
@@ -118,8 +118,8 @@ class Quarantine {
       const bool is_single = group.is_single();
       const uint64_t staying =
           is_single ? uint64_t{0} - (random.next() % 4 == 0 ? 1 : 0) : random.next64() & random.next64();
-      const Entry leavers = group.only(~staying);
-      const size_t leaving = is_single ? charge & static_cast<size_t>(~staying) : leavers.charge();
+      const Entry released = group.only(~staying);
+      const size_t leaving = is_single ? charge & static_cast<size_t>(~staying) : released.charge();
       if (leaving > allowance || leaving == 0) {
         entries[kept++] = group;
         continue;
@@ -128,14 +128,14 @@ class Quarantine {
       held_ -= leaving;
       entries[kept] = group.only(staying);
       kept += leaving == charge ? 0 : 1;
-      leave(leavers);
+      leave(released);
     }
     for (; next < count; ++next) entries[kept++] = entries[next];
     entries_.truncate(kept);
   }
 
   template <class Leave>
-  void pick_leavers(Random& random, ThresholdRange range, size_t first_staying, Leave leave) {
+  void release_some(Random& random, ThresholdRange range, size_t first_staying, Leave leave) {
     Entry* entries = entries_.begin();
     const size_t count = entries_.size();
     const size_t older = count <= 2 ? 0 : smaller(count * 5 / 8, first_staying);

@@ -46,21 +46,21 @@ TEST_F(HeapRaces, TwoFreesAtOnceAreReportedBeforeTheSlotHasTwoOwners) {
   }
 }
 
-using WarmPages = CoreTest;
+using PageCache = CoreTest;
 
-TEST_F(WarmPages, AreKeptOnlyWhileTheyCanBeUsedAgain) {
+TEST_F(PageCache, KeepsPagesOnlyWhileTheyCanBeUsedAgain) {
   heap::Heap& own = make_heap();
   Caller caller(own);
   const auto keeps_pages = [&] {
     for (int round = 0; round < 3; ++round)
       caller.deallocate(std::memset(caller.allocate(2 * kMiB), 1, 2 * kMiB));
-    const bool kept = own.lone.warm.idle_bytes() != 0;
-    own.lone.warm.purge(SIZE_MAX);
+    const bool kept = own.huge.page_cache.idle_bytes() != 0;
+    own.huge.page_cache.purge(SIZE_MAX);
     return kept;
   };
   EXPECT_TRUE(keeps_pages());
   size_t drawn = 0;
-  while (heap::guard_budget.take(heap::GuardNeed::kWarmPages)) ++drawn;
+  while (heap::guard_budget.take(heap::GuardNeed::kPageCache)) ++drawn;
   EXPECT_FALSE(keeps_pages());
   heap::guard_budget.give_back(drawn);
 }

@@ -48,9 +48,9 @@ TEST_F(Parts, AnAddressMapKnowsEachGranuleOfARangeAndNoOther) {
   EXPECT_EQ(map.find(start + kGranule), &value);
 }
 
-TEST_F(Parts, CandidatesGiveEachSlotOnceAndNoneBeforeItsDelay) {
+TEST_F(Parts, AnAllocationBufferGivesEachSlotOnceAndNoneBeforeItsDelay) {
   Random random = seeded(8);
-  heap::Candidates candidates;
+  heap::AllocationBuffer candidates;
   uintptr_t supplied = 0;
   const auto supply = [&supplied](Slot* out, size_t count) {
     for (Slot& slot : std::span(out, count)) slot = {pointer_to(++supplied), nullptr};
@@ -59,7 +59,7 @@ TEST_F(Parts, CandidatesGiveEachSlotOnceAndNoneBeforeItsDelay) {
   std::set<uintptr_t> seen;
   size_t longest_wait = 0;
   while (seen.size() < 20'000) {
-    Slot picks[heap::Candidates::kMostDrawn];
+    Slot picks[heap::AllocationBuffer::kMostDrawn];
     const size_t count = candidates.draw(0, picks, 1 + random.below(std::size(picks)), random, supply);
     ASSERT_GT(count, 0U);
     for (const Slot& pick : std::span(picks, count)) {
@@ -74,9 +74,9 @@ TEST_F(Parts, CandidatesGiveEachSlotOnceAndNoneBeforeItsDelay) {
   candidates.clear();
 }
 
-TEST_F(Parts, CandidatesGiveNothingUnlessAllAreThere) {
+TEST_F(Parts, AnAllocationBufferGivesNothingUnlessAllCandidatesAreThere) {
   Random random = seeded(9);
-  heap::Candidates candidates;
+  heap::AllocationBuffer candidates;
   size_t left = heap::candidates_for(0) - 1;
   Slot pick{};
   EXPECT_EQ(candidates.draw(0, &pick, 1, random,
@@ -99,7 +99,7 @@ TEST_F(Parts, ABagOfAnyClassFindsItsSlotsAndGivesThemInOrder) {
     ASSERT_GT(fresh.size(), bag.slot_count / 2U);
     for (const Slot& slot : fresh) {
       const size_t index = bag.index_of(slot.record);
-      ASSERT_TRUE(slot.start > bag.place.base && slot.start + bag.stride <= bag.place.base + bag.size());
+      ASSERT_TRUE(slot.start > bag.extent.base && slot.start + bag.stride <= bag.extent.base + bag.size());
       ASSERT_EQ(address_of(slot.start) % heap::alignment_of(size_class), 0U);
       ASSERT_EQ(bag.position_of(slot.start).offset, 0U);
       ASSERT_EQ(bag.position_of(slot.start + bag.stride - 1).index, index);
@@ -111,7 +111,7 @@ TEST_F(Parts, ABagOfAnyClassFindsItsSlotsAndGivesThemInOrder) {
     again.resize(bag.take_used(again.data(), again.size()));
     ASSERT_TRUE(std::ranges::equal(fresh, again, {}, &Slot::start, &Slot::start));
     for (const Slot& slot : again) bag.put_back(heap::SlotGroup::of(heap::ref_of(slot)));
-    own.bags.shelve(bag);
+    own.bags.put_back(bag);
   }
   own.bags.purge(SIZE_MAX);
   EXPECT_EQ(own.regions.usage.mapped(), 0U);
@@ -123,7 +123,7 @@ TEST_F(Parts, FreeSpansAreDisjointAndAlignedAndMergeAgain) {
   const auto spans = std::make_unique<heap::FreeSpans>(regions);
   std::map<char*, heap::Span*> taken;
   const auto put = [&](auto entry) {
-    Gate::pass(entry->second, [&](heap::Span* span, Clearance clearance) { spans->put(*span, clearance); });
+    spans->put(*entry->second);
     taken.erase(entry);
   };
   for (int step = 0; step < 2000; ++step) {
@@ -166,14 +166,14 @@ TEST_F(Parts, ARegionOutlastsADiagnosisThatMayBeReadingIt) {
   EXPECT_TRUE(first.is_disposed && second.is_disposed);
 }
 
-TEST_F(Parts, ALoneBlockThatIsToLeakKeepsItsAddresses) {
+TEST_F(Parts, AHugeBlockThatIsToLeakKeepsItsAddresses) {
   for (const bool leak : {true, false}) {
     Random random = seeded(12);
     heap::Heap& own = make_heap();
-    const char* block = own.lone.allocate({.size = 2 * kMiB});
-    own.lone.retire(*static_cast<heap::LoneBlock*>(heap::region_at(block)), heap::find(block), {.leak = leak},
+    const char* block = own.huge.allocate({.size = 2 * kMiB});
+    own.huge.retire(*static_cast<heap::HugeBlock*>(heap::region_at(block)), heap::find(block), {.leak = leak},
                     random);
-    own.lone.drain();
+    own.huge.drain();
     EXPECT_EQ(heap::find(block).state, leak ? BlockState::kFreed : BlockState::kForeign);
   }
 }

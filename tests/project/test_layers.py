@@ -8,7 +8,7 @@ from support import paths
 CORE = paths.SOURCE / "core"
 LAYERS = ["base", "os", "config", "report", "quarantine", "native", "heap", "api"]
 # The folders of one step do not include each other.
-HEAP_STEPS = [{"region"}, {"slots", "spans", "lone", "alias"}, {"cache"}, {"reclaim"}, {"sweep"}, {"front"}]
+HEAP_STEPS = [{"region"}, {"slots", "spans", "huge", "alias"}, {"cache"}, {"reclaim"}, {"sweep"}, {"front"}]
 FRONT_ENDS = ("inject", "hookdll", "injector", "preload")
 LARGEST_RING = 4
 SOURCES = sorted(path.relative_to(CORE) for path in CORE.rglob("*") if path.suffix in (".h", ".cpp", ".inc"))

@@ -104,7 +104,8 @@ heap::Partition* partition_of(const void* block) {
 // Firefox stops a call that names another arena than the block's. True if that is a tolerated mistake.
 bool tolerates_arena(const Call& call, Noticed noticed) {
   const Block block = heap::find(call.block);
-  return block.is_live_at(call.block) && heap::region_at(call.block)->kind() != heap::RegionKind::kSheet &&
+  return block.is_live_at(call.block) &&
+         heap::region_at(call.block)->kind() != heap::RegionKind::kAliasChunk &&
          partition_of(call.block) != partition_named(call.arena) &&
          report({Kind::kWrongHeap, noticed, call.block, call.block, block.size, block.stacks,
                  "it belongs to another arena"});

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "heap/alias/alias_stock.h"
+#include "heap/alias/alias_arena.h"
 #include "heap/alias/empty_blocks.h"
 
 namespace secheap::heap::alias {
@@ -13,8 +13,8 @@ class AliasHeap {
  public:
   constexpr explicit AliasHeap(Regions& regions) : empty_blocks(regions), regions_(regions) {}
 
-  // For active_options(). Threads are spread over `stock_count` stocks.
-  void start(size_t stock_count);
+  // For active_options(). Threads are spread over `arena_count` arenas.
+  void start(size_t arena_count);
 
   [[nodiscard]] static bool serves(const Request& request) {
     return mapping_budget.serves_aliases() && request.size <= kLargestSpanRequest &&
@@ -23,7 +23,7 @@ class AliasHeap {
   // Null after a fallback, which the call itself may announce.
   char* allocate(size_t thread_number, const Request& request, Random& random);
 
-  [[nodiscard]] std::span<AliasStock> stocks() const { return stocks_; }
+  [[nodiscard]] std::span<AliasArena> arenas() const { return arenas_; }
 
   void verify();
   void at_fork(os::ForkStep step);
@@ -32,7 +32,7 @@ class AliasHeap {
 
  private:
   Regions& regions_;
-  std::span<AliasStock> stocks_;
+  std::span<AliasArena> arenas_;
 };
 
 }  // namespace secheap::heap::alias

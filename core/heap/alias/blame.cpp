@@ -3,7 +3,7 @@
 #include <initializer_list>
 
 #include "config/active.h"
-#include "heap/alias/alias_stock.h"
+#include "heap/alias/alias_arena.h"
 #include "heap/region/canary.h"
 #include "heap/region/diagnosis.h"
 #include "os/lock.h"
@@ -28,14 +28,14 @@ bool began_overflow(const Block& block) {
 
 // The nearest live block on the physical page of `address`, before or behind it, that passes the test.
 template <class Test>
-Block nearest_sharer(const Sheet& sheet, const char* address, bool before, Test test) {
-  const View& own = sheet.view();
+Block nearest_sharer(const AliasChunk& chunk, const char* address, bool before, Test test) {
+  const View& own = chunk.view();
   const size_t offset = offset_in_page(address);
   Block nearest;
   size_t least = kPageSize;
-  own.stock->for_each_view([&](const View& view) {
+  own.arena->for_each_view([&](const View& view) {
     const char* same_place = view.base + (address - own.base);
-    const Sheet* other = view.segment == own.segment ? Sheet::at(same_place) : nullptr;
+    const AliasChunk* other = view.segment == own.segment ? AliasChunk::at(same_place) : nullptr;
     const Block block = other == nullptr ? Block{} : other->find(same_place);
     if (!is_live(block)) return;
     const size_t distance =
@@ -49,33 +49,33 @@ Block nearest_sharer(const Sheet& sheet, const char* address, bool before, Test 
 }
 
 void report_outside(const Block& block, Kind kind, Noticed noticed) {
-  Sheet::at(block.start)->mark_reported(block);
+  AliasChunk::at(block.start)->mark_reported(block);
   report({kind, noticed, kind == Kind::kOverflow ? block.start + block.size : block.start - 1, block.start,
           block.size, block.stacks});
 }
 
 }  // namespace
 
-void check_neighbours(Sheet& sheet, size_t page) {
-  const size_t reach = kNeighbourReach + (sheet.is_shared() ? 0 : kLargestStride / kPageSize);
+void check_neighbours(AliasChunk& chunk, size_t page) {
+  const size_t reach = kNeighbourReach + (chunk.is_shared() ? 0 : kLargestStride / kPageSize);
   for (const size_t direction : {size_t{1}, ~size_t{0}}) {
     size_t other = page + direction;
-    for (size_t seen = 0, steps = 0; seen < kNeighbours && steps < reach && other < kSheetPages;
+    for (size_t seen = 0, steps = 0; seen < kNeighbours && steps < reach && other < kAliasChunkPages;
          ++steps, other += direction) {
-      const PageRecord record = sheet.record(other);
+      const PageRecord record = chunk.record(other);
       if (record.state != kLive) continue;
-      const Block block = sheet.block_at(other);
+      const Block block = chunk.block_at(other);
       // A program may have protected the pages of a block that it aligned to one, the canary's too.
       if (block.size > kLargestSlotRequest || offset_in_page(block.start) == 0) continue;
       ++seen;
       if (!block.reported && peek(block.start + block.size) != block.canary) {
         const Block origin =
-            sheet.is_shared() ? nearest_sharer(sheet, block.start, true, began_overflow) : block;
+            chunk.is_shared() ? nearest_sharer(chunk, block.start, true, began_overflow) : block;
         // An overflow before it on the page may have been tolerated, and have nothing to do with it.
         if (is_live(origin) && !Canary(block).front_is_whole()) {
           report_outside(origin, Kind::kOverflow, Noticed::kAtNeighbourFree);
         } else if (!postpone_overflow(block)) {
-          sheet.mark_reported(block);
+          chunk.mark_reported(block);
           report(late_overflow(block, Noticed::kAtNeighbourFree));
         }
       }
@@ -83,32 +83,32 @@ void check_neighbours(Sheet& sheet, size_t page) {
   }
 }
 
-void report_dirty_slot(const Sheet& sheet, const char* slot, size_t size) {
+void report_dirty_slot(const AliasChunk& chunk, const char* slot, size_t size) {
   while (*slot == 0 && --size != 0) ++slot;
-  if (const Block before = nearest_sharer(sheet, slot, true, began_overflow); is_live(before))
+  if (const Block before = nearest_sharer(chunk, slot, true, began_overflow); is_live(before))
     return report_outside(before, Kind::kOverflow, Noticed::kAtReuse);
-  const Block behind = nearest_sharer(sheet, slot, false, [](const Block& block) {
+  const Block behind = nearest_sharer(chunk, slot, false, [](const Block& block) {
     return active_options().canaries != 0 && !Canary(block).front_is_whole();
   });
   if (is_live(behind)) return report_outside(behind, Kind::kUnderflow, Noticed::kAtReuse);
   report({Kind::kOverflow, Noticed::kAtReuse, slot, nullptr, 0, {}, "a write between blocks"});
 }
 
-Block blame_for_front(const Sheet& sheet, const Block& block) {
-  const os::Lock lock(sheet.stock().mutex);
-  if (!is_live(sheet.find(block.start))) return {};
-  const Block sharer = sheet.is_shared() ? nearest_sharer(sheet, block.start, true, began_overflow) : Block{};
+Block blame_for_front(const AliasChunk& chunk, const Block& block) {
+  const os::Lock lock(chunk.arena().mutex);
+  if (!is_live(chunk.find(block.start))) return {};
+  const Block sharer = chunk.is_shared() ? nearest_sharer(chunk, block.start, true, began_overflow) : Block{};
   if (is_live(sharer)) return sharer;
   // An overflow from an earlier page has left its mark on the first byte of this one.
-  char* page = sheet.page_start(sheet.first_page_of(block));
-  return peek(page) == 0 ? Block{} : blame_for_fault(sheet, page, true);
+  char* page = chunk.page_start(chunk.first_page_of(block));
+  return peek(page) == 0 ? Block{} : blame_for_fault(chunk, page, true);
 }
 
-Block blame_for_fault(const Sheet& sheet, const char* address, bool is_write) {
+Block blame_for_fault(const AliasChunk& chunk, const char* address, bool is_write) {
   const size_t offset = offset_in_page(address);
   const bool rising = offset < kWidestAccess;
   if (!rising && offset < kPageSize - kWidestAccess) return {};
-  const Block here = sheet.find(address);
+  const Block here = chunk.find(address);
   const bool is_freed = here.state == BlockState::kFreed;
   if (is_freed && address >= here.start && address <= here.start + here.size) return {};
 
@@ -117,9 +117,9 @@ Block blame_for_fault(const Sheet& sheet, const char* address, bool is_write) {
   const bool reads_canaries = is_write && !is_auditing() && active_options().canaries != 0;
   const size_t direction = rising ? ~size_t{0} : 1;
   Block nearest;
-  for (size_t page = sheet.page_of(address) + direction; page < kSheetPages && sheet.is_open(page);
+  for (size_t page = chunk.page_of(address) + direction; page < kAliasChunkPages && chunk.is_open(page);
        page += direction) {
-    const Block block = sheet.block_at(page);
+    const Block block = chunk.block_at(page);
     if (!is_live(block)) continue;
     if (!is_live(nearest)) nearest = block;
     if (!reads_canaries) break;

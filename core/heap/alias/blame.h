@@ -6,18 +6,18 @@
 
 namespace secheap::heap::alias {
 
-class Sheet;
+class AliasChunk;
 
-// These two need the stock's lock.
+// These two need the arena's lock.
 // Reports a broken canary among the two nearest live blocks on each side of the page.
-void check_neighbours(Sheet& sheet, size_t page);
+void check_neighbours(AliasChunk& chunk, size_t page);
 // Reports the write that has left a free slot other than zero.
-void report_dirty_slot(const Sheet& sheet, const char* slot, size_t size);
+void report_dirty_slot(const AliasChunk& chunk, const char* slot, size_t size);
 
 // For a block whose front canary is broken: the live block on its physical page that overflowed, if any.
-Block blame_for_front(const Sheet& sheet, const Block& block);
+Block blame_for_front(const AliasChunk& chunk, const Block& block);
 
 // For a fault on a closed page: the live block that the access ran out of, if it looks like that.
-Block blame_for_fault(const Sheet& sheet, const char* address, bool is_write);
+Block blame_for_fault(const AliasChunk& chunk, const char* address, bool is_write);
 
 }  // namespace secheap::heap::alias

@@ -5,7 +5,7 @@
 
 namespace secheap::heap::alias {
 
-Block EmptyStrip::find(const void* address) const {
+Block EmptyChunk::find(const void* address) const {
   // An access just before a block is meant for it.
   const size_t page = smaller(page_of(static_cast<const char*>(address) + kCacheLine), kPages - 1);
   const Entry& entry = entries_[page];
@@ -14,7 +14,7 @@ Block EmptyStrip::find(const void* address) const {
   return {state, entry.owner, base_ + page * os::kPageSize, 0, entry.stacks, 1};
 }
 
-Block EmptyStrip::next_block(Owner owner, const void* after) const {
+Block EmptyChunk::next_block(Owner owner, const void* after) const {
   for (size_t page = after == nullptr ? 0 : page_of(after) + 1; page < kPages; ++page) {
     if (entries_[page].state == BlockState::kLive && entries_[page].owner == owner)
       return find(base_ + page * os::kPageSize);
@@ -25,38 +25,38 @@ Block EmptyStrip::next_block(Owner owner, const void* after) const {
 char* EmptyBlocks::allocate(const Request& request) {
   const os::Lock lock(mutex_);
   if (current_ == nullptr) {
-    auto* strip = os::create<EmptyStrip>();
-    if (strip == nullptr) return nullptr;
-    strip->base_ = single_use_space.take(kSheetSize);
-    if (strip->base_ == nullptr) {
-      os::destroy(strip);
+    auto* chunk = os::create<EmptyChunk>();
+    if (chunk == nullptr) return nullptr;
+    chunk->base_ = single_use_space.take(kAliasChunkSize);
+    if (chunk->base_ == nullptr) {
+      os::destroy(chunk);
       return nullptr;
     }
-    single_use_space.claim(strip->base_, kSheetSize, strip);
-    regions_.enlist(*strip);
-    current_ = strip;
+    single_use_space.claim(chunk->base_, kAliasChunkSize, chunk);
+    regions_.add(*chunk);
+    current_ = chunk;
   }
-  EmptyStrip& strip = *current_;
-  const size_t page = strip.next_++;
-  if (strip.next_ == EmptyStrip::kPages) current_ = nullptr;
-  EmptyStrip::Entry& entry = strip.entries_[page];
+  EmptyChunk& chunk = *current_;
+  const size_t page = chunk.next_++;
+  if (chunk.next_ == EmptyChunk::kPages) current_ = nullptr;
+  EmptyChunk::Entry& entry = chunk.entries_[page];
   entry.owner = request.owner;
   entry.stacks.allocated = request.allocated_at;
   entry.state.store(BlockState::kLive, std::memory_order_release);
-  return strip.base_ + page * os::kPageSize;
+  return chunk.base_ + page * os::kPageSize;
 }
 
-void EmptyBlocks::retire(EmptyStrip& strip, const Block& block, Retirement retirement) {
+void EmptyBlocks::retire(EmptyChunk& chunk, const Block& block, Deallocation deallocation) {
   const os::Lock lock(mutex_);
-  EmptyStrip::Entry& entry = strip.entries_[strip.page_of(block.start)];
+  EmptyChunk::Entry& entry = chunk.entries_[chunk.page_of(block.start)];
   if (entry.state.exchange(BlockState::kFreed) != BlockState::kLive)
     return report_double_free(block, Noticed::kAtFree);
-  entry.stacks.freed = retirement.freed_at;
-  if (++strip.freed_ < EmptyStrip::kPages - 1) return;
-  regions_.delist(strip);
-  single_use_space.disclaim(strip.base_, kSheetSize);
-  single_use_space.retire(strip.base_, kSheetSize);
-  dispose_of(strip);
+  entry.stacks.freed = deallocation.freed_at;
+  if (++chunk.freed_ < EmptyChunk::kPages - 1) return;
+  regions_.remove(chunk);
+  single_use_space.disclaim(chunk.base_, kAliasChunkSize);
+  single_use_space.retire(chunk.base_, kAliasChunkSize);
+  dispose_of(chunk);
 }
 
 }  // namespace secheap::heap::alias

@@ -8,9 +8,9 @@
 namespace secheap::heap::alias {
 
 // One unit of the single-use space. Its records are read without a lock.
-class EmptyStrip final : public Region {
+class EmptyChunk final : public Region {
  public:
-  EmptyStrip() : Region(RegionKind::kEmptyBlocks) {}
+  EmptyChunk() : Region(RegionKind::kEmptyBlocks) {}
 
   [[nodiscard]] Block find(const void* address) const override;
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
@@ -19,7 +19,7 @@ class EmptyStrip final : public Region {
  private:
   friend class EmptyBlocks;
 
-  static constexpr size_t kPages = kSheetSize / os::kPageSize;
+  static constexpr size_t kPages = kAliasChunkSize / os::kPageSize;
 
   struct Entry {
     std::atomic<BlockState> state{BlockState::kVacant};
@@ -43,14 +43,14 @@ class EmptyBlocks {
 
   // Null after a fallback, or when memory has run out.
   char* allocate(const Request& request);
-  void retire(EmptyStrip& strip, const Block& block, Retirement retirement);
+  void retire(EmptyChunk& chunk, const Block& block, Deallocation deallocation);
 
   void at_fork(os::ForkStep step) { os::hold_across_fork(mutex_, step); }
 
  private:
   Regions& regions_;
-  os::RankedMutex<os::Rank::kAliasStock> mutex_;
-  EmptyStrip* current_ = nullptr;
+  os::RankedMutex<os::Rank::kAliasArena> mutex_;
+  EmptyChunk* current_ = nullptr;
 };
 
 }  // namespace secheap::heap::alias

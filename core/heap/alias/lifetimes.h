@@ -6,7 +6,7 @@
 
 namespace secheap::heap::alias {
 
-class Lifetimes {
+class LifetimePredictor {
  public:
   using Context = uint16_t;
 

@@ -11,7 +11,7 @@ constexpr size_t kViewsOfBusySegment = 8;
 
 }  // namespace
 
-View* View::create(AliasStock& stock, Segment* segment, size_t size) {
+View* View::create(AliasArena& arena, Segment* segment, size_t size) {
   char* base = single_use_space.take(size);
   if (base == nullptr) return nullptr;
   auto* view = os::create<View>();
@@ -19,11 +19,11 @@ View* View::create(AliasStock& stock, Segment* segment, size_t size) {
     single_use_space.retire(base, size);
     return nullptr;
   }
-  view->stock = &stock;
+  view->arena = &arena;
   view->segment = segment;
   view->base = base;
   view->size = size;
-  view->sheets_left = size / kSheetSize;
+  view->chunks_left = size / kAliasChunkSize;
   mapping_budget.count_views(1);
   if (view->map()) return view;
   view->destroy();
@@ -39,14 +39,15 @@ void View::destroy() {
 
 // Without light guards it is the runs of open pages that cost mappings, whatever the size of their views.
 size_t View::next_size() {
-  return kSheetSize << (mapping_budget.closes_lightly() ? mapping_budget.view_doublings() : 0);
+  return kAliasChunkSize << (mapping_budget.closes_lightly() ? mapping_budget.view_doublings() : 0);
 }
 
 bool View::map() const {
   if (segment == nullptr)
     return !mapping_budget.closes_lightly() || (os::map_private_view(base, size) && close(base, size));
   if (!os::map_view(segment->backing(), base, size)) return false;
-  if (++segment->views_ever == kViewsOfBusySegment && size == kSheetSize && mapping_budget.closes_lightly())
+  if (++segment->views_ever == kViewsOfBusySegment && size == kAliasChunkSize &&
+      mapping_budget.closes_lightly())
     os::consolidate_view(segment->backing(), base, size);
   return close(base, size);
 }

@@ -1,17 +1,17 @@
 // A view is one mapping: of a segment, or of private memory. Its pages start closed, and are opened once.
-// It is retired whole, when the last of its sheets is spent. Its stock's lock guards it.
+// It is retired whole, when the last of its chunks is spent. Its arena's lock guards it.
 #pragma once
 
 #include "heap/alias/segment.h"
 
 namespace secheap::heap::alias {
 
-class AliasStock;
+class AliasArena;
 
 class View {
  public:
   // `segment` is null for private memory. Null after a fallback.
-  static View* create(AliasStock& stock, Segment* segment, size_t size);
+  static View* create(AliasArena& arena, Segment* segment, size_t size);
   void destroy();
 
   // The size for a new one.
@@ -23,11 +23,11 @@ class View {
   // Private pages lose their memory.
   [[nodiscard]] bool close(char* start, size_t size) const;
 
-  AliasStock* stock = nullptr;
+  AliasArena* arena = nullptr;
   Segment* segment = nullptr;
   char* base = nullptr;
   size_t size = 0;
-  size_t sheets_left = 0;  // Not yet spent.
+  size_t chunks_left = 0;  // Not yet spent.
   ptrdiff_t splits = 0;    // The mappings that its open pages cost.
   bool is_copy = false;    // Private copies stand in for its segment's pages, and no more are opened.
   Link<View> link;

@@ -6,27 +6,27 @@ size_t Arena::draw(size_t size_class, Slot* out, size_t count, Random& random, c
                    bool& is_shared) {
   const os::Lock lock(mutex);
   is_shared = std::exchange(last_user_, user) != user;
-  return candidates_[size_class].draw(size_class, out, count, random, [&](Slot* to, size_t wanted) {
-    return stock.take(size_class, to, wanted, random);
+  return buffers_[size_class].draw(size_class, out, count, random, [&](Slot* to, size_t wanted) {
+    return freelists.take(size_class, to, wanted, random);
   });
 }
 
 size_t Arena::take(size_t size_class, Slot* out, size_t count, Random& random) {
   const os::Lock lock(mutex);
-  return stock.take(size_class, out, count, random);
+  return freelists.take(size_class, out, count, random);
 }
 
 size_t Arena::hold(std::span<SlotRef> freed, Random& random) {
   const os::Lock lock(mutex);
-  return lanes_.hold(freed, index_, random);
+  return quarantine_.hold(freed, index_, random);
 }
 
-size_t Arena::restock(std::span<SlotRef> unused) {
+size_t Arena::put_unused(std::span<SlotRef> unused) {
   const os::Lock lock(mutex);
   size_t others = 0;
   for (const SlotRef slot : unused) {
     if (slot.bag().arena == index_) {
-      stock.restock(SlotGroup::of(slot));
+      freelists.put_back(SlotGroup::of(slot));
     } else {
       unused[others++] = slot;
     }
@@ -34,62 +34,63 @@ size_t Arena::restock(std::span<SlotRef> unused) {
   return others;
 }
 
-void Arena::rest_classes(const bool* rests) {
-  const auto for_each_resting = [&](auto visit) {
-    lanes_.for_each([&](const SlotGroup& group) {
-      if (rests[group.bag().size_class]) visit(group);
+void Arena::purge_classes(const bool* purges) {
+  const auto for_each_quiet = [&](auto visit) {
+    quarantine_.for_each([&](const SlotGroup& group) {
+      if (purges[group.bag().size_class]) visit(group);
     });
     for (size_t size_class = 0; size_class < kClassCount; ++size_class) {
-      if (rests[size_class])
-        candidates_[size_class].for_each([&](const Slot& slot) { visit(SlotGroup::of(ref_of(slot))); });
+      if (purges[size_class])
+        buffers_[size_class].for_each([&](const Slot& slot) { visit(SlotGroup::of(ref_of(slot))); });
     }
   };
-  for_each_resting([](const SlotGroup& group) {
-    group.bag().mark(group);
-    group.bag().is_resting = true;
+  for_each_quiet([](const SlotGroup& group) {
+    group.bag().gather(group);
+    group.bag().is_purge_due = true;
   });
-  for_each_resting([](const SlotGroup& group) {
-    if (std::exchange(group.bag().is_resting, false)) group.bag().discard_around_marks();
+  for_each_quiet([](const SlotGroup& group) {
+    if (std::exchange(group.bag().is_purge_due, false)) group.bag().discard_around_gathered();
   });
 }
 
 void Arena::drain() {
   const os::Lock lock(mutex);
-  lanes_.drain();
-  for (Candidates& candidates : candidates_) {
-    candidates.for_each([this](const Slot& slot) { stock.restock(SlotGroup::of(ref_of(slot))); });
-    candidates.clear();
+  quarantine_.drain();
+  for (AllocationBuffer& buffer : buffers_) {
+    buffer.for_each([this](const Slot& slot) { freelists.put_back(SlotGroup::of(ref_of(slot))); });
+    buffer.clear();
   }
 }
 
 void Arena::check_at_exit(size_t& budget) {
   os::if_unlocked(mutex, [&] {
-    lanes_.for_each_index([](const Bag& bag, size_t index) { bag.check_free_slot(index, Noticed::kAtExit); });
-    for (const Candidates& candidates : candidates_) {
-      candidates.for_each([](const Slot& slot) {
+    quarantine_.for_each_index(
+        [](const Bag& bag, size_t index) { bag.check_free_slot(index, Noticed::kAtExit); });
+    for (const AllocationBuffer& buffer : buffers_) {
+      buffer.for_each([](const Slot& slot) {
         const SlotRef ref = ref_of(slot);
         ref.bag().check_free_slot(ref.index(), Noticed::kAtExit);
       });
     }
     waiting.check_at_exit(budget);
-    stock.check_at_exit(budget);
+    freelists.check_at_exit(budget);
   });
 }
 
 void Arena::verify() {
   const os::Lock lock(mutex);
-  lanes_.for_each_index([this](const Bag& bag, size_t index) {
+  quarantine_.for_each_index([this](const Bag& bag, size_t index) {
     SECHEAP_REQUIRE(bag.arena == index_ && is_in_state(bag.record(index).word, FreedState::kClaimed));
   });
   for (size_t size_class = 0; size_class < kClassCount; ++size_class) {
-    candidates_[size_class].for_each([&](const Slot& slot) {
+    buffers_[size_class].for_each([&](const Slot& slot) {
       const SlotRef ref = ref_of(slot);
       SECHEAP_REQUIRE(ref.bag().size_class == size_class && ref.bag().slot(ref.index()) == slot.start);
       SECHEAP_REQUIRE((slot.record->word & kLiveBit) == 0);
     });
   }
   waiting.verify();
-  stock.verify();
+  freelists.verify();
 }
 
 }  // namespace secheap::heap

@@ -2,15 +2,15 @@
 // once for many slots. So a new or idle thread holds next to nothing, and still picks among 2^E candidates.
 #pragma once
 
-#include "heap/cache/candidates.h"
-#include "heap/cache/lanes.h"
+#include "heap/cache/allocation_buffer.h"
+#include "heap/cache/slot_quarantine.h"
 
 namespace secheap::heap {
 
 class Arena {
  public:
-  Arena(BagStore& store, uint8_t index)
-      : stock(store, index), waiting(stock, store.regions()), index_(index) {}
+  Arena(BagPool& pool, uint8_t index)
+      : freelists(pool, index), waiting(freelists, pool.regions()), index_(index) {}
 
   // These take the lock.
 
@@ -19,25 +19,25 @@ class Arena {
   size_t draw(size_t size_class, Slot* out, size_t count, Random& random, const void* user, bool& is_shared);
   // For a thread that has candidates of its own.
   size_t take(size_t size_class, Slot* out, size_t count, Random& random);
-  // See Lanes::hold.
+  // See SlotQuarantine::hold.
   size_t hold(std::span<SlotRef> freed, Random& random);
   // The same for slots that were picked and not used.
-  size_t restock(std::span<SlotRef> unused);
+  size_t put_unused(std::span<SlotRef> unused);
 
   // The wiped pages of a class's candidates and quarantined slots go back to the system, if
   // is_quiet(size_class, bytes that it has served) says so. The slots stay where they are.
   template <class IsQuiet>
-  void rest(IsQuiet is_quiet) {
+  void purge_quiet_classes(IsQuiet is_quiet) {
     const os::Lock lock(mutex);
-    bool rests[kClassCount] = {};
+    bool purges[kClassCount] = {};
     bool any = false;
     for (size_t size_class = 0; size_class < kClassCount; ++size_class) {
-      const Candidates& candidates = candidates_[size_class];
-      rests[size_class] =
-          candidates.exists() && is_quiet(size_class, candidates.picks_made() * kStrides[size_class]);
-      any = any || rests[size_class];
+      const AllocationBuffer& buffer = buffers_[size_class];
+      purges[size_class] =
+          buffer.exists() && is_quiet(size_class, buffer.picks_made() * kStrides[size_class]);
+      any = any || purges[size_class];
     }
-    if (any) rest_classes(rests);
+    if (any) purge_classes(purges);
   }
   // Ends the quarantine, and gives up the candidates, when memory has run out.
   void drain();
@@ -52,17 +52,17 @@ class Arena {
   [[nodiscard]] bool is_stuck() const { return is_interrupted_ && mutex.is_held(); }
 
   os::RankedMutex<os::Rank::kArena> mutex;
-  BagStock stock;
+  Freelists freelists;
   WaitingSlots waiting;
 
  private:
-  void rest_classes(const bool* rests);
+  void purge_classes(const bool* purges);
 
   uint8_t index_;
   bool is_interrupted_ = false;
   const void* last_user_ = nullptr;
-  Candidates candidates_[kClassCount];
-  Lanes lanes_{waiting};
+  AllocationBuffer buffers_[kClassCount];
+  SlotQuarantine quarantine_{waiting};
 };
 
 }  // namespace secheap::heap

@@ -8,11 +8,11 @@ namespace secheap::heap {
 
 size_t arena_limit() { return smaller<size_t>(2 * size_t{os::processor_count()}, kMostArenas); }
 
-Arena* Arenas::open(size_t index, BagStore& store) {
+Arena* Arenas::open(size_t index, BagPool& pool) {
   if (Arena* arena = arenas_[index].load(std::memory_order_acquire)) return arena;
   const os::Lock lock(mutex_);
   if (void* memory = arenas_[index] == nullptr ? os::allocate_metadata(sizeof(Arena)) : nullptr)
-    arenas_[index] = new (memory) Arena(store, static_cast<uint8_t>(index));
+    arenas_[index] = new (memory) Arena(pool, static_cast<uint8_t>(index));
   end_ = larger(end_.load(), index + 1);
   return arenas_[index];
 }
@@ -42,8 +42,8 @@ void Arenas::hold(std::span<SlotRef> freed, Random& random) {
   distribute(freed, [&random](Arena& arena, std::span<SlotRef> slots) { return arena.hold(slots, random); });
 }
 
-void Arenas::restock(std::span<SlotRef> unused) {
-  distribute(unused, [](Arena& arena, std::span<SlotRef> slots) { return arena.restock(slots); });
+void Arenas::put_unused(std::span<SlotRef> unused) {
+  distribute(unused, [](Arena& arena, std::span<SlotRef> slots) { return arena.put_unused(slots); });
 }
 
 bool Arenas::is_crowded() const {

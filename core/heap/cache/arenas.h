@@ -14,17 +14,17 @@ size_t arena_limit();
 
 class Arenas {
  public:
-  constexpr explicit Arenas(BagStore& store) : store_(store) {}
+  constexpr explicit Arenas(BagPool& pool) : pool_(pool) {}
 
   // Null when memory has run out.
-  Arena* open(size_t index) { return open(index, store_); }
-  Arena* open(size_t index, BagStore& store);
+  Arena* open(size_t index) { return open(index, pool_); }
+  Arena* open(size_t index, BagPool& pool);
   // Each in turn, starting with the second.
   size_t next_index();
 
   // These hand each slot to the arena of its bag.
   void hold(std::span<SlotRef> freed, Random& random);
-  void restock(std::span<SlotRef> unused);
+  void put_unused(std::span<SlotRef> unused);
 
   // Calls visit(arena, index), for those that are not stuck.
   template <class Visit>
@@ -47,7 +47,7 @@ class Arenas {
   template <class Give>
   void distribute(std::span<SlotRef> slots, Give give);
 
-  BagStore& store_;
+  BagPool& pool_;
   os::RankedMutex<os::Rank::kArenas> mutex_;  // For making one.
   std::atomic<size_t> turns_{0};
   std::atomic<size_t> threads_{0};

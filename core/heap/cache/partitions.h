@@ -13,7 +13,7 @@ struct Partition {
   Partition(Regions& regions, uint8_t arena_index) : bags(regions), spans(regions), index(arena_index) {}
 
   os::RankedMutex<os::Rank::kPartition> mutex;
-  BagStore bags;
+  BagPool bags;
   SpanHeap spans;
   ThreadCache* cache = nullptr;
   uint8_t index;  // Its arena's.
@@ -26,7 +26,8 @@ class Partitions {
 
   // `key` is the program's name for it, and not zero. Null if there is no room for another.
   Partition* open(uintptr_t key);
-  // It has no live block. Its addresses go back to the system once all its blocks have passed the gate.
+  // For a partition without live blocks. Its addresses go back to the system once all its blocks are
+  // released.
   void close(uintptr_t key);
 
   // These take no lock. Null if there is none.

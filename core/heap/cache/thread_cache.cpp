@@ -26,11 +26,11 @@ uint32_t gap_to_next_sample(Random& random) {
 
 }  // namespace
 
-void ThreadCache::start(Arenas& arenas, size_t number, Counters* lane, bool is_shared) {
+void ThreadCache::start(Arenas& arenas, size_t number, Counters* shard, bool is_shared) {
   arenas_ = &arenas;
   number_ = number;
   is_shared_ = is_shared;
-  counters = lane != nullptr ? lane : &private_counters_;
+  counters = shard != nullptr ? shard : &private_counters_;
   defences = Defences::of_options();
   fitting_path_ = path_for(active_options(), defences);
   if (fitting_path_ == Path::kLean) {
@@ -90,11 +90,11 @@ size_t ThreadCache::draw_from_arena(size_t size_class, Slot* out, size_t count) 
   Arena* from = arena();
   bool is_shared = false;
   const size_t drawn = from == nullptr ? 0 : from->draw(size_class, out, count, random, this, is_shared);
-  jostling_ = is_shared ? jostling_ + 4 : larger(jostling_, 1U) - 1;
+  contention_ = is_shared ? contention_ + 4 : larger(contention_, 1U) - 1;
   // Where there are more busy threads than arenas, no move helps, so each takes longer than the last.
-  if (jostling_ > kFirstPatience << moves_) {
+  if (contention_ > kFirstPatience << moves_) {
     arena_index_ = arenas_->next_index();
-    jostling_ = 0;
+    contention_ = 0;
     moves_ = smaller(moves_ + 1, 12U);
   }
   return drawn;
@@ -113,8 +113,8 @@ size_t ThreadCache::claim_all(const Slot* slots, size_t count) const {
 bool ThreadCache::refill(size_t size_class) {
   const bool is_crowded = arenas_->is_crowded();
   ClassCache& cache = classes[size_class];
-  return cache.picks.refill(
-      size_class, Picks::kMostBytes / (is_crowded ? 8 : 1), [&](Slot* out, size_t count) {
+  return cache.bin.refill(
+      size_class, CacheBin::kMostBytes / (is_crowded ? 8 : 1), [&](Slot* out, size_t count) {
         if (!is_lean()) return draw_from_arena(size_class, out, count);
         if (is_crowded && !cache.own.exists() && kStrides[size_class] > kLargestAlwaysOwn)
           return claim_all(out, draw_from_arena(size_class, out, count));
@@ -122,15 +122,16 @@ bool ThreadCache::refill(size_t size_class) {
           Arena* from = arena();
           return from == nullptr ? 0 : claim_all(to, from->take(size_class, to, wanted, random));
         });
-        if (drawn != 0) cache.own.accept_freed(3 * cache.picks.batch() + 4);
+        if (drawn != 0) cache.own.accept_freed(3 * cache.bin.batch() + 4);
         return drawn;
       });
 }
 
 void ThreadCache::flush() {
   arenas_->hold(freed.all(), random);
-  // See Lanes::hold for the share of the quarantine.
-  const size_t most = defences.quarantines ? active_options().quarantine_min / 8 : FreedSlots::kMostBytes;
+  // See SlotQuarantine::hold for the share of the quarantine.
+  const size_t most =
+      defences.quarantines ? active_options().quarantine_min / 8 : DeallocationBuffer::kMostBytes;
   freed.clear(most / (arenas_->is_crowded() ? 4 : 1));
 }
 
@@ -140,17 +141,17 @@ void ThreadCache::empty() {
   size_t count = 0;
   const auto give_back = [&](const Slot& slot) {
     unused[count++] = ref_of(slot);
-    if (count == std::size(unused)) arenas_->restock({unused, std::exchange(count, 0)});
+    if (count == std::size(unused)) arenas_->put_unused({unused, std::exchange(count, 0)});
   };
   for (ClassCache& cache : classes) {
-    if (cache.picks.batch() == 0) continue;
-    for (const Slot& slot : cache.picks.all()) give_back(slot);
-    cache.picks.clear();
+    if (cache.bin.batch() == 0) continue;
+    for (const Slot& slot : cache.bin.all()) give_back(slot);
+    cache.bin.clear();
     cache.own.for_each(give_back);
     cache.own.clear();
   }
-  arenas_->restock({unused, count});
-  jostling_ = moves_ = 0;
+  arenas_->put_unused({unused, count});
+  contention_ = moves_ = 0;
 }
 
 // The fast paths only add freed slots, once they are wiped, and take picks, before they are written. So a
@@ -168,10 +169,10 @@ SECHEAP_UNCHECKED_RACE void ThreadCache::check_at_exit(bool may_be_running) {
   const auto is_unchanged = [&] { return changing_.state() == before; };
   for (const SlotRef slot : freed.all()) check(slot, is_unchanged);
   for (const ClassCache& cache : classes) {
-    const std::span<const Slot> picks = cache.picks.all();
+    const std::span<const Slot> picks = cache.bin.all();
     for (size_t at = 0; at < picks.size() && is_unchanged(); ++at) {
       const auto is_pick = [&] {
-        return is_unchanged() && &cache.picks.next() <= &picks[at] && is_unchanged();
+        return is_unchanged() && &cache.bin.next() <= &picks[at] && is_unchanged();
       };
       const Slot slot = picks[at];
       const auto* bag = static_cast<const Bag*>(page_map.find(slot.start));
@@ -188,7 +189,7 @@ void ThreadCache::verify() {
       SECHEAP_REQUIRE(bag_of(slot.start).size_class == size_class);
       SECHEAP_REQUIRE(slot.record->word == 0 || is_in_state(slot.record->word, ready_state));
     };
-    for (const Slot& slot : classes[size_class].picks.all()) is_ready(slot);
+    for (const Slot& slot : classes[size_class].bin.all()) is_ready(slot);
     classes[size_class].own.for_each(is_ready);
   }
 }

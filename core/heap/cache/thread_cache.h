@@ -3,8 +3,8 @@
 
 #include "base/change_mark.h"
 #include "heap/cache/arenas.h"
-#include "heap/cache/freed_slots.h"
-#include "heap/cache/picks.h"
+#include "heap/cache/cache_bin.h"
+#include "heap/cache/deallocation_buffer.h"
 #include "native/native_quarantine.h"
 #include "os/thread_watch.h"
 #include "report/status.h"
@@ -24,14 +24,14 @@ inline constexpr Defences kCheckedDefences{
     .quarantines = true, .checks_neighbours = true, .wipes = true, .checks_for_zeros = true};
 
 struct alignas(kCacheLine) ClassCache {
-  Picks picks;
-  Candidates own;  // For Path::kLean.
+  CacheBin bin;
+  AllocationBuffer own;  // For Path::kLean.
 };
 
 class alignas(kCacheLine) ThreadCache {
  public:
-  // `number` is not that of another cache. Without `lane`, it counts privately and adds that to lane 0.
-  void start(Arenas& arenas, size_t number, Counters* lane, bool is_shared);
+  // `number` is not that of another cache. Without `shard`, it counts privately and adds that to shard 0.
+  void start(Arenas& arenas, size_t number, Counters* shard, bool is_shared);
 
   // It draws from that partition's arena alone.
   void confine_to(size_t arena_index) { arena_index_ = arena_index; }
@@ -87,10 +87,9 @@ class alignas(kCacheLine) ThreadCache {
   template <Width kWidth>
   SECHEAP_INLINE bool free_slot(Defences with, bool is_lean, const Bag& bag, size_t index, char* start,
                                 size_t size, StackId freed_at) {
-    if (Candidates& own = classes[bag.size_class].own; is_lean && own.has_room()) {
+    if (AllocationBuffer& own = classes[bag.size_class].own; is_lean && own.has_room()) {
       vacate<kWidth>(with, bag, index, start, size, ready_state, freed_at);
-      Gate::pass(Slot{start, &bag.record(index)},
-                 [&own](const Slot& slot, Clearance clearance) { own.enqueue(slot, clearance); });
+      own.enqueue({start, &bag.record(index)});
       return true;
     }
     if (!freed.has_room()) [[unlikely]]
@@ -122,12 +121,12 @@ class alignas(kCacheLine) ThreadCache {
   std::atomic<size_t> live_bytes_{0};
 
  public:
-  FreedSlots freed;
+  DeallocationBuffer freed;
   ClassCache classes[kClassCount];
   Random random;
   Link<ThreadCache> link;
   os::ThreadWatch watch;
-  const void* block_in_hand = nullptr;  // The live block that the slow path is freeing or resizing.
+  const void* current_block = nullptr;  // The live block that the slow path is freeing or resizing.
 
  private:
   Arena* arena();
@@ -138,7 +137,7 @@ class alignas(kCacheLine) ThreadCache {
   Arenas* arenas_ = nullptr;
   size_t number_ = 0;
   size_t arena_index_ = 0;
-  uint32_t jostling_ = 0;  // It rises while another thread draws from the arena by turns.
+  uint32_t contention_ = 0;  // It rises while another thread draws from the arena by turns.
   uint32_t moves_ = 0;
   uint32_t until_sample_ = 0;
   Path fitting_path_ = Path::kNone;

@@ -7,9 +7,9 @@
 namespace secheap::heap {
 namespace {
 
-// Counter lane 0 is anyone's.
-constexpr size_t kSharedLane = 1;
-constexpr size_t kFirstOwnLane = 2;
+// Counter shard 0 is anyone's.
+constexpr size_t kSharedShard = 1;
+constexpr size_t kFirstOwnShard = 2;
 
 constinit os::Sealed<void (*)()> thread_hook{};
 
@@ -26,13 +26,13 @@ void set_thread_hook(void (*on_new_thread)()) {
   thread_hook.seal();
 }
 
-void Threads::start() { shared_.start(arenas, UINT8_MAX - 1, &counters(kSharedLane), true); }
+void Threads::start() { shared_.start(arenas, UINT8_MAX - 1, &counters(kSharedShard), true); }
 
 ThreadCache* Threads::make_cache() {
   auto* cache = os::create<ThreadCache>();
   if (cache == nullptr) return nullptr;
-  const size_t lane = kFirstOwnLane + cache_count_;
-  cache->start(arenas, cache_count_++, lane < kCounterLanes ? &counters(lane) : nullptr, false);
+  const size_t shard = kFirstOwnShard + cache_count_;
+  cache->start(arenas, cache_count_++, shard < kCounterLanes ? &counters(shard) : nullptr, false);
   return cache;
 }
 

@@ -14,7 +14,7 @@ void set_thread_hook(void (*on_new_thread)());
 
 class Threads {
  public:
-  constexpr explicit Threads(BagStore& store) : arenas(store) {}
+  constexpr explicit Threads(BagPool& pool) : arenas(pool) {}
 
   void start();
 

@@ -31,12 +31,12 @@ SECHEAP_NOINLINE void* take_slot(size_t size, Owner owner, ThreadCache& cache) {
   if (kWidth == Width::kAny && size > kLargestSlotRequest) [[unlikely]]
     return kSlow(size, owner);
   const StackId allocated_at = stack_for(defences);
-  Picks& picks = cache.classes[kWidth == Width::kShort ? grain_of(size) : class_map.serving(size)].picks;
-  if (cache.canaries_left == 0 || !picks.is_ready()) [[unlikely]]
+  CacheBin& bin = cache.classes[kWidth == Width::kShort ? grain_of(size) : class_map.serving(size)].bin;
+  if (cache.canaries_left == 0 || !bin.is_ready()) [[unlikely]]
     return kSlow(size, owner);
 
-  const Slot slot = picks.next();
-  const size_t stride = picks.stride();
+  const Slot slot = bin.next();
+  const size_t stride = bin.stride();
   // A slot that was never used is not read, which would fault its page in twice.
   if (const uint32_t word = slot.record->word.load(std::memory_order_relaxed); word != 0) {
     if (!is_in_state(word, kPath == Path::kLean ? cache.ready_state : FreedState::kClaimed) ||
@@ -44,8 +44,8 @@ SECHEAP_NOINLINE void* take_slot(size_t size, Owner owner, ThreadCache& cache) {
       return kSlow(size, owner);
   }
 
-  const Slot later = picks.later();
-  picks.advance();
+  const Slot later = bin.later();
+  bin.advance();
   fetch_ends(later, size);
   if constexpr (kPath != Path::kLean) {
     kWidth == Width::kShort ? prefetch(later.start + size / 2) : fetch_body(later.start, size);
@@ -76,7 +76,7 @@ SECHEAP_INLINE void* allocate_or(size_t size, Owner owner, ThreadCache* cache = 
 }
 
 // A block that is plainly live, in a slot, with whole canaries.
-struct SoundSlot {
+struct ValidSlot {
   const Bag* bag;
   size_t index;
   size_t stride;
@@ -100,9 +100,9 @@ struct SoundSlot {
   }
 };
 
-// For a slot that was found sound.
+// For a slot that was found valid.
 template <Path kPath, Width kWidth, SlowDeallocate kSlow>
-SECHEAP_INLINE void give_sound_slot(char* slot, const Bag& bag, ThreadCache& cache, size_t index,
+SECHEAP_INLINE void give_valid_slot(char* slot, const Bag& bag, ThreadCache& cache, size_t index,
                                     size_t size) {
   const Defences defences = defences_on<kPath>(cache);
   const Record& record = bag.record(index);
@@ -123,21 +123,21 @@ SECHEAP_INLINE void give_sound_slot(char* slot, const Bag& bag, ThreadCache& cac
 template <Path kPath, SlowDeallocate kSlow>
 SECHEAP_NOINLINE void give_wide_slot(char* slot, const Bag& bag, ThreadCache& cache, size_t index,
                                      size_t size) {
-  give_sound_slot<kPath, Width::kAny, kSlow>(slot, bag, cache, index, size);
+  give_valid_slot<kPath, Width::kAny, kSlow>(slot, bag, cache, index, size);
 }
 
 template <Path kPath, SlowDeallocate kSlow>
 SECHEAP_NOINLINE void give_slot(void* block, Owner owner, ThreadCache& cache) {
-  SoundSlot found;
+  ValidSlot found;
   if (!found.find(block, owner)) [[unlikely]]
     return kSlow(block, owner);
   auto* slot = static_cast<char*>(block);
   if (kPath == Path::kLean)
-    return give_sound_slot<kPath, Width::kAny, kSlow>(slot, *found.bag, cache, found.index,
+    return give_valid_slot<kPath, Width::kAny, kSlow>(slot, *found.bag, cache, found.index,
                                                       size_in(found.word));
   if (found.stride > kShortRun) [[unlikely]]
     return give_wide_slot<kPath, kSlow>(slot, *found.bag, cache, found.index, size_in(found.word));
-  give_sound_slot<kPath, Width::kShort, kSlow>(slot, *found.bag, cache, found.index, size_in(found.word));
+  give_valid_slot<kPath, Width::kShort, kSlow>(slot, *found.bag, cache, found.index, size_in(found.word));
 }
 
 // Null and foreign pointers go to the slow path too.

@@ -50,7 +50,7 @@ void deallocate(void* block, Owner owner) { deallocate_or<deallocate_slowly>(blo
 
 void* reallocate(void* block, size_t size, Owner owner) {
   ThreadCache* cache = own_cache();
-  SoundSlot found;
+  ValidSlot found;
   if (cache == nullptr || cache->path == Path::kNone || size > kLargestSlotRequest ||
       !found.find(block, owner))
     return reallocate_slowly(block, size, owner);

@@ -47,7 +47,7 @@ void release_all() {
 bool mend_own_fault(const void* address) {
   const ThreadCache* cache = own_cache();
   const Block block = find(address);
-  return cache != nullptr && block.start != nullptr && block.start == cache->block_in_hand &&
+  return cache != nullptr && block.start != nullptr && block.start == cache->current_block &&
          reopen_faulting_page(block, address);
 }
 

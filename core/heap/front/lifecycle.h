@@ -20,7 +20,7 @@ bool release_addresses();
 // For a heap that is to serve no more blocks: ends its quarantines, and gives back all that can go.
 void release_all();
 
-// True if the fault was the heap's own, on a page that the program had closed unseen, and the page is open
+// True if the fault was the heap's own, on a page that the program had closed unnoticed, and the page is open
 // now.
 bool mend_own_fault(const void* address);
 

@@ -18,11 +18,11 @@ void Heap::at_fork(os::ForkStep step) {
   aliases.at_fork(step);
   spans.at_fork(step);
   partitions.for_each([step](Partition& partition) { partition.spans.at_fork(step); });
-  lone.at_fork(step);
+  huge.at_fork(step);
   bags.at_fork(step);
   partitions.for_each([step](Partition& partition) { partition.bags.at_fork(step); });
   single_use_space.at_fork(step);
-  lone.warm.at_fork(step);
+  huge.page_cache.at_fork(step);
   regions.at_fork(step);
   if (step != os::ForkStep::kBefore) partitions.at_fork(step);
 }
@@ -49,7 +49,7 @@ void Heap::verify() {
     partition.bags.verify();
     partition.spans.verify();
   });
-  lone.verify();
+  huge.verify();
   aliases.verify();
 
   size_t live_bytes = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "heap/alias/inheritance.h"
+#include "heap/alias/fork_copies.h"
 #include "heap/reclaim/reclaimer.h"
 #include "heap/sweep/sweeper.h"
 
@@ -18,15 +18,15 @@ struct Heap {
   void verify();
 
   Regions regions;
-  BagStore bags{regions};
+  BagPool bags{regions};
   SpanHeap spans{regions};
-  LoneHeap lone{regions};
+  HugeHeap huge{regions};
   alias::AliasHeap aliases{regions};
-  alias::Inheritance inheritance{aliases};
+  alias::ForkCopies fork_copies{aliases};
   Threads threads{bags};
   Partitions partitions{regions, threads};
-  Reclaimer reclaimer{regions.usage, bags, threads, spans, lone, partitions};
-  Sweeper sweeper{regions, threads, spans, lone, partitions};
+  Reclaimer reclaimer{regions.usage, bags, threads, spans, huge, partitions};
+  Sweeper sweeper{regions, threads, spans, huge, partitions};
   std::atomic<size_t> leaked_bytes{0};
 };
 

@@ -40,8 +40,8 @@ void recover_contents(const Block& freed, char* to, size_t size) {
 
 void move_contents(Region& from, const Block& block, char* to, size_t size) {
   Region& target = *region_at(to);
-  if (from.kind() == RegionKind::kLoneBlock && target.kind() == RegionKind::kLoneBlock) {
-    static_cast<LoneBlock&>(target).take_contents(static_cast<LoneBlock&>(from), block);
+  if (from.kind() == RegionKind::kHugeBlock && target.kind() == RegionKind::kHugeBlock) {
+    static_cast<HugeBlock&>(target).take_contents(static_cast<HugeBlock&>(from), block);
   } else {
     std::memcpy(to, block.start, smaller(size, block.size));
   }
@@ -50,7 +50,7 @@ void move_contents(Region& from, const Block& block, char* to, size_t size) {
 }  // namespace
 
 // The live block that a call may go on with. Its state is another if the pointer was a bad one.
-struct SlowPath::Admitted {
+struct SlowPath::CheckedBlock {
   Region* region;
   Block block;
   bool suspect = false;
@@ -76,13 +76,14 @@ char* SlowPath::allocate(const Request& request) {
 char* SlowPath::try_to_allocate(Request request) {
   bool sample = false;
   request.draw = cache_.draw(sample);
-  request.sampled = sample && request.fits_span() && heap_.lone.may_sample(request.draw);
+  request.sampled = sample && request.fits_span() && heap_.huge.may_sample(request.draw);
   request.allocated_at = stack_if(sample);
   char* block = place(request);
   if (block == nullptr) return nullptr;
   cache_.count_allocation(request.size);
   if (Region* region = partition_ != nullptr ? region_at(block) : nullptr;
-      region != nullptr && region->kind() != RegionKind::kSheet && heap_.partitions.of(*region) == nullptr)
+      region != nullptr && region->kind() != RegionKind::kAliasChunk &&
+      heap_.partitions.of(*region) == nullptr)
     region->partition = partition_->index;
   return block;
 }
@@ -92,50 +93,49 @@ char* SlowPath::place(Request& request) {
     if (char* block = heap_.aliases.allocate(cache_.number(), request, cache_.random)) return block;
   }
   if (request.sampled) {
-    if (char* block = heap_.lone.allocate(request)) return block;
+    if (char* block = heap_.huge.allocate(request)) return block;
     request.sampled = false;
   }
-  // A span of this size would lose its pages in the quarantine. A lone block hands them on to the next.
-  const bool is_better_alone = !os::kIsWindows && request.size >= kSmallestWarm &&
-                               cache_.defences.quarantines &&
-                               guard_budget.has_room_for(GuardNeed::kWarmPages);
-  if (mapping_budget.serves_aliases() || !request.fits_span() || is_better_alone)
-    return heap_.lone.allocate(request);
+  // A span of this size would lose its pages in the quarantine. A huge block hands them on to the next.
+  const bool is_better_huge = !os::kIsWindows && request.size >= kSmallestCached &&
+                              cache_.defences.quarantines && guard_budget.has_room_for(GuardNeed::kPageCache);
+  if (mapping_budget.serves_aliases() || !request.fits_span() || is_better_huge)
+    return heap_.huge.allocate(request);
   const size_t size_class = class_map.serving(request);
   return size_class < kClassCount ? allocate_slot(size_class, request)
                                   : spans_of(partition_).allocate(request, cache_.random);
 }
 
 char* SlowPath::allocate_slot(size_t size_class, const Request& request) {
-  Picks& picks = cache_.classes[size_class].picks;
+  CacheBin& bin = cache_.classes[size_class].bin;
   for (;;) {
-    if (!picks.is_ready() && !cache_.refill(size_class)) return nullptr;
-    const Slot slot = picks.next();
-    fetch_ends(picks.later(), request.size);
-    picks.advance();
+    if (!bin.is_ready() && !cache_.refill(size_class)) return nullptr;
+    const Slot slot = bin.next();
+    fetch_ends(bin.later(), request.size);
+    bin.advance();
     const uint32_t word = slot.record->word.load(std::memory_order_relaxed);
-    if (is_condemned(word)) continue;
+    if (is_leaked(word)) continue;
     if (word != 0 && !is_in_state(word, cache_.ready_state)) {
       // Two threads freed it at the same moment, and the other has it.
       report_double_free(find(slot.start), Noticed::kAtReuse);
       continue;
     }
-    if (word != 0 && !is_untouched<Width::kAny>(cache_.defences, slot, picks.stride(), word)) {
+    if (word != 0 && !is_untouched<Width::kAny>(cache_.defences, slot, bin.stride(), word)) {
       ref_of(slot).bag().check_free_slot(ref_of(slot).index(), Noticed::kAtReuse);
-      if (is_condemned(slot.record->word)) continue;
+      if (is_leaked(slot.record->word)) continue;
     }
     occupy(
-        cache_.defences, slot, picks.stride(),
+        cache_.defences, slot, bin.stride(),
         {request.size, request.owner, first_canary_byte(request.draw), request.zeroed, request.allocated_at});
     return slot.start;
   }
 }
 
-SlowPath::Admitted SlowPath::admit(void* pointer, Owner owner, Noticed noticed) {
+SlowPath::CheckedBlock SlowPath::check_block(void* pointer, Owner owner, Noticed noticed) {
   Block block = find(pointer);
   if (!check_pointer(block, pointer, noticed)) return {nullptr, block.start == pointer ? block : Block{}};
   Region* region = region_at(pointer);
-  cache_.block_in_hand = pointer;
+  cache_.current_block = pointer;
   const bool stays_live =
       block.owner != owner && report({Kind::kWrongHeap, noticed, pointer, pointer, block.size, block.stacks,
                                       os::kIsWindows ? "it belongs to another heap"
@@ -146,88 +146,89 @@ SlowPath::Admitted SlowPath::admit(void* pointer, Owner owner, Noticed noticed) 
 }
 
 void SlowPath::deallocate(void* block, Owner owner) {
-  if (const Admitted admitted = admit(block, owner, Noticed::kAtFree)) retire(admitted);
+  if (const CheckedBlock checked = check_block(block, owner, Noticed::kAtFree)) retire(checked);
 }
 
-void SlowPath::retire(const Admitted& admitted) {
-  const auto& [region, block, suspect, stays_live] = admitted;
+void SlowPath::retire(const CheckedBlock& checked) {
+  const auto& [region, block, suspect, stays_live] = checked;
   // A block with sealed pages can be neither wiped nor used again, so it stays as it is, as with glibc.
   if (stays_live || !renew_altered_pages(*region, block)) return;
   // A rehearsal samples so many blocks that their addresses would run out.
   const bool is_capped =
-      keeps_freed_contents() || (is_rehearsing() && region->kind() == RegionKind::kLoneBlock);
+      keeps_freed_contents() || (is_rehearsing() && region->kind() == RegionKind::kHugeBlock);
   const bool leak =
       suspect && may_carry_on() &&
       (!is_capped || block.room <= kMostLeakedBytes - smaller(heap_.leaked_bytes.load(), kMostLeakedBytes));
   if (leak) heap_.leaked_bytes += block.room;
-  const Retirement retirement{stack_if(block.stacks.allocated != 0 && recorded_depth() == 0), leak};
+  const Deallocation deallocation{stack_if(block.stacks.allocated != 0 && recorded_depth() == 0), leak};
   if (block.size > kLargestSlotRequest) note_recent_free(block.start, block.size);
   cache_.count_free(block.size);
   switch (region->kind()) {
     case RegionKind::kBag:
-      return retire_slot(*static_cast<Bag*>(region), block, retirement);
+      return retire_slot(*static_cast<Bag*>(region), block, deallocation);
     case RegionKind::kSpans:
-      return spans_of(heap_.partitions.of(*region)).retire(block, retirement, cache_.random);
-    case RegionKind::kLoneBlock:
-      return heap_.lone.retire(*static_cast<LoneBlock*>(region), block, retirement, cache_.random);
+      return spans_of(heap_.partitions.of(*region)).retire(block, deallocation, cache_.random);
+    case RegionKind::kHugeBlock:
+      return heap_.huge.retire(*static_cast<HugeBlock*>(region), block, deallocation, cache_.random);
     case RegionKind::kEmptyBlocks:
-      return heap_.aliases.empty_blocks.retire(*static_cast<alias::EmptyStrip*>(region), block, retirement);
+      return heap_.aliases.empty_blocks.retire(*static_cast<alias::EmptyChunk*>(region), block, deallocation);
     default:
-      auto& sheet = *static_cast<alias::Sheet*>(region);
-      return sheet.stock().retire(sheet, block, retirement);
+      auto& chunk = *static_cast<alias::AliasChunk*>(region);
+      return chunk.arena().retire(chunk, block, deallocation);
   }
 }
 
-void SlowPath::retire_slot(const Bag& bag, const Block& block, Retirement retirement) {
+void SlowPath::retire_slot(const Bag& bag, const Block& block, Deallocation deallocation) {
   const size_t index = bag.position_of(block.start).index;
   if (cache_.defences.checks_neighbours && !neighbours_look_whole(bag.record(index), block.start, bag.stride))
     check_neighbours(bag, index);
-  if (retirement.leak) {
+  if (deallocation.leak) {
     vacate<Width::kAny>({.wipes = cache_.defences.wipes, .records_stacks = cache_.defences.records_stacks},
-                        bag, index, block.start, block.size, FreedState::kUnclaimed, retirement.freed_at);
+                        bag, index, block.start, block.size, FreedState::kUnclaimed, deallocation.freed_at);
     return;
   }
   while (!cache_.free_slot<Width::kAny>(cache_.defences, cache_.is_lean(), bag, index, block.start,
-                                        block.size, retirement.freed_at))
+                                        block.size, deallocation.freed_at))
     cache_.flush();
 }
 
 bool SlowPath::resize_in_place(void* block, size_t size, Owner owner) {
-  const Admitted admitted = admit(block, owner, Noticed::kAtRealloc);
-  return admitted && resize(admitted, size, true);
+  const CheckedBlock checked = check_block(block, owner, Noticed::kAtRealloc);
+  return checked && resize(checked, size, true);
 }
 
-// Unless `insist` is set, it refuses a size for which the block had better move.
-bool SlowPath::resize(const Admitted& admitted, size_t size, bool insist) {
-  if (admitted.stays_live || !resize_in_region(*admitted.region, admitted.block, size, insist)) return false;
-  cache_.count_resize(admitted.block.size, size);
+// Unless `must_stay` is set, it refuses a size for which the block had better move.
+bool SlowPath::resize(const CheckedBlock& checked, size_t size, bool must_stay) {
+  if (checked.stays_live || !resize_in_region(*checked.region, checked.block, size, must_stay)) return false;
+  cache_.count_resize(checked.block.size, size);
   return true;
 }
 
-bool SlowPath::resize_in_region(Region& region, const Block& block, size_t size, bool insist) {
+bool SlowPath::resize_in_region(Region& region, const Block& block, size_t size, bool must_stay) {
   switch (region.kind()) {
     case RegionKind::kBag: {
       const auto& bag = static_cast<const Bag&>(region);
-      if (insist ? size > bag.stride - kSlotOverhead : !suits(bag.size_class, bag.stride, size, block.size))
+      if (must_stay ? size > bag.stride - kSlotOverhead
+                    : !suits(bag.size_class, bag.stride, size, block.size))
         return false;
       resize_slot({block.start, &bag.record(bag.position_of(block.start).index)}, bag.stride, size,
                   block.owner);
       return true;
     }
     case RegionKind::kSpans:
-      return spans_of(heap_.partitions.of(region)).resize(block, size, insist);
-    case RegionKind::kLoneBlock:
-      return heap_.lone.resize(static_cast<LoneBlock&>(region), block, size, insist);
+      return spans_of(heap_.partitions.of(region)).resize(block, size, must_stay);
+    case RegionKind::kHugeBlock:
+      return heap_.huge.resize(static_cast<HugeBlock&>(region), block, size, must_stay);
     case RegionKind::kEmptyBlocks:
       return size == 0;
     default:
-      auto& sheet = static_cast<alias::Sheet&>(region);
-      return sheet.stock().resize(sheet, block, size, insist);
+      auto& chunk = static_cast<alias::AliasChunk&>(region);
+      return chunk.arena().resize(chunk, block, size, must_stay);
   }
 }
 
 void* SlowPath::reallocate(void* block, size_t size, Owner owner) {
-  const Admitted old = admit(block, owner, Noticed::kAtRealloc);
+  const CheckedBlock old = check_block(block, owner, Noticed::kAtRealloc);
   if (old.block.start == nullptr) return nullptr;
   // In place, the canary might land on a page that the program has protected or replaced.
   const bool had_better_move = old && old.block.size >= os::kPageSize &&
@@ -236,7 +237,7 @@ void* SlowPath::reallocate(void* block, size_t size, Owner owner) {
 
   Request request{.size = size, .owner = owner, .headroom = headroom_for(old.block.size, size)};
   if (request.headroom != 0 && size > kLargestSpanRequest && old &&
-      old.region->kind() == RegionKind::kLoneBlock)
+      old.region->kind() == RegionKind::kHugeBlock)
     request.page_offset = (address_of(block) - 1) % os::kPageSize + 1;
   char* moved = allocate(request);
   if (moved == nullptr) return old && size <= old.block.size && resize(old, size, true) ? block : nullptr;

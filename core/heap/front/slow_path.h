@@ -12,7 +12,7 @@ class SlowPath {
   SlowPath(Heap& heap, Partition& partition)
       : heap_(heap), cache_(*partition.cache), partition_(&partition) {}
   ~SlowPath() {
-    cache_.block_in_hand = nullptr;
+    cache_.current_block = nullptr;
     heap_.sweeper.settle(cache_);
     heap_.reclaimer.settle(cache_);
   }
@@ -26,16 +26,16 @@ class SlowPath {
   bool resize_in_place(void* block, size_t size, Owner owner);
 
  private:
-  struct Admitted;
+  struct CheckedBlock;
 
   char* try_to_allocate(Request request);
   char* place(Request& request);
   char* allocate_slot(size_t size_class, const Request& request);
-  Admitted admit(void* pointer, Owner owner, Noticed noticed);
-  void retire(const Admitted& admitted);
-  void retire_slot(const Bag& bag, const Block& block, Retirement retirement);
-  bool resize(const Admitted& admitted, size_t size, bool insist);
-  bool resize_in_region(Region& region, const Block& block, size_t size, bool insist);
+  CheckedBlock check_block(void* pointer, Owner owner, Noticed noticed);
+  void retire(const CheckedBlock& checked);
+  void retire_slot(const Bag& bag, const Block& block, Deallocation deallocation);
+  bool resize(const CheckedBlock& checked, size_t size, bool must_stay);
+  bool resize_in_region(Region& region, const Block& block, size_t size, bool must_stay);
 
   [[nodiscard]] SpanHeap& spans_of(Partition* partition) const {
     return partition != nullptr ? partition->spans : heap_.spans;

@@ -8,14 +8,14 @@ namespace secheap::heap {
 class Activity {
  public:
   // To be asked at each step of growth, with all the bytes that the store has served, which may wrap around.
-  // True if it has served few since the last step, but enough since its last rest to have dirty pages.
-  bool is_due_to_rest(uint32_t served);
+  // True if it has served few since the last step, but enough since its last purge to have dirty pages.
+  bool is_due_for_purge(uint32_t served);
 
  private:
   uint32_t at_step_ = 0;
-  uint32_t at_rest_ = 0;
+  uint32_t at_purge_ = 0;
   uint32_t quiet_steps_ = 0;
-  uint32_t patience_ = 0;  // It doubles with each rest, since a store that wakes again pays in page faults.
+  uint32_t patience_ = 0;  // It doubles with each purge, since a store that wakes again pays in page faults.
 };
 
 }  // namespace secheap::heap

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "heap/cache/partitions.h"
-#include "heap/lone/lone_heap.h"
+#include "heap/huge/huge_heap.h"
 #include "heap/reclaim/activity.h"
 #include "heap/spans/span_heap.h"
 
@@ -13,9 +13,9 @@ namespace secheap::heap {
 
 class Reclaimer {
  public:
-  constexpr Reclaimer(Usage& usage, BagStore& bags, Threads& threads, SpanHeap& spans, LoneHeap& lone,
+  constexpr Reclaimer(Usage& usage, BagPool& bags, Threads& threads, SpanHeap& spans, HugeHeap& huge,
                       Partitions& partitions)
-      : usage_(usage), bags_(bags), threads_(threads), spans_(spans), lone_(lone), partitions_(partitions) {}
+      : usage_(usage), bags_(bags), threads_(threads), spans_(spans), huge_(huge), partitions_(partitions) {}
 
   // At the end of each slow call, with no lock held but the cache's.
   SECHEAP_INLINE void settle(ThreadCache& cache) {
@@ -35,7 +35,7 @@ class Reclaimer {
  private:
   // Calls visit(bags, spans) for the heap's own, and for each partition's.
   template <class Visit>
-  void for_each_store(Visit visit) {
+  void for_each_pool(Visit visit) {
     visit(bags_, spans_);
     partitions_.for_each([&](Partition& partition) { visit(partition.bags, partition.spans); });
   }
@@ -43,13 +43,13 @@ class Reclaimer {
   void react(ThreadCache& cache);
   void make_way();
   void keep_within_limits();
-  void rest_quiet_memory(ThreadCache& cache);
+  void purge_quiet_memory(ThreadCache& cache);
 
   Usage& usage_;
-  BagStore& bags_;
+  BagPool& bags_;
   Threads& threads_;
   SpanHeap& spans_;
-  LoneHeap& lone_;
+  HugeHeap& huge_;
   Partitions& partitions_;
 
   os::RankedMutex<os::Rank::kReclaimer> mutex_;

@@ -44,9 +44,9 @@ void note_replaced_pages(const void* start, size_t size) {
 // see.
 bool reopen_altered_pages(Region& region, const Block& block) {
   constexpr size_t kMappedByGlibc = 128 * kKiB;
-  const bool may_be_altered_unseen =
+  const bool may_be_altered_unnoticed =
       !os::kIsWindows && block.room >= kMappedByGlibc && region.kind() == RegionKind::kSpans;
-  if (!region.is_altered() && !may_be_altered_unseen) return true;
+  if (!region.is_altered() && !may_be_altered_unnoticed) return true;
   const auto [start, size] = own_pages_of(region, block);
   if (size == 0 || os::protect(start, size, os::Access::kReadWrite)) return true;
   region.mark_replaced();
@@ -58,7 +58,7 @@ bool renew_altered_pages(const Region& region, const Block& block) {
   if (!region.is_altered()) return true;
   const auto [start, size] = own_pages_of(region, block);
   const bool keeps_pages =
-      region.kind() == RegionKind::kSheet || (keeps_freed_contents() && !region.is_replaced());
+      region.kind() == RegionKind::kAliasChunk || (keeps_freed_contents() && !region.is_replaced());
   return size == 0 ||
          (keeps_pages ? os::protect(start, size, os::Access::kReadWrite) : os::renew(start, size));
 }

@@ -20,12 +20,12 @@ bool Chunk::map(Regions& regions) {
       guard_budget.place(base_, os::kPageSize, GuardNeed::kRequired, guards_drawn_);
   }
   regions.usage.count_mapped(kChunkSize);
-  regions.enlist(*this);
+  regions.add(*this);
   return true;
 }
 
 void Chunk::destroy(Regions& regions) {
-  regions.delist(*this);
+  regions.remove(*this);
   regions.usage.count_mapped(-static_cast<ptrdiff_t>(kChunkSize));
   page_map.set(base_, kChunkSize, nullptr);
   dispose_of(*this);

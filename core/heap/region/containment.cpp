@@ -48,7 +48,7 @@ bool overflow_is_confined(const Block& block) {
 bool is_within_room(const Block& block, const char* start, size_t size) {
   if (block.state == BlockState::kFreed &&
       block.room == 0)  // Its record is gone, and its addresses stay unused.
-    return size <= kSheetSize - address_of(start) % kSheetSize;
+    return size <= kAliasChunkSize - address_of(start) % kAliasChunkSize;
   const size_t offset = address_of(start) - address_of(block.start);
   return (block.state == BlockState::kFreed || block.has_canaries()) && offset < block.room &&
          size <= block.room - offset;
@@ -57,11 +57,11 @@ bool is_within_room(const Block& block, const char* start, size_t size) {
 bool contain_use_after_free(const Block& block, const char* start, size_t size, bool is_write) {
   const RegionReader reader;
   Region* region = region_at(start);
-  const RegionKind kind = region == nullptr ? RegionKind::kSheet : region->kind();
+  const RegionKind kind = region == nullptr ? RegionKind::kAliasChunk : region->kind();
   const bool is_open = kind == RegionKind::kBag || kind == RegionKind::kSpans;
-  if (region != nullptr && (is_write || !is_open)) region->condemn(block);
+  if (region != nullptr && (is_write || !is_open)) region->leak(block);
   for (char* page = align_down(start, kPageSize); !is_open && page < start + size; page += kPageSize) {
-    if (kind == RegionKind::kLoneBlock) {
+    if (kind == RegionKind::kHugeBlock) {
       if (!open_faulting_page(page)) return false;
     } else {
       // An alias's slot may serve another block by now.

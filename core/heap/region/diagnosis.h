@@ -16,7 +16,7 @@ bool check_pointer(const Block& block, const void* pointer, Noticed noticed);
 // Whether the canaries of a live block are whole. If not, that is reported.
 bool check_canaries(const Block& block, Noticed noticed);
 
-// For a live block whose canary seems broken to a bystander.
+// For a live block whose canary seems broken to a call on another block.
 Violation late_overflow(const Block& block, Noticed noticed);
 // True if that is left for the block's own free to report, or else for the process's end.
 bool postpone_overflow(const Block& block);

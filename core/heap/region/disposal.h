@@ -7,7 +7,7 @@
 
 namespace secheap::heap {
 
-// For a region that is neither enlisted nor in the page map any longer.
+// For a region that is neither listed nor in the page map any longer.
 void dispose_of(Region& region);
 
 // While it lives, every region that the page map gives stays readable, with its chunk. It takes no lock.

@@ -9,7 +9,7 @@
 namespace secheap::heap {
 
 // What mappings are wanted for. Each may use a larger part of the budget than the one before.
-enum class GuardNeed : uint8_t { kRandom, kWarmPages, kRequired };
+enum class GuardNeed : uint8_t { kRandom, kPageCache, kRequired };
 
 class GuardBudget {
  public:

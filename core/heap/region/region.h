@@ -1,5 +1,5 @@
-// A region is a stretch of address space with one way of keeping blocks: a bag, a chunk of spans, a lone
-// block, a sheet of aliases. The page map leads from any address to its region.
+// A region is a stretch of address space with one way of keeping blocks: a bag, a chunk of spans, a huge
+// block, an alias chunk. The page map leads from any address to its region.
 #pragma once
 
 #include "base/list.h"
@@ -13,8 +13,8 @@ namespace secheap::heap {
 enum class RegionKind : uint8_t {
   kBag,
   kSpans,
-  kLoneBlock,
-  kSheet,
+  kHugeBlock,
+  kAliasChunk,
   kEmptyBlocks,
   kOther,  // It has no live block of its own.
 };
@@ -25,18 +25,18 @@ class Region {
   [[nodiscard]] virtual Block find(const void* address) const = 0;
   // The owner's first live block that starts after `after`, which is null or lies in this region.
   [[nodiscard]] virtual Block next_block(Owner /*owner*/, const void* /*after*/) const { return {}; }
-  // The enlisted region that answers for an address which the page map leads here, or null.
+  // The listed region that answers for an address which the page map leads here, or null.
   [[nodiscard]] virtual Region* part_at(const void* /*address*/) { return this; }
   virtual void mark_reported(const Block& /*block*/) {}
   // This freed block is still in use, so its memory must never serve another.
-  virtual void condemn(const Block& /*block*/) {}
+  virtual void leak(const Block& /*block*/) {}
 
   // For the sweep, beside threads that may be stopped anywhere. None takes a lock.
   // The addresses that it has reserved itself.
   [[nodiscard]] virtual AddressRange reservation() const { return {}; }
   // Its live blocks, as far as they lie in the range. It may add wiped memory between them.
   virtual void for_each_live_run(const char* /*from*/, const char* /*to*/, RangeVisitor /*visit*/) const {}
-  // A word points here, so a block on trial has to go on waiting.
+  // A word points here, so a block in the collection set has to go on waiting.
   virtual void pin(const char* /*address*/) {}
 
   // For regions whose blocks have neighbours that their addresses do not show. Each gives the live block to
@@ -76,7 +76,7 @@ class Region {
   std::atomic<uint8_t> traits_;
 
  public:
-  uint8_t partition = 0;  // For spans and lone blocks: see heap/cache/partitions.h.
+  uint8_t partition = 0;  // For spans and huge blocks: see heap/cache/partitions.h.
 };
 
 inline constinit os::AddressMap<Region> page_map;

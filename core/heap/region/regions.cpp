@@ -2,12 +2,12 @@
 
 namespace secheap::heap {
 
-void Regions::enlist(Region& region) {
+void Regions::add(Region& region) {
   const os::Lock lock(mutex_);
   list_.push_back(&region);
 }
 
-void Regions::delist(Region& region) {
+void Regions::remove(Region& region) {
   const os::Lock lock(mutex_);
   list_.remove(&region);
 }

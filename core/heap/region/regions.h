@@ -5,15 +5,14 @@
 #include "heap/region/usage.h"
 #include "os/fork.h"
 #include "os/lock.h"
-#include "quarantine/gate.h"
 
 namespace secheap::heap {
 
 class Regions {
  public:
-  // A region is enlisted once it is whole, and delisted before it is taken apart.
-  void enlist(Region& region);
-  void delist(Region& region);
+  // A region is added once it is whole, and removed before it is taken apart.
+  void add(Region& region);
+  void remove(Region& region);
 
   // No region comes or goes meanwhile.
   template <class Visit>
@@ -28,7 +27,8 @@ class Regions {
   void at_fork(os::ForkStep step) { os::hold_across_fork(mutex_, step); }
 
   Usage usage;
-  Gate gate;
+  // Whether a block that leaves a quarantine waits for a sweep, instead of being released at once.
+  std::atomic<bool> is_sweeping{false};
 
  private:
   os::RankedMutex<os::Rank::kRegions> mutex_;

@@ -22,7 +22,7 @@ struct Request {
   bool zeroed = false;
   // A block is being moved because it grew, and may well grow again. It gets this much more room, if it can.
   size_t headroom = 0;
-  // If not zero, a lone block starts this far into its first page, so that it can take over the old one's
+  // If not zero, a huge block starts this far into its first page, so that it can take over the old one's
   // pages.
   size_t page_offset = 0;
   bool sampled = false;
@@ -35,7 +35,7 @@ struct Request {
 };
 
 // One free.
-struct Retirement {
+struct Deallocation {
   StackId freed_at = 0;
   bool leak = false;  // The block is suspect: mark it freed, but never use its memory again.
 };

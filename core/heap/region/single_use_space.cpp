@@ -22,7 +22,7 @@ constexpr size_t kPieceUnderLimit = 32 * kMiB;
 constexpr int kMostRefusals = 64;
 
 char* pointer_at(uint64_t address) { return pointer_to(static_cast<uintptr_t>(address)); }
-size_t index_in_zone(uint64_t address) { return static_cast<size_t>(address % kZoneSize / kSheetSize); }
+size_t index_in_zone(uint64_t address) { return static_cast<size_t>(address % kZoneSize / kAliasChunkSize); }
 uint64_t round_up(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit * unit; }
 
 // Calls visit(start, size) for the range's part in each zone.
@@ -43,18 +43,18 @@ uint64_t next_place(uint64_t start, uint64_t size) {
 
 // An absurd request must neither use up the space nor end the profile.
 bool system_could_serve(size_t size) {
-  char* trial = os::map(size);
-  if (trial != nullptr) os::release(trial, size);
-  return trial != nullptr;
+  char* probe = os::map(size);
+  if (probe != nullptr) os::release(probe, size);
+  return probe != nullptr;
 }
 
 }  // namespace
 
 struct SingleUseSpace::Zone {
-  std::atomic<Region*> claimants[kZoneSize / kSheetSize];
-  uint64_t retired[kZoneSize / kSheetSize / 64];  // A bit for each sheet.
-  uint64_t unretired;                             // Bytes.
-  bool is_whole;                                  // All of it is reserved.
+  std::atomic<Region*> claimants[kZoneSize / kAliasChunkSize];
+  uint64_t retired[kZoneSize / kAliasChunkSize / 64];  // A bit for each alias chunk.
+  uint64_t unretired;                                  // Bytes.
+  bool is_whole;                                       // All of it is reserved.
   Zone* next_spare;
 };
 
@@ -74,8 +74,8 @@ void SingleUseSpace::count_retired(uint64_t start, uint64_t size) {
   for_each_zone(start, size, [this](uint64_t at, uint64_t part) {
     Zone* zone = zone_of(at).load(std::memory_order_relaxed);
     zone->unretired -= part;
-    for (size_t sheet = index_in_zone(at); sheet < index_in_zone(at) + part / kSheetSize; ++sheet)
-      zone->retired[sheet / 64] |= uint64_t{1} << (sheet % 64);
+    for (size_t chunk = index_in_zone(at); chunk < index_in_zone(at) + part / kAliasChunkSize; ++chunk)
+      zone->retired[chunk / 64] |= uint64_t{1} << (chunk % 64);
     if (zone->is_whole && releases_addresses_) os::release(pointer_at(at), static_cast<size_t>(part));
     if (zone->unretired != 0) return;
     // In one piece it also loses its upper page tables, or on Windows its many reservations.
@@ -168,9 +168,9 @@ void SingleUseSpace::release_idle_addresses() {
     reserved_bytes_ -= kZoneSize;
     const Zone* zone = zone_of(start).load(std::memory_order_relaxed);
     if (zone == nullptr) os::release(pointer_at(start), static_cast<size_t>(kZoneSize));
-    for (size_t sheet = 0; zone != nullptr && sheet < kZoneSize / kSheetSize; ++sheet) {
-      if ((zone->retired[sheet / 64] >> (sheet % 64) & 1) != 0)
-        os::release(pointer_at(start + sheet * kSheetSize), kSheetSize);
+    for (size_t chunk = 0; zone != nullptr && chunk < kZoneSize / kAliasChunkSize; ++chunk) {
+      if ((zone->retired[chunk / 64] >> (chunk % 64) & 1) != 0)
+        os::release(pointer_at(start + chunk * kAliasChunkSize), kAliasChunkSize);
     }
   }
   count_retired(cursor_, reserved_end_ - cursor_);
@@ -178,7 +178,7 @@ void SingleUseSpace::release_idle_addresses() {
 }
 
 void SingleUseSpace::claim(const char* start, size_t size, Region* region) {
-  for (uint64_t at = address_of(start); at < address_of(start) + size; at += kSheetSize) {
+  for (uint64_t at = address_of(start); at < address_of(start) + size; at += kAliasChunkSize) {
     if (Zone* zone = zone_of(at).load(std::memory_order_relaxed))
       zone->claimants[index_in_zone(at)].store(region, std::memory_order_release);
   }

@@ -10,14 +10,14 @@
 namespace secheap::heap {
 
 // The unit of the space, and what one page table covers.
-inline constexpr size_t kSheetSize = 2 * kMiB;
+inline constexpr size_t kAliasChunkSize = 2 * kMiB;
 
 // The page map leads here from all of the space, so that it need not grow.
 class SingleUseSpace final : public Region {
  public:
   constexpr SingleUseSpace() : Region(RegionKind::kOther) {}
 
-  // A reservation, which is counted as two mappings. `size` is a multiple of kSheetSize. Null after a
+  // A reservation, which is counted as two mappings. `size` is a multiple of kAliasChunkSize. Null after a
   // fallback, or if the system has no memory for a block of that size anyway.
   char* take(size_t size);
   // Closes what take() gave, and gives back its memory and page tables.

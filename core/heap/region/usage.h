@@ -9,7 +9,7 @@
 namespace secheap::heap {
 
 // What has taken new memory from the system.
-enum class Growth : uint8_t { kBags, kSpans, kLoneBlocks, kBuffers };
+enum class Growth : uint8_t { kBags, kSpans, kHugeBlocks, kBuffers };
 
 class Usage {
  public:
@@ -17,7 +17,7 @@ class Usage {
   void count_mapped(ptrdiff_t bytes) { mapped_.fetch_add(static_cast<size_t>(bytes), kRelaxed); }
   [[nodiscard]] size_t mapped() const { return mapped_.load(kRelaxed); }
 
-  // Bags, spans and lone blocks, as they go into and out of use.
+  // Bags, spans and huge blocks, as they go into and out of use.
   void count_in_use(ptrdiff_t bytes) {
     const auto change = static_cast<size_t>(bytes);
     const size_t now = in_use_.fetch_add(change, kRelaxed) + change;

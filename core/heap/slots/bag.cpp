@@ -7,16 +7,16 @@
 
 namespace secheap::heap {
 
-Bag* Bag::create(const BagPlace& place, size_t size_class, Random& random) {
+Bag* Bag::create(const BagExtent& extent, size_t size_class, Random& random) {
   const size_t stride = kStrides[size_class];
   const size_t alignment = alignment_of(size_class);
   const size_t usable = bag_size_for(size_class) - alignment;
   const size_t count = usable / stride;
   const size_t words = (count + 63) / 64;
   const size_t bitmaps_at = align_up(sizeof(Bag) + (count + 2 * kNeighbours) * sizeof(Record), kCacheLine);
-  const size_t unseen_at = bitmaps_at + words * sizeof(Bitmaps);
+  const size_t unmarked_at = bitmaps_at + words * sizeof(Bitmaps);
   const size_t stacks_at =
-      unseen_at + (active_options().pointer_sweep != 0 ? (2 * words + 2) * sizeof(uint64_t) : 0);
+      unmarked_at + (active_options().pointer_sweep != 0 ? (2 * words + 2) * sizeof(uint64_t) : 0);
   const size_t checksums_at = stacks_at + (recorded_depth() != 0 ? count * sizeof(Stacks) : 0);
   const size_t metadata_size = checksums_at + (sums_freed_blocks() ? count * sizeof(uint32_t) : 0);
   auto* memory = static_cast<char*>(os::allocate_metadata(metadata_size));
@@ -26,12 +26,12 @@ Bag* Bag::create(const BagPlace& place, size_t size_class, Random& random) {
   bag->size_class = static_cast<uint8_t>(size_class);
   bag->slot_count = static_cast<uint16_t>(count);
   bag->stride = static_cast<uint32_t>(stride);
-  bag->first = place.base + alignment * (1 + random.below(usable % stride / alignment + 1));
+  bag->first = extent.base + alignment * (1 + random.below(usable % stride / alignment + 1));
   bag->origin = static_cast<uint32_t>(address_of(bag->first) - kNeighbours * stride);
   bag->reciprocal = (uint64_t{1} << 40) / stride + 1;
-  bag->place = place;
+  bag->extent = extent;
   bag->bitmaps_ = reinterpret_cast<Bitmaps*>(memory + bitmaps_at);
-  if (unseen_at != stacks_at) bag->unseen_bits = reinterpret_cast<uint64_t*>(memory + unseen_at) + 1;
+  if (unmarked_at != stacks_at) bag->unmarked_bits = reinterpret_cast<uint64_t*>(memory + unmarked_at) + 1;
   if (stacks_at != checksums_at) bag->stacks_ = reinterpret_cast<Stacks*>(memory + stacks_at);
   if (checksums_at != metadata_size) bag->checksums_ = reinterpret_cast<uint32_t*>(memory + checksums_at);
   bag->metadata_size_ = static_cast<uint32_t>(metadata_size);
@@ -43,7 +43,7 @@ Bag* Bag::create(const BagPlace& place, size_t size_class, Random& random) {
   Record* records = &bag->record(0);
   mark_absent(records - kNeighbours, records);
   mark_absent(records + count, records + count + kNeighbours);
-  for (uint64_t units = place.guarded; units != 0; units &= units - 1) {
+  for (uint64_t units = extent.guarded; units != 0; units &= units - 1) {
     size_t from = 0;
     size_t to = 0;
     bag->slots_in_unit(static_cast<size_t>(std::countr_zero(units)), from, to);
@@ -55,7 +55,7 @@ Bag* Bag::create(const BagPlace& place, size_t size_class, Random& random) {
 void Bag::dispose() { os::free_metadata(this, metadata_size_, !keeps_metadata); }
 
 void Bag::slots_in_unit(size_t unit, size_t& from, size_t& to) const {
-  const auto lead = static_cast<size_t>(first - 1 - place.base);
+  const auto lead = static_cast<size_t>(first - 1 - extent.base);
   const size_t start = unit * unit_size();
   const size_t end = start + unit_size();
   to = end <= lead ? 0 : smaller<size_t>(index_at(end - 1 - lead) + 1, slot_count);
@@ -97,8 +97,8 @@ void Bag::for_each_live_run(const char* from, const char* to, RangeVisitor visit
   if (from >= to || in_use == 0) return;
   // Zeros are read faster than narrow slots are told apart.
   if (stride <= kWidestReadWhole && wipes_freed_blocks()) {
-    return for_each_run(~(place.guarded | purged_), [&](size_t unit, size_t length) {
-      const char* start = place.base + unit * unit_size();
+    return for_each_run(~(extent.guarded | purged_), [&](size_t unit, size_t length) {
+      const char* start = extent.base + unit * unit_size();
       visit(larger(from, start), smaller(to, start + length * unit_size()));
     });
   }
@@ -115,17 +115,17 @@ void Bag::mark_reported(const Block& block) {
   if ((seen & kLiveBit) != 0) word.compare_exchange_strong(seen, seen | kReportedBit);
 }
 
-void Bag::condemn_slot(size_t index) const {
-  has_condemned_slots_ = true;
+void Bag::leak_slot(size_t index) const {
+  has_leaked_slots_ = true;
   std::atomic<uint32_t>& word = record(index).word;
   for (uint32_t seen = word;
-       (seen & kFreedBit) != 0 && !word.compare_exchange_weak(seen, seen | kCondemnedBit);) {
+       (seen & kFreedBit) != 0 && !word.compare_exchange_weak(seen, seen | kLeakedBit);) {
   }
 }
 
 const char* Bag::first_write(size_t index) const {
   const uint32_t word = record(index).word.load(std::memory_order_acquire);
-  if ((word & kFreedBit) == 0 || is_condemned(word)) return nullptr;
+  if ((word & kFreedBit) == 0 || is_leaked(word)) return nullptr;
   return find_write(slot(index) - 1, footprint(size_in(word), stride),
                     checksums_ == nullptr ? kNoChecksum : checksums_[index]);
 }
@@ -139,7 +139,7 @@ void Bag::check_free_slot(size_t index, Noticed noticed) const {
     checksums_[index] = kNoChecksum;
   }
   report(write_to_freed(block, written, noticed));
-  if (!keeps_freed_contents()) condemn_slot(index);
+  if (!keeps_freed_contents()) leak_slot(index);
 }
 
 }  // namespace secheap::heap

@@ -22,7 +22,7 @@ inline constexpr size_t kBagUnits = 64;
 constexpr size_t bag_size_for(size_t size_class) { return size_class < kSmallClassCount ? 256 * kKiB : kMiB; }
 
 // The memory of one bag.
-struct BagPlace {
+struct BagExtent {
   BagChunk* chunk;
   char* base;
   uint64_t guarded;  // The units that hold a guard page.
@@ -68,7 +68,7 @@ struct SlotGroup {
 class alignas(kCacheLine) Bag final : public Region {
  public:
   // Null when memory has run out.
-  static Bag* create(const BagPlace& place, size_t size_class, Random& random);
+  static Bag* create(const BagExtent& extent, size_t size_class, Random& random);
 
   // Fixed for the bag's life, and read without a lock.
   uint8_t size_class = 0;
@@ -78,7 +78,7 @@ class alignas(kCacheLine) Bag final : public Region {
   uint32_t origin = 0;  // The low half of the address at which the first absent slot would lie.
   char* first = nullptr;
   uint64_t reciprocal = 0;
-  uint64_t* unseen_bits = nullptr;  // Null without the sweep. There is a spare word at each end.
+  uint64_t* unmarked_bits = nullptr;  // Null without the sweep. There is a spare word at each end.
 
   // Exact for every offset within a bag.
   [[nodiscard]] SECHEAP_INLINE size_t index_at(size_t offset) const {
@@ -115,32 +115,30 @@ class alignas(kCacheLine) Bag final : public Region {
   // Reports such a write.
   void check_free_slot(size_t index, Noticed noticed) const;
   // Its memory can then only ever be this bag's.
-  [[nodiscard]] bool has_condemned_slots() const {
-    return has_condemned_slots_.load(std::memory_order_relaxed);
-  }
+  [[nodiscard]] bool has_leaked_slots() const { return has_leaked_slots_.load(std::memory_order_relaxed); }
 
   [[nodiscard]] Block find(const void* address) const override;
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
   void mark_reported(const Block& block) override;
-  void condemn(const Block& block) override { condemn_slot(position_of(block.start).index); }
+  void leak(const Block& block) override { leak_slot(position_of(block.start).index); }
   void dispose() override;
   void for_each_live_run(const char* from, const char* to, RangeVisitor visit) const override;
   SECHEAP_INLINE void pin(const char* address) override {
     const auto index = static_cast<ptrdiff_t>(position_of(address).index);
-    uint64_t& word = unseen_bits[index >> 6];
+    uint64_t& word = unmarked_bits[index >> 6];
     if ((word >> (index & 63) & 1) != 0) [[unlikely]]
       word &= ~(uint64_t{1} << (index & 63));
   }
 
-  // Bitmaps for heap/slots/waiting_slots.h: the slots that wait for a sweep, and those on trial to which it
-  // has seen no pointer yet.
+  // Bitmaps for heap/slots/waiting_slots.h: the slots that wait for a sweep, and those in the collection set
+  // to which it has seen no pointer yet.
   [[nodiscard]] size_t words() const { return (size_t{slot_count} + 63) / 64; }
   [[nodiscard]] SECHEAP_INLINE uint64_t& waiting(size_t word) const {
-    return unseen_bits[words() + 1 + word];
+    return unmarked_bits[words() + 1 + word];
   }
-  [[nodiscard]] uint64_t& unseen(size_t word) const { return unseen_bits[word]; }
+  [[nodiscard]] uint64_t& unmarked(size_t word) const { return unmarked_bits[word]; }
 
-  // The rest is under the lock of the bag's arena, or of the bag store while the bag is idle.
+  // The rest is under the lock of the bag's arena, or of the bag pool while the bag is idle.
 
   // Takes up to `most` slots that were used before, in the order of their addresses, from where the last call
   // stopped. Fewer means that it has reached the end, and will start anew.
@@ -159,23 +157,23 @@ class alignas(kCacheLine) Bag final : public Region {
     return count;
   }
 
-  // Marks gather slots into groups. Returns those that the slot's group had before.
-  SECHEAP_INLINE uint64_t mark(size_t index) {
-    uint64_t& word = bitmaps_[index / 64].marked;
+  // Freed slots are gathered into groups. Returns the members that the slot's group had before.
+  SECHEAP_INLINE uint64_t gather(size_t index) {
+    uint64_t& word = bitmaps_[index / 64].gathered;
     return std::exchange(word, word | uint64_t{1} << (index % 64));
   }
-  void mark(const SlotGroup& group) { bitmaps_[group.word()].marked |= group.members; }
-  [[nodiscard]] SlotGroup marks(SlotRef any) const { return {any, bitmaps_[any.index() / 64].marked}; }
-  SECHEAP_INLINE SlotGroup take_marks(SlotRef any) {
-    return {any, std::exchange(bitmaps_[any.index() / 64].marked, 0)};
+  void gather(const SlotGroup& group) { bitmaps_[group.word()].gathered |= group.members; }
+  [[nodiscard]] SlotGroup gathered(SlotRef any) const { return {any, bitmaps_[any.index() / 64].gathered}; }
+  SECHEAP_INLINE SlotGroup take_gathered(SlotRef any) {
+    return {any, std::exchange(bitmaps_[any.index() / 64].gathered, 0)};
   }
 
   // Checks every slot that is in the bag.
   void check_free_slots(Noticed noticed) const;
   // Gives back each unit that has no slot in use. They count as clean until a slot in them is taken.
   void purge();
-  // Gives back each unit that has only free slots and marked ones. They are still checked for writes.
-  void discard_around_marks();
+  // Gives back each unit that has only free slots and gathered ones. They are still checked for writes.
+  void discard_around_gathered();
   // The same for each unit that has only slots which wait for a sweep.
   void discard_around_waiting() { discard_idle_units(Idle::kWaiting); }
   // The bytes of free slots that purge() has not given back.
@@ -190,21 +188,21 @@ class alignas(kCacheLine) Bag final : public Region {
   uint32_t in_use = 0;    // Slots that are out of the bag: candidates, picks, live or quarantined ones.
   uint32_t purge_at = 0;  // The value of in_use at which a purge is next worth a try.
   bool is_offered = false;
-  bool is_resting = false;
+  bool is_purge_due = false;
   bool is_in_demand = false;       // Its class is growing, so its fresh slots are sure to be used.
   bool keeps_metadata = false;     // Its successor is about to want as much.
-  bool is_kept_for_class = false;  // It is idle, but on no shelf.
+  bool is_kept_for_class = false;  // It is idle, but only its class may take it.
   Age age = Age::kSettled;
 
  private:
   struct Bitmaps {
     uint64_t free;
-    uint64_t marked;
+    uint64_t gathered;
     uint64_t unusable;  // Absent, over-provisioned, or not carved yet.
   };
 
   // Which slots count as idle.
-  enum class Idle : uint8_t { kFree, kFreeOrMarked, kWaiting };
+  enum class Idle : uint8_t { kFree, kFreeOrGathered, kWaiting };
 
   Bag() : Region(RegionKind::kBag) {}
   ~Bag() = default;
@@ -219,7 +217,7 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] SECHEAP_COLD size_t report_returned(const SlotGroup& group) const;
   void populate(size_t from, size_t to) const;
   void count_purged_bytes();
-  void condemn_slot(size_t index) const;
+  void leak_slot(size_t index) const;
   // For units in rising order. `checked_to` keeps a slot that lies in several from being read again.
   void check_unit(size_t unit, Noticed noticed, Idle idle, size_t& checked_to) const;
   uint64_t discard_idle_units(Idle idle);
@@ -235,18 +233,18 @@ class alignas(kCacheLine) Bag final : public Region {
   Link<Bag> link;  // Among its class's offered bags, or its class's idle ones.
   Link<Bag> age_link;
   uint32_t aging_since = 0;
-  BagPlace place{};
+  BagExtent extent{};
 
  private:
   alignas(kCacheLine) uint32_t* checksums_ = nullptr;
   Stacks* stacks_ = nullptr;
-  mutable std::atomic<bool> has_condemned_slots_{false};
+  mutable std::atomic<bool> has_leaked_slots_{false};
 
  public:
   Link<Bag> waiting_link;
   uint32_t waiting_count = 0;
-  uint32_t on_trial_count = 0;
-  bool has_unrested_slots = false;
+  uint32_t collection_count = 0;
+  bool has_unpurged_waiting = false;
 };
 
 // Each slot counts with its record and its entry in the bitmaps, which are rounded up.

@@ -4,7 +4,7 @@
 
 namespace secheap::heap {
 
-BagPlace BagChunk::take_place(Random& random) {
+BagExtent BagChunk::take_extent(Random& random) {
   uint32_t choice = vacant_;
   for (uint32_t skip = random.below(static_cast<size_t>(std::popcount(vacant_))); skip > 0; --skip)
     choice &= choice - 1;
@@ -14,10 +14,10 @@ BagPlace BagChunk::take_place(Random& random) {
   return {this, base() + index * bag_size_, guarded_[index]};
 }
 
-void BagChunk::vacate(const Bag* last_bag, char* place) {
-  const size_t index = static_cast<size_t>(place - base()) / bag_size_;
+void BagChunk::vacate(const Bag* last_bag, char* extent) {
+  const size_t index = static_cast<size_t>(extent - base()) / bag_size_;
   if (last_bag != nullptr) last_use_[index] = {last_bag->first, last_bag->stride, last_bag->touched_bytes()};
-  page_map.set(place, bag_size_, this);
+  page_map.set(extent, bag_size_, this);
   vacant_ |= 1U << index;
 }
 
@@ -33,7 +33,7 @@ void BagChunk::dispose() {
   os::destroy(this);
 }
 
-// A place keeps its guards from one bag to the next. A guard costs a large class a whole slot or two, so
+// An extent keeps its guards from one bag to the next. A guard costs a large class a whole slot or two, so
 // those bags get a quarter as many.
 void BagChunk::lay_guards(size_t index, Random& random) {
   const size_t unit_pages = bag_size_ / kBagUnits / os::kPageSize;

@@ -1,4 +1,4 @@
-// A chunk cut into places for bags of one size. The page map names it where a place is vacant.
+// A chunk cut into extents for bags of one size. The page map names it where an extent is vacant.
 #pragma once
 
 #include "heap/region/chunk.h"
@@ -9,24 +9,24 @@ namespace secheap::heap {
 class BagChunk final : public Chunk {
  public:
   explicit BagChunk(size_t bag_size)
-      : Chunk(RegionKind::kOther), bag_size_(bag_size), vacant_(all_places()) {}
+      : Chunk(RegionKind::kOther), bag_size_(bag_size), vacant_(all_extents()) {}
 
   [[nodiscard]] bool is_full() const { return vacant_ == 0; }
-  [[nodiscard]] bool is_vacant() const { return vacant_ == all_places(); }
+  [[nodiscard]] bool is_vacant() const { return vacant_ == all_extents(); }
   [[nodiscard]] size_t bag_size() const { return bag_size_; }
 
-  BagPlace take_place(Random& random);
-  // `last_bag` is null if the place has not had one since it was taken.
-  void vacate(const Bag* last_bag, char* place);
+  BagExtent take_extent(Random& random);
+  // `last_bag` is null if the extent has not had one since it was taken.
+  void vacate(const Bag* last_bag, char* extent);
 
-  // A vacant place still knows where its last bag's slots were, so that a late double free gets its name.
+  // A vacant extent still knows where its last bag's slots were, so that a late double free gets its name.
   [[nodiscard]] Block find(const void* address) const override;
   void dispose() override;
 
   Link<BagChunk> link;
 
  private:
-  static constexpr size_t kMostPlaces = kChunkSize / bag_size_for(0);
+  static constexpr size_t kMostExtents = kChunkSize / bag_size_for(0);
 
   struct LastUse {
     char* first;
@@ -34,14 +34,14 @@ class BagChunk final : public Chunk {
     size_t extent;
   };
 
-  [[nodiscard]] uint32_t all_places() const { return (1U << (kChunkSize / bag_size_)) - 1; }
+  [[nodiscard]] uint32_t all_extents() const { return (1U << (kChunkSize / bag_size_)) - 1; }
   void lay_guards(size_t index, Random& random);
 
   size_t bag_size_;
   uint32_t vacant_;
   uint32_t prepared_ = 0;
-  uint64_t guarded_[kMostPlaces]{};
-  LastUse last_use_[kMostPlaces]{};
+  uint64_t guarded_[kMostExtents]{};
+  LastUse last_use_[kMostExtents]{};
 };
 
 }  // namespace secheap::heap

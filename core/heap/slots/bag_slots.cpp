@@ -28,8 +28,8 @@ size_t Bag::take_used(Slot* out, size_t most) {
   in_use += taken;
   purge_at = in_use / 4;
   if (purged_ != 0 && taken != 0) {
-    purged_ &= ~bit_range(static_cast<size_t>(out->start - 1 - place.base) / unit_size(),
-                          static_cast<size_t>(next[-1].start + step - 2 - place.base) / unit_size());
+    purged_ &= ~bit_range(static_cast<size_t>(out->start - 1 - extent.base) / unit_size(),
+                          static_cast<size_t>(next[-1].start + step - 2 - extent.base) / unit_size());
     count_purged_bytes();
   }
   return taken;
@@ -42,7 +42,7 @@ size_t Bag::take_fresh(Slot* out, size_t most, Random& random) {
   size_t taken = 0;
   for (; index < slot_count && taken < most; ++index) {
     // Only a bag with guards has absent records here. Reading the others would fault their page in twice.
-    if (place.guarded != 0 && record(index).word.load(std::memory_order_relaxed) == kAbsentBit) continue;
+    if (extent.guarded != 0 && record(index).word.load(std::memory_order_relaxed) == kAbsentBit) continue;
     if (one_in != 0 && random.next() < skip_below) continue;
     bitmaps_[index / 64].unusable &= ~(uint64_t{1} << (index % 64));
     out[taken++] = {slot(index), &record(index)};
@@ -58,14 +58,14 @@ size_t Bag::take_fresh(Slot* out, size_t most, Random& random) {
 void Bag::populate(size_t from, size_t to) const {
   constexpr size_t kStep = 64 * kKiB;
   const auto boundary = [this](size_t index) {
-    const size_t offset = index == 0 ? 0 : align_up(static_cast<size_t>(slot(index) - place.base), kStep);
+    const size_t offset = index == 0 ? 0 : align_up(static_cast<size_t>(slot(index) - extent.base), kStep);
     return smaller(offset, size()) / unit_size();
   };
   const size_t begin = boundary(from);
   const size_t end = smaller<size_t>(boundary(to), 64);
   if (begin >= end) return;
-  for_each_run(bit_range(begin, end - 1) & ~place.guarded, [this](size_t unit, size_t length) {
-    os::populate(place.base + unit * unit_size(), length * unit_size());
+  for_each_run(bit_range(begin, end - 1) & ~extent.guarded, [this](size_t unit, size_t length) {
+    os::populate(extent.base + unit * unit_size(), length * unit_size());
   });
 }
 
@@ -84,7 +84,7 @@ void Bag::count_purged_bytes() {
 
 uint64_t Bag::idle_slots(size_t word, Idle idle) const {
   if (idle == Idle::kWaiting) return waiting(word);
-  return bitmaps_[word].free | (idle == Idle::kFreeOrMarked ? bitmaps_[word].marked : 0);
+  return bitmaps_[word].free | (idle == Idle::kFreeOrGathered ? bitmaps_[word].gathered : 0);
 }
 
 bool Bag::any_in_use(size_t from, size_t to, Idle idle) const {
@@ -102,9 +102,9 @@ void Bag::check_unit(size_t unit, Noticed noticed, Idle idle, size_t& checked_to
   slots_in_unit(unit, from, to);
   if (from == to || from >= carved()) return;
   // Reading all of a unit of wide slots would fault in pages that their blocks never had.
-  const bool reads_all = unit_size() == os::kPageSize && (place.guarded >> unit & 1) == 0 &&
+  const bool reads_all = unit_size() == os::kPageSize && (extent.guarded >> unit & 1) == 0 &&
                          freed_bytes_must_be_zero() && !any_in_use(from, to, idle);
-  if (reads_all && is_zero(place.base + unit * unit_size(), unit_size())) return;
+  if (reads_all && is_zero(extent.base + unit * unit_size(), unit_size())) return;
   for (from = larger(from, std::exchange(checked_to, to)); from < to; ++from) {
     if ((idle_slots(from / 64, idle) >> (from % 64) & 1) != 0) check_free_slot(from, noticed);
   }
@@ -123,13 +123,14 @@ uint64_t Bag::discard_idle_units(Idle idle) {
     size_t to = 0;
     slots_in_unit(unit, from, to);
     // Slots that are still to be carved must not be counted as purged.
-    if (to > carved() || ((purged_ | place.guarded) >> unit & 1) != 0 || any_in_use(from, to, idle)) continue;
+    if (to > carved() || ((purged_ | extent.guarded) >> unit & 1) != 0 || any_in_use(from, to, idle))
+      continue;
     check_unit(unit, Noticed::kAtReuse, idle, checked_to);
     for (; checksums_ != nullptr && from < to; ++from) checksums_[from] = kNoChecksum;
     units |= uint64_t{1} << unit;
   }
   for_each_run(units, [this](size_t unit, size_t length) {
-    os::discard(place.base + unit * unit_size(), length * unit_size());
+    os::discard(extent.base + unit * unit_size(), length * unit_size());
   });
   return units;
 }
@@ -139,9 +140,9 @@ void Bag::purge() {
   count_purged_bytes();
 }
 
-void Bag::discard_around_marks() {
-  discard_idle_units(Idle::kFreeOrMarked);
-  for (size_t word = 0; 64 * word < slot_count; ++word) bitmaps_[word].marked = 0;
+void Bag::discard_around_gathered() {
+  discard_idle_units(Idle::kFreeOrGathered);
+  for (size_t word = 0; 64 * word < slot_count; ++word) bitmaps_[word].gathered = 0;
 }
 
 void Bag::verify() const {
@@ -153,18 +154,18 @@ void Bag::verify() const {
     const uint32_t word = record(index).word.load(std::memory_order_relaxed);
     const bool is_claimed = (word & (kLiveBit | kFreedBit | kClaimedBit)) == (kFreedBit | kClaimedBit);
     if ((bits.unusable & bit) != 0) {
-      SECHEAP_REQUIRE((word == 0 || word == kAbsentBit) && ((bits.free | bits.marked) & bit) == 0);
+      SECHEAP_REQUIRE((word == 0 || word == kAbsentBit) && ((bits.free | bits.gathered) & bit) == 0);
     } else if ((bits.free & bit) != 0) {
-      SECHEAP_REQUIRE((word == 0 || is_claimed) && (bits.marked & bit) == 0);
+      SECHEAP_REQUIRE((word == 0 || is_claimed) && (bits.gathered & bit) == 0);
       ++free;
     } else {
       SECHEAP_REQUIRE(index < carved() && size_in(word) <= stride - kSlotOverhead);
-      SECHEAP_REQUIRE(is_claimed || (bits.marked & bit) == 0);
+      SECHEAP_REQUIRE(is_claimed || (bits.gathered & bit) == 0);
       ++out;
     }
   }
   SECHEAP_REQUIRE(free == free_count && out == in_use && purged_bytes_ <= free * stride);
-  SECHEAP_REQUIRE(page_map.find(place.base) == this && page_map.find(place.base + size() - 1) == this);
+  SECHEAP_REQUIRE(page_map.find(extent.base) == this && page_map.find(extent.base + size() - 1) == this);
 }
 
 }  // namespace secheap::heap

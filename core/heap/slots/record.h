@@ -23,12 +23,10 @@ inline constexpr uint32_t kReportedBit = 1U << 28;  // See Block::reported.
 inline constexpr uint32_t kChangingBit = 1U << 29;  // The canary is being moved.
 inline constexpr int kFamilyShift = 30;
 // With kFreedBit:
-inline constexpr uint32_t kClaimedBit = 1U << 27;    // An arena has taken the slot, or the tagged thread.
-inline constexpr uint32_t kCondemnedBit = 1U << 28;  // It is in no FreedState, so no allocation takes it.
+inline constexpr uint32_t kClaimedBit = 1U << 27;  // An arena has taken the slot, or the tagged thread.
+inline constexpr uint32_t kLeakedBit = 1U << 28;   // It is in no FreedState, so no allocation takes it.
 
-inline bool is_condemned(uint32_t word) {
-  return (word & (kFreedBit | kCondemnedBit)) == (kFreedBit | kCondemnedBit);
-}
+inline bool is_leaked(uint32_t word) { return (word & (kFreedBit | kLeakedBit)) == (kFreedBit | kLeakedBit); }
 SECHEAP_INLINE size_t size_in(uint32_t word) { return word & kSizeBits; }
 SECHEAP_INLINE uint8_t canary_in(uint32_t word) { return static_cast<uint8_t>(word >> 16); }
 

@@ -17,49 +17,47 @@ void check(const SlotGroup& group, Noticed noticed) {
 
 }  // namespace
 
-void WaitingSlots::begin_trial(Docket& docket) {
+void WaitingSlots::begin_collection(CollectionSet& set) {
   count();
   for (Bag* bag = bags_.first(); bag != nullptr; bag = bag->waiting_link.next) {
-    for (size_t word = 0; word < bag->words(); ++word) bag->unseen(word) = bag->waiting(word);
-    docket.add({address_of(bag->place.base), bag->size()}, size_t{bag->waiting_count} * bag->stride);
-    bag->on_trial_count = bag->waiting_count;
+    for (size_t word = 0; word < bag->words(); ++word) bag->unmarked(word) = bag->waiting(word);
+    set.add({address_of(bag->extent.base), bag->size()}, size_t{bag->waiting_count} * bag->stride);
+    bag->collection_count = bag->waiting_count;
   }
 }
 
 // What came back last is used first. So the oldest go last, or a bag with a slot that was pinned for long
 // could lie idle for good.
-size_t WaitingSlots::end_trial() {
+size_t WaitingSlots::end_collection() {
   size_t bytes = 0;
   for (Bag *bag = bags_.last(), *next = nullptr; bag != nullptr; bag = next) {
     next = bag->waiting_link.previous;
     size_t released = 0;
     for (size_t word = 0; word < bag->words(); ++word) {
-      released += count_bits(bag->unseen(word));
-      bag->waiting(word) &= ~bag->unseen(word);
+      released += count_bits(bag->unmarked(word));
+      bag->waiting(word) &= ~bag->unmarked(word);
     }
     bytes += released * bag->stride;
     bag->waiting_count -= static_cast<uint32_t>(released);
     if (bag->waiting_count == 0) bags_.remove(bag);
     // A pinned slot is the likeliest to be written, and may never be used again.
-    if (std::exchange(bag->on_trial_count, 0) != released && bag->has_unrested_slots)
+    if (std::exchange(bag->collection_count, 0) != released && bag->has_unpurged_waiting)
       for_each_waiting(*bag, [](const SlotGroup& group) { check(group, Noticed::kAtReuse); });
     // The last of them may take the bag out of this arena.
     for (size_t word = 0; released != 0; ++word) {
-      const SlotGroup group{bag->ref(64 * word), std::exchange(bag->unseen(word), 0)};
+      const SlotGroup group{bag->ref(64 * word), std::exchange(bag->unmarked(word), 0)};
       if (group.members == 0) continue;
       released -= group.size();
-      Gate::pass(group, [this](const SlotGroup& cleared, Clearance clearance) {
-        stock_.put_back(cleared, clearance);
-      });
+      freelists_.put_back(group);
     }
   }
   regions_.usage.count_waiting(-static_cast<ptrdiff_t>(bytes));
   return bytes;
 }
 
-void WaitingSlots::rest_waiting() {
+void WaitingSlots::purge_waiting() {
   for (Bag* bag = bags_.first(); bag != nullptr; bag = bag->waiting_link.next) {
-    if (std::exchange(bag->has_unrested_slots, false)) bag->discard_around_waiting();
+    if (std::exchange(bag->has_unpurged_waiting, false)) bag->discard_around_waiting();
   }
 }
 

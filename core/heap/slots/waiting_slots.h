@@ -2,31 +2,29 @@
 // Its arena's lock guards it.
 #pragma once
 
-#include "heap/region/docket.h"
-#include "heap/slots/bag_stock.h"
+#include "heap/region/collection_set.h"
+#include "heap/slots/freelists.h"
 
 namespace secheap::heap {
 
 class WaitingSlots {
  public:
-  WaitingSlots(BagStock& stock, Regions& regions) : stock_(stock), regions_(regions) {}
+  WaitingSlots(Freelists& freelists, Regions& regions) : freelists_(freelists), regions_(regions) {}
 
-  // For slots that have served their time.
-  SECHEAP_INLINE void pass(const SlotGroup& group) {
-    regions_.gate.pass(
-        group, [this](const SlotGroup& cleared, Clearance clearance) { stock_.put_back(cleared, clearance); },
-        [this](const SlotGroup& held) { add(held); });
+  // For slots that leave the quarantine. Without the sweep they are released at once.
+  SECHEAP_INLINE void release(const SlotGroup& group) {
+    regions_.is_sweeping.load(std::memory_order_relaxed) ? add(group) : freelists_.put_back(group);
   }
-  // After some have passed.
+  // Follows a series of release() calls.
   void count() {
     if (uncounted_ != 0) regions_.usage.count_waiting(static_cast<ptrdiff_t>(std::exchange(uncounted_, 0)));
   }
 
-  // See heap/sweep/sweeper.h. end_trial() returns the bytes that it has released.
-  void begin_trial(Docket& docket);
-  size_t end_trial();
+  // See heap/sweep/sweeper.h. end_collection() returns the bytes that it has released.
+  void begin_collection(CollectionSet& set);
+  size_t end_collection();
   // They give their pages back, and keep their places. They must be wiped.
-  void rest_waiting();
+  void purge_waiting();
 
   // Checks them for writes, oldest first, and lowers `budget` by the bytes read.
   void check_at_exit(size_t& budget) const;
@@ -39,11 +37,11 @@ class WaitingSlots {
     const size_t count = group.size();
     bag.waiting(group.word()) |= group.members;
     bag.waiting_count += static_cast<uint32_t>(count);
-    bag.has_unrested_slots = true;
+    bag.has_unpurged_waiting = true;
     uncounted_ += count * bag.stride;
   }
 
-  BagStock& stock_;
+  Freelists& freelists_;
   Regions& regions_;
   List<Bag, &Bag::waiting_link> bags_;
   size_t uncounted_ = 0;

@@ -40,11 +40,11 @@ void check_dirty_pages(const Span& span, Noticed noticed) {
       const char* written = find_write(start, static_cast<size_t>(end - start), kNoChecksum);
       if (written == nullptr) return;
       start = align_up(written + 1, os::kPageSize);
-      if (chunk.is_condemned(written, 1)) continue;
+      if (chunk.is_leaked(written, 1)) continue;
       const Block block = chunk.former_block(written, 1);
       report(write_to_freed(block, written, noticed));
-      chunk.condemn_pages(written, 1);
-      if (block.state == BlockState::kFreed) chunk.condemn(block);
+      chunk.leak_pages(written, 1);
+      if (block.state == BlockState::kFreed) chunk.leak(block);
     }
   });
 }
@@ -104,7 +104,7 @@ Span* FreeSpans::take_after(const Span& span, size_t pages) {
   return next == nullptr || next->pages < pages ? nullptr : &cut(*next, next->page(), pages);
 }
 
-void FreeSpans::put(Span& span, Clearance /*clearance*/) {
+void FreeSpans::put(Span& span) {
   SpanChunk& chunk = *span.chunk;
   chunk.set_dirty(span, true);
   count_dirty(span.bytes());
@@ -168,7 +168,7 @@ void FreeSpans::purge(size_t keep) {
 
 void FreeSpans::release(SpanChunk& chunk) {
   for_each_free_span(chunk, [this](Span& part) { purge_span(part); });
-  if (chunk.has_condemned_pages()) {
+  if (chunk.has_leaked_pages()) {
     ++chunk.busy_spans;  // For good.
     return;
   }

@@ -3,7 +3,6 @@
 
 #include "base/random.h"
 #include "heap/spans/span_chunk.h"
-#include "quarantine/gate.h"
 
 namespace secheap::heap {
 
@@ -17,14 +16,14 @@ class FreeSpans {
   // Cuts the `pages` that follow `span`, for it to absorb. Null if they are not free.
   Span* take_after(const Span& span, size_t pages);
   // Frees a span and coalesces it with its neighbours.
-  void put(Span& span, Clearance clearance);
+  void put(Span& span);
 
   // Takes no lock.
   [[nodiscard]] size_t dirty_bytes() const { return dirty_bytes_.load(std::memory_order_relaxed); }
   // Gives back the longest free spans' pages until at most `keep` bytes are dirty, and chunks that are all
   // free.
   void purge(size_t keep);
-  // As in heap/slots/bag_store.h.
+  // As in heap/slots/bag_pool.h.
   void keep_chunks() { keeps_chunks_ = true; }
   bool release_chunks();
 

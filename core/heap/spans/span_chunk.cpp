@@ -69,7 +69,7 @@ void SpanChunk::for_each_live_run(const char* from, const char* to, RangeVisitor
 }
 
 void SpanChunk::pin(const char* address) {
-  if (Span* span = span_at(page_of(address)); span != nullptr && span->is_unseen) span->is_unseen = false;
+  if (Span* span = span_at(page_of(address)); span != nullptr && span->is_unmarked) span->is_unmarked = false;
 }
 
 void SpanChunk::dispose() {
@@ -77,15 +77,15 @@ void SpanChunk::dispose() {
   os::destroy(this);
 }
 
-void SpanChunk::condemn_pages(const char* start, size_t size) {
-  for (size_t page = page_of(start); page <= page_of(start + size - 1); ++page) condemned_[page] = true;
-  has_condemned_pages_ = true;
+void SpanChunk::leak_pages(const char* start, size_t size) {
+  for (size_t page = page_of(start); page <= page_of(start + size - 1); ++page) leaked_[page] = true;
+  has_leaked_pages_ = true;
 }
 
-bool SpanChunk::is_condemned(const char* start, size_t size) const {
-  if (!has_condemned_pages()) return false;
+bool SpanChunk::is_leaked(const char* start, size_t size) const {
+  if (!has_leaked_pages()) return false;
   for (size_t page = page_of(start); page <= page_of(start + size - 1); ++page) {
-    if (condemned_[page]) return true;
+    if (leaked_[page]) return true;
   }
   return false;
 }

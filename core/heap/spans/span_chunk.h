@@ -22,8 +22,8 @@ struct Span {
   Owner owner;
   std::atomic<uint32_t> size;
   uint8_t canary;
-  bool is_unseen;  // It is on trial, and no pointer to it has been seen yet.
-  bool is_rested;
+  bool is_unmarked;  // In the collection set, and no pointer to it was found yet.
+  bool is_purged;
   Stacks stacks;
 
   [[nodiscard]] size_t page() const;
@@ -44,7 +44,7 @@ class SpanChunk final : public Chunk {
   [[nodiscard]] Block find(const void* address) const override;
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
   void mark_reported(const Block& block) override;
-  void condemn(const Block& block) override { condemn_pages(block.start, block.size + 1); }
+  void leak(const Block& block) override { leak_pages(block.start, block.size + 1); }
   void dispose() override;
   void for_each_live_run(const char* from, const char* to, RangeVisitor visit) const override;
   void pin(const char* address) override;
@@ -67,11 +67,9 @@ class SpanChunk final : public Chunk {
     std::memset(&dirty_[span.page()], dirty ? 1 : 0, span.pages);
   }
 
-  void condemn_pages(const char* start, size_t size);
-  [[nodiscard]] bool has_condemned_pages() const {
-    return has_condemned_pages_.load(std::memory_order_relaxed);
-  }
-  [[nodiscard]] bool is_condemned(const char* start, size_t size) const;
+  void leak_pages(const char* start, size_t size);
+  [[nodiscard]] bool has_leaked_pages() const { return has_leaked_pages_.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool is_leaked(const char* start, size_t size) const;
 
   // The last block that covered the address, among those that started at page `from` or later.
   [[nodiscard]] Block former_block(const void* address, size_t from) const;
@@ -83,8 +81,8 @@ class SpanChunk final : public Chunk {
 
   std::atomic<uint16_t> first_page_[kChunkPages]{};  // Of the span that each page is in; zero for a guard.
   bool dirty_[kChunkPages]{};
-  std::atomic<bool> has_condemned_pages_{false};
-  std::atomic<bool> condemned_[kChunkPages]{};
+  std::atomic<bool> has_leaked_pages_{false};
+  std::atomic<bool> leaked_[kChunkPages]{};
   Span spans_[kChunkPages]{};
 };
 

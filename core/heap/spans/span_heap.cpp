@@ -29,9 +29,9 @@ void check(const HeldBlock& held, Noticed noticed) {
   const char* written = find_write(held.start, held.size, held.checksum);
   if (written == nullptr) return;
   const Span& span = span_of(held.start);
-  if (span.chunk->is_condemned(held.start, held.size)) return;
+  if (span.chunk->is_leaked(held.start, held.size)) return;
   report(write_to_freed(span.block(), sums_freed_blocks() ? span.block().start : written, noticed));
-  if (!keeps_freed_contents()) span.chunk->condemn_pages(held.start, held.size);
+  if (!keeps_freed_contents()) span.chunk->leak_pages(held.start, held.size);
 }
 
 void check(const Span& waiting, Noticed noticed) {
@@ -66,12 +66,12 @@ char* SpanHeap::allocate(const Request& request, Random& random) {
 }
 
 // Makes the pages of a span that was free fit for use, and counts them as new memory where they are. False if
-// one is condemned: the span then stays taken for good.
+// one is leaked: the span then stays taken for good.
 bool SpanHeap::prepare(const Span& span, bool zeroed) {
   usage_.count_in_use(static_cast<ptrdiff_t>(span.bytes()));
   served_bytes_.fetch_add(static_cast<uint32_t>(span.bytes()), std::memory_order_relaxed);
   check_dirty_pages(span, Noticed::kAtReuse);
-  if (span.chunk->is_condemned(span.start(), span.bytes())) {
+  if (span.chunk->is_leaked(span.start(), span.bytes())) {
     os::discard(span.start(), span.bytes());
     return false;
   }
@@ -86,9 +86,9 @@ bool SpanHeap::prepare(const Span& span, bool zeroed) {
   return true;
 }
 
-bool SpanHeap::resize(const Block& block, size_t size, bool insist) {
+bool SpanHeap::resize(const Block& block, size_t size, bool must_stay) {
   Span& span = span_of(block.start);
-  if (size >= block.room ? !extend(span, size) : !insist && size < block.room / 2) return false;
+  if (size >= block.room ? !extend(span, size) : !must_stay && size < block.room / 2) return false;
   move_canary(block, size, span.bytes() - span.offset);
   span.size.store(static_cast<uint32_t>(size), std::memory_order_relaxed);
   return true;
@@ -109,14 +109,14 @@ bool SpanHeap::extend(Span& span, size_t size) {
   return true;
 }
 
-void SpanHeap::retire(const Block& block, Retirement retirement, Random& random) {
+void SpanHeap::retire(const Block& block, Deallocation deallocation, Random& random) {
   Span& span = span_of(block.start);
   if (span.state.exchange(SpanState::kFreed) != SpanState::kLive) {
     report_double_free(span.block(), Noticed::kAtFree);
     return;
   }
-  span.stacks.freed = retirement.freed_at;
-  if (retirement.leak) {
+  span.stacks.freed = deallocation.freed_at;
+  if (deallocation.leak) {
     if (!keeps_freed_contents()) os::zero_and_discard(span.start(), span.bytes());
     return;
   }
@@ -129,57 +129,58 @@ void SpanHeap::retire(const Block& block, Retirement retirement, Random& random)
   });
 
   const os::Lock lock(mutex_);
-  if ((!quarantined && active_options().reuse_delay == 0) || !quarantine_.make_room()) return let_go(held);
+  if ((!quarantined && active_options().reuse_delay == 0) || !quarantine_.make_room()) return release(held);
   quarantine_.add(held);
   if (!quarantine_.is_due()) return;
   quarantine_.release(
       random, quarantined ? configured_range() : ThresholdRange{}, true,
       [](const HeldBlock& other) { return FreeSpans::has_free_neighbour(span_of(other.start)); },
-      [this](const HeldBlock& leaver) { let_go(leaver); });
+      [this](const HeldBlock& released) { release(released); });
 }
 
-void SpanHeap::let_go(const HeldBlock& held) {
+void SpanHeap::release(const HeldBlock& held) {
   // Zeros are checked when the pages are next used or given back. A checksum ends with the span's bounds.
   if (sums_freed_blocks()) check(held, Noticed::kAtReuse);
-  gate_.pass(
-      &span_of(held.start), [this](Span* span, Clearance clearance) { free_.put(*span, clearance); },
-      [this](Span* span) {
-        span->is_rested = false;
-        waiting_.push_back(span);
-        usage_.count_waiting(static_cast<ptrdiff_t>(span->bytes()));
-      });
+  Span& span = span_of(held.start);
+  if (is_sweeping_) {
+    span.is_purged = false;
+    waiting_.push_back(&span);
+    usage_.count_waiting(static_cast<ptrdiff_t>(span.bytes()));
+  } else {
+    free_.put(span);
+  }
   usage_.note_change();
 }
 
-void SpanHeap::begin_trial(Docket& docket) {
+void SpanHeap::begin_collection(CollectionSet& set) {
   const os::Lock lock(mutex_);
   for (Span* span = waiting_.first(); span != nullptr; span = span->link.next) {
-    span->is_unseen = true;
-    docket.add(span->chunk->reservation(), span->bytes());
+    span->is_unmarked = true;
+    set.add(span->chunk->reservation(), span->bytes());
   }
 }
 
-size_t SpanHeap::end_trial() {
+size_t SpanHeap::end_collection() {
   const os::Lock lock(mutex_);
   size_t bytes = 0;
   for (Span *span = waiting_.first(), *next = nullptr; span != nullptr; span = next) {
     next = span->link.next;
-    if (!std::exchange(span->is_unseen, false)) {
-      if (!span->is_rested) check(*span, Noticed::kAtReuse);
+    if (!std::exchange(span->is_unmarked, false)) {
+      if (!span->is_purged) check(*span, Noticed::kAtReuse);
       continue;
     }
     waiting_.remove(span);
     bytes += span->bytes();
-    Gate::pass(span, [this](Span* cleared, Clearance clearance) { free_.put(*cleared, clearance); });
+    free_.put(*span);
   }
   usage_.count_waiting(-static_cast<ptrdiff_t>(bytes));
   usage_.note_change();
   return bytes;
 }
 
-void SpanHeap::rest_waiting() {
+void SpanHeap::purge_waiting() {
   const os::Lock lock(mutex_);
-  for (Span* span = waiting_.last(); span != nullptr && !std::exchange(span->is_rested, true);
+  for (Span* span = waiting_.last(); span != nullptr && !std::exchange(span->is_purged, true);
        span = span->link.previous) {
     check(*span, Noticed::kAtReuse);
     os::discard(span->start(), span->bytes());
@@ -192,7 +193,7 @@ void SpanHeap::purge(size_t bytes) {
   free_.purge(idle_bytes() - smaller(bytes, idle_bytes()));
 }
 
-void SpanHeap::rest_quarantine() {
+void SpanHeap::purge_quarantine() {
   const os::Lock lock(mutex_);
   quarantine_.discard_all([](const HeldBlock& held) {
     check(held, Noticed::kAtReuse);
@@ -202,7 +203,7 @@ void SpanHeap::rest_quarantine() {
 
 void SpanHeap::drain() {
   const os::Lock lock(mutex_);
-  quarantine_.drain([this](const HeldBlock& held) { let_go(held); });
+  quarantine_.drain([this](const HeldBlock& held) { release(held); });
 }
 
 void SpanHeap::check_at_exit(size_t& budget) {

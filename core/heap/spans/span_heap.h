@@ -1,7 +1,7 @@
 // Blocks of middle size, behind one lock. Wiping and checking happen outside it where they can.
 #pragma once
 
-#include "heap/region/docket.h"
+#include "heap/region/collection_set.h"
 #include "heap/region/request.h"
 #include "heap/spans/free_spans.h"
 #include "quarantine/merging.h"
@@ -11,13 +11,13 @@ namespace secheap::heap {
 class SpanHeap {
  public:
   constexpr explicit SpanHeap(Regions& regions)
-      : usage_(regions.usage), gate_(regions.gate), free_(regions) {}
+      : usage_(regions.usage), is_sweeping_(regions.is_sweeping), free_(regions) {}
 
   // For a request that fits a span. Null when memory has run out.
   char* allocate(const Request& request, Random& random);
   // These take a live block whose canaries have been checked.
-  void retire(const Block& block, Retirement retirement, Random& random);
-  bool resize(const Block& block, size_t size, bool insist);
+  void retire(const Block& block, Deallocation deallocation, Random& random);
+  bool resize(const Block& block, size_t size, bool must_stay);
 
   // Of free spans. Takes no lock.
   [[nodiscard]] size_t idle_bytes() const { return free_.dirty_bytes(); }
@@ -26,21 +26,21 @@ class SpanHeap {
 
   // Gives back the memory of about this many bytes of free spans.
   void purge(size_t bytes);
-  // As in heap/slots/bag_store.h.
+  // As in heap/slots/bag_pool.h.
   void keep_chunks() { free_.keep_chunks(); }
   bool release_chunks() {
     const os::Lock lock(mutex_);
     return free_.release_chunks();
   }
   // The quarantined spans give their pages back, and stay. They must be wiped.
-  void rest_quarantine();
+  void purge_quarantine();
   // Releases all that is quarantined, when memory has run out.
   void drain();
 
   // As in heap/slots/waiting_slots.h, but these take the lock.
-  void begin_trial(Docket& docket);
-  size_t end_trial();
-  void rest_waiting();
+  void begin_collection(CollectionSet& set);
+  size_t end_collection();
+  void purge_waiting();
 
   // Checks freed spans for writes, and lowers `budget` by the bytes of free ones. Waits for no lock.
   void check_at_exit(size_t& budget);
@@ -50,10 +50,10 @@ class SpanHeap {
  private:
   [[nodiscard]] bool prepare(const Span& span, bool zeroed);
   bool extend(Span& span, size_t size);
-  void let_go(const HeldBlock& held);
+  void release(const HeldBlock& held);
 
   Usage& usage_;
-  const Gate& gate_;
+  const std::atomic<bool>& is_sweeping_;
   os::RankedMutex<os::Rank::kSpans> mutex_;
   std::atomic<uint32_t> served_bytes_{0};
   MergingQuarantine quarantine_;

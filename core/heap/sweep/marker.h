@@ -1,4 +1,4 @@
-// Reads memory, and tells each block on trial that a word of it points into.
+// Reads memory, and tells each block in the collection set that a word of it points into.
 #pragma once
 
 #include "base/word_sieve.h"
@@ -9,7 +9,7 @@ namespace secheap::heap {
 // It lies in metadata, where its copies of pointers are not found again.
 class Marker {
  public:
-  // Only words within these bounds can point into a block on trial.
+  // Only words within these bounds can point into a block in the collection set.
   void begin(AddressRange suspects) { suspects_ = suspects; }
 
   // For memory that is sure to be there.

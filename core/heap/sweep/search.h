@@ -1,4 +1,4 @@
-// One search of the process for pointers to the blocks on trial.
+// One search of the process for pointers to the blocks in the collection set.
 //
 // It may begin beside the running threads, a slice at a time, while the system watches the heap for writes.
 // It always ends with the threads stopped. It then reads their registers, all memory that is not the heap's,

@@ -31,7 +31,7 @@ void Sweeper::start() {
   if (active_options().pointer_sweep == 0) return;
   search_ = os::create<Search>(&regions_);
   if (search_ == nullptr || !os::prepare_safepoints()) return give_up("there is no memory for the sweep");
-  regions_.gate.shut();
+  regions_.is_sweeping = true;
   next_look_ = threshold_ = kFewestBytes;
 }
 
@@ -43,7 +43,7 @@ void Sweeper::for_each_part(Visit visit) {
   });
   visit(spans_);
   partitions_.for_each([&](Partition& partition) { visit(partition.spans); });
-  visit(lone_);
+  visit(huge_);
 }
 
 void Sweeper::look(const ThreadCache& cache) {
@@ -71,42 +71,43 @@ void Sweeper::advance(size_t live_bytes) {
   const size_t waiting = regions_.usage.waiting();
   if (waiting < next_look_) return;
   if (live_bytes != 0) live_bytes_ = live_bytes;
-  if (!is_on_trial_) {
+  if (!is_collecting_) {
     threshold_ = threshold(live_bytes_);
     regions_.usage.expect_reuse(threshold_);
     overdue_at_ = pinned_ + 2 * threshold_;
-    if (waiting < pinned_ + threshold_ && !lone_.is_crowded()) {
+    if (waiting < pinned_ + threshold_ && !huge_.is_crowded()) {
       next_look_ = smaller(pinned_ + threshold_, waiting + kBetweenLooks);
       return;
     }
     if (os::is_thread_lagging()) return postpone({"a thread does not stop"});
-    begin_trial(live_bytes_ >= (os::is_only_thread() ? kSmallestWatchedAlone : kSmallestWatchedWithThreads));
+    begin_collection(live_bytes_ >=
+                     (os::is_only_thread() ? kSmallestWatchedAlone : kSmallestWatchedWithThreads));
   }
-  if (!search_->read_slice()) finish_trial();
+  if (!search_->read_slice()) finish_collection();
 }
 
 bool Sweeper::sweep_now(size_t fewest_bytes) {
-  if (!regions_.gate.is_shut()) return false;
+  if (!regions_.is_sweeping) return false;
   const os::SignalBlock no_handlers;
   const os::Lock lock(mutex_);
-  if (!regions_.gate.is_shut() || regions_.usage.waiting() < fewest_bytes || os::is_thread_lagging())
+  if (!regions_.is_sweeping || regions_.usage.waiting() < fewest_bytes || os::is_thread_lagging())
     return false;
   search_->abandon();
-  begin_trial(false);
-  return finish_trial();
+  begin_collection(false);
+  return finish_collection();
 }
 
-SECHEAP_NOINLINE void Sweeper::begin_trial(bool beside_threads) {
-  Docket docket;
-  for_each_part([&docket](auto& part) { part.begin_trial(docket); });
-  on_trial_ = docket.bytes;
-  is_on_trial_ = true;
+SECHEAP_NOINLINE void Sweeper::begin_collection(bool beside_threads) {
+  CollectionSet set;
+  for_each_part([&set](auto& part) { part.begin_collection(set); });
+  collection_bytes_ = set.bytes;
+  is_collecting_ = true;
   next_look_ = 0;
-  search_->begin(docket.bounds(), beside_threads);
+  search_->begin(set.bounds(), beside_threads);
 }
 
-bool Sweeper::finish_trial() {
-  is_on_trial_ = false;
+bool Sweeper::finish_collection() {
+  is_collecting_ = false;
   wipe_dead_frames();
   const Search::Outcome outcome = search_->finish();
   note_pause(outcome.pause);
@@ -115,22 +116,22 @@ bool Sweeper::finish_trial() {
     return false;
   }
   size_t released = 0;
-  for_each_part([&released](auto& part) { released += part.end_trial(); });
+  for_each_part([&released](auto& part) { released += part.end_collection(); });
   last_ = outcome;
   failures_ = 0;
-  pinned_ = on_trial_ - released;
+  pinned_ = collection_bytes_ - released;
   next_look_ = pinned_ + kFewestBytes;
   // Most pins last for one sweep, so a few keep their pages.
-  rested_ = smaller(rested_, pinned_);
-  if (pinned_ - rested_ > threshold_ / 2) rest(pinned_);
+  purged_ = smaller(purged_, pinned_);
+  if (pinned_ - purged_ > threshold_ / 2) purge_waiting(pinned_);
   note_sweep(pinned_);
   wipe_dead_frames();
   return true;
 }
 
-void Sweeper::rest(size_t bytes) {
-  if (wipes_freed_blocks()) for_each_part([](auto& part) { part.rest_waiting(); });
-  rested_ = bytes;
+void Sweeper::purge_waiting(size_t bytes) {
+  if (wipes_freed_blocks()) for_each_part([](auto& part) { part.purge_waiting(); });
+  purged_ = bytes;
 }
 
 // No block leaves unsearched. As a rule the first failure is a thread that was just starting or ending.
@@ -139,7 +140,7 @@ void Sweeper::postpone(os::Obstacle obstacle) {
   next_look_ = waiting + (++failures_ == 1 ? kBetweenLooks / 4 : threshold_);
   overdue_at_ = next_look_ + threshold_;
   if (failures_ == 1) return;
-  rest(waiting);
+  purge_waiting(waiting);
   note_pinned(waiting);
   if (failures_ < kFailuresBeforeWarning || std::exchange(has_warned_, true)) return;
   Text<160> line;
@@ -147,23 +148,23 @@ void Sweeper::postpone(os::Obstacle obstacle) {
 }
 
 void Sweeper::give_up(std::string_view cause) {
-  regions_.gate.open();
+  regions_.is_sweeping = false;
   next_look_ = SIZE_MAX;
   regions_.usage.expect_reuse(0);
   Text<160> line;
   announce_fallback(smaller(active_options().profile, Profile::kBalanced),
                     (line << "there can be no sweep: " << cause).view());
-  Docket docket;
-  for_each_part([&docket](auto& part) {
-    part.begin_trial(docket);
-    part.end_trial();
+  CollectionSet set;
+  for_each_part([&set](auto& part) {
+    part.begin_collection(set);
+    part.end_collection();
   });
   note_pinned(0);
 }
 
 // A child has no watch of its own, so it begins anew.
 void Sweeper::at_fork(os::ForkStep step) {
-  if (step == os::ForkStep::kInChild && std::exchange(is_on_trial_, false)) search_->abandon();
+  if (step == os::ForkStep::kInChild && std::exchange(is_collecting_, false)) search_->abandon();
   os::hold_across_fork(mutex_, step);
 }
 

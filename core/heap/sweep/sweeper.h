@@ -1,12 +1,12 @@
-// Lets a freed block through the gate only after a search has found no pointer to it.
+// Releases a freed block only after a search has found no pointer to it.
 //
-//   quarantine ──► waiting ──► on trial ──► no pointer found ──► reusable
-//                     ▲            │
-//                     └── pinned ◄─┘
+//   quarantine ──► waiting ──► collection set ──► no pointer found ──► reusable
+//                     ▲               │
+//                     └─── pinned ◄───┘
 #pragma once
 
 #include "heap/cache/partitions.h"
-#include "heap/lone/lone_heap.h"
+#include "heap/huge/huge_heap.h"
 #include "heap/spans/span_heap.h"
 #include "heap/sweep/search.h"
 
@@ -14,9 +14,9 @@ namespace secheap::heap {
 
 class Sweeper {
  public:
-  constexpr Sweeper(Regions& regions, Threads& threads, SpanHeap& spans, LoneHeap& lone,
+  constexpr Sweeper(Regions& regions, Threads& threads, SpanHeap& spans, HugeHeap& huge,
                     Partitions& partitions)
-      : regions_(regions), threads_(threads), spans_(spans), lone_(lone), partitions_(partitions) {}
+      : regions_(regions), threads_(threads), spans_(spans), huge_(huge), partitions_(partitions) {}
 
   // For active_options().
   void start();
@@ -47,16 +47,16 @@ class Sweeper {
   void look(const ThreadCache& cache);
   void advance(size_t live_bytes);
   [[nodiscard]] size_t threshold(size_t live_bytes) const;
-  void begin_trial(bool beside_threads);
-  bool finish_trial();
-  void rest(size_t bytes);
+  void begin_collection(bool beside_threads);
+  bool finish_collection();
+  void purge_waiting(size_t bytes);
   void postpone(os::Obstacle obstacle);
   void give_up(std::string_view cause);
 
   Regions& regions_;
   Threads& threads_;
   SpanHeap& spans_;
-  LoneHeap& lone_;
+  HugeHeap& huge_;
   Partitions& partitions_;
   // Waiting bytes.
   alignas(kCacheLine) std::atomic<size_t> next_look_{SIZE_MAX};
@@ -64,10 +64,10 @@ class Sweeper {
 
   os::RankedMutex<os::Rank::kSweeper> mutex_;
   Search* search_ = nullptr;
-  bool is_on_trial_ = false;
-  size_t on_trial_ = 0;
+  bool is_collecting_ = false;
+  size_t collection_bytes_ = 0;
   size_t pinned_ = 0;
-  size_t rested_ = 0;
+  size_t purged_ = 0;
   size_t threshold_ = 0;
   size_t live_bytes_ = 0;
   Search::Outcome last_;

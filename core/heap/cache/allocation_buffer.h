@@ -6,11 +6,10 @@
 #include "base/random.h"
 #include "heap/slots/record.h"
 #include "os/assertion.h"
-#include "quarantine/gate.h"
 
 namespace secheap::heap {
 
-class Candidates {
+class AllocationBuffer {
  public:
   static constexpr size_t kMostDrawn = 80;
 
@@ -31,7 +30,7 @@ class Candidates {
     limit_ = static_cast<uint16_t>(smaller(delay_ + count, size_t{queue_mask_}));
   }
   [[nodiscard]] SECHEAP_INLINE bool has_room() const { return queued() < limit_; }
-  SECHEAP_INLINE void enqueue(const Slot& slot, Clearance /*clearance*/) {
+  SECHEAP_INLINE void enqueue(const Slot& slot) {
     const uint32_t tail = tail_;
     queue_[tail & queue_mask_] = slot;
     std::atomic_signal_fence(std::memory_order_release);

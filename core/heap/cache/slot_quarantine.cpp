@@ -1,4 +1,4 @@
-#include "heap/cache/lanes.h"
+#include "heap/cache/slot_quarantine.h"
 
 #include "heap/region/diagnosis.h"
 
@@ -6,15 +6,15 @@ namespace secheap::heap {
 
 namespace {
 
-// A condemned slot just stays out of its bag.
+// A leaked slot just stays out of its bag.
 SECHEAP_COLD void report_unclaimed(SlotRef slot) {
-  if (!is_condemned(slot.bag().record(slot.index()).word))
+  if (!is_leaked(slot.bag().record(slot.index()).word))
     report_double_free(slot.bag().block_at(slot.index()), Noticed::kAtFree);
 }
 
 }  // namespace
 
-size_t Lanes::hold(std::span<SlotRef> slots, uint8_t arena, Random& random) {
+size_t SlotQuarantine::hold(std::span<SlotRef> slots, uint8_t arena, Random& random) {
   SECHEAP_ASSERT(slots.size() <= kMostAtOnce);
   size_t others = 0;
   size_t open_count = open_count_;
@@ -26,12 +26,12 @@ size_t Lanes::hold(std::span<SlotRef> slots, uint8_t arena, Random& random) {
       continue;
     }
     const bool is_claimed = claim(bag.record(slot.index()), FreedState::kUnclaimed, FreedState::kClaimed);
-    const uint64_t marks = is_claimed ? bag.mark(slot.index()) : ~uint64_t{0};
+    const uint64_t members = is_claimed ? bag.gather(slot.index()) : ~uint64_t{0};
     // A free that was held up after its checks may have undone the first one's claim.
-    if ((marks >> (slot.index() % 64) & 1) != 0) [[unlikely]]
+    if ((members >> (slot.index() % 64) & 1) != 0) [[unlikely]]
       report_unclaimed(slot);
     open_[open_count] = slot;
-    open_count += marks == 0 ? 1 : 0;
+    open_count += members == 0 ? 1 : 0;
     bytes += charge_for(bag.stride);
   }
   open_count_ = open_count;
@@ -44,29 +44,29 @@ size_t Lanes::hold(std::span<SlotRef> slots, uint8_t arena, Random& random) {
       open_count <= std::size(open_) - kMostAtOnce)
     return others;
   close_groups();
-  const auto leave = [this](const SlotGroup& group) { gate_.pass(group); };
+  const auto leave = [this](const SlotGroup& group) { waiting_.release(group); };
   // Small slots outlast as many frees in their queue, and need no count here.
-  if (lanes_[0].is_due()) lanes_[0].release(random, {range.low, range.high}, leave);
-  if (lanes_[1].is_due()) lanes_[1].release(random, range, leave);
-  gate_.count();
+  if (by_size_[0].is_due()) by_size_[0].release(random, {range.low, range.high}, leave);
+  if (by_size_[1].is_due()) by_size_[1].release(random, range, leave);
+  waiting_.count();
   return others;
 }
 
-void Lanes::close_groups() {
+void SlotQuarantine::close_groups() {
   const bool quarantines = active_options().quarantine != 0;
   for (const SlotRef slot : std::span(open_, std::exchange(open_count_, 0))) {
-    const SlotGroup group = slot.bag().take_marks(slot);
-    Quarantine<SlotGroup>& lane = lanes_[slot.bag().size_class < kSmallClassCount ? 0 : 1];
-    quarantines&& lane.make_room() ? lane.add(group, group.charge()) : gate_.pass(group);
+    const SlotGroup group = slot.bag().take_gathered(slot);
+    Quarantine<SlotGroup>& quarantine = by_size_[slot.bag().size_class < kSmallClassCount ? 0 : 1];
+    quarantines&& quarantine.make_room() ? quarantine.add(group, group.charge()) : waiting_.release(group);
   }
   gathered_bytes_ = 0;
 }
 
-void Lanes::drain() {
+void SlotQuarantine::drain() {
   close_groups();
-  for (Quarantine<SlotGroup>& lane : lanes_)
-    lane.drain([this](const SlotGroup& group) { gate_.pass(group); });
-  gate_.count();
+  for (Quarantine<SlotGroup>& quarantine : by_size_)
+    quarantine.drain([this](const SlotGroup& group) { waiting_.release(group); });
+  waiting_.count();
 }
 
 }  // namespace secheap::heap

@@ -10,11 +10,11 @@
 
 namespace secheap::heap {
 
-class Lanes {
+class SlotQuarantine {
  public:
   static constexpr size_t kMostAtOnce = 256;
 
-  explicit Lanes(WaitingSlots& gate) : gate_(gate) {}
+  explicit SlotQuarantine(WaitingSlots& waiting) : waiting_(waiting) {}
 
   // Takes those of the freed slots that belong to the arena. It moves the others to the front, and returns
   // their number.
@@ -22,12 +22,12 @@ class Lanes {
   // Releases all that is quarantined, when memory has run out.
   void drain();
 
-  // Also ends the gathering, so that no slot is marked.
+  // Also closes the groups that are being gathered, which clears their bits in the bags.
   template <class Visit>
   void for_each(Visit visit) {
     close_groups();
-    for (Quarantine<SlotGroup>& lane : lanes_) {
-      for (const SlotGroup& group : lane) visit(group);
+    for (Quarantine<SlotGroup>& quarantine : by_size_) {
+      for (const SlotGroup& group : quarantine) visit(group);
     }
   }
 
@@ -37,18 +37,18 @@ class Lanes {
     const auto expand = [&visit](const SlotGroup& group) {
       group.for_each_index([&](size_t index) { visit(group.bag(), index); });
     };
-    for (const SlotRef slot : std::span(open_, open_count_)) expand(slot.bag().marks(slot));
-    for (Quarantine<SlotGroup>& lane : lanes_) {
-      for (const SlotGroup& group : lane) expand(group);
+    for (const SlotRef slot : std::span(open_, open_count_)) expand(slot.bag().gathered(slot));
+    for (Quarantine<SlotGroup>& quarantine : by_size_) {
+      for (const SlotGroup& group : quarantine) expand(group);
     }
   }
 
  private:
   void close_groups();
 
-  WaitingSlots& gate_;
+  WaitingSlots& waiting_;
   // Small and large slots wait apart, so that a few large frees do not flush the small ones.
-  Quarantine<SlotGroup> lanes_[2];
+  Quarantine<SlotGroup> by_size_[2];
   size_t gathered_bytes_ = 0;
   size_t open_count_ = 0;
   SlotRef open_[4 * kMostAtOnce];  // One slot of each group that is being gathered.

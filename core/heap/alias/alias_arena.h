@@ -1,22 +1,22 @@
-// A stock serves some of the threads, and takes its blocks back from any.
+// An arena serves some of the threads, and takes its blocks back from any.
 #pragma once
 
 #include "base/random.h"
-#include "heap/alias/sheet.h"
+#include "heap/alias/alias_chunk.h"
 #include "heap/region/regions.h"
 
 namespace secheap::heap::alias {
 
-class AliasStock {
+class AliasArena {
  public:
-  // It shares its budgets with so many stocks, itself included.
-  AliasStock(Regions& regions, size_t sharers) : regions_(regions), sharers_(sharers) {}
+  // It shares its budgets with so many arenas, itself included.
+  AliasArena(Regions& regions, size_t sharers) : regions_(regions), sharers_(sharers) {}
 
   // Null if something has run out.
   char* allocate(const Request& request, Random& random);
   // These take a live block whose canaries have been checked.
-  void retire(Sheet& sheet, const Block& block, Retirement retirement);
-  bool resize(Sheet& sheet, const Block& block, size_t size, bool insist);
+  void retire(AliasChunk& chunk, const Block& block, Deallocation deallocation);
+  bool resize(AliasChunk& chunk, const Block& block, size_t size, bool must_stay);
 
   void verify();
 
@@ -32,7 +32,7 @@ class AliasStock {
     }
   }
 
-  os::RankedMutex<os::Rank::kAliasStock> mutex;
+  os::RankedMutex<os::Rank::kAliasArena> mutex;
 
  private:
   // Blocks that fit a page are kept apart by size, so that small ones do not fragment the room for others.
@@ -41,7 +41,7 @@ class AliasStock {
   static constexpr size_t kBands = std::size(kBandGrains);
 
   struct Page {
-    Sheet* sheet;
+    AliasChunk* chunk;
     size_t index;
   };
 
@@ -61,10 +61,10 @@ class AliasStock {
   char* allocate_pages(const Request& request, Random& random);
   bool add_candidates(size_t band, Stream& stream);
 
-  // sheet_supply.cpp
+  // chunk_supply.cpp
   bool advance(Page& next, Band* shared);
   View* add_view(Band* shared);
-  void leave(Sheet& sheet);
+  void leave(AliasChunk& chunk);
   void remove(View& view);
 
   void hold(Page page);
@@ -75,11 +75,11 @@ class AliasStock {
   Band bands_[kBands];
   Page next_large_{};
   List<View, &View::link> views_;
-  List<Sheet, &Sheet::link> spent_;  // Kept for a while, so that reports can describe their blocks.
+  List<AliasChunk, &AliasChunk::link> spent_;  // Kept for a while, so that reports can describe their blocks.
   size_t spent_count_ = 0;
   os::Array<Page> held_;  // Audit mode: freed blocks that still have their contents, oldest first.
   size_t held_pages_ = 0;
-  Lifetimes lifetimes_;
+  LifetimePredictor lifetimes_;
 };
 
 }  // namespace secheap::heap::alias

@@ -1,4 +1,4 @@
-#include "heap/alias/inheritance.h"
+#include "heap/alias/fork_copies.h"
 
 #include "os/system.h"
 #include "report/warning.h"
@@ -8,9 +8,9 @@ namespace {
 
 bool map_again(const View& view) {
   if (!view.map()) return false;
-  for (const char* at = view.base; at < view.base + view.size; at += kSheetSize) {
-    const Sheet* sheet = Sheet::at(at);
-    if (sheet != nullptr && sheet->users != 0 && !sheet->open_again()) return false;
+  for (const char* at = view.base; at < view.base + view.size; at += kAliasChunkSize) {
+    const AliasChunk* chunk = AliasChunk::at(at);
+    if (chunk != nullptr && chunk->users != 0 && !chunk->open_again()) return false;
   }
   return true;
 }
@@ -20,8 +20,8 @@ bool copy_pages(View& view) {
   if (!os::map_private_view(view.base, view.size)) return false;
   view.is_copy = true;
   const auto is_open = [&view](size_t offset) {
-    const Sheet* sheet = Sheet::at(view.base + offset);
-    return sheet != nullptr && sheet->users != 0 && sheet->is_open(sheet->page_of(view.base + offset));
+    const AliasChunk* chunk = AliasChunk::at(view.base + offset);
+    return chunk != nullptr && chunk->users != 0 && chunk->is_open(chunk->page_of(view.base + offset));
   };
   for (size_t from = 0, to = 0; from < view.size; from = to) {
     const bool open = is_open(from);
@@ -39,27 +39,27 @@ bool copy_pages(View& view) {
 }  // namespace
 
 template <class Visit>
-void Inheritance::for_each_segment(Visit visit) const {
-  for (const AliasStock& stock : heap_.stocks()) stock.for_each_segment(visit);
+void ForkCopies::for_each_segment(Visit visit) const {
+  for (const AliasArena& arena : heap_.arenas()) arena.for_each_segment(visit);
 }
 
 template <class Visit>
-void Inheritance::for_each_shared_view(Visit visit) const {
-  for (const AliasStock& stock : heap_.stocks()) {
-    stock.for_each_view([&visit](const View& view) {
+void ForkCopies::for_each_shared_view(Visit visit) const {
+  for (const AliasArena& arena : heap_.arenas()) {
+    arena.for_each_view([&visit](const View& view) {
       if (view.segment != nullptr && !view.is_copy) visit(view);
     });
   }
 }
 
-bool Inheritance::is_needed() const {
+bool ForkCopies::is_needed() const {
   bool any = false;
   for_each_segment([&any](const Segment& /*segment*/) { any = true; });
   return any;
 }
 
 // A child cannot do without its copy, so each step that fails gets a second try.
-void Inheritance::prepare() {
+void ForkCopies::prepare() {
   is_prepared_ = is_complete_ = true;
   for_each_segment([this](Segment& segment) {
     is_complete_ = is_complete_ && (segment.make_copy() || segment.make_copy());
@@ -68,14 +68,14 @@ void Inheritance::prepare() {
 }
 
 // Views are inherited at other times, for the sake of a bare clone whose child only calls exec.
-void Inheritance::drop() {
+void ForkCopies::drop() {
   if (!is_prepared_) return;
   is_prepared_ = false;
   for_each_segment([](Segment& segment) { segment.drop_copy(); });
   for_each_shared_view([](const View& view) { os::set_inherited(view.base, view.size, true); });
 }
 
-bool Inheritance::take() {
+bool ForkCopies::take() {
   if (!is_prepared_) return false;
   is_prepared_ = false;
   if (is_complete_) for_each_segment([](Segment& segment) { segment.switch_to_copy(); });
@@ -88,7 +88,7 @@ bool Inheritance::take() {
   os::terminate();
 }
 
-void Inheritance::settle() const {
+void ForkCopies::settle() const {
   if (has_copied_views_)
     mapping_budget.fall_back("the system refused to map the views again in a forked child");
 }

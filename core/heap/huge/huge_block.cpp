@@ -1,4 +1,4 @@
-#include "heap/lone/lone_block.h"
+#include "heap/huge/huge_block.h"
 
 #include "heap/region/canary.h"
 #include "heap/region/guards.h"
@@ -12,7 +12,7 @@ namespace secheap::heap {
 
 using os::kPageSize;
 
-Block LoneBlock::find(const void* /*address*/) const {
+Block HugeBlock::find(const void* /*address*/) const {
   const bool live = live_.load(std::memory_order_acquire);
   return {live ? BlockState::kLive : BlockState::kFreed,
           owner_,
@@ -24,21 +24,21 @@ Block LoneBlock::find(const void* /*address*/) const {
           reported_.load(std::memory_order_relaxed)};
 }
 
-bool LoneBlock::reserve() {
+bool HugeBlock::reserve() {
   if (mapping_budget.serves_aliases()) {
-    const size_t sheets = align_up(reserved_, kSheetSize);
-    base_ = single_use_space.take(sheets);
+    const size_t chunks = align_up(reserved_, kAliasChunkSize);
+    base_ = single_use_space.take(chunks);
     is_single_use_ = base_ != nullptr;
-    if (is_single_use_) reserved_ = sheets;
+    if (is_single_use_) reserved_ = chunks;
   }
   if (!is_single_use_ && !mapping_budget.serves_aliases())
-    base_ = os::reserve_in(os::Zone::kLoneBlocks, reserved_);
+    base_ = os::reserve_in(os::Zone::kHugeBlocks, reserved_);
   return base_ != nullptr;
 }
 
 // With light guards the whole reservation is one writable mapping, which the kernel merges with its
 // neighbours.
-bool LoneBlock::open_body() {
+bool HugeBlock::open_body() {
   const auto lead = static_cast<size_t>(body() - base_);
   const size_t trail = reserved_ - lead - body_size();
   const bool is_guarded = active_options().guard_pages != 0;
@@ -52,7 +52,7 @@ bool LoneBlock::open_body() {
   return fence_ == Fence::kUncommitted ? os::commit(body(), body_size()) : os::commit(base_, reserved_);
 }
 
-bool LoneBlock::map(const Request& request, WarmPages& warm) {
+bool HugeBlock::map(const Request& request, PageCache& page_cache) {
   const size_t most = align_up(align_up(request.size + 8, request.alignment) + request.alignment, kPageSize);
   const size_t headroom = align_up(request.headroom, os::kGranule);
   reserved_ = align_up(most + 3 * kPageSize + headroom, os::kGranule);
@@ -74,13 +74,13 @@ bool LoneBlock::map(const Request& request, WarmPages& warm) {
     unmap();
     return false;
   }
-  warm_ = !has_grown_ && warm.take(body(), body_size());
+  has_cached_pages_ = !has_grown_ && page_cache.take(body(), body_size());
   Canary(find(start_)).place();
   live_.store(true, std::memory_order_release);
   return true;
 }
 
-void LoneBlock::unmap() {
+void HugeBlock::unmap() {
   if (is_single_use_) {
     single_use_space.disclaim(base_, reserved_);
     single_use_space.retire(base_, reserved_);
@@ -91,24 +91,24 @@ void LoneBlock::unmap() {
   if (fence_ == Fence::kUncommitted) guard_budget.give_back(1);
 }
 
-bool LoneBlock::mark_freed(StackId freed_at) {
+bool HugeBlock::mark_freed(StackId freed_at) {
   if (!live_.exchange(false)) return false;
   stacks_.freed = freed_at;
   return true;
 }
 
-void LoneBlock::close_body(WarmPages& warm) {
-  if (warm_) guard_budget.give_back(1);
+void HugeBlock::close_body(PageCache& page_cache) {
+  if (has_cached_pages_) guard_budget.give_back(1);
   if (keeps_freed_contents()) {
     os::protect(body(), body_size(), os::Access::kNone);
     return;
   }
-  if (!is_altered() && !has_given_pages_) warm.keep(body(), body_size());
+  if (!is_altered() && !has_given_pages_) page_cache.keep(body(), body_size());
   if (!os::decommit(base_, reserved_)) os::zero_and_discard(body(), body_size());
 }
 
 // The pages stay part of the body's mapping, so that it can be moved whole when they are open again.
-void LoneBlock::close(char* from, char* to) const {
+void HugeBlock::close(char* from, char* to) const {
   const auto size = static_cast<size_t>(to - from);
   if (size == 0) return;
   if (fence_ == Fence::kNone) {
@@ -118,7 +118,7 @@ void LoneBlock::close(char* from, char* to) const {
   }
 }
 
-bool LoneBlock::suits(size_t size, size_t old_size) const {
+bool HugeBlock::suits(size_t size, size_t old_size) const {
   if (sampled_) return false;
   if (size >= old_size) return true;
   // A buffer that has grown may well grow again. Its addresses are kept for that, where they are cheap.
@@ -126,8 +126,8 @@ bool LoneBlock::suits(size_t size, size_t old_size) const {
   return size >= smaller(old_size / 2, has_grown_ ? kLargestSlotRequest : kLargestSpanRequest);
 }
 
-bool LoneBlock::resize(const Block& block, size_t size, bool insist) {
-  if (size >= static_cast<size_t>(last_page() - start_) || (!insist && !suits(size, block.size)))
+bool HugeBlock::resize(const Block& block, size_t size, bool must_stay) {
+  if (size >= static_cast<size_t>(last_page() - start_) || (!must_stay && !suits(size, block.size)))
     return false;
   char* end = align_up(start_ + size + 1, kPageSize);
   if (end > body_end_ && fence_ != Fence::kNone &&
@@ -140,7 +140,7 @@ bool LoneBlock::resize(const Block& block, size_t size, bool insist) {
   return true;
 }
 
-void LoneBlock::take_contents(LoneBlock& from, const Block& block) {
+void HugeBlock::take_contents(HugeBlock& from, const Block& block) {
   const Block own = find(start_);
   // In audit mode the old block has to keep its contents.
   if (own.size > block.size && start_ - body() == from.start_ - from.body() && !keeps_freed_contents() &&

@@ -1,38 +1,38 @@
-// A lone block has a reservation to itself, and ends close to the guard behind it. Huge blocks are lone, and
-// so are sampled ones.
+// A huge block has a reservation to itself, and ends close to the guard behind it. A sampled block of any
+// size is kept in the same way.
 #pragma once
 
 #include "config/active.h"
-#include "heap/lone/warm_pages.h"
+#include "heap/huge/page_cache.h"
 #include "heap/region/regions.h"
 #include "heap/region/request.h"
 
 namespace secheap::heap {
 
-class LoneBlock final : public Region {
+class HugeBlock final : public Region {
  public:
-  LoneBlock() : Region(RegionKind::kLoneBlock) {}
+  HugeBlock() : Region(RegionKind::kHugeBlock) {}
 
   // False when memory has run out.
-  bool map(const Request& request, WarmPages& warm);
+  bool map(const Request& request, PageCache& page_cache);
   // False if it was not live.
   bool mark_freed(StackId freed_at);
   // Makes a freed block's pages inaccessible.
-  void close_body(WarmPages& warm);
+  void close_body(PageCache& page_cache);
   // Takes it out of the page map, and gives back its addresses.
   void unmap();
 
-  // In place. Unless `insist` is set it may refuse a size for which the block had better move.
-  bool resize(const Block& block, size_t size, bool insist);
-  // Takes the contents of another lone block, by moving its pages if it can. This one is new.
-  void take_contents(LoneBlock& from, const Block& block);
+  // In place. Unless `must_stay` is set it may refuse a size for which the block had better move.
+  bool resize(const Block& block, size_t size, bool must_stay);
+  // Takes the contents of another huge block, by moving its pages if it can. This one is new.
+  void take_contents(HugeBlock& from, const Block& block);
 
   [[nodiscard]] char* start() const { return start_; }
   [[nodiscard]] size_t body_size() const { return static_cast<size_t>(body_end_ - body()); }
   [[nodiscard]] size_t reserved() const { return reserved_; }
   [[nodiscard]] bool is_sampled() const { return sampled_; }
-  [[nodiscard]] bool is_condemned() const { return is_condemned_; }
-  [[nodiscard]] bool is_warm() const { return warm_; }
+  [[nodiscard]] bool is_leaked() const { return is_leaked_; }
+  [[nodiscard]] bool has_cached_pages() const { return has_cached_pages_; }
 
   [[nodiscard]] Block find(const void* address) const override;
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override {
@@ -40,7 +40,7 @@ class LoneBlock final : public Region {
   }
   void mark_reported(const Block& /*block*/) override { reported_.store(true, std::memory_order_relaxed); }
   // A rehearsal samples so many blocks that their addresses would run out.
-  void condemn(const Block& /*block*/) override { is_condemned_ = !is_rehearsing(); }
+  void leak(const Block& /*block*/) override { is_leaked_ = !is_rehearsing(); }
   void dispose() override { os::destroy(this); }
 
   [[nodiscard]] AddressRange reservation() const override { return {address_of(base_), reserved_}; }
@@ -50,13 +50,13 @@ class LoneBlock final : public Region {
       visit(larger<const char*>(from, start_), smaller<const char*>(to, start_ + block.size));
   }
   void pin(const char* address) override {
-    if (is_unseen && static_cast<size_t>(address - start_) <= size_.load(std::memory_order_relaxed))
-      is_unseen = false;
+    if (is_unmarked && static_cast<size_t>(address - start_) <= size_.load(std::memory_order_relaxed))
+      is_unmarked = false;
   }
 
-  Link<LoneBlock> waiting_link;
+  Link<HugeBlock> waiting_link;
   size_t waiting_charge = 0;
-  bool is_unseen = false;  // It is on trial, and no pointer to it has been seen yet.
+  bool is_unmarked = false;  // In the collection set, and no pointer to it was found yet.
 
  private:
   enum class Fence : uint8_t { kLight, kUncommitted, kNone };
@@ -75,9 +75,9 @@ class LoneBlock final : public Region {
   std::atomic<size_t> size_{0};
   std::atomic<bool> live_{false};
   std::atomic<bool> reported_{false};
-  std::atomic<bool> is_condemned_{false};
+  std::atomic<bool> is_leaked_{false};
   bool sampled_ = false;
-  bool warm_ = false;
+  bool has_cached_pages_ = false;
   bool has_grown_ = false;
   bool has_given_pages_ = false;
   bool is_single_use_ = false;

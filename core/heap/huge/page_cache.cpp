@@ -1,4 +1,4 @@
-#include "heap/lone/warm_pages.h"
+#include "heap/huge/page_cache.h"
 
 #include <iterator>
 #include <utility>
@@ -12,7 +12,7 @@
 namespace secheap::heap {
 namespace {
 
-constexpr size_t kLargestWarm = 32 * kMiB;
+constexpr size_t kLargestCached = 32 * kMiB;
 
 size_t distance(size_t a, size_t b) { return larger(a, b) - smaller(a, b); }
 
@@ -32,20 +32,20 @@ bool seems_used(const char* body, size_t size) {
 
 }  // namespace
 
-size_t WarmPages::Mapping::reserved() const { return align_up(size + 2 * os::kPageSize, os::kGranule); }
+size_t PageCache::Mapping::reserved() const { return align_up(size + 2 * os::kPageSize, os::kGranule); }
 
-void WarmPages::Mapping::release() const {
+void PageCache::Mapping::release() const {
   if (start != nullptr) os::release(start - os::kPageSize, reserved());
 }
 
-WarmPages::Mapping WarmPages::exchange(Mapping& place, Mapping mapping) {
+PageCache::Mapping PageCache::exchange(Mapping& place, Mapping mapping) {
   bytes_.fetch_add(mapping.size - place.size, std::memory_order_relaxed);
   return std::exchange(place, mapping);
 }
 
-void WarmPages::keep(char* body, size_t size) {
-  if (os::kIsWindows || size < kSmallestWarm || size > kLargestWarm || os::address_space_is_scarce() ||
-      !guard_budget.has_room_for(GuardNeed::kWarmPages))
+void PageCache::keep(char* body, size_t size) {
+  if (os::kIsWindows || size < kSmallestCached || size > kLargestCached || os::address_space_is_scarce() ||
+      !guard_budget.has_room_for(GuardNeed::kPageCache))
     return;
   if (size > largest_freed_.load(std::memory_order_relaxed)) {
     largest_freed_.store(size + size / 16, std::memory_order_relaxed);
@@ -53,7 +53,7 @@ void WarmPages::keep(char* body, size_t size) {
   }
   if (!seems_used(body, size)) return;
   Mapping mapping{nullptr, size};
-  char* reservation = os::reserve_in(os::Zone::kLoneBlocks, mapping.reserved());
+  char* reservation = os::reserve_in(os::Zone::kHugeBlocks, mapping.reserved());
   if (reservation == nullptr) return;
   mapping.start = reservation + os::kPageSize;
   if (!os::move_pages(body, size, mapping.start, size) ||
@@ -69,8 +69,8 @@ void WarmPages::keep(char* body, size_t size) {
   next_ = (next_ + 1) % std::size(mappings_);
 }
 
-bool WarmPages::take(char* body, size_t size) {
-  if (size < kSmallestWarm || idle_bytes() == 0 || !guard_budget.take(GuardNeed::kWarmPages)) return false;
+bool PageCache::take(char* body, size_t size) {
+  if (size < kSmallestCached || idle_bytes() == 0 || !guard_budget.take(GuardNeed::kPageCache)) return false;
   Mapping mapping;
   {
     const os::Lock lock(mutex_);
@@ -89,7 +89,7 @@ bool WarmPages::take(char* body, size_t size) {
   return moved;
 }
 
-void WarmPages::purge(size_t bytes) {
+void PageCache::purge(size_t bytes) {
   if (idle_bytes() == 0) return;
   const os::Lock lock(mutex_);
   for (Mapping& mapping : mappings_) {

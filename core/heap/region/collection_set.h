@@ -1,11 +1,12 @@
-// What the kinds of region tell the sweep of the blocks that they put on trial.
+// What the kinds of region tell the sweep of the blocks that they add to its collection set: the waiting
+// blocks that it searches for.
 #pragma once
 
 #include "base/word_sieve.h"
 
 namespace secheap::heap {
 
-class Docket {
+class CollectionSet {
  public:
   // `room` is memory of the heap's that holds the blocks, and `charge` what they count for as waiting bytes.
   void add(AddressRange room, size_t charge) {

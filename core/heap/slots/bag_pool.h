@@ -7,13 +7,13 @@
 
 namespace secheap::heap {
 
-class BagStore {
+class BagPool {
  public:
-  constexpr explicit BagStore(Regions& regions) : regions_(regions) {}
+  constexpr explicit BagPool(Regions& regions) : regions_(regions) {}
 
   // A bag with no slot in use. Null when memory has run out.
   Bag* obtain(size_t size_class, Random& random);
-  void shelve(Bag& bag);
+  void put_back(Bag& bag);
 
   [[nodiscard]] size_t idle_bytes() const { return idle_bytes_.load(std::memory_order_relaxed); }
   // Gives back about this many bytes of idle bags, oldest first.
@@ -31,24 +31,24 @@ class BagStore {
 
  private:
   // All that concerns bags of one size.
-  struct Shelf {
+  struct BagLists {
     List<BagChunk, &BagChunk::link> chunks_with_room;
     List<Bag, &Bag::age_link> idle;  // Newest first.
   };
 
-  Shelf& shelf_for(size_t bag_size) { return shelves_[bag_size == bag_size_for(0) ? 0 : 1]; }
+  BagLists& lists_for(size_t bag_size) { return lists_[bag_size == bag_size_for(0) ? 0 : 1]; }
   Bag* find_or_make(size_t size_class, Random& random);
-  Bag* create(const BagPlace& place, size_t size_class, Random& random);
-  Bag* create_in_vacant_place(size_t size_class, Random& random);
-  // Checks an idle bag whose memory is wanted. If it has condemned slots, it is kept for its class instead.
+  Bag* create(const BagExtent& extent, size_t size_class, Random& random);
+  Bag* create_in_vacant_extent(size_t size_class, Random& random);
+  // Checks an idle bag whose memory is wanted. If it has leaked slots, it is kept for its class instead.
   bool can_give_up(Bag& bag);
-  void unshelve(Bag& bag);
-  void vacate(const BagPlace& place, Bag* bag);
+  void remove_idle(Bag& bag);
+  void vacate(const BagExtent& extent, Bag* bag);
   void release(BagChunk& chunk);
 
   Regions& regions_;
-  os::RankedMutex<os::Rank::kBagStore> mutex_;
-  Shelf shelves_[2];
+  os::RankedMutex<os::Rank::kBagPool> mutex_;
+  BagLists lists_[2];
   List<Bag, &Bag::link> idle_by_class_[kClassCount];
   std::atomic<size_t> idle_bytes_{0};
   size_t chunk_count_ = 0;

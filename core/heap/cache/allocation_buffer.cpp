@@ -1,10 +1,10 @@
-#include "heap/cache/candidates.h"
+#include "heap/cache/allocation_buffer.h"
 
 #include "heap/slots/class_map.h"
 
 namespace secheap::heap {
 
-bool Candidates::allocate_storage(size_t size_class) {
+bool AllocationBuffer::allocate_storage(size_t size_class) {
   delay_ = static_cast<uint16_t>(delay_for(size_class));
   queue_mask_ = static_cast<uint16_t>(std::bit_ceil(delay_ + 2 * kMostDrawn) - 1);
   missing_ = static_cast<uint32_t>(candidates_for(size_class));
@@ -14,7 +14,7 @@ bool Candidates::allocate_storage(size_t size_class) {
 }
 
 // Each pick leaves its place among the candidates to the head of the queue.
-size_t Candidates::pick(Slot* out, size_t count, Random& random) {
+size_t AllocationBuffer::pick(Slot* out, size_t count, Random& random) {
   Slot* const choice = candidates();
   const Slot* const queue = queue_;
   const size_t candidate_mask = candidate_mask_;
@@ -32,7 +32,7 @@ size_t Candidates::pick(Slot* out, size_t count, Random& random) {
   return count;
 }
 
-void Candidates::clear() {
+void AllocationBuffer::clear() {
   if (exists()) os::free_metadata(queue_, storage_size());
   *this = {};
 }

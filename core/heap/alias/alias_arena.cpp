@@ -1,5 +1,5 @@
-// Allocating and freeing. sheet_supply.cpp keeps up the supply of pages.
-#include "heap/alias/alias_stock.h"
+// Allocating and freeing. chunk_supply.cpp keeps up the supply of pages.
+#include "heap/alias/alias_arena.h"
 
 #include "heap/alias/blame.h"
 #include "heap/region/diagnosis.h"
@@ -30,7 +30,7 @@ size_t candidates_for(size_t band_grains) {
 
 }  // namespace
 
-char* AliasStock::allocate(const Request& request, Random& random) {
+char* AliasArena::allocate(const Request& request, Random& random) {
   const SlotShape shape{(request.size + 2 + kGrain - 1) / kGrain, request.alignment / kGrain};
   const os::Lock lock(mutex);
   if (request.sampled || shape.alignment + shape.grains > kGrainsPerPage)
@@ -43,37 +43,37 @@ char* AliasStock::allocate(const Request& request, Random& random) {
   const auto [context, is_passing] = lifetimes_.on_allocation(request.size);
   char* block = allocate_in_page(band, is_passing ? bands_[band].passing : bands_[band].lasting, shape,
                                  request, random);
-  if (Sheet* sheet = Sheet::at(block)) {
-    if (Lifetimes::Context* noted = sheet->context_of(sheet->page_of(block))) *noted = context;
+  if (AliasChunk* chunk = AliasChunk::at(block)) {
+    if (LifetimePredictor::Context* noted = chunk->context_of(chunk->page_of(block))) *noted = context;
   }
   return block;
 }
 
-bool AliasStock::add_candidates(size_t band, Stream& stream) {
+bool AliasArena::add_candidates(size_t band, Stream& stream) {
   const os::SignalBlock no_fork;
   Band* shared = band + 1 < kBands ? &bands_[band] : nullptr;
   Page& next = stream.next;
-  if ((next.sheet == nullptr || next.index >= kSheetPages - 1) && !advance(next, shared)) return false;
+  if ((next.chunk == nullptr || next.index >= kAliasChunkPages - 1) && !advance(next, shared)) return false;
 
-  Sheet& sheet = *next.sheet;
-  Segment* segment = sheet.view().segment;
+  AliasChunk& chunk = *next.chunk;
+  Segment* segment = chunk.view().segment;
   const bool guarded = mapping_budget.closes_lightly() && active_options().guard_pages != 0;
-  const size_t count = smaller(kRunPages - next.index % kRunPages, kSheetPages - 1 - next.index);
-  if (!sheet.open(next.index, count)) return false;
-  // Until a sheet is spent, pages get their memory as they are used, which spares a short-lived process.
-  if (segment == nullptr && !spent_.empty()) os::populate(sheet.page_start(next.index), count * kPageSize);
+  const size_t count = smaller(kRunPages - next.index % kRunPages, kAliasChunkPages - 1 - next.index);
+  if (!chunk.open(next.index, count)) return false;
+  // Until a chunk is spent, pages get their memory as they are used, which spares a short-lived process.
+  if (segment == nullptr && !spent_.empty()) os::populate(chunk.page_start(next.index), count * kPageSize);
   for (const size_t end = next.index + count; next.index < end; ++next.index) {
     if (!stream.candidates.make_room()) return false;
     stream.candidates.push(next);
-    sheet.set_state(next.index, kCandidate);
-    ++sheet.users;
+    chunk.set_state(next.index, kCandidate);
+    ++chunk.users;
     if (segment != nullptr) segment->promised += kBandGrains[band];
   }
   if (guarded) ++next.index;
   return true;
 }
 
-char* AliasStock::allocate_in_page(size_t band, Stream& stream, SlotShape shape, const Request& request,
+char* AliasArena::allocate_in_page(size_t band, Stream& stream, SlotShape shape, const Request& request,
                                    Random& random) {
   os::Array<Page>& candidates = stream.candidates;
   const uint32_t draw = uses_entropy() ? request.draw : 0;
@@ -84,28 +84,28 @@ char* AliasStock::allocate_in_page(size_t band, Stream& stream, SlotShape shape,
     }
     // The newest wait their turn, so that the choice is no wider than it has to be.
     Page& pick = candidates[random.below(window)];
-    const auto [sheet, page] = pick;
+    const auto [chunk, page] = pick;
     pick = candidates[smaller(window, candidates.size() - 1)];
     for (size_t at = window + 1; at < candidates.size(); ++at) candidates[at - 1] = candidates[at];
     candidates.pop();
 
-    Segment* segment = sheet->view().segment;
-    if (segment == nullptr) return sheet->place(page, any_slot(shape, draw) * kGrain, 1, request);
+    Segment* segment = chunk->view().segment;
+    if (segment == nullptr) return chunk->place(page, any_slot(shape, draw) * kGrain, 1, request);
     segment->promised -= kBandGrains[band];
-    if (const size_t first = segment->take_slot(sheet->page_in_segment(page), shape, draw)) {
-      char* slot = sheet->page_start(page) + first * kGrain - 1;
+    if (const size_t first = segment->take_slot(chunk->page_in_segment(page), shape, draw)) {
+      char* slot = chunk->page_start(page) + first * kGrain - 1;
       const bool is_dirty = freed_bytes_must_be_zero() && !is_zero(slot, shape.grains * kGrain);
-      if (is_dirty) report_dirty_slot(*sheet, slot, shape.grains * kGrain);
+      if (is_dirty) report_dirty_slot(*chunk, slot, shape.grains * kGrain);
       if (is_dirty || (request.zeroed && !freed_bytes_must_be_zero())) wipe(slot, shape.grains * kGrain);
-      return sheet->place(page, first * kGrain, shape.grains, request);
+      return chunk->place(page, first * kGrain, shape.grains, request);
     }
-    if (!sheet->close(page, 1)) return nullptr;
-    sheet->set_state(page, kUnused);
-    leave(*sheet);
+    if (!chunk->close(page, 1)) return nullptr;
+    chunk->set_state(page, kUnused);
+    leave(*chunk);
   }
 }
 
-char* AliasStock::allocate_pages(const Request& request, Random& random) {
+char* AliasArena::allocate_pages(const Request& request, Random& random) {
   const size_t bytes = larger<size_t>(request.size + 1, 8);
   // A sampled block ends close to the guard behind it.
   const size_t offset =
@@ -115,75 +115,76 @@ char* AliasStock::allocate_pages(const Request& request, Random& random) {
   const size_t pages = align_up(offset + bytes, kPageSize) / kPageSize;
   const size_t gap = 1 + (uses_entropy() ? random.below(kLongestGap) : 0);
   Page& next = next_large_;
-  if ((next.sheet == nullptr || next.index + gap + pages >= kSheetPages) && !advance(next, nullptr))
+  if ((next.chunk == nullptr || next.index + gap + pages >= kAliasChunkPages) && !advance(next, nullptr))
     return nullptr;
   const size_t page = next.index + gap;
   next.index = page + pages;
-  if (!next.sheet->open(page, pages)) return nullptr;
-  ++next.sheet->users;
-  return next.sheet->place(page, offset, pages, request);
+  if (!next.chunk->open(page, pages)) return nullptr;
+  ++next.chunk->users;
+  return next.chunk->place(page, offset, pages, request);
 }
 
-void AliasStock::retire(Sheet& sheet, const Block& block, Retirement retirement) {
+void AliasArena::retire(AliasChunk& chunk, const Block& block, Deallocation deallocation) {
   const os::Lock lock(mutex);
-  const size_t page = sheet.first_page_of(block);
-  const PageRecord record = sheet.record(page);
+  const size_t page = chunk.first_page_of(block);
+  const PageRecord record = chunk.record(page);
   if (record.state != kLive) {
     report_double_free(block, Noticed::kAtFree);
     return;
   }
-  if (active_options().neighbour_checks != 0 && active_options().canaries != 0) check_neighbours(sheet, page);
-  if (!mapping_budget.closes_lightly() && sheet.pages_of(record) == 1) {
-    if (const Lifetimes::Context* context = sheet.context_of(page)) lifetimes_.on_free(block.size, *context);
+  if (active_options().neighbour_checks != 0 && active_options().canaries != 0) check_neighbours(chunk, page);
+  if (!mapping_budget.closes_lightly() && chunk.pages_of(record) == 1) {
+    if (const LifetimePredictor::Context* context = chunk.context_of(page))
+      lifetimes_.on_free(block.size, *context);
   }
-  sheet.note_freed_at(page, retirement.freed_at);
+  chunk.note_freed_at(page, deallocation.freed_at);
   // A child that is forked from here on gets the page as its record says, so the wipe comes first. The record
   // comes next, for a thread that faults on the page at once.
-  if (sheet.is_shared() && wipes_freed_blocks()) wipe(block.start - 1, block.room + 1);
-  sheet.set_state(page, kFreed);
-  if (!sheet.close(page, sheet.pages_of(record), keeps_freed_contents())) {
-    sheet.set_state(page, kFreedButOpen);
-    if (!sheet.is_shared() && wipes_freed_blocks()) wipe(block.start, block.size);
-    release({&sheet, page}, false);
-  } else if (keeps_freed_contents() && !retirement.leak && held_.make_room()) {
-    hold({&sheet, page});
+  if (chunk.is_shared() && wipes_freed_blocks()) wipe(block.start - 1, block.room + 1);
+  chunk.set_state(page, kFreed);
+  if (!chunk.close(page, chunk.pages_of(record), keeps_freed_contents())) {
+    chunk.set_state(page, kFreedButOpen);
+    if (!chunk.is_shared() && wipes_freed_blocks()) wipe(block.start, block.size);
+    release({&chunk, page}, false);
+  } else if (keeps_freed_contents() && !deallocation.leak && held_.make_room()) {
+    hold({&chunk, page});
   } else {
-    release({&sheet, page}, !retirement.leak);
+    release({&chunk, page}, !deallocation.leak);
   }
 }
 
-bool AliasStock::resize(Sheet& sheet, const Block& block, size_t size, bool insist) {
+bool AliasArena::resize(AliasChunk& chunk, const Block& block, size_t size, bool must_stay) {
   const os::Lock lock(mutex);
-  return sheet.resize(block, size, insist);
+  return chunk.resize(block, size, must_stay);
 }
 
-// The block's addresses are never used again, so its memory need not pass the gate.
-void AliasStock::release(Page page, bool reuse_slot) {
-  Sheet& sheet = *page.sheet;
-  const PageRecord record = sheet.record(page.index);
-  if (sheet.is_shared() && reuse_slot) {
-    sheet.view().segment->free_slot(sheet.page_in_segment(page.index), static_cast<size_t>(record.grain) + 1,
+// The block's addresses are never used again, so its memory need not wait for a sweep.
+void AliasArena::release(Page page, bool reuse_slot) {
+  AliasChunk& chunk = *page.chunk;
+  const PageRecord record = chunk.record(page.index);
+  if (chunk.is_shared() && reuse_slot) {
+    chunk.view().segment->free_slot(chunk.page_in_segment(page.index), static_cast<size_t>(record.grain) + 1,
                                     static_cast<size_t>(record.extent));
   }
-  leave(sheet);
+  leave(chunk);
 }
 
 // A program in audit mode goes on after a fault, and should find what it left there.
-void AliasStock::hold(Page page) {
+void AliasArena::hold(Page page) {
   held_.push(page);
-  held_pages_ += page.sheet->pages_of(page.sheet->record(page.index));
-  const size_t most = larger(kMostHeldPages / sharers_, kSheetPages);
+  held_pages_ += page.chunk->pages_of(page.chunk->record(page.index));
+  const size_t most = larger(kMostHeldPages / sharers_, kAliasChunkPages);
   if (held_pages_ <= most) return;
 
   size_t gone = 0;
   for (; held_pages_ > most / 2 && gone + 1 < held_.size(); ++gone) {
-    const auto [sheet, index] = held_[gone];
-    const size_t pages = sheet->pages_of(sheet->record(index));
+    const auto [chunk, index] = held_[gone];
+    const size_t pages = chunk->pages_of(chunk->record(index));
     held_pages_ -= pages;
     // A fault may have opened it again. Private pages were only protected, which split their mapping.
-    const bool closed = sheet->view().close(sheet->page_start(index), pages * kPageSize);
-    if (closed && mapping_budget.closes_lightly() && !sheet->is_shared())
-      os::protect(sheet->page_start(index), pages * kPageSize, os::Access::kReadWrite);
+    const bool closed = chunk->view().close(chunk->page_start(index), pages * kPageSize);
+    if (closed && mapping_budget.closes_lightly() && !chunk->is_shared())
+      os::protect(chunk->page_start(index), pages * kPageSize, os::Access::kReadWrite);
     release(held_[gone], closed);
   }
   for (size_t at = gone; at < held_.size(); ++at) held_[at - gone] = held_[at];

@@ -1,15 +1,15 @@
 // The slots that one thread has freed since it last went to the arenas.
 #pragma once
 
-#include "heap/cache/lanes.h"
+#include "heap/cache/slot_quarantine.h"
 
 namespace secheap::heap {
 
-class FreedSlots {
+class DeallocationBuffer {
  public:
   // Each slot counts as this many bytes at least, so that one limit bounds their number too.
   static constexpr size_t kLeastCharge = 256;
-  static constexpr size_t kMostBytes = Lanes::kMostAtOnce * kLeastCharge;
+  static constexpr size_t kMostBytes = SlotQuarantine::kMostAtOnce * kLeastCharge;
 
   [[nodiscard]] SECHEAP_INLINE bool has_room() const { return room_ > 0; }
   // A signal handler never sees the new count without the slot.
@@ -31,7 +31,7 @@ class FreedSlots {
  private:
   size_t count_ = 0;
   ptrdiff_t room_ = 0;
-  SlotRef slots_[Lanes::kMostAtOnce]{};
+  SlotRef slots_[SlotQuarantine::kMostAtOnce]{};
 };
 
 }  // namespace secheap::heap

@@ -1,17 +1,17 @@
-// How a stock's sheets, views and segments come and go.
-#include "heap/alias/alias_stock.h"
+// How an arena's chunks, views and segments come and go.
+#include "heap/alias/alias_arena.h"
 #include "os/signal_block.h"
 
 namespace secheap::heap::alias {
 namespace {
 
-// For all stocks together: the records of about 100,000 blocks.
-constexpr size_t kMostSpentSheets = 256;
+// For all arenas together: the records of about 100,000 blocks.
+constexpr size_t kMostSpentChunks = 256;
 
 }  // namespace
 
 // The oldest segment with room is used first, so that the newer ones can empty and go.
-View* AliasStock::add_view(Band* shared) {
+View* AliasArena::add_view(Band* shared) {
   const size_t size = View::next_size();
   Segment* segment = shared == nullptr ? nullptr : shared->segments.first();
   while (segment != nullptr && (segment->size() < size || !segment->has_room())) segment = segment->link.next;
@@ -31,14 +31,14 @@ View* AliasStock::add_view(Band* shared) {
   return view;
 }
 
-void AliasStock::remove(View& view) {
+void AliasArena::remove(View& view) {
   const os::SignalBlock no_fork;
   Segment* segment = view.segment;
   views_.remove(&view);
   if (segment == nullptr) regions_.usage.count_mapped(-static_cast<ptrdiff_t>(view.size));
   view.destroy();
   if (segment == nullptr || --segment->views != 0) return;
-  // A band's first two may take turns, and the one that rests should not have to be made again.
+  // A band's first two may take turns, and the one that is idle should not have to be made again.
   const Segment* before = segment->link.previous;
   if ((before == nullptr || before->link.previous == nullptr) && segment->size() == View::next_size()) return;
   bands_[segment->band].segments.remove(segment);
@@ -47,49 +47,49 @@ void AliasStock::remove(View& view) {
   mapping_budget.give_back(1);
 }
 
-bool AliasStock::advance(Page& next, Band* shared) {
-  Sheet* last = next.sheet;
-  char* base = last == nullptr ? nullptr : last->page_start(kSheetPages);
+bool AliasArena::advance(Page& next, Band* shared) {
+  AliasChunk* last = next.chunk;
+  char* base = last == nullptr ? nullptr : last->page_start(kAliasChunkPages);
   View* view = last == nullptr ? nullptr : &last->view();
   if (view == nullptr || base == view->base + view->size) {
     view = add_view(shared);
     if (view == nullptr) return false;
     base = view->base;
   }
-  Sheet* sheet = Sheet::create(*view, base);
-  if (sheet == nullptr) return false;
-  regions_.enlist(*sheet);
-  next = {sheet, 1};
+  AliasChunk* chunk = AliasChunk::create(*view, base);
+  if (chunk == nullptr) return false;
+  regions_.add(*chunk);
+  next = {chunk, 1};
   if (last != nullptr) leave(*last);
   return true;
 }
 
-void AliasStock::leave(Sheet& sheet) {
-  if (--sheet.users != 0) return;
-  regions_.delist(sheet);
-  if (View& view = sheet.view(); --view.sheets_left == 0) remove(view);
-  spent_.push_back(&sheet);
-  if (spent_count_ < kMostSpentSheets / sharers_) {
+void AliasArena::leave(AliasChunk& chunk) {
+  if (--chunk.users != 0) return;
+  regions_.remove(chunk);
+  if (View& view = chunk.view(); --view.chunks_left == 0) remove(view);
+  spent_.push_back(&chunk);
+  if (spent_count_ < kMostSpentChunks / sharers_) {
     ++spent_count_;
   } else {
     spent_.pop_front()->destroy();
   }
 }
 
-void AliasStock::verify() {
+void AliasArena::verify() {
   const os::Lock lock(mutex);
   for_each_view([](const View& view) {
     size_t unspent = 0;
-    for (const char* at = view.base; at < view.base + view.size; at += kSheetSize) {
-      const Sheet* sheet = Sheet::at(at);
-      if (sheet == nullptr || sheet->users == 0) continue;
+    for (const char* at = view.base; at < view.base + view.size; at += kAliasChunkSize) {
+      const AliasChunk* chunk = AliasChunk::at(at);
+      if (chunk == nullptr || chunk->users == 0) continue;
       ++unspent;
       size_t users = 0;
-      for (size_t page = 0; page < kSheetPages; ++page)
-        users += sheet->record(page).state == kLive || sheet->record(page).state == kCandidate ? 1 : 0;
-      SECHEAP_REQUIRE(users <= sheet->users && !sheet->is_open(0) && !sheet->is_open(kSheetPages - 1));
+      for (size_t page = 0; page < kAliasChunkPages; ++page)
+        users += chunk->record(page).state == kLive || chunk->record(page).state == kCandidate ? 1 : 0;
+      SECHEAP_REQUIRE(users <= chunk->users && !chunk->is_open(0) && !chunk->is_open(kAliasChunkPages - 1));
     }
-    SECHEAP_REQUIRE(unspent <= view.sheets_left);
+    SECHEAP_REQUIRE(unspent <= view.chunks_left);
   });
 }
 

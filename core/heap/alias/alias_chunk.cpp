@@ -1,4 +1,4 @@
-#include "heap/alias/sheet.h"
+#include "heap/alias/alias_chunk.h"
 
 #include "heap/alias/blame.h"
 #include "heap/region/canary.h"
@@ -16,34 +16,35 @@ uint64_t bit_of(Owner owner) { return uint64_t{1} << (owner % 64); }
 
 }  // namespace
 
-Sheet* Sheet::create(View& view, char* base) {
-  auto* sheet = os::create<Sheet>();
-  if (sheet == nullptr) return nullptr;
-  sheet->base_ = base;
-  sheet->view_ = &view;
-  sheet->stock_ = view.stock;
-  sheet->is_shared_ = view.segment != nullptr;
-  single_use_space.claim(base, kSheetSize, sheet);
-  return sheet;
+AliasChunk* AliasChunk::create(View& view, char* base) {
+  auto* chunk = os::create<AliasChunk>();
+  if (chunk == nullptr) return nullptr;
+  chunk->base_ = base;
+  chunk->view_ = &view;
+  chunk->arena_ = view.arena;
+  chunk->is_shared_ = view.segment != nullptr;
+  single_use_space.claim(base, kAliasChunkSize, chunk);
+  return chunk;
 }
 
-void Sheet::destroy() {
-  single_use_space.disclaim(base_, kSheetSize);
+void AliasChunk::destroy() {
+  single_use_space.disclaim(base_, kAliasChunkSize);
   dispose_of(*this);
 }
 
-void Sheet::dispose() {
-  if (Stacks* stacks = stacks_.load()) os::free_metadata(stacks, kSheetPages * sizeof(Stacks), false);
-  if (contexts_ != nullptr) os::free_metadata(contexts_, kSheetPages * sizeof *contexts_, false);
+void AliasChunk::dispose() {
+  if (Stacks* stacks = stacks_.load()) os::free_metadata(stacks, kAliasChunkPages * sizeof(Stacks), false);
+  if (contexts_ != nullptr) os::free_metadata(contexts_, kAliasChunkPages * sizeof *contexts_, false);
   os::free_metadata(this, sizeof *this, false);
 }
 
-Sheet* Sheet::at(const void* address) {
+AliasChunk* AliasChunk::at(const void* address) {
   Region* region = region_at(address);
-  return region != nullptr && region->kind() == RegionKind::kSheet ? static_cast<Sheet*>(region) : nullptr;
+  return region != nullptr && region->kind() == RegionKind::kAliasChunk ? static_cast<AliasChunk*>(region)
+                                                                        : nullptr;
 }
 
-Block Sheet::block_at(size_t page) const {
+Block AliasChunk::block_at(size_t page) const {
   PageRecord found = record(page);
   if (found.state == kTail) found = record(page -= static_cast<size_t>(found.size));
   if (found.state < kLive) return {BlockState::kVacant};
@@ -60,28 +61,28 @@ Block Sheet::block_at(size_t page) const {
           found.reported != 0};
 }
 
-Block Sheet::find(const void* address) const { return block_at(page_of(address)); }
+Block AliasChunk::find(const void* address) const { return block_at(page_of(address)); }
 
-Block Sheet::next_block(Owner owner, const void* after) const {
+Block AliasChunk::next_block(Owner owner, const void* after) const {
   if ((owners_.load(std::memory_order_relaxed) & bit_of(owner)) == 0) return {};
-  for (size_t page = after == nullptr ? 0 : page_of(after) + 1; page < kSheetPages; ++page) {
+  for (size_t page = after == nullptr ? 0 : page_of(after) + 1; page < kAliasChunkPages; ++page) {
     const PageRecord found = record(page);
     if (found.state == kLive && found.owner == owner) return block_at(page);
   }
   return {};
 }
 
-Block Sheet::overflowing_into(const Block& block) const { return blame_for_front(*this, block); }
+Block AliasChunk::overflowing_into(const Block& block) const { return blame_for_front(*this, block); }
 
-Block Sheet::running_into(const char* address, bool is_write) const {
+Block AliasChunk::running_into(const char* address, bool is_write) const {
   return blame_for_fault(*this, address, is_write);
 }
 
-bool Sheet::resize(const Block& block, size_t size, bool insist) {
+bool AliasChunk::resize(const Block& block, size_t size, bool must_stay) {
   if (size >= block.room || size > kLargestRecordedSize) return false;
   // A block that moves leaves less slack for an overflow to hide in.
   const size_t most_slack = is_shared_ ? larger(block.room / 2, 2 * kGrain) : kPageSize;
-  if (!insist && size < block.size && block.room - size > most_slack) return false;
+  if (!must_stay && size < block.size && block.room - size > most_slack) return false;
   PageRecord changed = record(first_page_of(block));
   if (changed.state != kLive) return false;
   move_canary(block, size, block.room);
@@ -90,37 +91,37 @@ bool Sheet::resize(const Block& block, size_t size, bool insist) {
   return true;
 }
 
-void Sheet::mark_reported(const Block& block) {
+void AliasChunk::mark_reported(const Block& block) {
   PageRecord flag{};
   flag.reported = 1;
   records_[first_page_of(block)].fetch_or(std::bit_cast<uint64_t>(flag), std::memory_order_relaxed);
 }
 
-void Sheet::set_state(size_t page, PageState state) {
+void AliasChunk::set_state(size_t page, PageState state) {
   PageRecord changed = record(page);
   changed.state = state & 7U;
   store(page, changed);
 }
 
-bool Sheet::is_open(size_t page) const {
+bool AliasChunk::is_open(size_t page) const {
   PageRecord found = record(page);
   if (found.state == kTail) found = record(page - static_cast<size_t>(found.size));
   return found.state != kUnused && found.state != kFreed;
 }
 
-ptrdiff_t Sheet::splits_to_open(size_t page, size_t count) const {
+ptrdiff_t AliasChunk::splits_to_open(size_t page, size_t count) const {
   if (mapping_budget.closes_lightly()) return 0;
   return (is_open(page - 1) ? -1 : 1) + (is_open(page + count) ? -1 : 1);
 }
 
-bool Sheet::open(size_t page, size_t count) {
+bool AliasChunk::open(size_t page, size_t count) {
   const ptrdiff_t splits = splits_to_open(page, count);
   if (splits != 0 && !mapping_budget.take(splits, MappingBudget::Need::kToAllocate)) return false;
   view_->splits += splits;
   return view_->open(page_start(page), count * kPageSize);
 }
 
-bool Sheet::close(size_t page, size_t count, bool keep_contents) {
+bool AliasChunk::close(size_t page, size_t count, bool keep_contents) {
   const ptrdiff_t splits = -splits_to_open(page, count);
   if (splits != 0 && !mapping_budget.take(splits, MappingBudget::Need::kToFree)) return false;
   view_->splits += splits;
@@ -137,28 +138,29 @@ bool Sheet::close(size_t page, size_t count, bool keep_contents) {
   return false;
 }
 
-bool Sheet::open_again() const {
-  for (size_t from = 0, to = 0; from < kSheetPages; from = ++to) {
+bool AliasChunk::open_again() const {
+  for (size_t from = 0, to = 0; from < kAliasChunkPages; from = ++to) {
     while (is_open(to)) ++to;
     if (to > from && !view_->open(page_start(from), (to - from) * kPageSize)) return false;
   }
   return true;
 }
 
-Stacks* Sheet::stacks_of(size_t page) {
+Stacks* AliasChunk::stacks_of(size_t page) {
   if (stacks_.load(std::memory_order_relaxed) == nullptr)
-    stacks_ = static_cast<Stacks*>(os::allocate_metadata(kSheetPages * sizeof(Stacks)));
+    stacks_ = static_cast<Stacks*>(os::allocate_metadata(kAliasChunkPages * sizeof(Stacks)));
   Stacks* stacks = stacks_.load(std::memory_order_relaxed);
   return stacks == nullptr ? nullptr : &stacks[page];
 }
 
-Lifetimes::Context* Sheet::context_of(size_t page) {
+LifetimePredictor::Context* AliasChunk::context_of(size_t page) {
   if (contexts_ == nullptr)
-    contexts_ = static_cast<Lifetimes::Context*>(os::allocate_metadata(kSheetPages * sizeof *contexts_));
+    contexts_ =
+        static_cast<LifetimePredictor::Context*>(os::allocate_metadata(kAliasChunkPages * sizeof *contexts_));
   return contexts_ == nullptr ? nullptr : &contexts_[page];
 }
 
-char* Sheet::place(size_t page, size_t offset, size_t extent, const Request& request) {
+char* AliasChunk::place(size_t page, size_t offset, size_t extent, const Request& request) {
   char* start = page_start(page) + offset;
   const uint8_t canary = first_canary_byte(request.draw);
   Canary(start, request.size, is_shared_ ? extent * kGrain - 1 : extent * kPageSize - offset, canary).place();
@@ -176,7 +178,7 @@ char* Sheet::place(size_t page, size_t offset, size_t extent, const Request& req
   return start;
 }
 
-void Sheet::note_freed_at(size_t page, StackId stack) {
+void AliasChunk::note_freed_at(size_t page, StackId stack) {
   if (Stacks* stacks = stack == 0 ? nullptr : stacks_of(page)) stacks->freed = stack;
 }
 

@@ -8,9 +8,9 @@
 
 namespace secheap::heap {
 
-inline constexpr size_t kSmallestWarm = 384 * kKiB;
+inline constexpr size_t kSmallestCached = 384 * kKiB;
 
-class WarmPages {
+class PageCache {
  public:
   // May take the pages of a block that is being freed. The range stays mapped.
   void keep(char* body, size_t size);
@@ -37,7 +37,7 @@ class WarmPages {
 
   Mapping exchange(Mapping& place, Mapping mapping);
 
-  os::RankedMutex<os::Rank::kWarmPages> mutex_;
+  os::RankedMutex<os::Rank::kPageCache> mutex_;
   Mapping mappings_[4];
   size_t next_ = 0;
   std::atomic<size_t> bytes_{0};

@@ -5,13 +5,13 @@
 
 #include <span>
 
-#include "heap/cache/candidates.h"
+#include "heap/cache/allocation_buffer.h"
 #include "heap/slots/size_classes.h"
 #include "os/metadata.h"
 
 namespace secheap::heap {
 
-class Picks {
+class CacheBin {
  public:
   [[nodiscard]] SECHEAP_INLINE bool is_ready() const { return next_ != end_; }
   [[nodiscard]] SECHEAP_INLINE size_t stride() const { return stride_; }

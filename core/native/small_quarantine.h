@@ -7,7 +7,6 @@
 #include "base/vector.h"
 #include "native/held_set.h"
 #include "os/platform.h"
-#include "quarantine/gate.h"
 #include "quarantine/merging.h"
 #include "quarantine/scrub.h"
 
@@ -31,7 +30,7 @@ class SmallBlock {
   uint64_t bits_;
 };
 
-class SmallLane {
+class SmallQuarantine {
  public:
   [[nodiscard]] SECHEAP_INLINE bool accepts_more() const { return held_.accepts_more(); }
   [[nodiscard]] bool is_due() const { return held_.is_due(); }
@@ -68,7 +67,7 @@ class SmallLane {
     held_.release(random, range, [&](SmallBlock block) {
       if (binned < most && block.is_reusable()) {
         if (Bin& bin = bin_for(block.size()); bin.patience != 0 && bin.blocks.make_room()) {
-          Gate::pass(block, [&bin](SmallBlock cleared, Clearance clearance) { bin.add(cleared, clearance); });
+          bin.blocks.push(block);
           binned += block.charge();
           return;
         }
@@ -104,8 +103,6 @@ class SmallLane {
   struct Bin {
     os::Array<SmallBlock> blocks;
     size_t patience;  // Each request renews it, and each release lessens it. At zero the bin is closed.
-
-    void add(SmallBlock block, Clearance /*clearance*/) { blocks.push(block); }
   };
 
   SECHEAP_INLINE Bin& bin_for(size_t size) { return bins_[size / kGrain]; }

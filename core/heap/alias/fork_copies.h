@@ -7,9 +7,9 @@
 
 namespace secheap::heap::alias {
 
-class Inheritance {
+class ForkCopies {
  public:
-  constexpr explicit Inheritance(AliasHeap& heap) : heap_(heap) {}
+  constexpr explicit ForkCopies(AliasHeap& heap) : heap_(heap) {}
 
   // Whether there is anything to copy.
   [[nodiscard]] bool is_needed() const;

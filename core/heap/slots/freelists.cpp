@@ -1,4 +1,4 @@
-#include "heap/slots/bag_stock.h"
+#include "heap/slots/freelists.h"
 
 #include <initializer_list>
 
@@ -22,18 +22,18 @@ Bag* choose(Bag* newest, Random& random) {
 
 }  // namespace
 
-size_t BagStock::take(size_t size_class, Slot* out, size_t count, Random& random) {
-  Supply& supply = supplies_[size_class];
+size_t Freelists::take(size_t size_class, Slot* out, size_t count, Random& random) {
+  Freelist& freelist = by_class_[size_class];
   size_t taken = 0;
   while (taken < count) {
-    if (supply.current != nullptr) {
-      taken += take_from_current(supply, out + taken, count - taken);
-    } else if (!supply.offered.empty()) {
-      supply.current = choose(supply.offered.first(), random);
-      supply.offered.remove(supply.current);
-    } else if (supply.fresh != nullptr) {
-      taken += supply.fresh->take_fresh(out + taken, count - taken, random);
-      if (taken < count) supply.fresh = nullptr;
+    if (freelist.current != nullptr) {
+      taken += take_from_current(freelist, out + taken, count - taken);
+    } else if (!freelist.offered.empty()) {
+      freelist.current = choose(freelist.offered.first(), random);
+      freelist.offered.remove(freelist.current);
+    } else if (freelist.fresh != nullptr) {
+      taken += freelist.fresh->take_fresh(out + taken, count - taken, random);
+      if (taken < count) freelist.fresh = nullptr;
     } else if (!add_bag(size_class, random) && !offer_all(size_class)) {
       break;
     }
@@ -41,46 +41,46 @@ size_t BagStock::take(size_t size_class, Slot* out, size_t count, Random& random
   return taken;
 }
 
-size_t BagStock::take_from_current(Supply& supply, Slot* out, size_t count) {
-  Bag& bag = *supply.current;
+size_t Freelists::take_from_current(Freelist& freelist, Slot* out, size_t count) {
+  Bag& bag = *freelist.current;
   const size_t idle_before = bag.idle_bytes();
   const size_t taken = bag.take_used(out, count);
   count_idle(bag.idle_bytes() - idle_before);
   if (bag.age != Bag::Age::kAging || bag.aging_since != growth_) set_age(bag, Bag::Age::kAging);
   if (taken == count) return taken;
-  supply.current = nullptr;
+  freelist.current = nullptr;
   bag.is_offered = false;
   if (is_worth_offering(bag)) offer(bag);
   return taken;
 }
 
-SECHEAP_NOINLINE void BagStock::reconsider(Bag& bag) {
+SECHEAP_NOINLINE void Freelists::reconsider(Bag& bag) {
   if (bag.in_use == 0) return give_up(bag);
   if (!bag.is_offered && is_worth_offering(bag)) offer(bag);
   if (bag.in_use <= bag.purge_at) {
     bag.purge_at = bag.in_use / (bag.in_use > kBagUnits ? 4 : 2);
     set_age(bag, Bag::Age::kDrained);
     has_drained_bags_.store(true, std::memory_order_relaxed);
-    store_.regions().usage.note_change();
+    pool_.regions().usage.note_change();
   } else if (bag.age == Bag::Age::kSettled) {
     set_age(bag, Bag::Age::kAging);
   }
 }
 
-void BagStock::set_age(Bag& bag, Bag::Age age) {
+void Freelists::set_age(Bag& bag, Bag::Age age) {
   list_of(bag).remove(&bag);
   bag.age = age;
   bag.aging_since = growth_;
   age == Bag::Age::kDrained ? aging_.push_front(&bag) : list_of(bag).push_back(&bag);
 }
 
-void BagStock::offer(Bag& bag) {
+void Freelists::offer(Bag& bag) {
   bag.is_offered = true;
-  supplies_[bag.size_class].offered.push_front(&bag);
+  by_class_[bag.size_class].offered.push_front(&bag);
 }
 
-bool BagStock::add_bag(size_t size_class, Random& random) {
-  Bag* bag = store_.obtain(size_class, random);
+bool Freelists::add_bag(size_t size_class, Random& random) {
+  Bag* bag = pool_.obtain(size_class, random);
   if (bag == nullptr) return false;
   growth_ += static_cast<uint32_t>(bag->size() / bag_size_for(0));
   // A block of a page or more may leave some untouched.
@@ -91,52 +91,52 @@ bool BagStock::add_bag(size_t size_class, Random& random) {
   bag->age = Bag::Age::kSettled;
   settled_.push_back(bag);
   count_idle(bag->idle_bytes());
-  supplies_[size_class].fresh = bag;
+  by_class_[size_class].fresh = bag;
   if (bag->free_count != 0) offer(*bag);
   return true;
 }
 
 // When memory has run out, scattered slots are better than none.
-bool BagStock::offer_all(size_t size_class) {
+bool Freelists::offer_all(size_t size_class) {
   for (const AgeList* list : {&aging_, &settled_}) {
     for (Bag* bag = list->first(); bag != nullptr; bag = bag->age_link.next) {
       if (bag->size_class == size_class && bag->free_count != 0) offer(*bag);
     }
   }
-  return !supplies_[size_class].offered.empty();
+  return !by_class_[size_class].offered.empty();
 }
 
-void BagStock::give_up(Bag& bag) {
-  Supply& supply = supplies_[bag.size_class];
-  if (supply.fresh == &bag) supply.fresh = nullptr;
-  if (supply.current == &bag) {
-    supply.current = nullptr;
+void Freelists::give_up(Bag& bag) {
+  Freelist& freelist = by_class_[bag.size_class];
+  if (freelist.fresh == &bag) freelist.fresh = nullptr;
+  if (freelist.current == &bag) {
+    freelist.current = nullptr;
   } else if (bag.is_offered) {
-    supply.offered.remove(&bag);
+    freelist.offered.remove(&bag);
   }
   bag.is_offered = false;
   list_of(bag).remove(&bag);
   count_idle(0 - bag.idle_bytes());
-  store_.shelve(bag);
+  pool_.put_back(bag);
 }
 
-void BagStock::purge(Bag& bag) {
+void Freelists::purge(Bag& bag) {
   const size_t idle_before = bag.idle_bytes();
   if (idle_before >= os::kPageSize) bag.purge();
   count_idle(bag.idle_bytes() - idle_before);
   set_age(bag, Bag::Age::kSettled);
 }
 
-void BagStock::purge_all() {
+void Freelists::purge_all() {
   while (!aging_.empty()) purge(*aging_.first());
 }
 
-void BagStock::purge_drained() {
+void Freelists::purge_drained() {
   has_drained_bags_.store(false, std::memory_order_relaxed);
   while (!aging_.empty() && aging_.first()->age == Bag::Age::kDrained) purge(*aging_.first());
 }
 
-void BagStock::purge_stale(size_t bytes, uint32_t age) {
+void Freelists::purge_stale(size_t bytes, uint32_t age) {
   const size_t target = idle_bytes() - smaller(idle_bytes(), bytes);
   // Bags that have only scattered holes give nothing, so the tries are bounded too.
   for (size_t tries = bytes / (32 * kKiB); tries != 0 && !aging_.empty() && idle_bytes() > target; --tries) {
@@ -145,7 +145,7 @@ void BagStock::purge_stale(size_t bytes, uint32_t age) {
   }
 }
 
-void BagStock::check_at_exit(size_t& budget) const {
+void Freelists::check_at_exit(size_t& budget) const {
   for (const AgeList* list : {&aging_, &settled_}) {
     for (const Bag* bag = list->last(); bag != nullptr && budget > 0; bag = bag->age_link.previous) {
       if (bag->free_count != 0) bag->check_free_slots(Noticed::kAtExit);
@@ -154,7 +154,7 @@ void BagStock::check_at_exit(size_t& budget) const {
   }
 }
 
-void BagStock::verify() const {
+void Freelists::verify() const {
   size_t idle = 0;
   size_t offered = 0;
   for (const AgeList* list : {&aging_, &settled_}) {
@@ -167,9 +167,9 @@ void BagStock::verify() const {
       offered += bag->is_offered ? 1 : 0;
     }
   }
-  for (const Supply& supply : supplies_) {
-    offered -= supply.current != nullptr ? 1 : 0;
-    for (const Bag* bag = supply.offered.first(); bag != nullptr; bag = bag->link.next) --offered;
+  for (const Freelist& freelist : by_class_) {
+    offered -= freelist.current != nullptr ? 1 : 0;
+    for (const Bag* bag = freelist.offered.first(); bag != nullptr; bag = bag->link.next) --offered;
   }
   SECHEAP_REQUIRE(idle == idle_bytes() && offered == 0);
 }

@@ -1,5 +1,5 @@
-// A sheet is 2 MiB of a view, with a record for each page. Its first and last pages are never opened.
-// Records are read without a lock. All changes need the stock's.
+// An alias chunk is 2 MiB of a view, with a record for each page. Its first and last pages are never opened.
+// Records are read without a lock. All changes need the arena's.
 #pragma once
 
 #include "heap/alias/lifetimes.h"
@@ -9,7 +9,7 @@
 
 namespace secheap::heap::alias {
 
-inline constexpr size_t kSheetPages = kSheetSize / os::kPageSize;
+inline constexpr size_t kAliasChunkPages = kAliasChunkSize / os::kPageSize;
 
 enum PageState : uint8_t {
   kUnused,     // Closed.
@@ -30,16 +30,16 @@ struct PageRecord {
   uint64_t owner : 16;
 };
 
-class Sheet final : public Region {
+class AliasChunk final : public Region {
  public:
-  Sheet() : Region(RegionKind::kSheet) {}
+  AliasChunk() : Region(RegionKind::kAliasChunk) {}
 
   // Null when memory has run out.
-  static Sheet* create(View& view, char* base);
+  static AliasChunk* create(View& view, char* base);
   // For a spent one, whose view may be gone.
   void destroy();
-  // The sheet that answers for the address, or null.
-  static Sheet* at(const void* address);
+  // The chunk that answers for the address, or null.
+  static AliasChunk* at(const void* address);
 
   [[nodiscard]] Block find(const void* address) const override;
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
@@ -48,13 +48,13 @@ class Sheet final : public Region {
   void dispose() override;
   void mark_reported(const Block& block) override;
 
-  // Only while the sheet is not spent.
+  // Only while the chunk is not spent.
   [[nodiscard]] View& view() const { return *view_; }
   [[nodiscard]] size_t page_in_segment(size_t page) const {
     return static_cast<size_t>(base_ - view_->base) / os::kPageSize + page;
   }
 
-  [[nodiscard]] AliasStock& stock() const { return *stock_; }
+  [[nodiscard]] AliasArena& arena() const { return *arena_; }
   [[nodiscard]] bool is_shared() const { return is_shared_; }
   [[nodiscard]] char* page_start(size_t page) const { return base_ + page * os::kPageSize; }
   [[nodiscard]] size_t page_of(const void* address) const {
@@ -80,13 +80,13 @@ class Sheet final : public Region {
 
   // Makes open pages a live block, `offset` bytes into the first.
   char* place(size_t page, size_t offset, size_t extent, const Request& request);
-  bool resize(const Block& block, size_t size, bool insist);
+  bool resize(const Block& block, size_t size, bool must_stay);
   void note_freed_at(size_t page, StackId stack);
   // Null when memory has run out.
-  Lifetimes::Context* context_of(size_t page);
+  LifetimePredictor::Context* context_of(size_t page);
 
   size_t users = 1;  // Its candidates and its blocks, and whoever still takes pages from it.
-  Link<Sheet> link;
+  Link<AliasChunk> link;
 
  private:
   void store(size_t page, PageRecord record) {
@@ -97,12 +97,12 @@ class Sheet final : public Region {
 
   char* base_ = nullptr;
   View* view_ = nullptr;
-  AliasStock* stock_ = nullptr;
+  AliasArena* arena_ = nullptr;
   bool is_shared_ = false;
   std::atomic<uint64_t> owners_{0};  // A bit for each owner it ever had, modulo 64.
   std::atomic<Stacks*> stacks_{nullptr};
-  Lifetimes::Context* contexts_ = nullptr;
-  std::atomic<uint64_t> records_[kSheetPages]{};
+  LifetimePredictor::Context* contexts_ = nullptr;
+  std::atomic<uint64_t> records_[kAliasChunkPages]{};
 };
 
 }  // namespace secheap::heap::alias

@@ -2,20 +2,18 @@
 // blocks which are made together lie together. Its arena's lock guards it.
 #pragma once
 
-#include "heap/slots/bag_store.h"
-#include "quarantine/gate.h"
+#include "heap/slots/bag_pool.h"
 
 namespace secheap::heap {
 
-class BagStock {
+class Freelists {
  public:
-  BagStock(BagStore& store, uint8_t arena) : store_(store), arena_(arena) {}
+  Freelists(BagPool& pool, uint8_t arena) : pool_(pool), arena_(arena) {}
 
   // Fewer than `count` only when memory has run out.
   size_t take(size_t size_class, Slot* out, size_t count, Random& random);
-  SECHEAP_INLINE void put_back(const SlotGroup& group, Clearance /*clearance*/) { restock(group); }
-  // For slots that take() gave, and that have had no block since.
-  SECHEAP_INLINE void restock(const SlotGroup& group) {
+  // For slots that may be used again: released ones, or those that have had no block since take().
+  SECHEAP_INLINE void put_back(const SlotGroup& group) {
     Bag& bag = group.bag();
     SECHEAP_ASSERT(bag.arena == arena_);
     count_idle(bag.put_back(group) * bag.stride);
@@ -32,7 +30,7 @@ class BagStock {
   void purge_all();
   // Of those that have lost most of their blocks.
   void purge_drained();
-  // Of those that no slot was taken from while the stock grew by `age` bags, up to about this many bytes.
+  // Of those that no slot was taken from while the arena grew by `age` bags, up to about this many bytes.
   void purge_stale(size_t bytes, uint32_t age);
 
   // Checks free slots for writes, and lowers `budget` by the bytes read.
@@ -42,7 +40,7 @@ class BagStock {
  private:
   using AgeList = List<Bag, &Bag::age_link>;
 
-  struct Supply {
+  struct Freelist {
     Bag* current = nullptr;         // Slots that were used before are being taken from it.
     Bag* fresh = nullptr;           // It has slots that were never used.
     List<Bag, &Bag::link> offered;  // Newest first.
@@ -55,21 +53,21 @@ class BagStock {
   AgeList& list_of(const Bag& bag) { return bag.age == Bag::Age::kSettled ? settled_ : aging_; }
   void set_age(Bag& bag, Bag::Age age);
   void offer(Bag& bag);
-  size_t take_from_current(Supply& supply, Slot* out, size_t count);
+  size_t take_from_current(Freelist& freelist, Slot* out, size_t count);
   bool add_bag(size_t size_class, Random& random);
   bool offer_all(size_t size_class);
   void reconsider(Bag& bag);
   void give_up(Bag& bag);
   void purge(Bag& bag);
 
-  BagStore& store_;
+  BagPool& pool_;
   uint8_t arena_;
   std::atomic<bool> has_drained_bags_{false};
   uint32_t growth_ = 0;  // Counts the bags that it has added, in units of the smaller size.
   std::atomic<size_t> idle_bytes_{0};
   AgeList aging_;    // Bags that have had slots back since their last purge: the drained, then the oldest.
   AgeList settled_;  // The others.
-  Supply supplies_[kClassCount];
+  Freelist by_class_[kClassCount];
 };
 
 }  // namespace secheap::heap
