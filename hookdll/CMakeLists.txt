@@ -1,5 +1,5 @@
 # secheap64.dll and secheap32.dll. They import only ntdll and kernel32, so that they start before any C runtime.
-secheap_glob(sources . bounds engine routing runtime)
+secheap_glob(sources . engine routing runtime)
 add_library(secheap_hook SHARED ${sources} secheap.def)
 set_target_properties(secheap_hook PROPERTIES OUTPUT_NAME secheap${SECHEAP_BITS} DEFINE_SYMBOL "")
 target_include_directories(secheap_hook PRIVATE . INTERFACE "${PROJECT_SOURCE_DIR}/core/api/include")

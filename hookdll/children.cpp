@@ -1,16 +1,12 @@
-#include "children.h"
-
-#include <windows.h>
-
+// Hooks on process creation, which give a protected process's children the same protection.
 #include "base/text.h"
 #include "handshake.h"
+#include "hooks.h"
 #include "inject/inspect.h"
 #include "inject/offspring.h"
 #include "report/status.h"
 
-extern "C" IMAGE_DOS_HEADER __ImageBase;
-
-namespace secheap::children {
+namespace secheap::hook {
 namespace {
 
 template <typename Call>
@@ -47,10 +43,10 @@ BOOL follow(DWORD flags, PROCESS_INFORMATION* child, Call call) {
   return create_child(creation, flags, *child, handshake::requested_options(), own_file) ? TRUE : FALSE;
 }
 
-// The functions of the family differ only in a token before the common arguments, and in one argument after
+// The CreateProcess functions differ only in a token before the common arguments, and in one argument after
 // them. Texts pass through unread, so one hook serves a function's ANSI and wide forms, told apart by `Char`.
 template <typename Char, typename... Before>
-struct Family {
+struct Creator {
   template <typename... After>
   struct Function {
     static BOOL WINAPI replacement(Before... before, const Char* image, Char* line, void* process_security,
@@ -72,20 +68,20 @@ struct Family {
   };
 };
 
-constinit Hook rows[4]{};
-
 }  // namespace
 
-std::span<const Hook> hooks(Engine engine) {
+// The inline engine needs one hook, where all ways to create a process meet. The import-table engine needs
+// one for each function that programs import.
+Hook* add_process_hooks(Engine engine, Hook* rows) {
   if (engine == Engine::kDetours) {
-    rows[0] = Family<wchar_t, HANDLE>::Function<HANDLE*>::row(L"kernelbase.dll", "CreateProcessInternalW");
-    return {rows, 1};
+    rows[0] = Creator<wchar_t, HANDLE>::Function<HANDLE*>::row(L"kernelbase.dll", "CreateProcessInternalW");
+    return rows + 1;
   }
-  rows[0] = Family<wchar_t>::Function<>::row(L"kernel32.dll", "CreateProcessW");
-  rows[1] = Family<char>::Function<>::row(L"kernel32.dll", "CreateProcessA");
-  rows[2] = Family<wchar_t, HANDLE>::Function<>::row(L"kernel32.dll", "CreateProcessAsUserW");
-  rows[3] = Family<char, HANDLE>::Function<>::row(L"kernel32.dll", "CreateProcessAsUserA");
-  return rows;
+  rows[0] = Creator<wchar_t>::Function<>::row(L"kernel32.dll", "CreateProcessW");
+  rows[1] = Creator<char>::Function<>::row(L"kernel32.dll", "CreateProcessA");
+  rows[2] = Creator<wchar_t, HANDLE>::Function<>::row(L"kernel32.dll", "CreateProcessAsUserW");
+  rows[3] = Creator<char, HANDLE>::Function<>::row(L"kernel32.dll", "CreateProcessAsUserA");
+  return rows + 4;
 }
 
-}  // namespace secheap::children
+}  // namespace secheap::hook

@@ -1,20 +1,20 @@
-#include "faults.h"
+// The vectored exception handler, which reports faults on the heap's own pages.
+#include <tuple>
 
 #include "api/runtime.h"
 #include "base/bits.h"
+#include "hooks.h"
 #include "os/careful_copy.h"
 #include "os/windows/ntdll.h"
-#include "routing/place.h"
+#include "routing/call_state.h"
 
-// It must follow windows.h.
+// Detours needs windows.h first.
 #include <detours.h>
-
-#include <tuple>
 
 namespace secheap::hook {
 namespace {
 
-// These exist to touch bad addresses, and catch the fault themselves.
+// Functions that exist to touch bad addresses, and catch the fault themselves.
 constexpr const char* kProbeNames[] = {"IsBadReadPtr", "IsBadWritePtr", "IsBadStringPtrA", "IsBadStringPtrW"};
 constexpr uintptr_t kProbeSize = 320;
 
@@ -70,8 +70,10 @@ void go_first() {
 
 }  // namespace
 
+// Keeps SecHeap's handler first, and the list of handlers in the system's heap, where an overflow on its way
+// to a guard page does not trample it.
 void* NTAPI add_exception_handler(ULONG first, PVECTORED_EXCEPTION_HANDLER handler) {
-  const ScopedPlace scope(kInSystem);
+  const ScopedCallState scope(kInSystem);
   void* added = native.add_exception_handler(first, handler);
   if (added != nullptr && first != 0 && registration.load() != nullptr) go_first();
   return added;

@@ -73,23 +73,23 @@ void close_reply() {
 
 }  // namespace
 
-Arrival begin(bool is_import) {
+Load begin(bool is_import) {
   if (is_import) DetourRestoreAfterWith();
-  Arrival arrival = is_import ? Arrival::kAtStart : Arrival::kLate;
+  Load load = is_import ? Load::kAtStart : Load::kLate;
   Request* request = find_request(is_import);
   if (request == nullptr) {
     set_options_from_environment();
-    return arrival;
+    return load;
   }
 
   open_reply(*request);
   request->options[sizeof request->options - 1] = '\0';
   set_options(request->options);
-  if (request->is_attach != 0) arrival = Arrival::kAttach;
+  if (request->is_attach != 0) load = Load::kAttach;
   DetourFreePayload(request);
-  if (reply == nullptr || reply->leave_sent(Reply::State::kTaken)) return arrival;
+  if (reply == nullptr || reply->leave_sent(Reply::State::kTaken)) return load;
   close_reply();
-  return Arrival::kWithdrawn;
+  return Load::kCancelled;
 }
 
 const Options& requested_options() { return requested.value; }

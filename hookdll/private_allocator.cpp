@@ -1,18 +1,41 @@
-#include "private_allocator.h"
-
+// Allocators and pools that a program has brought along.
 #include <algorithm>
 
 #include "api/coverage.h"
 #include "api/families/replacement.h"
 #include "config/active.h"
 #include "engine/branches.h"
-#include "hidden_allocator.h"
+#include "hooks.h"
 
-// It must follow windows.h.
+// Detours needs windows.h first.
 #include <detours.h>
 
 namespace secheap::hook {
 namespace {
+
+constexpr std::string_view kChromiumFiles[] = {"chrome.dll",     "chrome_elf.dll", "msedge.dll",
+                                               "msedge_elf.dll", "libcef.dll",     "nw_elf.dll"};
+constexpr std::string_view kFiles[] = {"mozglue.dll", "jemalloc*",    "mimalloc*",
+                                       "tcmalloc*",   "libtcmalloc*", "tbbmalloc_proxy*"};
+
+constexpr const char* kExports[] = {"je_malloc", "moz_xmalloc"};
+
+// Electron links all of Chromium into the program. Qt's helper process has only the first of these exports.
+bool is_chromium(const Module& module) {
+  return std::ranges::any_of(kChromiumFiles, [&](std::string_view file) { return module.is_named(file); }) ||
+         (module.is_program() && module.find_export("GetHandleVerifier") != nullptr &&
+          module.find_export("napi_module_register") != nullptr);
+}
+
+// The name of an allocator that the module brings but does not export, and that takes its memory straight
+// from the system. Empty if it has none.
+std::string_view hidden_allocator_of(const Module& module) {
+  if (is_chromium(module)) return "Chromium's PartitionAlloc";
+  const bool has_one =
+      std::ranges::any_of(kFiles, [&](std::string_view file) { return module.is_named(file); }) ||
+      std::ranges::any_of(kExports, [&](const char* name) { return module.find_export(name) != nullptr; });
+  return has_one ? "its own allocator" : "";
+}
 
 using families::kMostPatches;
 using families::Patch;
@@ -71,7 +94,7 @@ class Exports final : public families::Exporter {
   Threads threads_;
 };
 
-void meet_pools(const Module& module) {
+void note_pools(const Module& module) {
   constexpr unsigned kFirstGlibWithoutSlices = 76;
   const auto* glib = static_cast<const unsigned*>(module.find_export("glib_minor_version"));
   if (glib != nullptr && *glib < kFirstGlibWithoutSlices)
@@ -106,14 +129,14 @@ void set_pool_switches(bool is_late) {
   }
 }
 
-void meet_private_allocator(const Module& module, Threads threads) {
-  meet_pools(module);
+void hook_private_allocator(const Module& module, Threads threads) {
+  note_pools(module);
   if (families::meet(Exports(module, threads)).has_family) return;
   if (const std::string_view name = hidden_allocator_of(module); !name.empty())
     coverage::note_unserved_allocator(name, "it exports no family of functions that SecHeap knows");
 }
 
-void forget_private_allocator(const Module& module) {
+void unhook_private_allocator(const Module& module) {
   families::forget(Exports(module, Threads::kIgnore), [](std::span<const Patch> patches) {
     Hook hooks[kMostPatches];
     remove_inline(to_hooks(patches, hooks));

@@ -1,11 +1,12 @@
-#include "standard_error.h"
-
+// Reports go only to the standard error that the process had when the DLL was loaded. A program may close
+// that handle, and a data file then gets its value. A copy of SecHeap's own would keep a pipe open, and
+// Windows cannot say which pipe a handle leads to. So the hook watches the program close and copy it.
 #include <algorithm>
 #include <atomic>
 
 #include "base/bits.h"
+#include "hooks.h"
 #include "os/windows/objects.h"
-#include "routing/native.h"
 
 namespace secheap::hook {
 namespace {
@@ -47,7 +48,7 @@ void follow_standard_error() {
 
 NTSTATUS NTAPI close_handle(HANDLE handle) {
   replace_error_handle(handle, nullptr);
-  return native.close(handle);
+  return native.close_handle(handle);
 }
 
 NTSTATUS NTAPI duplicate_handle(HANDLE from, HANDLE handle, HANDLE to, HANDLE* copy, ACCESS_MASK access,
@@ -57,7 +58,7 @@ NTSTATUS NTAPI duplicate_handle(HANDLE from, HANDLE handle, HANDLE to, HANDLE* c
       std::find(error_handles, std::end(error_handles), untagged(handle)) != std::end(error_handles) &&
       is_this_process(from);
   if (is_error && (options & DUPLICATE_CLOSE_SOURCE) != 0) replace_error_handle(handle, nullptr);
-  const NTSTATUS status = native.duplicate(from, handle, to, copy, access, attributes, options);
+  const NTSTATUS status = native.duplicate_handle(from, handle, to, copy, access, attributes, options);
   if (is_error && status >= 0 && copy != nullptr && is_this_process(to)) replace_error_handle(nullptr, *copy);
   return status;
 }

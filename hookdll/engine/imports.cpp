@@ -1,6 +1,8 @@
-#include "engine/imports.h"
-
-#include "engine/inline.h"
+// HeapRevolver's hook: it rewrites import tables, and changes no code.
+//
+// Slots are matched by the address they hold, which sees through API sets and forwarders. Wrappers such as
+// malloc, free and LocalFree are caught at the slots of the DLLs that define them.
+#include "engine/hook.h"
 #include "engine/overwrite.h"
 
 namespace secheap::hook {
@@ -68,7 +70,7 @@ bool patch_imports(const Module& module, Redirect wanted_for) {
   for (; library != nullptr && library->Name != 0 && library->FirstThunk != 0; ++library) {
     complete &= patch_slots(module, library->FirstThunk, wanted_for);
   }
-  // Those that were bound before the hook came.
+  // Delay imports may have been bound before the DLL was loaded.
   const auto* delayed = module.directory<IMAGE_DELAYLOAD_DESCRIPTOR>(IMAGE_DIRECTORY_ENTRY_DELAY_IMPORT);
   for (; delayed != nullptr && delayed->DllNameRVA != 0 && delayed->Attributes.RvaBased != 0; ++delayed) {
     complete &= patch_slots(module, delayed->ImportAddressTableRVA, wanted_for);

@@ -1,12 +1,12 @@
-#include "engine/inline.h"
-
+// Inline hooks, through Microsoft Detours.
 #include <algorithm>
 
 #include "base/bits.h"
 #include "engine/branches.h"
+#include "engine/hook.h"
 #include "os/windows/threads.h"
 
-// It must follow windows.h.
+// Detours needs windows.h first.
 #include <detours.h>
 
 namespace secheap::hook {

@@ -58,10 +58,8 @@ IMAGE_DATA_DIRECTORY Module::directory_entry(size_t index) const {
 }
 
 void* Module::find_export(const char* name) const {
-  const auto* exports = directory<IMAGE_EXPORT_DIRECTORY>(IMAGE_DIRECTORY_ENTRY_EXPORT);
-  if (exports == nullptr) return nullptr;
   const auto names = export_names();
-  const auto indexes = array<const WORD>(exports->AddressOfNameOrdinals, exports->NumberOfNames);
+  const auto indexes = array<const WORD>(exports().AddressOfNameOrdinals, exports().NumberOfNames);
   for (size_t low = 0, high = smaller(names.size(), indexes.size()); low < high;) {
     const size_t middle = low + (high - low) / 2;
     if (!contains(at<void>(names[middle]))) return nullptr;
@@ -80,16 +78,9 @@ void* Module::find_export(const char* name) const {
   return nullptr;
 }
 
-std::span<const DWORD> Module::export_names() const {
-  const auto* exports = directory<IMAGE_EXPORT_DIRECTORY>(IMAGE_DIRECTORY_ENTRY_EXPORT);
-  if (exports == nullptr) return {};
-  return array<const DWORD>(exports->AddressOfNames, exports->NumberOfNames);
-}
-
-std::span<DWORD> Module::export_table() const {
-  const auto* exports = directory<IMAGE_EXPORT_DIRECTORY>(IMAGE_DIRECTORY_ENTRY_EXPORT);
-  if (exports == nullptr) return {};
-  return array<DWORD>(exports->AddressOfFunctions, exports->NumberOfFunctions);
+IMAGE_EXPORT_DIRECTORY Module::exports() const {
+  const auto* found = directory<IMAGE_EXPORT_DIRECTORY>(IMAGE_DIRECTORY_ENTRY_EXPORT);
+  return found != nullptr ? *found : IMAGE_EXPORT_DIRECTORY{};
 }
 
 const IMAGE_SECTION_HEADER* Module::section_of(uintptr_t address) const {

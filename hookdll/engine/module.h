@@ -28,9 +28,13 @@ class Module {
   // Null if there is none, or if it is forwarded to another module.
   [[nodiscard]] void* find_export(const char* name) const;
   // The offset of each export's name.
-  [[nodiscard]] std::span<const DWORD> export_names() const;
+  [[nodiscard]] std::span<const DWORD> export_names() const {
+    return array<const DWORD>(exports().AddressOfNames, exports().NumberOfNames);
+  }
   // The offset of each export.
-  [[nodiscard]] std::span<DWORD> export_table() const;
+  [[nodiscard]] std::span<DWORD> export_table() const {
+    return array<DWORD>(exports().AddressOfFunctions, exports().NumberOfFunctions);
+  }
   [[nodiscard]] std::span<const IMAGE_SECTION_HEADER> sections() const;
   // Null if the address lies in none.
   [[nodiscard]] const IMAGE_SECTION_HEADER* section_of(uintptr_t address) const;
@@ -64,6 +68,7 @@ class Module {
     return *at<const IMAGE_NT_HEADERS>(at<const IMAGE_DOS_HEADER>(0)->e_lfanew);
   }
   [[nodiscard]] IMAGE_DATA_DIRECTORY directory_entry(size_t index) const;
+  [[nodiscard]] IMAGE_EXPORT_DIRECTORY exports() const;  // All zero if the module exports nothing.
 
   uintptr_t base_;
   std::wstring_view name_;

@@ -7,7 +7,7 @@
 #include <atomic>
 
 #include "os/address_map.h"
-#include "routing/place.h"
+#include "routing/call_state.h"
 
 namespace secheap::hook {
 
@@ -25,7 +25,7 @@ class KnownBlocks {
     if (table == nullptr) [[unlikely]]
       table = claim(heap, block);
     if (table == nullptr) return;
-    table->entry(block).store(static_cast<uint16_t>((size + 1) * kPlaces + place_of(block)),
+    table->entry(block).store(static_cast<uint16_t>((size + 1) * kOffsets + offset_of(block)),
                               std::memory_order_relaxed);
   }
 
@@ -39,7 +39,8 @@ class KnownBlocks {
     return table != nullptr ? table->size_of(block) : kNoSize;
   }
 
-  // That of the heap which handed the block out, and may since have been destroyed. Zero if it is not known.
+  // The serial of the heap which handed the block out, and may since have been destroyed. Zero if it is not
+  // known.
   uint32_t serial_of(const void* block) {
     Table* table = tables_.find(block);
     if (table == nullptr) return 0;
@@ -48,28 +49,28 @@ class KnownBlocks {
   }
 
  private:
-  // An entry is zero, or names a size and one of the places in its grain. Few blocks share a grain.
-  static constexpr size_t kGrain = 32;
+  // An entry is zero, or names a size and an offset within its cell. Few blocks share a cell.
+  static constexpr size_t kCell = 32;
   static constexpr size_t kStep = MEMORY_ALLOCATION_ALIGNMENT;
-  static constexpr size_t kPlaces = kGrain / kStep;
-  static constexpr size_t kSizeLimit = UINT16_MAX / kPlaces;
+  static constexpr size_t kOffsets = kCell / kStep;
+  static constexpr size_t kSizeLimit = UINT16_MAX / kOffsets;
 
   // For one granule.
   struct Table {
     std::atomic<uint32_t> serial;
-    std::atomic<uint16_t> entries[os::kGranule / kGrain];
+    std::atomic<uint16_t> entries[os::kGranule / kCell];
 
     SECHEAP_INLINE std::atomic<uint16_t>& entry(const void* block) {
-      return entries[address_of(block) % os::kGranule / kGrain];
+      return entries[address_of(block) % os::kGranule / kCell];
     }
 
     SECHEAP_INLINE SIZE_T size_of(const void* block) {
       const size_t found = entry(block).load(std::memory_order_relaxed);
-      return found % kPlaces * kStep == address_of(block) % kGrain ? found / kPlaces - 1 : kNoSize;
+      return found % kOffsets * kStep == address_of(block) % kCell ? found / kOffsets - 1 : kNoSize;
     }
   };
 
-  static size_t place_of(const void* block) { return address_of(block) % kGrain / kStep; }
+  static size_t offset_of(const void* block) { return address_of(block) % kCell / kStep; }
 
   // Null unless this heap has claimed the block's granule.
   SECHEAP_INLINE Table* table_of(const Heap& heap, const void* block) const {
@@ -80,7 +81,7 @@ class KnownBlocks {
   // Drops what a destroyed heap has left there. Null when memory has run out, or cannot be had at once.
   SECHEAP_COLD Table* claim(const Heap& heap, const void* block) {
     if (os::metadata_is_busy()) return nullptr;
-    const ScopedPlace scope(kInSystem);  // Another product's hook on the system call may use a heap.
+    const ScopedCallState scope(kInSystem);  // Another product's hook on the system call may use a heap.
     Table* table = tables_.find_or_create(block);
     if (table == nullptr) return nullptr;
     for (std::atomic<uint16_t>& entry : table->entries) entry.store(0, std::memory_order_relaxed);

@@ -1,12 +1,33 @@
-// The system's heap: its functions as they were before the hooks, and its flags.
+// The system's heap: its structures, its flags and its ways to fail.
 #pragma once
 
+#include <cstddef>
+
+#include "base/bits.h"
 #include "base/compiler.h"
 #include "os/windows/ntdll.h"
 
 namespace secheap::hook {
 
-// What RtlWalkHeap fills in. It is not PROCESS_HEAP_ENTRY.
+// The start of an NT heap, unchanged since Windows Vista. Its later segments start alike, but have no flags.
+// A segment heap has its signature in the same place.
+struct HeapHeader {
+  static constexpr ULONG kNtHeap = 0xFFEEFFEE;
+  static constexpr ULONG kSegmentHeap = 0xDDEEDDEE;
+
+  ULONG_PTR entry[2];
+  ULONG signature;
+  ULONG segment_flags;
+  LIST_ENTRY segments;
+  HANDLE heap;
+  ULONG_PTR extent[4];
+  ULONG counts[2];
+  ULONG_PTR ranges[3];
+  ULONG flags;
+};
+static_assert(offsetof(HeapHeader, flags) == (kIs64Bit ? 0x70 : 0x40));
+
+// What RtlWalkHeap fills in, which is not a PROCESS_HEAP_ENTRY.
 struct WalkEntry {
   static constexpr USHORT kBusy = 1;
 
@@ -26,36 +47,6 @@ struct WalkEntry {
     } segment;
   } detail;
 };
-
-struct NativeFunctions {
-  void*(NTAPI* allocate)(HANDLE heap, ULONG flags, SIZE_T size);
-  BOOLEAN(NTAPI* free)(HANDLE heap, ULONG flags, void* block);
-  void*(NTAPI* reallocate)(HANDLE heap, ULONG flags, void* block, SIZE_T size);
-  SIZE_T(NTAPI* size)(HANDLE heap, ULONG flags, const void* block);
-  BOOLEAN(NTAPI* validate)(HANDLE heap, ULONG flags, const void* block);
-  NTSTATUS(NTAPI* walk)(HANDLE heap, WalkEntry* entry);
-  SIZE_T(NTAPI* compact)(HANDLE heap, ULONG flags);
-  BOOLEAN(NTAPI* lock)(HANDLE heap);
-  BOOLEAN(NTAPI* unlock)(HANDLE heap);
-  HANDLE(NTAPI* create)(ULONG flags, void* base, SIZE_T reserve, SIZE_T commit, void* lock, void* parameters);
-  HANDLE(NTAPI* destroy)(HANDLE heap);
-  BOOLEAN(NTAPI* get_user_info)(HANDLE heap, ULONG flags, void* block, void** value, ULONG* user_flags);
-  BOOLEAN(NTAPI* set_user_value)(HANDLE heap, ULONG flags, void* block, void* value);
-  BOOLEAN(NTAPI* set_user_flags)(HANDLE heap, ULONG flags, void* block, ULONG clear, ULONG set);
-  ULONG(NTAPI* allocate_many)(HANDLE heap, ULONG flags, SIZE_T size, ULONG count, void** blocks);
-  ULONG(NTAPI* free_many)(HANDLE heap, ULONG flags, ULONG count, void** blocks);
-  NTSTATUS(NTAPI* suspend_thread)(HANDLE thread, ULONG* previous_count);
-  NTSTATUS(NTAPI* resume_thread)(HANDLE thread, ULONG* previous_count);
-  NTSTATUS(NTAPI* terminate_thread)(HANDLE thread, NTSTATUS code);
-  NTSTATUS(NTAPI* protect)(HANDLE process, void** start, SIZE_T* size, ULONG protection, ULONG* previous);
-  NTSTATUS(NTAPI* close)(HANDLE handle);
-  NTSTATUS(NTAPI* duplicate)(HANDLE from, HANDLE handle, HANDLE to, HANDLE* copy, ACCESS_MASK access,
-                             ULONG attributes, ULONG options);
-  void(NTAPI* exit_process)(NTSTATUS code);
-  void*(NTAPI* add_exception_handler)(ULONG first, PVECTORED_EXCEPTION_HANDLER handler);
-};
-
-inline constinit NativeFunctions native{};
 
 // The documented flags of a call.
 inline constexpr ULONG kPlainFlags =

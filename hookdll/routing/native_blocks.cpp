@@ -2,24 +2,63 @@
 
 #include <span>
 
+#include "hooks.h"
 #include "report/recent_frees.h"
 #include "report/report.h"
 #include "report/status.h"
-#include "routing/blocks.h"
+#include "routing/call_state.h"
 #include "routing/known_blocks.h"
-#include "routing/ownership.h"
-#include "routing/place.h"
-#include "routing/protection.h"
 
 namespace secheap::hook {
 namespace {
 
+// Granules in which a heap's blocks have lately passed, which saves two system calls for their neighbours. A
+// stale entry can only let a block pass.
+constinit std::atomic<uintptr_t> passed[1024] = {};
+
+// The heap whose first or later segment is the block's reservation.
+HANDLE owner_of_reservation(const void* block) {
+  MEMORY_BASIC_INFORMATION region;
+  HeapHeader header;
+  if (VirtualQuery(block, &region, sizeof region) == 0 || !os::read_safely(region.AllocationBase, header) ||
+      header.signature != HeapHeader::kNtHeap) {
+    return nullptr;
+  }
+  if (find_heap_quickly(region.AllocationBase) != nullptr) return region.AllocationBase;
+  return find_heap_quickly(header.heap) != nullptr ? header.heap : nullptr;
+}
+
+// The heap that the block is known to belong to, or null if nothing speaks against `heap`. RtlValidateHeap
+// does not tell: of a low-fragmentation or a segment heap's block it may check only the header, whichever
+// heap is asked.
+HANDLE other_owner(const Heap& heap, const void* block) {
+  if (const uint32_t serial = known_blocks.serial_of(block); serial != 0 && serial != heap.serial) {
+    HANDLE owner = nullptr;
+    for_each_heap([&](const Heap& other) {
+      if (other.serial == serial) owner = other.native_handle();
+    });
+    if (owner != nullptr) return owner;
+  }
+  // Another kind of heap, such as the verifier's, may keep its blocks in an ordinary one.
+  if (static_cast<const HeapHeader*>(heap.native_handle())->signature != HeapHeader::kNtHeap) return nullptr;
+  const uintptr_t granule = address_of(block) / os::kGranule;
+  const uintptr_t key = granule * os::kGranule + heap.serial % os::kGranule;
+  std::atomic<uintptr_t>& entry = passed[granule % std::size(passed)];
+  if (entry.load(std::memory_order_relaxed) == key) return nullptr;
+
+  const os::KeepLastError keep;
+  HANDLE owner = owner_of_reservation(block);
+  if (owner != nullptr && owner != heap.native_handle()) return owner;
+  entry.store(key, std::memory_order_relaxed);
+  return nullptr;
+}
+
 // A heap that raises exceptions would unwind past the scope, and leave the thread nested for ever.
-SECHEAP_INLINE uintptr_t place_for(const Heap& heap) { return heap.raises ? kInProgram : kInSystem; }
+SECHEAP_INLINE uintptr_t call_state_for(const Heap& heap) { return heap.raises ? kInProgram : kInSystem; }
 
 void release(void* handle, void* block) {
-  const ScopedPlace scope(kInSystem);
-  native.free(handle, 0, block);
+  const ScopedCallState scope(kInSystem);
+  native.deallocate(handle, 0, block);
 }
 
 SECHEAP_COLD NativeQuarantine* make_quarantine(Heap& heap) {
@@ -48,26 +87,31 @@ SECHEAP_INLINE void hold(Heap& heap, ULONG flags, void* block, size_t size, bool
 // The free is wrong either way, so a heap's own word is good enough to name the mistake.
 SECHEAP_COLD HANDLE likely_owner(const void* block) {
   HANDLE others[64];
-  for (HANDLE other : std::span(others, list_serialized_heaps(others, ARRAYSIZE(others)))) {
-    if (native.validate(other, 0, block) != 0) return other;
+  size_t count = 0;
+  for_each_heap([&](const Heap& heap) {
+    if (heap.serialized && count < std::size(others)) others[count++] = heap.native_handle();
+  });
+  for (HANDLE other : std::span(others, count)) {
+    if (native.validate_heap(other, 0, block) != 0) return other;
   }
   return nullptr;
 }
 
 SECHEAP_COLD void report_invalid(const void* block, Noticed noticed, HANDLE owner) {
   Violation violation{Kind::kInvalidFree, noticed, block};
-  if (owner != nullptr) violation = {Kind::kWrongHeap, noticed, block, block, native.size(owner, 0, block)};
+  if (owner != nullptr)
+    violation = {Kind::kWrongHeap, noticed, block, block, native.size_of(owner, 0, block)};
   report(in_hindsight(violation));
   fail_for_parameter();
 }
 
 // Reports a block that its heap does not know, and then returns kNoSize.
 SECHEAP_NOINLINE SIZE_T validated_size(const Heap& heap, ULONG flags, const void* block, Noticed noticed) {
-  const ScopedPlace scope(kInSystem);
+  const ScopedCallState scope(kInSystem);
   HANDLE handle = heap.native_handle();
   flags &= HEAP_NO_SERIALIZE;
   const SIZE_T size =
-      native.validate(handle, flags, block) != 0 ? native.size(handle, flags, block) : kNoSize;
+      native.validate_heap(handle, flags, block) != 0 ? native.size_of(handle, flags, block) : kNoSize;
   HANDLE other = size != kNoSize ? other_owner(heap, block) : likely_owner(block);
   if (size != kNoSize && other == nullptr) return size;
   report_invalid(block, noticed, other);
@@ -75,7 +119,7 @@ SECHEAP_NOINLINE SIZE_T validated_size(const Heap& heap, ULONG flags, const void
 }
 
 SECHEAP_INLINE void* try_allocate(const Heap& heap, ULONG flags, SIZE_T size) {
-  const ScopedPlace scope(place_for(heap));
+  const ScopedCallState scope(call_state_for(heap));
   return native.allocate(heap.native_handle(), flags & ~HEAP_GENERATE_EXCEPTIONS, size);
 }
 
@@ -104,7 +148,7 @@ struct UserInfo {
 };
 
 UserInfo user_info_of(const Heap& heap, ULONG flags, void* block) {
-  const ScopedPlace scope(kInSystem);
+  const ScopedCallState scope(kInSystem);
   UserInfo info;
   native.get_user_info(heap.native_handle(), flags & HEAP_NO_SERIALIZE, block, &info.value, &info.flags);
   if (info.value != nullptr) info.flags |= kUserValueFlag;
@@ -112,7 +156,7 @@ UserInfo user_info_of(const Heap& heap, ULONG flags, void* block) {
 }
 
 bool resize_in_place(const Heap& heap, ULONG flags, void* block, SIZE_T size) {
-  const ScopedPlace scope(place_for(heap));
+  const ScopedCallState scope(call_state_for(heap));
   flags = (flags | HEAP_REALLOC_IN_PLACE_ONLY) & ~HEAP_GENERATE_EXCEPTIONS;
   if (native.reallocate(heap.native_handle(), flags, block, size) == nullptr) return false;
   note(heap, flags, block, size);
@@ -166,7 +210,7 @@ void* reallocate_native(Heap& heap, ULONG flags, void* block, SIZE_T size) {
   flags |= user.flags;
 
   const bool must_stay = (flags & HEAP_REALLOC_IN_PLACE_ONLY) != 0;
-  const bool can_be_served = heap.treatment == Treatment::kServed && (flags & ~kPlainFlags) == 0;
+  const bool can_be_served = heap.policy == Policy::kServed && (flags & ~kPlainFlags) == 0;
   if (must_stay || !(can_be_served || heap.raises)) {
     const DWORD error = last_error();
     if (resize_in_place(heap, flags, block, size)) return block;

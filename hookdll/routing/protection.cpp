@@ -1,7 +1,7 @@
-#include "routing/protection.h"
-
+// A program may protect the pages of its own block, and free it as it is. See heap/region/altered_pages.h.
 #include "heap/region/altered_pages.h"
-#include "routing/place.h"
+#include "routing/call_state.h"
+#include "routing/native_blocks.h"
 
 namespace secheap::hook {
 namespace {
@@ -34,12 +34,12 @@ T read_argument(const T* argument) {
 // The note comes first, since a sweep may begin at any moment. One about another process's pages does no
 // harm.
 NTSTATUS NTAPI protect_pages(HANDLE process, void** start, SIZE_T* size, ULONG protection, ULONG* previous) {
-  if (is_registry_open() && !is_nested() && !holds_lock()) {
+  if (is_routing && !is_nested() && !holds_lock()) {
     const auto* first = static_cast<const char*>(read_argument(start));
     heap::note_altered_pages(first, read_argument(size));
     if (!allows_writes(protection)) flag_of(first).store(true, std::memory_order_relaxed);
   }
-  return native.protect(process, start, size, protection, previous);
+  return native.protect_pages(process, start, size, protection, previous);
 }
 
 bool is_writable(const void* block, size_t size) {

@@ -1,9 +1,7 @@
-#include "routing/registry.h"
+#include "routing/heap_table.h"
 
-#include "os/lock.h"
 #include "os/pages.h"
-#include "routing/header.h"
-#include "routing/place.h"
+#include "routing/call_state.h"
 
 namespace secheap::hook {
 namespace {
@@ -13,13 +11,10 @@ constexpr ULONG kSegmentHeapFlag = 0x100;
 constexpr ULONG kOrdinaryFlags =
     HEAP_NO_SERIALIZE | HEAP_GROWABLE | HEAP_CREATE_ALIGN_16 | kPrivateClass | kSegmentHeapFlag;
 
-// Guards all below, and changes to the buckets. Only the core's locks are taken under it.
-constinit os::Mutex mutex;
+// heap_table_mutex guards these three.
 constinit Heap* spare = nullptr;
 constinit Owner last_owner = 0;  // Owner 0 is the C interface.
 constinit uint32_t last_serial = 0;
-constinit bool serving = false;
-constinit std::atomic<bool> open{false};
 
 Heap* take_record() {
   constexpr size_t kBatch = os::kGranule / sizeof(Heap);
@@ -37,13 +32,13 @@ Heap* take_record() {
   return heap;
 }
 
-Heap* insert(HANDLE handle, ULONG flags, Treatment treatment, bool lasting) {
+Heap* insert(HANDLE handle, ULONG flags, Policy policy, bool permanent) {
   Heap* heap = take_record();
   if (heap == nullptr) return nullptr;
-  heap->treatment = treatment;
-  const bool is_logged = treatment == Treatment::kServed && !lasting;
+  heap->policy = policy;
+  const bool is_logged = policy == Policy::kServed && !permanent;
   if (is_logged) heap->log.start();
-  heap->gate = treatment != Treatment::kServed ? Heap::kNotServed : is_logged ? Heap::kLogged : 0;
+  heap->slow_flags = policy != Policy::kServed ? Heap::kNotServed : is_logged ? Heap::kLogged : 0;
   heap->raises = (flags & HEAP_GENERATE_EXCEPTIONS) != 0;
   heap->serialized = (flags & HEAP_NO_SERIALIZE) == 0;
   heap->serial = last_serial = last_serial % UINT32_MAX + 1;
@@ -55,7 +50,7 @@ Heap* insert(HANDLE handle, ULONG flags, Treatment treatment, bool lasting) {
 }
 
 Heap* unlink(HANDLE handle) {
-  const os::Lock lock(mutex);
+  const os::Lock lock(heap_table_mutex);
   for (std::atomic<Heap*>* link = &bucket_of(handle); Heap* heap = link->load(); link = &heap->next) {
     if (heap->native_handle() != handle) continue;
     link->store(heap->next.load());
@@ -73,31 +68,23 @@ bool is_own_reservation(HANDLE handle) {
          region.AllocationBase == handle;
 }
 
-struct OlderHeap {
+struct PreexistingHeap {
   ULONG flags = HEAP_NO_SERIALIZE | HEAP_GENERATE_EXCEPTIONS;  // What is safe to assume.
-  Treatment treatment = Treatment::kUntouched;
+  Policy policy = Policy::kPassThrough;
 };
 
-// An older heap is never served, because no documented call tells how it was made. Its header only decides
-// whether its frees can be delayed.
-bool examine(HANDLE handle, OlderHeap& older) {
+// A pre-existing heap is never served, because no documented call tells how it was made. Its header only
+// decides whether its frees can be delayed.
+bool examine(HANDLE handle, PreexistingHeap& found) {
   HeapHeader header;
   if (!os::read_safely(handle, header)) return false;
   if (header.signature == HeapHeader::kSegmentHeap) {
-    older.treatment = Treatment::kQuarantined;
+    found.policy = Policy::kQuarantined;
   } else if (header.signature == HeapHeader::kNtHeap && (header.flags & HEAP_GROWABLE) != 0 &&
              is_own_reservation(handle)) {
-    older = {header.flags, Treatment::kQuarantined};
+    found = {header.flags, Policy::kQuarantined};
   }
   return true;
-}
-
-template <class Visitor>
-void visit_all(Visitor visit) {
-  const os::Lock lock(mutex);
-  for (const std::atomic<Heap*>& bucket : heap_buckets) {
-    for (Heap* heap = bucket.load(); heap != nullptr; heap = heap->next.load()) visit(*heap);
-  }
 }
 
 }  // namespace
@@ -105,66 +92,43 @@ void visit_all(Visitor visit) {
 // Other products hook the system calls that are made here, and may use a heap in them. So those are made as
 // nested calls, which adopt nothing.
 Heap* find_or_adopt_heap(HANDLE handle) {
-  if (!is_registry_open() || holds_lock()) return nullptr;
+  if (!is_routing || holds_lock()) return nullptr;
   const bool may_adopt = !is_nested();
-  const ScopedPlace scope(kInSystem);
-  OlderHeap older;
-  const bool readable = may_adopt && examine(handle, older);
-  const os::Lock lock(mutex);
+  const ScopedCallState scope(kInSystem);
+  PreexistingHeap found;
+  const bool readable = may_adopt && examine(handle, found);
+  const os::Lock lock(heap_table_mutex);
   Heap* heap = find_heap_quickly(handle);
-  return heap == nullptr && readable ? insert(handle, older.flags, older.treatment, true) : heap;
+  return heap == nullptr && readable ? insert(handle, found.flags, found.policy, true) : heap;
 }
 
-void choose_to_serve(bool serve) { serving = serve; }
-
-void open_registry() { open.store(true, std::memory_order_release); }
-
-bool is_registry_open() { return open.load(std::memory_order_acquire); }
-
-Treatment treatment_for(const HeapRequest& request) {
-  if (request.fixed_size || request.customised) return Treatment::kUntouched;
-  return serving && (request.flags & ~kOrdinaryFlags) == 0 ? Treatment::kServed : Treatment::kQuarantined;
+Policy policy_for(const HeapRequest& request) {
+  if (request.fixed_size || request.customised) return Policy::kPassThrough;
+  return serves_ordinary_heaps && (request.flags & ~kOrdinaryFlags) == 0 ? Policy::kServed
+                                                                         : Policy::kQuarantined;
 }
 
-void add_heap(HANDLE handle, const HeapRequest& request, bool lasting) {
-  const ScopedPlace scope(kInSystem);
+void add_heap(HANDLE handle, const HeapRequest& request, bool permanent) {
+  const ScopedCallState scope(kInSystem);
   // The handle may have a stale record: a heap in its caller's memory need never be destroyed.
   remove_heap(handle);
-  const os::Lock lock(mutex);
-  insert(handle, request.flags, treatment_for(request), lasting);
+  const os::Lock lock(heap_table_mutex);
+  insert(handle, request.flags, policy_for(request), permanent);
 }
 
 void remove_heap(HANDLE handle) {
   Heap* heap = unlink(handle);
   if (heap == nullptr) return;
-  for (std::atomic<void*>& block : heap->postponed) block.store(nullptr, std::memory_order_relaxed);
-  if (heap->treatment == Treatment::kServed) {
-    const ScopedPlace call(address_of(heap));  // A suspension waits for these frees as for any others.
+  for (std::atomic<void*>& block : heap->deferred_frees) block.store(nullptr, std::memory_order_relaxed);
+  if (heap->policy == Policy::kServed) {
+    const ScopedCallState call(address_of(heap));  // A suspension waits for these frees as for any others.
     heap->log.deallocate_all(heap->owner);
   }
   if (NativeQuarantine* quarantine = heap->quarantine.exchange(nullptr))
     NativeQuarantine::destroy(quarantine);
-  const os::Lock lock(mutex);
+  const os::Lock lock(heap_table_mutex);
   heap->next_spare = spare;
   spare = heap;
-}
-
-void for_each_heap(void (*visit)(Heap& heap)) { visit_all(visit); }
-
-HANDLE heap_with_serial(uint32_t serial) {
-  HANDLE found = nullptr;
-  visit_all([&](const Heap& heap) {
-    if (heap.serial == serial) found = heap.native_handle();
-  });
-  return found;
-}
-
-size_t list_serialized_heaps(HANDLE* handles, size_t capacity) {
-  size_t count = 0;
-  visit_all([&](const Heap& heap) {
-    if (heap.serialized && count < capacity) handles[count++] = heap.native_handle();
-  });
-  return count;
 }
 
 }  // namespace secheap::hook

@@ -1,21 +1,99 @@
-#include "bounds/runtimes.h"
-
+// Bounded copies: hooks on memcpy and its family, in each C runtime DLL. Callers hold the loader lock.
 #include <algorithm>
 #include <utility>
 
-#include "bounds/checks.h"
 #include "config/active.h"
 #include "engine/annex.h"
-#include "engine/imports.h"
+#include "engine/hook.h"
+#include "heap/front/bounds.h"
+#include "hooks.h"
+#include "native/string_checks.h"
 #include "report/copiers.h"
 #include "report/status.h"
 #include "report/warning.h"
 
-// It must follow windows.h.
+// Detours needs windows.h first.
 #include <detours.h>
 
 namespace secheap::hook {
 namespace {
+
+struct Bounds : heap::Bounds {
+  template <class Char>
+  static size_t length(const Char* text, size_t most) {
+    size_t length = 0;
+    while (length < most && text[length] != 0) ++length;
+    return length;
+  }
+};
+
+using Strings = StringChecks<Bounds>;
+
+// Each check takes the arguments of the function that it runs before. Counts are in characters.
+
+void copy(void* to, const void* from, size_t size) {
+  heap::check_write(to, size);
+  heap::check_read(from, size);
+}
+
+void fill(void* to, int /*value*/, size_t size) { heap::check_write(to, size); }
+
+// The busiest functions get a first look that makes no call. True means that the check would pass.
+template <auto kCheck, class... Arguments>
+SECHEAP_INLINE bool is_plainly_fine(Arguments... /*arguments*/) {
+  return false;
+}
+
+template <>
+SECHEAP_INLINE bool is_plainly_fine<&copy>(void* to, const void* from, size_t size) {
+  return heap::is_plainly_in_bounds(from, size) && heap::is_plainly_in_bounds(to, size);
+}
+
+template <>
+SECHEAP_INLINE bool is_plainly_fine<&fill>(void* to, int /*value*/, size_t size) {
+  return heap::is_plainly_in_bounds(to, size);
+}
+
+template <class Char>
+void append(Char* to, const Char* from) {
+  Strings::append(to, from, SIZE_MAX);
+}
+
+// The _s forms refuse null pointers and stop at `room`. A `room` that claims too much is no error in itself.
+
+template <class Char>
+void copy_s(void* to, size_t room, const void* from, size_t count) {
+  if (to != nullptr && from != nullptr && count <= room) copy(to, from, bytes_in<Char>(count));
+}
+
+template <class Char>
+void copy_some_s(Char* to, size_t room, const Char* from, size_t count) {
+  if (to == nullptr || from == nullptr) return;
+  Strings::room(to, smaller(Strings::length(from, smaller(count, room)) + 1, room));
+}
+
+template <class Char>
+void copy_string_s(Char* to, size_t room, const Char* from) {
+  copy_some_s(to, room, from, SIZE_MAX);
+}
+
+template <class Char>
+void append_some_s(Char* to, size_t room, const Char* from, size_t count) {
+  if (to == nullptr || from == nullptr) return;
+  const size_t used = Strings::length(to, room);
+  Strings::room(to, smaller(used + Strings::length(from, smaller(count, room - used)) + 1, room));
+}
+
+template <class Char>
+void append_s(Char* to, size_t room, const Char* from) {
+  append_some_s(to, room, from, SIZE_MAX);
+}
+
+// GCC's _chk forms take one more argument, which they check themselves.
+template <auto kCheck, class... Arguments>
+void fortified(Arguments... arguments, size_t /*room*/) {
+  kCheck(arguments...);
+}
 
 constexpr std::string_view kRuntimeFiles[] = {"ucrtbase*", "vcruntime*", "msvcr*", "crtdll.dll",
                                               "libssp-0.dll"};
@@ -31,7 +109,7 @@ consteval size_t number_of(std::string_view name) {
 template <auto kCheck>
 struct Checked;
 
-template <class... Arguments, void (*kCheck)(Arguments...)>
+template <class Ignored, class... Arguments, Ignored (*kCheck)(Arguments...)>
 struct Checked<kCheck> {
   using Function = void* (*)(Arguments...);
 
@@ -47,7 +125,7 @@ struct Checked<kCheck> {
     template <size_t kRuntime>
     static void* replacement(Arguments... arguments) {
       const auto original = reinterpret_cast<Function>(originals[kRuntime]);
-      if (checks::is_plainly_fine<kCheck>(arguments...)) return original(arguments...);
+      if (is_plainly_fine<kCheck>(arguments...)) return original(arguments...);
       // A memcpy may call memmove, whose hook would report the same mistake again.
       if constexpr (kFunction == number_of("memcpy")) {
         if (void* move = As<number_of("memmove")>::originals[kRuntime])
@@ -77,7 +155,6 @@ using Functions = uint32_t;
 static_assert(kFunctions <= 32);
 
 std::span<Hook> list_hooks(size_t runtime) {
-  using namespace checks;
   const std::span hooks(runtimes[runtime].hooks);
 #define SECHEAP_BOUND(name, ...)                                             \
   hooks[number_of(name)] = Checked<&__VA_ARGS__>::As<number_of(name)>::hook( \
@@ -85,14 +162,14 @@ std::span<Hook> list_hooks(size_t runtime) {
   SECHEAP_BOUND("memmove", copy);
   SECHEAP_BOUND("memcpy", copy);
   SECHEAP_BOUND("memset", fill);
-  SECHEAP_BOUND("strcpy", copy_string<char>);
-  SECHEAP_BOUND("wcscpy", copy_string<wchar_t>);
-  SECHEAP_BOUND("strncpy", copy_padded<char>);
-  SECHEAP_BOUND("wcsncpy", copy_padded<wchar_t>);
+  SECHEAP_BOUND("strcpy", Strings::copy<char>);
+  SECHEAP_BOUND("wcscpy", Strings::copy<wchar_t>);
+  SECHEAP_BOUND("strncpy", Strings::padded_copy<char>);
+  SECHEAP_BOUND("wcsncpy", Strings::padded_copy<wchar_t>);
   SECHEAP_BOUND("strcat", append<char>);
   SECHEAP_BOUND("wcscat", append<wchar_t>);
-  SECHEAP_BOUND("strncat", append_some<char>);
-  SECHEAP_BOUND("wcsncat", append_some<wchar_t>);
+  SECHEAP_BOUND("strncat", Strings::append<char>);
+  SECHEAP_BOUND("wcsncat", Strings::append<wchar_t>);
   SECHEAP_BOUND("memcpy_s", copy_s<char>);
   SECHEAP_BOUND("memmove_s", copy_s<char>);
   SECHEAP_BOUND("wmemcpy_s", copy_s<wchar_t>);
@@ -106,7 +183,7 @@ std::span<Hook> list_hooks(size_t runtime) {
   SECHEAP_BOUND("strncat_s", append_some_s<char>);
   SECHEAP_BOUND("wcsncat_s", append_some_s<wchar_t>);
   SECHEAP_BOUND("__strcat_chk", fortified<&append<char>, char*, const char*>);
-  SECHEAP_BOUND("__strncat_chk", fortified<&append_some<char>, char*, const char*, size_t>);
+  SECHEAP_BOUND("__strncat_chk", fortified<&Strings::append<char>, char*, const char*, size_t>);
 #undef SECHEAP_BOUND
   return hooks;
 }
@@ -136,7 +213,7 @@ BYTE* code_of(const Module& module, const char* name) {
   return module.contains(inner) ? static_cast<BYTE*>(inner) : code;
 }
 
-// Those whose code is the module's own.
+// The functions whose code is the module's own.
 Functions functions_in(const Module& module) {
   Functions found = 0;
   for (size_t i = 0; i < kFunctions; ++i) {
@@ -206,13 +283,10 @@ size_t index_of(uintptr_t base) {
 }  // namespace
 
 bool is_c_runtime(const Module& module) {
-  for (const std::string_view file : kRuntimeFiles) {
-    if (module.is_named(file)) return true;
-  }
-  return false;
+  return std::ranges::any_of(kRuntimeFiles, [&](std::string_view file) { return module.is_named(file); });
 }
 
-void bound_copies(const Module& module, Threads threads) {
+void hook_copies(const Module& module, Threads threads) {
   const Options& options = active_options();
   if ((options.bound_reads | options.bound_writes) == 0 || options.engine != Engine::kDetours) return;
   redirect_imports(module);
@@ -226,7 +300,7 @@ void bound_copies(const Module& module, Threads threads) {
                      "neither its code nor its exports can be changed");
 }
 
-void unbound_copies(const Module& module) {
+void unhook_copies(const Module& module) {
   const size_t index = index_of(module.base());
   if (index == kMaxRuntimes) return;
   remove_inline(runtimes[index].hooks);
