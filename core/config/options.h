@@ -1,13 +1,17 @@
-// Every setting, as plain data. config/table.cpp gives each its name, meaning and value in each profile.
+// Every setting, as plain data. One table gives each its name, meaning and value in each profile, and
+// drives the parser and the help.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/text.h"
 
 namespace secheap {
 
-// The first three rise in strength, and the last two are each stronger than those. Status records hold the
-// numbers.
+// In the order in which users see them. The first three rise in strength, and the last two are each stronger.
 enum class Profile : uint32_t { kCompat, kFast, kBalanced, kStrict, kSweep };
 enum class OnViolation : uint32_t { kAbort, kLog, kRehearse };
 enum class Children : uint32_t { kAll, kSameImage, kNone };
@@ -60,7 +64,7 @@ struct Options {
   char log_path[kTextOptionCapacity];
   char tolerate[kTextOptionCapacity];
 
-  // These are no settings.
+  // The remaining fields are derived, and cannot be set.
   uint32_t implied_stack_depth;            // From add_implied(), if stack_depth is zero.
   char first_error[kOptionErrorCapacity];  // Of the settings that the parser ignored. Empty if it read all.
 };
@@ -70,8 +74,41 @@ Options options_for(Profile profile);
 // Lowers `options` to a weaker profile: it turns off what that profile's heap cannot do, and keeps the rest.
 void fall_back(Options& options, Profile weaker);
 
-// Adds what on_violation and tolerate need of the other options. It is for the process that runs under them,
-// and not for options that are stored.
+// Adds what on_violation and tolerate need of the other options. Only the process that runs under them
+// calls this: stored options stay as they were given.
 void add_implied(Options& options);
+
+// Applies `children` and `exclude` to a child with this full path. For `windows_rules`, see
+// matches_pattern().
+bool protects_child(const Options& options, std::string_view image, bool same_image, bool windows_rules);
+
+enum class OptionType : uint8_t { kChoice, kSwitch, kNumber, kBytes, kText };
+
+struct OptionSpec {
+  std::string_view name;
+  OptionType type;
+  size_t offset;                              // In Options.
+  std::span<const std::string_view> choices;  // kChoice: in the order of the enum.
+  uint32_t limit;                             // kNumber and kBytes: the largest value.
+  uint32_t defaults[kProfileCount];
+  std::string_view meaning;
+  uint32_t least = 0;  // kNumber: the smallest value.
+};
+
+std::span<const OptionSpec> option_table();
+// Ignores letter case. Null for an unknown name.
+const OptionSpec* find_option(std::string_view name);
+
+uint32_t number_of(const Options& options, const OptionSpec& spec);
+void set_number(Options& options, const OptionSpec& spec, uint32_t value);
+
+// The value as the parser reads it, unquoted.
+void write_value(TextWriter& out, const Options& options, const OptionSpec& spec);
+// What the option takes, such as "abort|log" or "0..12".
+void write_syntax(TextWriter& out, const OptionSpec& spec);
+
+std::string_view name_of(Profile profile);
+std::string_view name_of(OnViolation action);
+std::string_view name_of(Engine engine);
 
 }  // namespace secheap

@@ -8,14 +8,7 @@ namespace {
 
 constexpr size_t kMaxEcho = 60;
 
-bool is_space(char character) { return character == ' ' || (character >= '\t' && character <= '\r'); }
 bool is_quote(char character) { return character == '"' || character == '\''; }
-
-std::string_view trimmed(std::string_view text) {
-  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
-  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
-  return text;
-}
 
 struct Setting {
   std::string_view key;
@@ -132,7 +125,7 @@ bool read_value(const OptionSpec& spec, const TextWriter& given, uint32_t& value
 // Keeps a message to one short line, whatever the user wrote.
 void echo(TextWriter& out, std::string_view text) {
   size_t length = smaller(text.size(), kMaxEcho);
-  while (length < text.size() && length > 0 && (text[length] & 0xC0) == 0x80) --length;
+  while (length < text.size() && length > 0 && is_continuation_byte(text[length])) --length;
   out << '\'';
   for (const char character : slice(text, 0, length)) {
     out << (static_cast<unsigned char>(character) < ' ' || character == 0x7F ? '?' : character);

@@ -1,4 +1,4 @@
-// Options as text: KEY=VALUE pairs parted by colons. A value may stand in single or double quotes, within
+// Options as text: KEY=VALUE pairs separated by colons. A value may stand in single or double quotes, within
 // which a doubled quote is that quote. Backslashes mean nothing. The profile applies first wherever it
 // stands, and of two settings of one key the later wins.
 #pragma once
@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/text.h"
-#include "config/table.h"
+#include "config/options.h"
 
 namespace secheap {
 

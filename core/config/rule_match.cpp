@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <tuple>
 
-#include "config/json_cursor.h"
+#include "config/json_reader.h"
 #include "config/parser.h"
 
 namespace secheap {
 namespace {
 
-using Scalar = JsonCursor::Scalar;
+using Scalar = JsonReader::Scalar;
 
 constexpr size_t kPathRoom = 4096;
 
@@ -46,14 +46,13 @@ constexpr std::string_view kSparedPrograms[] = {"init",
                                                 "pacman"};
 
 bool is_spared(std::string_view program) {
-  const std::string_view name = slice(program, program.rfind('/') + 1, program.size());
   return program.starts_with("/usr/lib/apt/") ||
-         std::ranges::find(kSparedPrograms, name) != std::end(kSparedPrograms);
+         std::ranges::find(kSparedPrograms, base_name(program, false)) != std::end(kSparedPrograms);
 }
 
 // Calls take(name, value) for the profile and each option, and returns the path.
 template <class Take>
-Scalar read_rule(JsonCursor& json, Take take) {
+Scalar read_rule(JsonReader& json, Take take) {
   Scalar path;
   json.members([&](const Scalar& name) {
     if (name.is("path")) {
@@ -74,28 +73,12 @@ Scalar read_rule(JsonCursor& json, Take take) {
   return path;
 }
 
-bool fits(std::string_view pattern, std::string_view path) {
-  size_t star = 0;
-  while (star < pattern.size() && star < path.size() && pattern[star] == path[star] && pattern[star] != '*')
-    ++star;
-  if (star == pattern.size()) return star == path.size();
-  if (pattern[star] != '*') return false;
-  // Each piece between two stars takes the first place that it can.
-  for (path.remove_prefix(star);;) {
-    pattern.remove_prefix(star + 1);
-    star = pattern.find('*');
-    if (star == std::string_view::npos) return path.ends_with(pattern);
-    const size_t place = path.find(slice(pattern, 0, star));
-    if (place == std::string_view::npos) return false;
-    path.remove_prefix(place + star);
-  }
-}
-
-class Contest {
+// Keeps the best of the rules that match one program.
+class BestRule {
  public:
-  explicit Contest(std::string_view program) : program_(program) {}
+  explicit BestRule(std::string_view program) : program_(program) {}
 
-  void read_next(JsonCursor& json) {
+  void read_next(JsonReader& json) {
     json.peek();
     const char* start = json.position();
     bool excludes = false;
@@ -108,7 +91,7 @@ class Contest {
       path.write(unescaped_);
       pattern = unescaped_.view();
     }
-    if (!fits(pattern, program_)) return;
+    if (!matches_pattern(pattern, program_, /*windows_rules=*/false, /*stars_only=*/true)) return;
     const auto stars = static_cast<size_t>(std::ranges::count(pattern, '*'));
     const Rank rank{stars == 0, pattern.size() - stars, excludes};
     if (best_.verdict != RuleVerdict::kNoRule && rank <= rank_) return;
@@ -118,7 +101,7 @@ class Contest {
              {start, static_cast<size_t>(json.position() - start)}};
   }
 
-  RuleMatch winner() {
+  RuleMatch result() {
     if (best_.verdict == RuleVerdict::kProtected && best_.has_star && is_spared(program_))
       best_.verdict = RuleVerdict::kSpared;
     return best_;
@@ -136,15 +119,13 @@ class Contest {
 }  // namespace
 
 RuleMatch match_rule(std::string_view file, std::string_view program) {
-  if (constexpr std::string_view kMark = "\xEF\xBB\xBF"; file.starts_with(kMark))
-    file.remove_prefix(kMark.size());
-  JsonCursor json(file);
-  Contest contest(program);
+  JsonReader json(without_utf8_bom(file));
+  BestRule best(program);
   int lists = 0;
   json.members([&](const Scalar& name) {
     if (name.is("rules")) {
       ++lists;
-      json.elements([&] { contest.read_next(json); });
+      json.elements([&] { best.read_next(json); });
     } else if (name.is("version")) {
       const Scalar version = json.scalar();
       json.require(version.text == "1" || version.text == "1.0" || version.is_null());
@@ -153,11 +134,11 @@ RuleMatch match_rule(std::string_view file, std::string_view program) {
       json.skip_value(kMaxRuleFileDepth - 1);
     }
   });
-  return json.ends_soundly() && lists == 1 ? contest.winner() : RuleMatch{RuleVerdict::kBroken};
+  return json.is_complete() && lists == 1 ? best.result() : RuleMatch{RuleVerdict::kBroken};
 }
 
 void write_rule_options(TextWriter& out, const RuleMatch& match) {
-  JsonCursor json(match.rule);
+  JsonReader json(match.rule);
   read_rule(json, [&](const Scalar& name, const Scalar& value) {
     if (value.is_null()) return;
     // Longer than any option takes, so that it is the parser that refuses a long one.
@@ -166,8 +147,6 @@ void write_rule_options(TextWriter& out, const RuleMatch& match) {
     append_setting(out, name.text, text.view());
   });
 }
-
-bool is_utf16(std::string_view file) { return file.starts_with("\xFF\xFE") || file.starts_with("\xFE\xFF"); }
 
 void write_utf16_as_ascii(TextWriter& out, std::string_view file) {
   const size_t high = file[0] == '\xFE' ? 0 : 1;

@@ -12,7 +12,7 @@ namespace secheap {
 
 inline constexpr size_t kMaxRuleFileBytes = kMiB;
 inline constexpr int kMaxRuleFileDepth = 8;
-// In the place of a profile, it makes a rule an exclusion.
+// In the place of a profile, this word makes a rule an exclusion.
 inline constexpr std::string_view kNoProfile = "off";
 
 enum class RuleVerdict : uint8_t {
@@ -26,7 +26,7 @@ enum class RuleVerdict : uint8_t {
 struct RuleMatch {
   RuleVerdict verdict = RuleVerdict::kNoRule;
   bool has_star = false;
-  std::string_view rule = {};  // Its JSON object.
+  std::string_view rule = {};  // The rule's JSON object.
 };
 
 // `file` is UTF-8. The rule with the most characters other than stars wins, and of equals an exclusion.
@@ -35,8 +35,7 @@ RuleMatch match_rule(std::string_view file, std::string_view program);
 // In the syntax of SECHEAP_OPTIONS. The settings are not checked.
 void write_rule_options(TextWriter& out, const RuleMatch& match);
 
-bool is_utf16(std::string_view file);
-// The same JSON in ASCII, which takes up to three times the room.
+// The JSON of a UTF-16 file in ASCII, which takes up to three times the room.
 void write_utf16_as_ascii(TextWriter& out, std::string_view file);
 
 }  // namespace secheap

@@ -1,6 +1,7 @@
 #include "config/tolerate.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "base/text.h"
 
@@ -9,27 +10,9 @@ namespace {
 
 constexpr size_t kSignatureDigits = 16;
 
-bool is_blank(char character) { return character == ' ' || (character >= '\t' && character <= '\r'); }
-
-std::string_view without_blanks(std::string_view text) {
-  while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
-  while (!text.empty() && is_blank(text.back())) text.remove_suffix(1);
-  return text;
-}
-
-// The size of the text if it has none of them.
-size_t first_of(std::string_view text, std::string_view wanted) {
-  return static_cast<size_t>(std::ranges::find_first_of(text, wanted) - text.begin());
-}
-
 bool read_signature(std::string_view text, uint64_t& signature) {
-  for (const char& character : text) {
-    const char lower = character >= 'A' && character <= 'F' ? static_cast<char>(character | 0x20) : character;
-    const size_t digit = first_of("0123456789abcdef", {&lower, 1});
-    if (digit == 16) return false;
-    signature = signature << 4 | digit;
-  }
-  return text.size() == kSignatureDigits;
+  const char* end = text.data() + text.size();
+  return text.size() == kSignatureDigits && std::from_chars(&text.front(), end, signature, 16).ptr == end;
 }
 
 bool is_only_wildcards(std::string_view pattern) {
@@ -42,8 +25,8 @@ std::string_view read_entry(TolerateEntry& entry) {
     if (read_signature(entry.text, entry.signature)) return {};
     return "is neither a signature of 16 hexadecimal digits nor KIND@MODULE";
   }
-  entry.kind = without_blanks(slice(entry.text, 0, at));
-  entry.module = without_blanks(slice(entry.text, at + 1, entry.text.size()));
+  entry.kind = trimmed(slice(entry.text, 0, at));
+  entry.module = trimmed(slice(entry.text, at + 1, entry.text.size()));
   if (std::ranges::none_of(kKindNames, [&](std::string_view name) { return entry.covers_kind(name); }))
     return "names no kind of violation, such as overflow or use-after-free, before its @";
   if (entry.module.empty()) return "names no module after its @";
@@ -61,16 +44,10 @@ bool TolerateEntry::covers_kind(std::string_view name) const {
 }
 
 bool TolerateList::next(TolerateEntry& entry) {
-  while (!rest_.empty()) {
-    const size_t end = first_of(rest_, ";,");
-    entry = {};
-    entry.text = without_blanks(slice(rest_, 0, end));
-    rest_.remove_prefix(end == rest_.size() ? end : end + 1);
-    if (entry.text.empty()) continue;
-    entry.flaw = read_entry(entry);
-    return true;
-  }
-  return false;
+  entry = {};
+  entry.text = next_item(rest_);
+  if (!entry.text.empty()) entry.flaw = read_entry(entry);
+  return !entry.text.empty();
 }
 
 bool needs_block_stacks(const char* list) {

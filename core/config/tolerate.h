@@ -1,4 +1,4 @@
-// The option `tolerate`: entries parted by ; or , of which each is a SIGNATURE or KIND@MODULE.
+// The option `tolerate`: entries separated by ; or , of which each is a SIGNATURE or KIND@MODULE.
 #pragma once
 
 #include <cstdint>

@@ -4,9 +4,9 @@
 #include <span>
 #include <string_view>
 
+#include "base/text.h"
 #include "config/options.h"
 #include "os/output.h"
-#include "report/hash.h"
 #include "report/scratch.h"
 #include "report/verdict.h"
 

@@ -1,9 +1,9 @@
 #include "report/finding.h"
 
 #include "base/bits.h"
+#include "base/text.h"
 #include "config/tolerate.h"
 #include "os/system.h"
-#include "report/hash.h"
 #include "report/modules.h"
 #include "report/stacks.h"
 

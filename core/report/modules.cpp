@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "config/children.h"
+#include "config/options.h"
 #include "report/lazy_table.h"
 
 namespace secheap {

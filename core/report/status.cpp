@@ -1,8 +1,8 @@
 #include "report/status.h"
 
 #include "config/active.h"
+#include "config/options.h"
 #include "config/parser.h"
-#include "config/table.h"
 #include "os/output.h"
 #include "os/platform.h"
 #include "os/shared_memory.h"

@@ -1,8 +1,8 @@
 #include "report/warning.h"
 
 #include "base/bits.h"
+#include "base/text.h"
 #include "os/output.h"
-#include "report/escape.h"
 
 namespace secheap {
 

@@ -1,6 +1,6 @@
+#include "config/options.h"
 #include "commands/commands.h"
 #include "common/terminal.h"
-#include "config/table.h"
 
 namespace secheap {
 namespace {

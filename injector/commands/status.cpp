@@ -9,7 +9,7 @@
 #include "common/records.h"
 #include "common/settings.h"
 #include "common/terminal.h"
-#include "config/table.h"
+#include "config/options.h"
 #include "os/platform.h"
 
 namespace secheap {

@@ -4,8 +4,8 @@
 
 #include "common/platform.h"
 #include "common/terminal.h"
+#include "config/options.h"
 #include "config/parser.h"
-#include "config/table.h"
 #include "report/event.h"
 
 namespace secheap {

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <chrono>
 
-#include "config/children.h"
+#include "config/options.h"
 #include "config/tolerate.h"
 #include "report/event.h"
 

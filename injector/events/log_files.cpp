@@ -4,7 +4,7 @@
 
 #include "common/platform.h"
 #include "common/policy.h"
-#include "config/children.h"
+#include "config/options.h"
 #include "events/log_access.h"
 #include "os/identity.h"
 #include "os/output.h"

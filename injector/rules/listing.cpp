@@ -8,9 +8,9 @@
 #include "common/settings.h"
 #include "common/terminal.h"
 #include "common/text_file.h"
+#include "config/options.h"
 #include "config/parser.h"
 #include "config/rule_match.h"
-#include "config/table.h"
 
 namespace secheap::rules {
 namespace {

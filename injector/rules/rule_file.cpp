@@ -10,9 +10,9 @@
 #include "common/platform.h"
 #include "common/settings.h"
 #include "common/text_file.h"
+#include "config/options.h"
 #include "config/parser.h"
 #include "config/rule_match.h"
-#include "config/table.h"
 #include "rules/store.h"
 
 namespace secheap::rules {

@@ -1,5 +1,4 @@
-#include "config/children.h"
-#include "config/table.h"
+#include "config/options.h"
 #include "core_test.h"
 
 namespace secheap::test {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "config/table.h"
+#include "config/options.h"
 #include "core_test.h"
 #include "heap/front/lifecycle.h"
 

@@ -8,11 +8,11 @@
 #include <random>
 #include <thread>
 
+#include "base/text.h"
 #include "common/json.h"
 #include "common/records.h"
 #include "os/linux/file.h"
 #include "os/linux/output.h"
-#include "report/escape.h"
 #include "report/event.h"
 #include "report/stacks.h"
 #include "support/files.h"

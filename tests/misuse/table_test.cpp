@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "boundaries.h"
-#include "config/table.h"
+#include "config/options.h"
 #include "protected.h"
 
 namespace secheap::test {

@@ -4,7 +4,6 @@
 #include <sstream>
 
 #include "base/text.h"
-#include "report/hash.h"
 #include "windows/win32.h"
 
 namespace secheap::rules {

@@ -4,9 +4,8 @@
 #include <optional>
 
 #include "common/settings.h"
-#include "config/children.h"
+#include "config/options.h"
 #include "config/parser.h"
-#include "config/table.h"
 #include "rules/windows/registry.h"
 #include "windows/win32.h"
 

@@ -2,7 +2,7 @@
 // again.
 #include <cstdlib>
 
-#include "config/children.h"
+#include "config/options.h"
 #include "config/parser.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {

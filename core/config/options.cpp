@@ -1,4 +1,4 @@
-#include "config/table.h"
+#include "config/options.h"
 
 #include "base/bits.h"
 #include "config/tolerate.h"
@@ -159,6 +159,17 @@ void add_implied(Options& options) {
   options.pointer_sweep = 0;
   options.aliases = kIs64Bit ? 1 : 0;
   options.sample_rate = kIs64Bit && options.sample_rate != 1 ? kDenseRate : 1;
+}
+
+bool protects_child(const Options& options, std::string_view image, bool same_image, bool windows_rules) {
+  if (options.children == Children::kNone) return false;
+  if (options.children == Children::kSameImage && !same_image) return false;
+  for (std::string_view list = options.exclude, pattern; !(pattern = next_item(list)).empty();) {
+    const bool is_bare = base_name(pattern, windows_rules).size() == pattern.size();
+    if (matches_pattern(pattern, is_bare ? base_name(image, windows_rules) : image, windows_rules))
+      return false;
+  }
+  return true;
 }
 
 void write_value(TextWriter& out, const Options& options, const OptionSpec& spec) {

@@ -1,4 +1,4 @@
-// Walks through JSON text in place. After the first flaw every call finds nothing.
+// Walks through JSON text in place. After the first error every call finds nothing.
 #pragma once
 
 #include <string_view>
@@ -7,7 +7,7 @@
 
 namespace secheap {
 
-class JsonCursor {
+class JsonReader {
  public:
   // A string without its quotes and with its escapes, or a number, true, false or null.
   struct Scalar {
@@ -22,7 +22,7 @@ class JsonCursor {
     void write(TextWriter& out) const;
   };
 
-  explicit JsonCursor(std::string_view text) : at_(text.data()), end_(text.data() + text.size()) {}
+  explicit JsonReader(std::string_view text) : at_(text.data()), end_(text.data() + text.size()) {}
 
   // `visit` gets each member's name, and must read its value.
   template <class Visit>
@@ -30,7 +30,7 @@ class JsonCursor {
     list('{', '}', [&] {
       const Scalar name = scalar();
       require(name.is_string && skip(':'));
-      if (is_sound_) visit(name);
+      if (is_valid_) visit(name);
     });
   }
 
@@ -50,12 +50,12 @@ class JsonCursor {
 
   void require(bool condition) {
     if (condition) return;
-    is_sound_ = false;
+    is_valid_ = false;
     at_ = end_;
   }
 
   [[nodiscard]] const char* position() const { return at_; }
-  bool ends_soundly() { return peek() == '\0' && at_ == end_ && is_sound_; }
+  bool is_complete() { return peek() == '\0' && at_ == end_ && is_valid_; }
 
  private:
   bool skip(char character) {
@@ -68,13 +68,13 @@ class JsonCursor {
   void list(char open, char close, Visit visit) {
     require(skip(open));
     if (skip(close)) return;
-    for (bool more = is_sound_; more; more = skip(',')) visit();
+    for (bool more = is_valid_; more; more = skip(',')) visit();
     require(skip(close));
   }
 
   const char* at_;
   const char* end_;
-  bool is_sound_ = true;
+  bool is_valid_ = true;
 };
 
 }  // namespace secheap

@@ -1,4 +1,4 @@
-#include "config/json_cursor.h"
+#include "config/json_reader.h"
 
 #include <charconv>
 #include <cstdint>
@@ -52,7 +52,7 @@ bool is_json_word(std::string_view word) {
 
 }  // namespace
 
-void JsonCursor::Scalar::write(TextWriter& out) const {
+void JsonReader::Scalar::write(TextWriter& out) const {
   const char* end = text.data() + text.size();
   for (const char* at = text.data(); at != end;) {
     if (uint32_t code = 0; read_unit(at, end, code)) {
@@ -71,7 +71,7 @@ void JsonCursor::Scalar::write(TextWriter& out) const {
   }
 }
 
-JsonCursor::Scalar JsonCursor::scalar() {
+JsonReader::Scalar JsonReader::scalar() {
   Scalar found{.is_string = skip('"')};
   const char* at = at_;
   if (found.is_string) {
@@ -91,7 +91,7 @@ JsonCursor::Scalar JsonCursor::scalar() {
   return is_whole ? found : Scalar{};
 }
 
-void JsonCursor::skip_value(int levels_left) {
+void JsonReader::skip_value(int levels_left) {
   require(levels_left >= 0);
   if (peek() == '{') {
     members([&](const Scalar& /*name*/) { skip_value(levels_left - 1); });
