@@ -1,24 +1,3 @@
-// The few things that GCC, Clang and MSVC spell differently.
 #pragma once
 
-#if defined(_MSC_VER) && !defined(__clang__)
-#define SECHEAP_INLINE __forceinline
-#define SECHEAP_INLINE_LAMBDA
-#define SECHEAP_NOINLINE __declspec(noinline)
-#define SECHEAP_COLD __declspec(noinline)
-#define SECHEAP_UNCHECKED_RACE
-#else
-#define SECHEAP_INLINE __attribute__((always_inline)) inline
-#define SECHEAP_INLINE_LAMBDA __attribute__((always_inline))
-#define SECHEAP_NOINLINE __attribute__((noinline))
-#define SECHEAP_COLD __attribute__((noinline, cold))
-// Marks a read that may race by design, and whose result is confirmed before it is believed.
-#define SECHEAP_UNCHECKED_RACE __attribute__((no_sanitize("thread")))
-#endif
-
-// The convention of Win32's functions.
-#if defined(__i386__) || defined(_M_IX86)
-#define SECHEAP_STDCALL __stdcall
-#else
-#define SECHEAP_STDCALL
-#endif
+#include "arch/cpu.h"

@@ -1,43 +1,13 @@
-// The loops that gain from wide registers. Each exists for SSE2, AVX2 and AVX-512, and is chosen at run time.
+// Checks, wipes and copies that are short enough to do without a call. Longer ones are in arch/vector.h.
 #pragma once
 
-#include <emmintrin.h>
-
-#include <array>
-
+#include "arch/vector.h"
 #include "base/bits.h"
 
 namespace secheap {
 
-enum class VectorLevel : uint8_t { kSse2, kAvx2, kAvx512 };
-
-// The widest that the processor and the system support.
-VectorLevel detect_vector_level();
-// SSE2 serves until this is called.
-void use_vector_level(VectorLevel level);
-VectorLevel vector_level_in_use();
-
-bool is_zero(const char* bytes, size_t size);
-// Zeroes the bytes. In a long range it writes only where they are not zero yet, so that pages which the
-// program never touched stay unbacked.
-void wipe(char* bytes, size_t size);
-
-inline constexpr size_t kChaChaBlocks = 16;
-inline constexpr size_t kChaChaWords = 16 * kChaChaBlocks;
-
-// Sixteen blocks of ChaCha8, from block 16 * `batch` on. Word w of block b goes to out[16 * w + b].
-void chacha_batch(const uint32_t (&key)[8], uint64_t batch, uint32_t* out);
-
-SECHEAP_INLINE void prefetch(const void* address) {
-  _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T0);
-}
-
-// The offsets of four pieces, which may overlap, that cover one to four pieces' worth of bytes.
-SECHEAP_INLINE std::array<size_t, 4> four_pieces(size_t size, size_t piece) {
-  const size_t last = size - piece;
-  const size_t inner = smaller(last, piece);
-  return {0, inner, last - inner, last};
-}
+using arch::is_zero, arch::prefetch, arch::wipe;
+using arch::AddressRange, arch::kSpareWords, arch::sift_words;
 
 // For 16 to kShortRun bytes, with one branch and no call.
 inline constexpr size_t kShortRun = 128;
@@ -45,7 +15,7 @@ inline constexpr size_t kShortRun = 128;
 template <class Visit>
 SECHEAP_INLINE void cover_short_run(size_t size, Visit visit) {
   if (size <= 64) {
-    const auto [a, b, c, d] = four_pieces(size, 16);
+    const auto [a, b, c, d] = arch::four_pieces(size, 16);
     visit(a), visit(b), visit(c), visit(d);
   } else {
     const size_t last = size - 16;
@@ -55,17 +25,13 @@ SECHEAP_INLINE void cover_short_run(size_t size, Visit visit) {
 }
 
 SECHEAP_INLINE bool is_zero_short(const char* bytes, size_t size) {
-  __m128i seen = _mm_setzero_si128();
-  cover_short_run(size, [&](size_t offset) {
-    seen = _mm_or_si128(seen, _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes + offset)));
-  });
-  return _mm_movemask_epi8(_mm_cmpeq_epi8(seen, _mm_setzero_si128())) == 0xFFFF;
+  arch::Vector seen = arch::splat(0);
+  cover_short_run(size, [&](size_t offset) { seen = arch::either(seen, arch::load(bytes + offset)); });
+  return arch::is_clear(seen);
 }
 
 SECHEAP_INLINE void wipe_short(char* bytes, size_t size) {
-  cover_short_run(size, [bytes](size_t offset) {
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(bytes + offset), _mm_setzero_si128());
-  });
+  cover_short_run(size, [bytes](size_t offset) { arch::store(bytes + offset, arch::splat(0)); });
 }
 
 // Most copies are this short, and take less time than a call.
@@ -85,7 +51,7 @@ SECHEAP_INLINE void move_both_ends(char* to, const char* from, size_t size) {
 // The ranges may overlap.
 SECHEAP_INLINE void move_tiny(char* to, const char* from, size_t size) {
   if (size >= 8) {
-    size > 16 ? move_both_ends<__m128i>(to, from, size) : move_both_ends<uint64_t>(to, from, size);
+    size > 16 ? move_both_ends<arch::Vector>(to, from, size) : move_both_ends<uint64_t>(to, from, size);
   } else if (size >= 4) {
     move_both_ends<uint32_t>(to, from, size);
   } else if (size != 0) {

@@ -2,12 +2,8 @@
 
 #include <atomic>
 
-#include "base/bits.h"
+#include "arch/abi.h"
 #include "os/pages.h"
-
-#ifdef _MSC_VER
-#include <intrin.h>
-#endif
 
 namespace secheap::os {
 namespace {
@@ -19,24 +15,22 @@ constinit std::atomic<char*> destination{nullptr};
 
 bool copy_carefully(char* to, const char* from, size_t size) {
   destination.store(to, std::memory_order_relaxed);
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-#ifdef _MSC_VER
-  __movsb(reinterpret_cast<unsigned char*>(to), reinterpret_cast<const unsigned char*>(from), size);
-#else
-  asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
-#endif
-  std::atomic_signal_fence(std::memory_order_seq_cst);
+  arch::compiler_fence();
+  arch::copy_bytes(to, from, size);
+  arch::compiler_fence();
   const bool is_whole = destination.load(std::memory_order_relaxed) != nullptr;
   destination.store(nullptr, std::memory_order_relaxed);
   return is_whole;
 }
 
-bool end_careful_copy(const void* address, const void* source_register, const void* destination_register) {
+bool end_careful_copy(const void* address, void* context) {
+  auto& registers = *static_cast<arch::Context*>(context);
   const char* to = destination.load(std::memory_order_relaxed);
-  if (to == nullptr || address_of(destination_register) - address_of(to) >= kPageSize ||
-      address_of(address) / kPageSize != address_of(source_register) / kPageSize)
+  if (to == nullptr || arch::copy_destination(registers) - address_of(to) >= kPageSize ||
+      address_of(address) / kPageSize != arch::copy_source(registers) / kPageSize)
     return false;
   destination.store(nullptr, std::memory_order_relaxed);
+  arch::abandon_copy(registers);
   return true;
 }
 

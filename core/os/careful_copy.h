@@ -8,8 +8,8 @@ namespace secheap::os {
 // For a range within one page. False if that page faults, which takes a handler: see end_careful_copy().
 [[nodiscard]] bool copy_carefully(char* to, const char* from, size_t size);
 
-// For a fault handler. If it returns true the fault was such a copy's, which is one instruction. The handler
-// then sets that instruction's count register to zero, and returns to it.
-bool end_careful_copy(const void* address, const void* source_register, const void* destination_register);
+// For a fault handler, with the address and its arch::Context. True if the fault was such a copy's: the
+// handler then only has to return.
+bool end_careful_copy(const void* address, void* context);
 
 }  // namespace secheap::os

@@ -1,12 +1,11 @@
 // Virtual memory. No call changes errno or the last error. Ranges are whole pages within one reservation.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include "arch/cpu.h"
 
 namespace secheap::os {
 
-inline constexpr size_t kPageSize = 4096;
+using arch::kPageSize;
 // Reservations start at a multiple of this, and their sizes are multiples of it.
 inline constexpr size_t kGranule = size_t{64} * 1024;
 

@@ -1,13 +1,8 @@
 // The few C functions that the DLL needs. They are its own, so that its copies never meet the bounds that it
 // puts on the C runtimes. (Those of ntdll would do, but Wine's move a byte at a time.)
-#include <emmintrin.h>
-#include <intrin.h>
-
-#include <cstddef>
-#include <cstdint>
 #include <cstring>
 
-#include "base/compiler.h"
+#include "arch/vector.h"
 
 #if defined(_MSC_VER) && !defined(__clang__)
 #pragma function(memcpy, memmove, memset, memcmp)
@@ -15,30 +10,30 @@
 
 namespace {
 
+using namespace secheap::arch;
 using Byte = unsigned char;
-constexpr size_t kVector = sizeof(__m128i);
-// From here on the processor's string instructions win.
+constexpr size_t kVector = sizeof(Vector);
+// From here on, copy_bytes() and fill_bytes() win.
 constexpr size_t kLong = 1024;
 
-SECHEAP_INLINE __m128i load(const Byte* from) {
-  return _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-}
-SECHEAP_INLINE void store(Byte* to, __m128i value) {
-  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), value);
+// For one to two pieces' worth of bytes. A memcpy of a piece would be a call here.
+template <size_t kSize>
+SECHEAP_INLINE void move_ends(Byte* to, const Byte* from, size_t size) {
+  struct Piece {
+    Byte bytes[kSize];
+  };
+  const Piece head = *reinterpret_cast<const Piece*>(from);
+  const Piece tail = *reinterpret_cast<const Piece*>(from + size - kSize);
+  *reinterpret_cast<Piece*>(to) = head;
+  *reinterpret_cast<Piece*>(to + size - kSize) = tail;
 }
 
 // Reads all before it writes, so the ranges may overlap.
 SECHEAP_INLINE void move_short(Byte* to, const Byte* from, size_t size) {
   if (size >= 8) {
-    const __m128i head = _mm_loadu_si64(from);
-    const __m128i tail = _mm_loadu_si64(from + size - 8);
-    _mm_storeu_si64(to, head);
-    _mm_storeu_si64(to + size - 8, tail);
+    move_ends<8>(to, from, size);
   } else if (size >= 4) {
-    const __m128i head = _mm_loadu_si32(from);
-    const __m128i tail = _mm_loadu_si32(from + size - 4);
-    _mm_storeu_si32(to, head);
-    _mm_storeu_si32(to + size - 4, tail);
+    move_ends<4>(to, from, size);
   } else if (size != 0) {
     const Byte first = from[0];
     const Byte middle = from[size / 2];
@@ -59,16 +54,16 @@ void* __cdecl memmove(void* destination, const void* source, size_t size) {
   if (size < kVector) {
     move_short(to, from, size);
   } else if (reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from) < size) {
-    const __m128i head = load(from);
+    const Vector head = load(from);
     for (size_t end = size; end > kVector; end -= kVector)
       store(to + end - kVector, load(from + end - kVector));
     store(to, head);
   } else if (size < kLong) {
-    const __m128i tail = load(from + size - kVector);
+    const Vector tail = load(from + size - kVector);
     for (size_t done = 0; done + kVector < size; done += kVector) store(to + done, load(from + done));
     store(to + size - kVector, tail);
   } else {
-    __movsb(to, from, size);
+    copy_bytes(to, from, size);
   }
   return destination;
 }
@@ -79,14 +74,14 @@ void* __cdecl memcpy(void* destination, const void* source, size_t size) {
 
 void* __cdecl memset(void* destination, int value, size_t size) {
   auto* to = static_cast<Byte*>(destination);
-  const __m128i pattern = _mm_set1_epi8(static_cast<char>(value));
+  const Vector pattern = splat(static_cast<Byte>(value) * 0x01010101U);
   if (size < kVector) {
     move_short(to, reinterpret_cast<const Byte*>(&pattern), size);
   } else if (size < kLong) {
     for (size_t done = 0; done + kVector < size; done += kVector) store(to + done, pattern);
     store(to + size - kVector, pattern);
   } else {
-    __stosb(to, static_cast<Byte>(value), size);
+    fill_bytes(to, static_cast<Byte>(value), size);
   }
   return destination;
 }

@@ -29,14 +29,7 @@ SECHEAP_INLINE void fetch_body(const char* slot, size_t size) {
   } while (slot < end);
 }
 
-// The page may have gone back to the system. A read and then a write would each cost a fault.
-SECHEAP_INLINE void fault_in_for_writing(char* byte) {
-#if defined(__GNUC__)
-  asm volatile("orb $0, %0" : "+m"(*byte));
-#else
-  static_cast<void>(byte);
-#endif
-}
+using arch::fault_in_for_writing;
 
 // What an allocation touches in any profile. `size` is a guess.
 SECHEAP_INLINE void fetch_ends(const Slot& slot, size_t size) {

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "arch/abi.h"
+
 namespace secheap::os {
 
 struct Call {
@@ -26,18 +28,7 @@ long to_register(T value) {
 // These return the result, or minus the error number.
 
 // For a call that is the program's own, and so for it to answer for.
-inline long enter_kernel(const Call& call) {
-  register long r10 asm("r10") = call.arguments[3];
-  register long r8 asm("r8") = call.arguments[4];
-  register long r9 asm("r9") = call.arguments[5];
-  long result = call.number;
-  asm volatile("syscall"
-               : "+a"(result)
-               : "D"(call.arguments[0]), "S"(call.arguments[1]), "d"(call.arguments[2]), "r"(r10), "r"(r8),
-                 "r"(r9)
-               : "rcx", "r11", "memory");
-  return result;
-}
+inline long enter_kernel(const Call& call) { return arch::enter_kernel(call.number, call.arguments); }
 
 // A call that a sandbox might punish is not made, and fails with EPERM. See os/linux/sandbox.h.
 long call_if_allowed(const Call& call);

@@ -1,5 +1,5 @@
-// The loops of base/vector.h, written once. vector.cpp includes this in a namespace for each register width,
-// after it has defined Vector and its operations there.
+// The loops of arch/vector.h, written once. The processor's vector.cpp includes this in a namespace for each
+// register width, after it has defined Vector and its operations there.
 
 inline constexpr size_t kWidth = sizeof(Vector);
 inline constexpr size_t kStep = 4 * kWidth;

@@ -1,0 +1,17 @@
+// What the system fixes for the processor. Each abi.h defines these in secheap::arch:
+//
+//   Context                   the registers of an interrupted thread, as a fault handler gets them
+//   copy_source(context), copy_destination(context)   how far a copy_bytes() that has faulted there has come
+//   abandon_copy(context)     makes that copy_bytes() return once the thread goes on
+//   kMachine                  the number that the headers of this build's programs have
+//
+// and what only that system has.
+#pragma once
+
+#include "arch/cpu.h"
+
+#ifdef _WIN32
+#include "arch/x86/windows/abi.h"
+#else
+#include "arch/x86/linux/abi.h"
+#endif

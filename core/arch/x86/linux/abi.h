@@ -1,0 +1,86 @@
+// The side of arch/abi.h for Linux on x86-64.
+#pragma once
+
+#include <elf.h>
+#include <linux/audit.h>
+#include <ucontext.h>
+
+#include <optional>
+
+#include "arch/cpu.h"
+
+namespace secheap::arch {
+
+inline constexpr uint16_t kMachine = EM_X86_64;
+inline constexpr uint32_t kSeccompMachine = AUDIT_ARCH_X86_64;
+
+// The result, or minus the error number.
+inline long enter_kernel(long number, const long (&arguments)[6]) {
+  register long r10 asm("r10") = arguments[3];
+  register long r8 asm("r8") = arguments[4];
+  register long r9 asm("r9") = arguments[5];
+  asm volatile("syscall"
+               : "+a"(number)
+               : "D"(arguments[0]), "S"(arguments[1]), "d"(arguments[2]), "r"(r10), "r"(r8), "r"(r9)
+               : "rcx", "r11", "memory");
+  return number;
+}
+
+// A handler of one argument may be called with all three.
+using Context = ucontext_t;
+
+inline uintptr_t register_in(const Context& context, int name) {
+  return static_cast<uintptr_t>(context.uc_mcontext.gregs[name]);
+}
+
+inline uintptr_t copy_source(const Context& context) { return register_in(context, REG_RSI); }
+inline uintptr_t copy_destination(const Context& context) { return register_in(context, REG_RDI); }
+inline void abandon_copy(Context& context) { context.uc_mcontext.gregs[REG_RCX] = 0; }
+
+inline uintptr_t program_counter(const Context& context) { return register_in(context, REG_RIP); }
+inline bool is_write_fault(const Context& context) { return (register_in(context, REG_ERR) & 2) != 0; }
+
+// What the system call returns that a signal has just interrupted or followed. Empty if there is none.
+inline std::optional<long> system_call_result(const Context& context) {
+  // The processor leaves a system call's return address in rcx.
+  if (register_in(context, REG_RCX) != program_counter(context)) return {};
+  return context.uc_mcontext.gregs[REG_RAX];
+}
+
+// DWARF's numbers.
+inline constexpr uint8_t kFramePointer = 6;
+inline constexpr uint8_t kStackPointer = 7;
+inline constexpr uint8_t kReturnAddress = 16;
+inline constexpr uint8_t kRegisterCount = 17;
+
+// Stores the registers that a call keeps, and the program counter, each at its number.
+SECHEAP_INLINE void read_own_registers(uintptr_t* values) {  // NOLINT(readability-non-const-parameter)
+  asm volatile(
+      "mov %%rbx, 3*8(%0); mov %%rbp, 6*8(%0); mov %%rsp, 7*8(%0); mov %%r12, 12*8(%0); mov %%r13, 13*8(%0);"
+      "mov %%r14, 14*8(%0); mov %%r15, 15*8(%0); lea (%%rip), %%rax; mov %%rax, 16*8(%0)"
+      :
+      : "D"(values)
+      : "rax", "memory");
+}
+
+}  // namespace secheap::arch
+
+// The version of the symbols that glibc has always had on this processor.
+#define SECHEAP_FIRST_GLIBC "GLIBC_2.2.5"
+
+// Defines the function `name`, to which a signal handler returns. Debuggers and unwinders know a signal's
+// frame by its two instructions.
+#define SECHEAP_DEFINE_SIGNAL_RETURN(name)                                          \
+  extern "C" [[gnu::visibility("hidden")]] void name();                             \
+  asm(".pushsection .text; nop; .hidden " #name "; .type " #name ", @function;" #name \
+      ": movq $15, %rax; syscall; .popsection")
+
+// Defines `declaration`, whose first argument is a number, to jump on with the stack and all arguments as
+// they came. It goes to `watcher` if `is_watched` is true at that number, and to `**next` otherwise, unless
+// that is null. All three have C linkage, and `is_watched` has 512 entries.
+#define SECHEAP_DEFINE_DISPATCH(declaration, is_watched, watcher, next)               \
+  [[gnu::naked]] declaration {                                                        \
+    asm("mov " #next "(%rip), %r11; mov (%r11), %r11; test %r11, %r11; jz " #watcher  \
+        "; mov %edi, %eax; cmp $512, %eax; jae 1f; lea " #is_watched                  \
+        "(%rip), %r10; cmpb $0, (%r10, %rax); jne " #watcher "; 1: jmp *%r11");       \
+  }
