@@ -14,6 +14,7 @@
 #include <span>
 #include <utility>
 
+#include "arch/abi.h"
 #include "config/active.h"
 #include "config/children.h"
 #include "config/parser.h"
@@ -256,7 +257,8 @@ SECHEAP_SPAWN(posix_spawnp, SECHEAP_NEXT(posix_spawnp))
 SECHEAP_SPAWN(old_posix_spawn, SECHEAP_OLD(posix_spawn))
 SECHEAP_SPAWN(old_posix_spawnp, SECHEAP_OLD(posix_spawnp))
 // clang-format on
-asm(".symver old_posix_spawn, posix_spawn@GLIBC_2.2.5; .symver old_posix_spawnp, posix_spawnp@GLIBC_2.2.5");
+SECHEAP_EXPORT_AS(old_posix_spawn, "posix_spawn@" SECHEAP_FIRST_GLIBC);
+SECHEAP_EXPORT_AS(old_posix_spawnp, "posix_spawnp@" SECHEAP_FIRST_GLIBC);
 
 // A library behind this one may wrap these two as well, so they stay what they are where they can.
 SECHEAP_EXPORT int execv(const char* path, Words words) noexcept {

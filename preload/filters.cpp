@@ -76,12 +76,8 @@ constexpr auto kWatchedCalls = [] {
 extern "C" [[gnu::used]] constinit const std::array<bool, 512> secheap_watched_calls = kWatchedCalls;
 
 // Other calls go on by a jump, since one may start a thread on another stack, or return twice on this one.
-SECHEAP_EXPORT [[gnu::naked]] long syscall(long /*number*/, ...) noexcept {
-  asm("mov secheap_next_syscall(%rip), %r11; mov (%r11), %r11;"
-      "test %r11, %r11; jz secheap_watched_syscall;"
-      "mov %edi, %eax; cmp $512, %eax; jae 1f;"
-      "lea secheap_watched_calls(%rip), %r10; cmpb $0, (%r10, %rax); jne secheap_watched_syscall;"
-      "1: jmp *%r11");
+SECHEAP_EXPORT SECHEAP_WITHOUT_FRAME long syscall(long /*number*/, ...) noexcept {
+  SECHEAP_DISPATCH(secheap_watched_calls, secheap_watched_syscall, secheap_next_syscall);
 }
 
 }  // namespace secheap::preload

@@ -32,11 +32,11 @@ class GlibcChunk {
 
   // The checks that need no more than the header.
   [[nodiscard]] bool is_plausible() const {
-    if (size() < 32 || size() % 16 != 0 || size() >> 47 != 0) return false;
+    if (size() < 32 || size() % 16 != 0 || size() >> arch::kAddressBits != 0) return false;
     if (!is_mapped()) return true;
     // The word before the size leads back to the mapping's start. Its low bits may be flags.
     const uintptr_t start = address_of(block_) - 16 - (load_word(block_ - 16) & ~kFlags);
-    return start % 4096 == 0 && (0 - address_of(block_ + usable_size())) % 4096 <= 16;
+    return start % arch::kPageSize == 0 && (0 - address_of(block_ + usable_size())) % arch::kPageSize <= 16;
   }
 
   // Whether it is in one of glibc's bins, where the next header says so. That header must be readable.
@@ -74,7 +74,7 @@ SECHEAP_INLINE bool looks_like_glibc_block(const void* pointer) {
     const GlibcChunk chunk(block);
     return chunk.is_in_main_arena() && chunk.is_plausible() && chunk.next_block() <= __curbrk;
   }
-  if (address_of(block) < kArenaHeapSize || address_of(block) % 4096 <= 16) return false;
+  if (address_of(block) < kArenaHeapSize || address_of(block) % arch::kPageSize <= 16) return false;
   const GlibcChunk chunk(block);
   return chunk.is_in_other_arena() && chunk.is_plausible() &&
          align_down(chunk.next_block() - 1, kArenaHeapSize) == align_down(block, kArenaHeapSize);

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "base/compiler.h"
+#include "arch/compiler.h"
 #include "os/sealed.h"
 
 // Marks a definition that takes the place of libc's.

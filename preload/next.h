@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/compiler.h"
+#include "arch/compiler.h"
 #include "os/sealed.h"
 
 namespace secheap::preload {

@@ -8,6 +8,7 @@
 
 #include "api/runtime.h"
 #include "config/active.h"
+#include "os/careful_copy.h"
 #include "os/identity.h"
 #include "os/linux/signal_action.h"
 #include "os/linux/syscall.h"
@@ -22,7 +23,7 @@ extern "C" int __sigaction(int, const struct sigaction*, struct sigaction*);
 namespace secheap::preload {
 namespace {
 
-// On x86-64 a handler of one argument may be called with three.
+// A handler of one argument is called with three too, which the calling convention allows.
 using Handler = void (*)(int, siginfo_t*, void*);
 
 constinit os::Sealed<bool> handles_faults{};
@@ -47,10 +48,8 @@ void on_fault(int number, siginfo_t* info, void* context) {
   auto& machine = *static_cast<ucontext_t*>(context);
   if (info->si_code <= 0 && defer_sent_fault(machine)) return;
   if (info->si_code > 0) {
-    if (os::end_careful_copy(*info, context) || mend_early_fault()) return;
-    const bool is_write = (machine.uc_mcontext.gregs[REG_ERR] & 2) != 0;
-    if (runtime::handle_fault(info->si_addr, is_write,
-                              static_cast<uintptr_t>(machine.uc_mcontext.gregs[REG_RIP])))
+    if (os::end_careful_copy(info->si_addr, context) || mend_early_fault()) return;
+    if (runtime::handle_fault(info->si_addr, arch::is_write_fault(machine), arch::program_counter(machine)))
       return;
   }
   const Handler handler = (program_flags.load() & kResetOnEntry) != 0 ? program_handler.exchange(nullptr)

@@ -9,7 +9,7 @@ namespace secheap {
 
 inline constexpr size_t kKiB = 1024;
 inline constexpr size_t kMiB = 1024 * kKiB;
-using arch::kCacheLine;
+using arch::choose_by_bit, arch::kCacheLine;
 
 template <class T>
 constexpr T smaller(T a, T b) {

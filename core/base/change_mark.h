@@ -2,10 +2,7 @@
 // instruction, and the check at exit must not then read that data.
 #pragma once
 
-#include <atomic>
-#include <cstdint>
-
-#include "base/compiler.h"
+#include "arch/cpu.h"
 
 namespace secheap {
 
@@ -14,10 +11,10 @@ class ChangeMark {
   // These nest.
   SECHEAP_INLINE void begin() {
     state_ += kOneChange + 1;
-    std::atomic_signal_fence(std::memory_order_seq_cst);
+    arch::store_fence();
   }
   SECHEAP_INLINE void end() {
-    std::atomic_signal_fence(std::memory_order_seq_cst);
+    arch::store_fence();
     --state_;
   }
 
@@ -25,9 +22,9 @@ class ChangeMark {
 
   // For another thread, which reads the data between two looks. If they agree, no change began or ended.
   [[nodiscard]] SECHEAP_UNCHECKED_RACE uint32_t state() const {
-    std::atomic_signal_fence(std::memory_order_seq_cst);
+    arch::load_fence();
     const uint32_t seen = *static_cast<const volatile uint32_t*>(&state_);
-    std::atomic_signal_fence(std::memory_order_seq_cst);
+    arch::load_fence();
     return seen;
   }
 

@@ -1,7 +1,7 @@
 // Checks of SecHeap's own invariants. Misuse by the program is never one of them.
 #pragma once
 
-#include "base/compiler.h"
+#include "arch/compiler.h"
 
 namespace secheap::os {
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <new>
 
-#include "base/compiler.h"
+#include "arch/cpu.h"
 #include "os/fork.h"
 
 namespace secheap::os {
@@ -51,7 +51,7 @@ class Array {
   SECHEAP_INLINE void push(const T& item) {
     const size_t size = size_;
     items_[size] = item;
-    std::atomic_signal_fence(std::memory_order_release);
+    arch::store_fence();
     size_ = size + 1;
   }
   T pop() { return items_[--size_]; }

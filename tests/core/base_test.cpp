@@ -2,7 +2,7 @@
 #include <array>
 #include <vector>
 
-#include "base/word_sieve.h"
+#include "base/vector.h"
 #include "core_test.h"
 #include "heap/slots/size_classes.h"
 
@@ -36,13 +36,13 @@ TEST(PlainChaCha8, GivesThePublishedStreamForAKeyOfZeros) {
             0);
 }
 
-class Vectors : public testing::TestWithParam<VectorLevel> {
+class Vectors : public testing::TestWithParam<arch::VectorLevel> {
  protected:
   void SetUp() override {
-    if (GetParam() > detect_vector_level()) GTEST_SKIP() << "this processor lacks the instructions";
-    use_vector_level(GetParam());
+    if (GetParam() > arch::detect_vector_level()) GTEST_SKIP() << "this processor lacks the instructions";
+    arch::use_vector_level(GetParam());
   }
-  void TearDown() override { use_vector_level(detect_vector_level()); }
+  void TearDown() override { arch::use_vector_level(arch::detect_vector_level()); }
 
   // Every short length, and those around the point where wipe starts to spare clean memory.
   static std::vector<size_t> lengths() {
@@ -60,9 +60,10 @@ TEST_P(Vectors, ChaChaEqualsThePlainOne) {
   for (const uint64_t batch : {0ULL, 1ULL, 0xFFFFFFFULL, 0x10000000ULL, 0x123456789ABULL}) {
     uint32_t words[kChaChaWords];
     chacha_batch(key, batch, words);
-    for (size_t block = 0; block < kChaChaBlocks; ++block) {
-      const ChaChaBlock expected = plain_chacha8(key, batch * kChaChaBlocks + block);
-      for (size_t word = 0; word < 16; ++word) ASSERT_EQ(words[kChaChaBlocks * word + block], expected[word]);
+    for (size_t block = 0; block < arch::kChaChaBlocks; ++block) {
+      const ChaChaBlock expected = plain_chacha8(key, batch * arch::kChaChaBlocks + block);
+      for (size_t word = 0; word < 16; ++word)
+        ASSERT_EQ(words[arch::kChaChaBlocks * word + block], expected[word]);
     }
   }
 }
@@ -98,7 +99,8 @@ TEST_P(Vectors, OneStrayByteIsSeenAndWipedWhereverItLies) {
 }
 
 INSTANTIATE_TEST_SUITE_P(EachLevel, Vectors,
-                         testing::Values(VectorLevel::kSse2, VectorLevel::kAvx2, VectorLevel::kAvx512));
+                         testing::Values(arch::VectorLevel::k128Bits, arch::VectorLevel::k256Bits,
+                                         arch::VectorLevel::k512Bits));
 
 TEST(Generator, DependsOnItsKeyAloneAndStartsAfreshWhenRekeyed) {
   Random random = seeded(1);

@@ -1,4 +1,4 @@
-"""The order of the layers, and that only core/os knows which system it is on."""
+"""The order of the layers, and that only core/arch and core/os know which system it is on."""
 
 import re
 
@@ -6,7 +6,8 @@ import pytest
 from support import paths
 
 CORE = paths.SOURCE / "core"
-LAYERS = ["base", "os", "config", "report", "quarantine", "native", "heap", "api"]
+LAYERS = ["arch", "base", "os", "config", "report", "quarantine", "native", "heap", "api"]
+KNOW_THE_SYSTEM = ("arch", "os")
 # The folders of one step do not include each other.
 HEAP_STEPS = [{"region"}, {"slots", "spans", "huge", "alias"}, {"cache"}, {"reclaim"}, {"sweep"}, {"front"}]
 FRONT_ENDS = ("inject", "hookdll", "injector", "preload")
@@ -18,7 +19,7 @@ PLATFORM_TEST = re.compile(
     r"^\s*#\s*(?:el)?if.*(_WIN32|_WIN64|__linux|__unix|__MINGW|__GLIBC__)", re.MULTILINE
 )
 SYSTEM_HEADER = re.compile(
-    r"os/(linux|windows)/|(sys|linux)/|(windows|winternl|unistd|pthread|dlfcn|fcntl)\.h"
+    r"arch/abi\.h|os/(linux|windows)/|(sys|linux)/|(windows|winternl|unistd|pthread|dlfcn|fcntl)\.h"
 )
 
 
@@ -28,9 +29,9 @@ def violations(layer, text):
         folder = "api" if header.startswith("secheap/") else header.split("/")[0]
         if folder in LAYERS[LAYERS.index(layer) + 1 :] or folder in ("..", *FRONT_ENDS):
             found.append(f"includes {header}, which is above it")
-        if layer != "os" and SYSTEM_HEADER.match(header):
+        if layer not in KNOW_THE_SYSTEM and SYSTEM_HEADER.match(header):
             found.append(f"includes {header}, which belongs to one system")
-    if layer != "os":
+    if layer not in KNOW_THE_SYSTEM:
         found += [f"tests {macro}" for macro in PLATFORM_TEST.findall(text)]
     return found
 
@@ -104,7 +105,7 @@ def folders_included_by(folder):
 
 
 def test_the_hook_and_the_command_share_only_inject_and_the_core():
-    assert {"inject"} < folders_included_by("inject") <= {"inject", "base", "os", "config", "report"}
+    assert {"inject"} < folders_included_by("inject") <= {"inject", "arch", "base", "os", "config", "report"}
     assert folders_included_by("hookdll").isdisjoint({"..", "injector", "preload"})
     assert folders_included_by("preload").isdisjoint({"..", "hookdll", "injector", "inject"})
     assert folders_included_by("injector").isdisjoint({"..", "hookdll"})

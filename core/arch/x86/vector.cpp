@@ -167,7 +167,7 @@ void chacha_batch(const uint32_t (&key)[8], uint64_t batch, uint32_t* out) {
 size_t sift_words(const uintptr_t* words, size_t count, AddressRange range, uintptr_t* found,
                   const char* ahead) {
   return vector_level == VectorLevel::k128Bits ? sift_singly(words, count, range, found)
-                                                     : sift_by_vectors(words, count, range, found, ahead);
+                                               : sift_by_vectors(words, count, range, found, ahead);
 }
 
 }  // namespace secheap::arch

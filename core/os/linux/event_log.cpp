@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <ctime>
 
-#include "base/compiler.h"
+#include "arch/compiler.h"
 #include "os/identity.h"
 #include "os/linux/file.h"
 #include "os/linux/output.h"

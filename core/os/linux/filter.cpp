@@ -1,6 +1,5 @@
 #include "os/linux/filter.h"
 
-#include <linux/audit.h>
 #include <linux/seccomp.h>
 
 #include <array>
@@ -52,7 +51,7 @@ struct Memory {
 }  // namespace
 
 uint32_t verdict_of(std::span<const sock_filter> filter, const Call& call) {
-  seccomp_data data{static_cast<int>(call.number), AUDIT_ARCH_X86_64,
+  seccomp_data data{static_cast<int>(call.number), arch::kSeccompMachine,
                     reinterpret_cast<uintptr_t>(&verdict_of)};
   for (size_t i = 0; i < std::size(data.args); ++i) data.args[i] = static_cast<uint64_t>(call.arguments[i]);
   Memory memory{std::bit_cast<decltype(Memory::input)>(data)};

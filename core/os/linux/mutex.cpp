@@ -1,4 +1,3 @@
-#include <emmintrin.h>
 #include <linux/futex.h>
 
 #include <ctime>
@@ -11,7 +10,7 @@ namespace secheap::os {
 void Mutex::wait() {
   // Most holders leave within microseconds, which is less than sleeping costs.
   for (int spin = 0; spin < 1500; ++spin) {
-    _mm_pause();
+    arch::relax();
     if (state_.load(std::memory_order_relaxed) == kOpen && try_lock()) return;
   }
   while (state_.exchange(kAwaited, std::memory_order_acquire) != kOpen) {

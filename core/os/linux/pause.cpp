@@ -111,11 +111,9 @@ void on_signal(int number, siginfo_t* info, void* context) {
       glibc_action.handler(number, info, context);
     return;
   }
-  const auto& interrupted = *static_cast<const ucontext_t*>(context);
-  const greg_t* registers = interrupted.uc_mcontext.gregs;
-  // The processor leaves a system call's return address in rcx.
-  if (registers[REG_RCX] == registers[REG_RIP] && !has_signal_due(interrupted))
-    result_at_pause = registers[REG_RAX];
+  const auto& interrupted = *static_cast<const arch::Context*>(context);
+  const std::optional<long> result = arch::system_call_result(interrupted);
+  if (result && !has_signal_due(interrupted)) result_at_pause = *result;
 }
 
 // glibc installs its own with the first thread, so this looks each time.

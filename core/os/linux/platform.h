@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/compiler.h"
+#include "arch/compiler.h"
 
 namespace secheap::os {
 

@@ -22,7 +22,8 @@ inline bool is_readable(const void* byte) {
 // For a range of at most one page.
 inline bool is_readable(const void* start, size_t size) {
   const char* last = pointer_to(address_of(start) + size - 1);
-  return is_readable(start) && (address_of(start) / 4096 == address_of(last) / 4096 || is_readable(last));
+  return is_readable(start) &&
+         (address_of(start) / arch::kPageSize == address_of(last) / arch::kPageSize || is_readable(last));
 }
 
 }  // namespace secheap::os

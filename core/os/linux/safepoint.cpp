@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "os/careful_copy.h"
 #include "os/identity.h"
 #include "os/linux/mappings.h"
 #include "os/linux/page_table.h"
@@ -33,7 +34,7 @@ constinit State* state = nullptr;
 
 // No other thread runs, so this stands in for the program's handlers unseen.
 void on_fault(int number, siginfo_t* info, void* context) {
-  if (end_careful_copy(*info, context)) return;
+  if (info->si_code > 0 && end_careful_copy(info->si_addr, context)) return;
   if (info->si_code <= 0) {
     state->sent_faults |= signal_bit(number);
   } else {
@@ -69,9 +70,8 @@ bool prepare_safepoints() {
 
 Safepoint::Safepoint(RangeVisitor registers) {
   // The other threads' are in their signal frames. A call keeps no others.
-  uintptr_t own[6];
-  asm volatile("mov %%rbx, %0; mov %%rbp, %1; mov %%r12, %2; mov %%r13, %3; mov %%r14, %4; mov %%r15, %5"
-               : "=m"(own[0]), "=m"(own[1]), "=m"(own[2]), "=m"(own[3]), "=m"(own[4]), "=m"(own[5]));
+  uintptr_t own[arch::kRegisterCount] = {};
+  arch::read_own_registers(own);
   registers(reinterpret_cast<const char*>(own), reinterpret_cast<const char*>(std::end(own)));
 
   state->has_mask = is_allowed({SYS_rt_sigreturn, {}}) && admit_only_faults(state->mask);

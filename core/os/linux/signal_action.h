@@ -34,10 +34,7 @@ constexpr uint64_t signal_bit(int number) { return uint64_t{1} << (number - 1); 
   return system_call(SYS_rt_sigprocmask, SIG_SETMASK, &kMask, &old_mask, sizeof kMask) == 0;
 }
 
-// The front end's handler of SIGSEGV, which calls the function below.
+// The front end's handler of SIGSEGV, which calls end_careful_copy().
 inline constinit std::atomic<SignalAction::Handler> fault_handler{nullptr};
-
-// os::end_careful_copy(), with what a handler is given.
-bool end_careful_copy(const siginfo_t& info, void* context);
 
 }  // namespace secheap::os

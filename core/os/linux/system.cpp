@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
-#include <x86intrin.h>
 
 #include <atomic>
 #include <cerrno>
@@ -35,7 +34,7 @@ void key_from_kernel(Random::Key& key) {
   const char* bytes = pointer_to(getauxval(AT_RANDOM));
   if (bytes != nullptr) std::memcpy(key.words, bytes, 16);
   errno = saved_errno;
-  store_word(&key.words[4], load_word(&key.words[4]) ^ __rdtsc());
+  store_word(&key.words[4], load_word(&key.words[4]) ^ arch::timestamp());
   key.words[6] ^= static_cast<uint32_t>(system_call(SYS_getpid));
 }
 
@@ -108,7 +107,8 @@ size_t memory_limit() { return lowest_limit.load(std::memory_order_relaxed); }
 uint64_t ticks() {
   timespec now{};
   // Deadlines must pass without a clock too. The counter runs at a few GHz.
-  if (system_call(SYS_clock_gettime, CLOCK_MONOTONIC_COARSE, &now) != 0) return __rdtsc() >> 21;
+  if (system_call(SYS_clock_gettime, CLOCK_MONOTONIC_COARSE, &now) != 0)
+    return arch::timestamp() / arch::kTimestampsPerMillisecond;
   return static_cast<uint64_t>(now.tv_sec) * 1000 + static_cast<uint64_t>(now.tv_nsec) / 1000000;
 }
 

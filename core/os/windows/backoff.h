@@ -2,6 +2,8 @@
 
 #include <windows.h>
 
+#include "arch/cpu.h"
+
 namespace secheap::os {
 
 // The pauses of a thread that suspends another, or is about to be suspended. Neither may wait on an address,
@@ -13,7 +15,7 @@ class Backoff {
     constexpr unsigned kYields = 1000;
     if (rounds_ >= kSpins + kYields) return Sleep(1);
     if (rounds_++ < kSpins) {
-      YieldProcessor();
+      arch::relax();
     } else {
       SwitchToThread();
     }

@@ -1,7 +1,5 @@
 #include "os/windows/entropy.h"
 
-#include <intrin.h>
-
 #include "base/bits.h"
 #include "os/system.h"
 #include "os/windows/ntdll.h"
@@ -15,20 +13,10 @@ constexpr size_t kBatchWords = 8;
 using Batch = uint64_t[kBatchWords];
 
 constinit HANDLE device = nullptr;
-constinit bool has_rdrand = false;
+constinit bool has_generator = false;
 
-#ifdef __GNUC__
-[[gnu::target("rdrnd")]]
-#endif
 void mix_processor(Batch& batch) {
-  constexpr int kTries = 10;
-  for (uint64_t& word : batch) {
-    for (int shift = 0; shift < 64; shift += 32) {
-      unsigned half = 0;
-      for (int tries = 0; tries < kTries && _rdrand32_step(&half) == 0; ++tries) YieldProcessor();
-      word ^= uint64_t{half} << shift;
-    }
-  }
+  for (uint64_t& word : batch) word ^= uint64_t{arch::read_generator()} << 32 | arch::read_generator();
 }
 
 // Wine answers this query from its host's generator, at least three words at a time. On Windows it gives
@@ -36,20 +24,17 @@ void mix_processor(Batch& batch) {
 void mix_interrupts(Batch& batch) {
   constexpr size_t kWordsPerProcessor = 3;
   for (size_t done = 0; done < kBatchWords; done += 2) {
-    uint64_t answer[64 * kWordsPerProcessor] = {__rdtsc()};
+    uint64_t answer[64 * kWordsPerProcessor] = {arch::timestamp()};
     NtQuerySystemInformation(SystemInterruptInformation, answer, sizeof answer, nullptr);
     for (size_t i = 0; i < ARRAYSIZE(answer); ++i) batch[done + i % 2] ^= answer[i];
-    batch[done] ^= __rdtsc() * 0x9E3779B97F4A7C15;
+    batch[done] ^= arch::timestamp() * 0x9E3779B97F4A7C15;
   }
 }
 
 }  // namespace
 
 void open_entropy_sources() {
-  constexpr int kRdrandBit = 1 << 30;
-  int registers[4] = {};
-  __cpuid(registers, 1);
-  has_rdrand = (registers[2] & kRdrandBit) != 0;
+  has_generator = arch::has_generator();
 
   UNICODE_STRING name;
   RtlInitUnicodeString(&name, L"\\Device\\KsecDD");
@@ -73,7 +58,7 @@ void entropy(void* buffer, size_t size) {
   for (size_t done = 0; done < size; done += sizeof(Batch)) {
     Batch batch = {};
     if (!read_kernel_generator(batch, sizeof batch)) mix_interrupts(batch);
-    if (has_rdrand) mix_processor(batch);
+    if (has_generator) mix_processor(batch);
     std::memcpy(static_cast<char*>(buffer) + done, batch, smaller(size - done, sizeof batch));
     SecureZeroMemory(batch, sizeof batch);
   }

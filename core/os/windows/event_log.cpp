@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "base/compiler.h"
+#include "arch/compiler.h"
 #include "os/identity.h"
 #include "os/windows/log_file.h"
 

@@ -17,11 +17,11 @@ void stop_if_wanted();
 
 SECHEAP_INLINE void raise() {
   count.set(count.get() + 1);
-  std::atomic_signal_fence(std::memory_order_seq_cst);
+  arch::compiler_fence();
 }
 
 SECHEAP_INLINE void lower() {
-  std::atomic_signal_fence(std::memory_order_seq_cst);
+  arch::compiler_fence();
   count.set(count.get() - 1);
   if (wanted.load(std::memory_order_relaxed) != nullptr) [[unlikely]]
     stop_if_wanted();

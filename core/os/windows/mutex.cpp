@@ -1,3 +1,4 @@
+#include "arch/cpu.h"
 #include "os/platform.h"
 #include "os/windows/backoff.h"
 #include "os/windows/ntdll.h"
@@ -11,7 +12,7 @@ void Mutex::wait() {
   constexpr int kSpins = 100;
   for (int spin = 0; spin < kSpins; ++spin) {
     if (!is_held() && try_lock()) return;
-    YieldProcessor();
+    arch::relax();
   }
   constexpr LARGE_INTEGER kTwentyMilliseconds = {.QuadPart = -200000};
   held_locks::raise();

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/compiler.h"
+#include "arch/compiler.h"
 #include "os/windows/thread_slot.h"
 
 namespace secheap::os {

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "arch/abi.h"
 #include "base/bits.h"
 #include "os/careful_copy.h"
 #include "os/metadata.h"
@@ -17,13 +18,8 @@ constexpr DWORD kCopyOnWrite = PAGE_WRITECOPY | PAGE_EXECUTE_WRITECOPY;
 // The last two are for devices.
 constexpr DWORD kNotToBeTouched = PAGE_GUARD | PAGE_NOCACHE | PAGE_WRITECOMBINE;
 
-constexpr DWORD kX87AndSse = kIs64Bit ? 0 : 0x28;
-constexpr DWORD kRegisters = CONTEXT_FULL | kX87AndSse;             // NOLINT(misc-redundant-expression)
-constexpr DWORD kWideRegisters = (kRegisters & 0xFFFF0000) | 0x40;  // CONTEXT_XSTATE
-constexpr DWORD64 kVectorFeatures = 0xE4;                           // AVX and AVX-512.
-
 struct State {
-  alignas(64) char context[8 * kKiB];
+  alignas(kCacheLine) char context[8 * kKiB];
   HANDLE threads[16384];
   DWORD error;
   bool has_mutex;
@@ -34,14 +30,8 @@ constinit State* state = nullptr;
 // Also waits for the suspension to take effect.
 bool read_registers(HANDLE thread, RangeVisitor visit) {
   std::memset(state->context, 0, sizeof state->context);
-  const bool is_wide = (GetEnabledXStateFeatures() & kVectorFeatures) != 0;
-  CONTEXT* context = nullptr;
-  DWORD size = sizeof state->context;
-  if (InitializeContext(state->context, kRegisters | (is_wide ? kWideRegisters : 0), &context, &size) ==
-          FALSE ||
-      (is_wide && SetXStateFeaturesMask(context, kVectorFeatures) == FALSE) ||
-      GetThreadContext(thread, context) == FALSE)
-    return false;
+  arch::Context* context = arch::make_whole_context(state->context, sizeof state->context);
+  if (context == nullptr || GetThreadContext(thread, context) == FALSE) return false;
   visit(state->context, std::end(state->context));
   return true;
 }

@@ -1,7 +1,5 @@
 #include "os/system.h"
 
-#include <intrin.h>
-
 #include "os/platform.h"
 #include "os/signal_block.h"
 #include "os/windows/entropy.h"
@@ -41,13 +39,6 @@ SignalBlock::~SignalBlock() = default;
 
 void prepare_to_terminate() {}
 
-void terminate() {
-#ifdef _MSC_VER
-  __fastfail(FAST_FAIL_FATAL_APP_EXIT);
-#else
-  asm volatile("int $0x29" : : "c"(FAST_FAIL_FATAL_APP_EXIT));
-  __builtin_unreachable();
-#endif
-}
+void terminate() { arch::fail_fast(FAST_FAIL_FATAL_APP_EXIT); }
 
 }  // namespace secheap::os

@@ -1,44 +1,11 @@
 // Thread-local storage that works under the loader lock and before a thread's implicit TLS exists.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-
-#include "base/compiler.h"
-
-#if defined(_MSC_VER) && !defined(__clang__)
-#include <intrin.h>
-#endif
+#include "arch/cpu.h"
 
 namespace secheap::os {
 
-// A word at `offset` in this thread's environment block (TEB).
-#if defined(_MSC_VER) && !defined(__clang__)
-#ifdef _WIN64
-SECHEAP_INLINE uintptr_t read_teb(size_t offset) { return __readgsqword(static_cast<uint32_t>(offset)); }
-SECHEAP_INLINE void write_teb(size_t offset, uintptr_t word) {
-  __writegsqword(static_cast<uint32_t>(offset), word);
-}
-#else
-SECHEAP_INLINE uintptr_t read_teb(size_t offset) { return __readfsdword(offset); }
-SECHEAP_INLINE void write_teb(size_t offset, uintptr_t word) { __writefsdword(offset, word); }
-#endif
-#else
-#ifdef _WIN64
-#define SECHEAP_TEB "%%gs"
-#else
-#define SECHEAP_TEB "%%fs"
-#endif
-SECHEAP_INLINE uintptr_t read_teb(size_t offset) {
-  uintptr_t word = 0;
-  asm volatile("mov " SECHEAP_TEB ":(%1), %0" : "=r"(word) : "r"(offset));
-  return word;
-}
-SECHEAP_INLINE void write_teb(size_t offset, uintptr_t word) {
-  asm volatile("mov %0, " SECHEAP_TEB ":(%1)" : : "r"(word), "r"(offset));
-}
-#undef SECHEAP_TEB
-#endif
+using arch::read_teb, arch::write_teb;
 
 // One word for each thread, zero at first. It is a slot of the TEB if the process has one left, since the
 // slots beyond those come from the heap. Otherwise it is an entry in a table of threads.

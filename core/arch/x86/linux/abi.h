@@ -26,7 +26,6 @@ inline long enter_kernel(long number, const long (&arguments)[6]) {
   return number;
 }
 
-// A handler of one argument may be called with all three.
 using Context = ucontext_t;
 
 inline uintptr_t register_in(const Context& context, int name) {
@@ -70,17 +69,16 @@ SECHEAP_INLINE void read_own_registers(uintptr_t* values) {  // NOLINT(readabili
 
 // Defines the function `name`, to which a signal handler returns. Debuggers and unwinders know a signal's
 // frame by its two instructions.
-#define SECHEAP_DEFINE_SIGNAL_RETURN(name)                                          \
-  extern "C" [[gnu::visibility("hidden")]] void name();                             \
+#define SECHEAP_DEFINE_SIGNAL_RETURN(name)                                            \
+  extern "C" [[gnu::visibility("hidden")]] void name();                               \
   asm(".pushsection .text; nop; .hidden " #name "; .type " #name ", @function;" #name \
       ": movq $15, %rax; syscall; .popsection")
 
-// Defines `declaration`, whose first argument is a number, to jump on with the stack and all arguments as
-// they came. It goes to `watcher` if `is_watched` is true at that number, and to `**next` otherwise, unless
-// that is null. All three have C linkage, and `is_watched` has 512 entries.
-#define SECHEAP_DEFINE_DISPATCH(declaration, is_watched, watcher, next)               \
-  [[gnu::naked]] declaration {                                                        \
-    asm("mov " #next "(%rip), %r11; mov (%r11), %r11; test %r11, %r11; jz " #watcher  \
-        "; mov %edi, %eax; cmp $512, %eax; jae 1f; lea " #is_watched                  \
-        "(%rip), %r10; cmpb $0, (%r10, %rax); jne " #watcher "; 1: jmp *%r11");       \
-  }
+// The whole body of a SECHEAP_WITHOUT_FRAME function whose first argument is a number. It jumps on with the
+// stack and all arguments as they came: to `watcher` if `is_watched` is true at that number or `**next` is
+// null, and otherwise to `**next`. All three have C linkage, and `is_watched` has 512 entries.
+#define SECHEAP_WITHOUT_FRAME [[gnu::naked]]
+#define SECHEAP_DISPATCH(is_watched, watcher, next)                                \
+  asm("mov " #next "(%rip), %r11; mov (%r11), %r11; test %r11, %r11; jz " #watcher \
+      "; mov %edi, %eax; cmp $512, %eax; jae 1f; lea " #is_watched                 \
+      "(%rip), %r10; cmpb $0, (%r10, %rax); jne " #watcher "; 1: jmp *%r11")
