@@ -18,5 +18,5 @@ target_link_libraries(secheap PRIVATE $<BUILD_INTERFACE:secheap_core> gcc)
 target_link_options(secheap PRIVATE -nodefaultlibs -nostartfiles -fno-sanitize=all
   LINKER:--no-as-needed $<TARGET_FILE:secheap_libc_name> LINKER:-z,nopack-relative-relocs
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
-  LINKER:--wrap=memcpy,--wrap=memmove,--wrap=memset,--undefined=secheap_is_active,--undefined=secheap_pool_create
+  LINKER:--wrap=memcpy,--wrap=memmove,--wrap=memset,--undefined=secheap_is_active
   LINKER:-z,initfirst,-z,nodelete,--gc-sections,--build-id)

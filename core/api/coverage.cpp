@@ -14,7 +14,7 @@ constexpr std::string_view kReplace = "private_allocators=replace";
 constinit std::atomic<bool> has_allocator{false};
 constinit std::atomic<Pool> pools[std::size(kPoolSwitches)]{};
 
-// An allocator of its own leaves more uncovered than a pool does, so its advice stays.
+// A private allocator leaves more uncovered than a pool does, so its advice stays.
 void advise_on_allocator(std::string_view hint, std::string_view note) {
   has_allocator = true;
   publish_partial(Reason::kPrivateAllocator);
