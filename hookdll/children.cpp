@@ -2,30 +2,30 @@
 #include "base/text.h"
 #include "handshake.h"
 #include "hooks.h"
+#include "inject/child_process.h"
 #include "inject/inspect.h"
-#include "inject/offspring.h"
 #include "report/status.h"
 
 namespace secheap::hook {
 namespace {
 
 template <typename Call>
-class HookedCreation final : public inject::Creation {
+class HookedCreator final : public inject::ProcessCreator {
  public:
-  explicit HookedCreation(Call call) : call_(call) {}
+  explicit HookedCreator(Call call) : call_(call) {}
 
   bool create(DWORD flags, PROCESS_INFORMATION& child) override {
     child_ = &child;
     return call_(flags, &child) != FALSE;
   }
 
-  void refused(DWORD pid, std::string_view image, inject::Obstacle obstacle) override {
+  void refused(DWORD pid, std::string_view image, inject::Error error) override {
     Text<160> cause;
-    cause << describe(obstacle);
-    const std::wstring_view file = file_at_fault(obstacle, child_->hProcess);
+    cause << describe(error);
+    const std::wstring_view file = file_at_fault(error, child_->hProcess);
     if (!file.empty()) cause << ": ";
     for (const wchar_t letter : file) cause << static_cast<char>(letter);
-    publish_refusal(pid, image, reason_of(obstacle), handshake::requested_options(), cause.view());
+    publish_refusal(pid, image, reason_of(error), handshake::requested_options(), cause.view());
   }
 
  private:
@@ -39,8 +39,8 @@ BOOL follow(DWORD flags, PROCESS_INFORMATION* child, Call call) {
   const DWORD error = GetLastError();
   const auto own_file = inject::Path::of_module(reinterpret_cast<HMODULE>(&__ImageBase));
   SetLastError(error);
-  HookedCreation creation(call);
-  return create_child(creation, flags, *child, handshake::requested_options(), own_file) ? TRUE : FALSE;
+  HookedCreator creator(call);
+  return create_child(creator, flags, *child, handshake::requested_options(), own_file) ? TRUE : FALSE;
 }
 
 // The CreateProcess functions differ only in a token before the common arguments, and in one argument after

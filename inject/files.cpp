@@ -28,13 +28,13 @@ bool supports_shadow_stacks(HANDLE file, size_t debug, size_t size) {
 }
 
 template <class Headers>
-bool is_whole_dll(HANDLE file, WORD machine, Marks& marks) {
+bool is_whole_dll(HANDLE file, WORD machine, DllFeatures& features) {
   IMAGE_DOS_HEADER dos{};
   Headers headers{};
   if (!read_at(file, 0, dos) || !read_at(file, dos.e_lfanew, headers)) return false;
   const IMAGE_FILE_HEADER& header = headers.FileHeader;
   if (header.Machine != machine || (header.Characteristics & IMAGE_FILE_DLL) == 0) return false;
-  marks.control_flow_guard =
+  features.control_flow_guard =
       (headers.OptionalHeader.DllCharacteristics & IMAGE_DLLCHARACTERISTICS_GUARD_CF) != 0;
   const IMAGE_DATA_DIRECTORY& debug = headers.OptionalHeader.DataDirectory[IMAGE_DIRECTORY_ENTRY_DEBUG];
   const size_t sections = dos.e_lfanew + sizeof(DWORD) + sizeof header + header.SizeOfOptionalHeader;
@@ -44,7 +44,7 @@ bool is_whole_dll(HANDLE file, WORD machine, Marks& marks) {
     if (!read_at(file, sections + i * sizeof section, section)) return false;
     if (uint64_t{section.PointerToRawData} + section.SizeOfRawData > size) return false;
     if (const DWORD offset = debug.VirtualAddress - section.VirtualAddress; offset < section.SizeOfRawData)
-      marks.shadow_stack = supports_shadow_stacks(file, section.PointerToRawData + offset, debug.Size);
+      features.shadow_stack = supports_shadow_stacks(file, section.PointerToRawData + offset, debug.Size);
   }
   return true;
 }
@@ -105,12 +105,12 @@ Utf8Path::Utf8Path(const Path& path)
                                                     nullptr, nullptr))) {}
 
 bool same_name(std::wstring_view a, std::wstring_view b) {
-  return CompareStringOrdinal(a.data(), static_cast<int>(a.size()), b.data(), static_cast<int>(b.size()),
-                              TRUE) == CSTR_EQUAL;
+  return a.size() == b.size() && CompareStringOrdinal(a.data(), static_cast<int>(a.size()), b.data(),
+                                                      static_cast<int>(b.size()), TRUE) == CSTR_EQUAL;
 }
 
 bool is_stub(std::wstring_view name) {
-  return same_name(name, L"secheap-stub.exe") || same_name(name, L"secheap-stubw.exe");
+  return same_name(name, kConsoleStub) || same_name(name, kWindowedStub);
 }
 
 bool is_own_program(std::wstring_view name) {
@@ -118,20 +118,20 @@ bool is_own_program(std::wstring_view name) {
          same_name(name, helper_name(Bitness::k64));
 }
 
-Obstacle check_dll(const Path& dll, Bitness bitness, Marks& marks) {
+Error check_dll(const Path& dll, Bitness bitness, DllFeatures& features) {
   const Handle file(CreateFileW(dll.c_str(), GENERIC_READ | GENERIC_EXECUTE,
                                 FILE_SHARE_READ | FILE_SHARE_DELETE, nullptr, OPEN_EXISTING, 0, nullptr));
   if (!file) {
     const DWORD error = GetLastError();
     const bool missing = error == ERROR_FILE_NOT_FOUND || error == ERROR_PATH_NOT_FOUND;
-    return missing ? Obstacle::kMissingDll : Obstacle::kDamagedDll;
+    return missing ? Error::kMissingDll : Error::kDamagedDll;
   }
   const bool is_whole = bitness == Bitness::k64
-                            ? is_whole_dll<IMAGE_NT_HEADERS64>(file.get(), IMAGE_FILE_MACHINE_AMD64, marks)
-                            : is_whole_dll<IMAGE_NT_HEADERS32>(file.get(), IMAGE_FILE_MACHINE_I386, marks);
-  if (!is_whole) return Obstacle::kDamagedDll;
+                            ? is_whole_dll<IMAGE_NT_HEADERS64>(file.get(), IMAGE_FILE_MACHINE_AMD64, features)
+                            : is_whole_dll<IMAGE_NT_HEADERS32>(file.get(), IMAGE_FILE_MACHINE_I386, features);
+  if (!is_whole) return Error::kDamagedDll;
   const Handle image(CreateFileMappingW(file.get(), nullptr, PAGE_READONLY | SEC_IMAGE, 0, 0, nullptr));
-  return image ? Obstacle::kNone : Obstacle::kDamagedDll;
+  return image ? Error::kNone : Error::kDamagedDll;
 }
 
 }  // namespace secheap::inject

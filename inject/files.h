@@ -5,7 +5,7 @@
 
 #include <string_view>
 
-#include "inject/obstacle.h"
+#include "inject/error.h"
 
 namespace secheap::inject {
 
@@ -55,17 +55,20 @@ class Utf8Path {
 
 bool same_name(std::wstring_view a, std::wstring_view b);
 
+inline constexpr wchar_t kConsoleStub[] = L"secheap-stub.exe";
+inline constexpr wchar_t kWindowedStub[] = L"secheap-stubw.exe";
+
 // Whether this is the name of an IFEO stub, and of any program of SecHeap's.
 bool is_stub(std::wstring_view name);
 bool is_own_program(std::wstring_view name);
 
 // What a DLL's header says of the mitigations that a process may demand.
-struct Marks {
+struct DllFeatures {
   bool control_flow_guard = false;
   bool shadow_stack = false;
 };
 
 // A process whose import cannot be loaded dies, so the DLL is checked before it becomes one.
-Obstacle check_dll(const Path& dll, Bitness bitness, Marks& marks);
+Error check_dll(const Path& dll, Bitness bitness, DllFeatures& features);
 
 }  // namespace secheap::inject

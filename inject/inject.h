@@ -5,8 +5,8 @@
 
 #include <string_view>
 
+#include "inject/error.h"
 #include "inject/files.h"
-#include "inject/obstacle.h"
 
 namespace secheap::inject {
 
@@ -26,18 +26,18 @@ struct Job {
 };
 
 // Checks the process, then does the job, through the helper if its bitness is not ours. `own_file` is any
-// file in SecHeap's folder. After an obstacle, the process can run on as it was.
-Obstacle protect(const Job& job, const Path& own_file);
+// file in SecHeap's folder. After an error, the process can run on as it was.
+Error protect(const Job& job, const Path& own_file);
 
 // The steps that need the same bitness on both sides.
 
 // Has a suspended process load the DLL when it resumes: as its first import where the loader can spell the
 // path and the program's header allows, else by inject_call.
-Obstacle inject_at_start(const Job& job, const Path& dll);
+Error inject_at_start(const Job& job, const Path& dll);
 // Queues LoadLibrary on its first thread. That runs after the imports have started, and before the entry
 // point.
-Obstacle inject_call(const Job& job, const Path& dll);
+Error inject_call(const Job& job, const Path& dll);
 // Has a running process load the DLL, and waits for that.
-Obstacle attach(const Job& job, const Path& dll);
+Error attach(const Job& job, const Path& dll);
 
 }  // namespace secheap::inject

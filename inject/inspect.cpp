@@ -50,11 +50,11 @@ bool is_on_network(const Path& path) {
 
 // Windows knows this policy from version 2004. No build of the DLL lists its exception handlers'
 // continuations.
-bool meets_shadow_stack_policy(HANDLE process, Marks marks) {
+bool meets_shadow_stack_policy(HANDLE process, DllFeatures features) {
   PROCESS_MITIGATION_USER_SHADOW_STACK_POLICY policy{};
   if (!GetProcessMitigationPolicy(process, ProcessUserShadowStackPolicy, &policy, sizeof policy)) return true;
   if (!policy.BlockNonCetBinaries || policy.AuditBlockNonCetBinaries) return true;
-  return marks.shadow_stack && !policy.BlockNonCetBinariesNonEhcont;
+  return features.shadow_stack && !policy.BlockNonCetBinariesNonEhcont;
 }
 
 Handle identity_of(HANDLE process) {
@@ -71,24 +71,24 @@ Handle identity_of(HANDLE process) {
 
 }  // namespace
 
-Obstacle find_bitness(HANDLE process, Bitness& bitness) {
+Error find_bitness(HANDLE process, Bitness& bitness) {
   BOOL emulated = FALSE;
   BOOL self_emulated = FALSE;
   if (!IsWow64Process(process, &emulated) || !IsWow64Process(GetCurrentProcess(), &self_emulated)) {
-    return Obstacle::kAccessDenied;
+    return Error::kAccessDenied;
   }
   const bool system_is_64 = kOwnBitness == Bitness::k64 || self_emulated;
   bitness = system_is_64 && !emulated ? Bitness::k64 : Bitness::k32;
-  return bitness == Bitness::k64 && is_arm_machine() ? Obstacle::kOtherProcessor : Obstacle::kNone;
+  return bitness == Bitness::k64 && is_arm_machine() ? Error::kOtherProcessor : Error::kNone;
 }
 
-std::wstring_view file_at_fault(Obstacle obstacle, HANDLE process) {
+std::wstring_view file_at_fault(Error error, HANDLE process) {
   Bitness bitness{};
-  if (!is_own_fault(obstacle) || find_bitness(process, bitness) != Obstacle::kNone) return {};
-  return obstacle >= Obstacle::kMissingHelper ? helper_name(bitness) : dll_name(bitness);
+  if (!is_own_fault(error) || find_bitness(process, bitness) != Error::kNone) return {};
+  return error >= Error::kMissingHelper ? helper_name(bitness) : dll_name(bitness);
 }
 
-Obstacle check_policies(HANDLE process, const Path& dll, Marks marks) {
+Error check_policies(HANDLE process, const Path& dll, DllFeatures features) {
   PROCESS_MITIGATION_BINARY_SIGNATURE_POLICY signature{};
   PROCESS_MITIGATION_DYNAMIC_CODE_POLICY code{};
   PROCESS_MITIGATION_IMAGE_LOAD_POLICY images{};
@@ -97,16 +97,16 @@ Obstacle check_policies(HANDLE process, const Path& dll, Marks marks) {
       !GetProcessMitigationPolicy(process, ProcessDynamicCodePolicy, &code, sizeof code) ||
       !GetProcessMitigationPolicy(process, ProcessImageLoadPolicy, &images, sizeof images) ||
       !GetProcessMitigationPolicy(process, ProcessControlFlowGuardPolicy, &flow, sizeof flow)) {
-    return Obstacle::kAccessDenied;
+    return Error::kAccessDenied;
   }
   if (signature.MicrosoftSignedOnly || signature.StoreSignedOnly || signature.MitigationOptIn) {
-    return Obstacle::kSignaturePolicy;
+    return Error::kSignaturePolicy;
   }
   // Some processes let a thread opt out of this policy. That is the program's choice to make, not SecHeap's.
-  if (code.ProhibitDynamicCode) return Obstacle::kDynamicCodePolicy;
-  if (flow.StrictMode && !marks.control_flow_guard) return Obstacle::kControlFlowPolicy;
-  if (!meets_shadow_stack_policy(process, marks)) return Obstacle::kShadowStackPolicy;
-  return images.NoRemoteImages && is_on_network(dll) ? Obstacle::kRemoteImagePolicy : Obstacle::kNone;
+  if (code.ProhibitDynamicCode) return Error::kDynamicCodePolicy;
+  if (flow.StrictMode && !features.control_flow_guard) return Error::kControlFlowPolicy;
+  if (!meets_shadow_stack_policy(process, features)) return Error::kShadowStackPolicy;
+  return images.NoRemoteImages && is_on_network(dll) ? Error::kRemoteImagePolicy : Error::kNone;
 }
 
 Access access_to(HANDLE process, const Path& dll) {

@@ -1,4 +1,5 @@
-// What passes between the DLL and whoever puts it into a process. The layout is the same in 32 and 64 bits.
+// What an injecting process exchanges with the DLL and with the helper. The layout is the same in 32 and 64
+// bits.
 #pragma once
 
 #include <windows.h>
@@ -7,6 +8,7 @@
 #include <cstdint>
 
 #include "config/parser.h"
+#include "inject/error.h"
 #include "report/status.h"
 
 namespace secheap::inject {
@@ -42,6 +44,19 @@ struct Reply {
     State expected = State::kSent;
     return state.compare_exchange_strong(expected, next);
   }
+};
+
+// Detours patches, and LoadLibrary's address holds, only within one bitness. For the other there is a helper:
+//   secheap-helperNN.exe FORMAT PID SECTION
+// where SECTION is a handle in process PID to a HelperRequest. Nothing is inherited, so no handle can leak
+// into a child that another thread creates meanwhile.
+struct HelperRequest {
+  uint32_t process;  // The handles of a Job, valid in process PID.
+  uint32_t first_thread;
+  uint32_t reply_section;
+  uint32_t reply_event;
+  Error result;
+  char options[kMaxOptionsText];
 };
 
 }  // namespace secheap::inject

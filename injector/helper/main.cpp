@@ -1,7 +1,8 @@
-// Does one job for a process of the other bitness: see inject/helper.h.
+// Does one job for a process of the other bitness: see inject/request.h.
 #include <cstdlib>
 
-#include "inject/helper.h"
+#include "inject/inject.h"
+#include "inject/request.h"
 #include "os/windows/handle.h"
 
 namespace secheap::inject {
@@ -16,23 +17,23 @@ Handle borrow(HANDLE owner, unsigned long theirs) {
   return ours;
 }
 
-bool serve(DWORD pid, unsigned long order_handle) {
+bool serve(DWORD pid, unsigned long request_handle) {
   const Handle client(OpenProcess(PROCESS_DUP_HANDLE, FALSE, pid));
-  const Handle section = borrow(client.get(), order_handle);
-  const View<HelperOrder> order(
-      static_cast<HelperOrder*>(MapViewOfFile(section.get(), FILE_MAP_WRITE, 0, 0, sizeof(HelperOrder))));
-  if (!order) return false;
+  const Handle section = borrow(client.get(), request_handle);
+  const View<HelperRequest> request(
+      static_cast<HelperRequest*>(MapViewOfFile(section.get(), FILE_MAP_WRITE, 0, 0, sizeof(HelperRequest))));
+  if (!request) return false;
 
-  const Handle process = borrow(client.get(), order->process);
-  const Handle thread = borrow(client.get(), order->first_thread);
-  const Handle reply = borrow(client.get(), order->reply_section);
-  const Handle event = borrow(client.get(), order->reply_event);
-  if (!process || (order->first_thread != 0 && !thread)) return false;
+  const Handle process = borrow(client.get(), request->process);
+  const Handle thread = borrow(client.get(), request->first_thread);
+  const Handle reply = borrow(client.get(), request->reply_section);
+  const Handle event = borrow(client.get(), request->reply_event);
+  if (!process || (request->first_thread != 0 && !thread)) return false;
 
-  order->options[sizeof order->options - 1] = '\0';
-  const Job job{process.get(), thread.get(), reply.get(), event.get(), order->options};
+  request->options[sizeof request->options - 1] = '\0';
+  const Job job{process.get(), thread.get(), reply.get(), event.get(), request->options};
   const Path dll = Path::of_module(nullptr).sibling(dll_name(kOwnBitness));
-  order->result = thread ? inject_at_start(job, dll) : attach(job, dll);
+  request->result = thread ? inject_at_start(job, dll) : attach(job, dll);
   return true;
 }
 

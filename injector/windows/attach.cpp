@@ -11,13 +11,13 @@
 #include "windows/delivery.h"
 #include "windows/event_relay.h"
 
-// It must follow windows.h.
+// This header must follow windows.h.
 #include <tlhelp32.h>
 
 namespace secheap {
 namespace {
 
-using inject::Obstacle;
+using inject::Error;
 using inject::same_name;
 
 constexpr char kTarget[] = "PID|NAME";
@@ -84,8 +84,8 @@ Result attach_to(const Target& target, const Options& options) {
   const Handle process(OpenProcess(inject::kAttachAccess, FALSE, target.pid));
   if (!process) {
     const bool gone = GetLastError() == ERROR_INVALID_PARAMETER && target.pid != 0;
-    if (gone) return {.refusal = refusal_for(Obstacle::kExited)};
-    Refusal refusal = refusal_for(Obstacle::kAccessDenied);
+    if (gone) return {.refusal = refusal_for(Error::kExited)};
+    Refusal refusal = refusal_for(Error::kAccessDenied);
     refusal.cause +=
         ": SecHeap enables no privilege, so attach from the process's own account, or give it a rule";
     return {.refusal = refusal};
@@ -93,12 +93,12 @@ Result attach_to(const Target& target, const Options& options) {
   // The pid may have passed to another program since the list was made.
   const inject::Path image = inject::Path::of_process(process.get());
   if (!image.view().empty() && !same_name(image.name(), target.name))
-    return {.refusal = refusal_for(Obstacle::kExited)};
+    return {.refusal = refusal_for(Error::kExited)};
 
   Delivery delivery;
-  const Obstacle obstacle = delivery.send(process.get(), nullptr, options);
-  if (obstacle == Obstacle::kAlreadyLoaded) return describe_earlier_arrival(target.pid);
-  if (obstacle != Obstacle::kNone) return {.refusal = refusal_for(obstacle, process.get())};
+  const Error error = delivery.send(process.get(), nullptr, options);
+  if (error == Error::kAlreadyLoaded) return describe_earlier_arrival(target.pid);
+  if (error != Error::kNone) return {.refusal = refusal_for(error, process.get())};
   const std::optional<Profile> profile = delivery.confirmed();
   if (!profile) return {.refusal = delivery.refusal()};
   std::string line = "attached, with the profile " + std::string(name_of(*profile));
@@ -120,7 +120,7 @@ int attach(const Arguments& arguments) {
     const auto [success, refusal] = attach_to(target, options);
     if (success.empty()) {
       complain(label + "not attached: " + refusal.cause);
-      if (refusal.cause != describe(Obstacle::kExited)) {
+      if (refusal.cause != describe(Error::kExited)) {
         publish_refusal(target.pid, to_utf8(target.name), refusal.reason, options, refusal.cause);
       }
     } else {

@@ -3,7 +3,7 @@
 #include "common/platform.h"
 #include "windows/win32.h"
 
-// It must follow windows.h.
+// This header must follow windows.h.
 #include <psapi.h>
 
 namespace secheap {

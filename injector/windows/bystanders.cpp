@@ -9,7 +9,7 @@
 #include "windows/processes.h"
 #include "windows/win32.h"
 
-// It must follow windows.h.
+// This header must follow windows.h.
 #include <psapi.h>
 
 namespace secheap {
@@ -30,18 +30,17 @@ bool has_dll(HANDLE process, inject::Bitness bitness) {
   });
 }
 
-inject::Obstacle obstacle_in(HANDLE process) {
+inject::Error injection_error(HANDLE process) {
   inject::Bitness bitness{};
-  if (const auto obstacle = inject::find_bitness(process, bitness); obstacle != inject::Obstacle::kNone)
-    return obstacle;
-  if (has_dll(process, bitness)) return inject::Obstacle::kAlreadyLoaded;
+  if (const auto error = inject::find_bitness(process, bitness); error != inject::Error::kNone) return error;
+  if (has_dll(process, bitness)) return inject::Error::kAlreadyLoaded;
   const inject::Path dll = inject::Path::of_module(nullptr).sibling(inject::dll_name(bitness));
-  inject::Marks marks;
-  inject::check_dll(dll, bitness, marks);
-  if (const auto obstacle = inject::check_policies(process, dll, marks); obstacle != inject::Obstacle::kNone)
-    return obstacle;
-  return inject::access_to(process, dll) == inject::Access::kDenied ? inject::Obstacle::kUnreadableDll
-                                                                    : inject::Obstacle::kNone;
+  inject::DllFeatures features;
+  inject::check_dll(dll, bitness, features);
+  if (const auto error = inject::check_policies(process, dll, features); error != inject::Error::kNone)
+    return error;
+  return inject::access_to(process, dll) == inject::Access::kDenied ? inject::Error::kUnreadableDll
+                                                                    : inject::Error::kNone;
 }
 
 // `health` is that of the program's rule, or empty.
@@ -71,17 +70,16 @@ std::vector<Bystander> find_bystanders(const std::function<bool(const LiveProces
     if (pid <= kSystemPid || pid == GetCurrentProcessId() || !is_wanted(process)) return;
     const std::filesystem::path image = to_path(process.image);
     const Handle handle(OpenProcess(PROCESS_QUERY_INFORMATION | PROCESS_VM_READ, FALSE, pid));
-    const inject::Obstacle obstacle = handle ? obstacle_in(handle.get()) : inject::Obstacle::kAccessDenied;
+    const inject::Error error = handle ? injection_error(handle.get()) : inject::Error::kAccessDenied;
     if (inject::is_own_program(image.filename().native())) {
       found.push_back({process, "essential", "SecHeap's own programs get no rule"});
-    } else if (obstacle == inject::Obstacle::kAccessDenied) {
+    } else if (error == inject::Error::kAccessDenied) {
       found.push_back({process, "access-denied", "you may not look into the process", false});
-    } else if (obstacle == inject::Obstacle::kAlreadyLoaded) {
+    } else if (error == inject::Error::kAlreadyLoaded) {
       found.push_back(
           {process, "unpublished", "the DLL is loaded, but has publish_status=off or could not hook", false});
-    } else if (obstacle != inject::Obstacle::kNone) {
-      found.push_back(
-          {process, name_of(inject::reason_of(obstacle)), std::string(inject::describe(obstacle))});
+    } else if (error != inject::Error::kNone) {
+      found.push_back({process, name_of(inject::reason_of(error)), std::string(inject::describe(error))});
     } else {
       const auto rule = by_path.find(rules::key_of(image));
       found.push_back(by_its_rule(process, rule == by_path.end() ? "" : store->health(rule->second)));

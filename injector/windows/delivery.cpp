@@ -8,14 +8,14 @@
 
 namespace secheap {
 
-using inject::Obstacle;
+using inject::Error;
 using inject::Reply;
 
-Refusal refusal_for(Obstacle obstacle) { return {reason_of(obstacle), std::string(describe(obstacle))}; }
+Refusal refusal_for(Error error) { return {reason_of(error), std::string(describe(error))}; }
 
-Refusal refusal_for(Obstacle obstacle, HANDLE process) {
-  Refusal refusal = refusal_for(obstacle);
-  if (const std::wstring_view name = file_at_fault(obstacle, process); !name.empty())
+Refusal refusal_for(Error error, HANDLE process) {
+  Refusal refusal = refusal_for(error);
+  if (const std::wstring_view name = file_at_fault(error, process); !name.empty())
     refusal.cause += ": '" + to_text(own_path().replace_filename(name)) + "'";
   return refusal;
 }
@@ -28,16 +28,16 @@ Delivery::Delivery()
   if (!event_ || !go_ahead_ || !reply_) throw_last_error("cannot make a channel to the DLL");
 }
 
-Obstacle Delivery::send(HANDLE process, HANDLE first_thread, const Options& options) {
+Error Delivery::send(HANDLE process, HANDLE first_thread, const Options& options) {
   const std::string text = options_to_text(options);
-  const Obstacle obstacle = protect({process, first_thread, section_.get(), event_.get(), text},
-                                    inject::Path::from(own_path().native()));
+  const Error error = protect({process, first_thread, section_.get(), event_.get(), text},
+                              inject::Path::from(own_path().native()));
   HANDLE theirs = nullptr;
-  if (obstacle == Obstacle::kNone && first_thread != nullptr &&
+  if (error == Error::kNone && first_thread != nullptr &&
       DuplicateHandle(GetCurrentProcess(), go_ahead_.get(), process, &theirs, SYNCHRONIZE, FALSE, 0)) {
     reply_->go_ahead_event = HandleToULong(theirs);
   }
-  return obstacle;
+  return error;
 }
 
 // The other process can write anything into the reply.
@@ -48,7 +48,7 @@ std::optional<Profile> Delivery::confirmed() const {
 }
 
 Refusal Delivery::refusal() const {
-  if (reply_->state != Reply::State::kRefused) return refusal_for(Obstacle::kNotLoaded);
+  if (reply_->state != Reply::State::kRefused) return refusal_for(Error::kNotLoaded);
   const Reason reason = reply_->reason;
   return {reason <= Reason::kAccessDenied ? reason : Reason::kBlocked,
           std::string(reply_->cause, strnlen(reply_->cause, sizeof reply_->cause))};

@@ -12,16 +12,16 @@
 
 namespace secheap {
 
-Refusal refusal_for(inject::Obstacle obstacle);
+Refusal refusal_for(inject::Error error);
 // Also names the file of SecHeap's that is at fault, if one is.
-Refusal refusal_for(inject::Obstacle obstacle, HANDLE process);
+Refusal refusal_for(inject::Error error, HANDLE process);
 
 class Delivery {
  public:
   Delivery();
 
   // `first_thread` is that of a suspended process, or null to attach.
-  inject::Obstacle send(HANDLE process, HANDLE first_thread, const Options& options);
+  inject::Error send(HANDLE process, HANDLE first_thread, const Options& options);
 
   // Signalled once the DLL in a new process has answered.
   [[nodiscard]] HANDLE answered() const { return event_.get(); }

@@ -174,10 +174,10 @@ int run_plainly(const Launch& launch, const std::optional<Refusal>& refusal) {
 int run_hooked(const Launch& launch, const Options& options) {
   Delivery delivery;
   Program program(launch);
-  const inject::Obstacle obstacle = delivery.send(program.process(), program.first_thread(), options);
-  if (obstacle != inject::Obstacle::kNone) {
-    const Refusal refusal = refusal_for(obstacle, program.process());
-    if (is_own_fault(obstacle) && !launch.start_regardless) throw Failure(kExitOwnFailure, refusal.cause);
+  const inject::Error error = delivery.send(program.process(), program.first_thread(), options);
+  if (error != inject::Error::kNone) {
+    const Refusal refusal = refusal_for(error, program.process());
+    if (is_own_fault(error) && !launch.start_regardless) throw Failure(kExitOwnFailure, refusal.cause);
     tell(launch, program, refusal);
     release_inheritance();
     program.resume();
@@ -197,7 +197,7 @@ int run_hooked(const Launch& launch, const Options& options) {
       if (!launch.start_regardless) fail(launch, kExitCannotRun, cause);
       return run_plainly(launch, dll.empty() ? delivery.refusal() : Refusal{Reason::kBlocked, cause});
     }
-    tell(launch, program, late ? refusal_for(inject::Obstacle::kTimedOut) : delivery.refusal());
+    tell(launch, program, late ? refusal_for(inject::Error::kTimedOut) : delivery.refusal());
   }
   release_inheritance();
   delivery.let_go();

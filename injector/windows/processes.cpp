@@ -4,7 +4,7 @@
 #include "inject/files.h"
 #include "windows/win32.h"
 
-// It must follow windows.h.
+// This header must follow windows.h.
 #include <tlhelp32.h>
 
 namespace secheap {

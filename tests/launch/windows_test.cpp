@@ -2,20 +2,20 @@
 
 #include <random>
 
+#include "inject/child_process.h"
 #include "inject/inject.h"
-#include "inject/offspring.h"
 #include "support/files.h"
 #include "support/paths.h"
 #include "windows/command_line.h"
 #include "windows/win32.h"
 
-// It must follow windows.h.
+// This header must follow windows.h.
 #include <shellapi.h>
 
 namespace secheap {
 namespace {
 
-using inject::Obstacle;
+using inject::Error;
 using inject::Path;
 
 constexpr DWORD kFailFast = 0xC0000409;
@@ -80,15 +80,15 @@ TEST(Injection, ACallProtectsBeforeTheEntryPoint) {
   PROCESS_INFORMATION child{};
   ASSERT_TRUE(start(test::program("launch_probe"), L"overflow", CREATE_SUSPENDED, child));
   const inject::Job job{.process = child.hProcess, .first_thread = child.hThread, .options = "profile=fast"};
-  EXPECT_EQ(inject_call(job, own_file().sibling(L"secheap64.dll")), Obstacle::kNone);
+  EXPECT_EQ(inject_call(job, own_file().sibling(L"secheap64.dll")), Error::kNone);
   ResumeThread(child.hThread);
   EXPECT_EQ(finish(child), kFailFast);
 }
 
 // Does what Windows does, and Wine does not, for a program with an IFEO rule.
-class CreationUnderRule final : public inject::Creation {
+class CreatorUnderRule final : public inject::ProcessCreator {
  public:
-  CreationUnderRule() { std::filesystem::copy_file(test::program("launch_probe"), stub()); }
+  CreatorUnderRule() { std::filesystem::copy_file(test::program("launch_probe"), stub()); }
 
   [[nodiscard]] std::filesystem::path stub() const { return folder_ / "secheap-stub.exe"; }
 
@@ -96,18 +96,18 @@ class CreationUnderRule final : public inject::Creation {
     if ((flags & DEBUG_ONLY_THIS_PROCESS) == 0) return start(stub(), L"exit 1", flags, child);
     return start(test::program("launch_probe"), L"overflow exit 2", flags, child);
   }
-  void refused(DWORD /*pid*/, std::string_view /*image*/, Obstacle obstacle) override {
-    ADD_FAILURE() << describe(obstacle);
+  void refused(DWORD /*pid*/, std::string_view /*image*/, Error error) override {
+    ADD_FAILURE() << describe(error);
   }
 
  private:
   test::TempDir folder_;
 };
 
-TEST(Offspring, AProtectedParentGetsTheRealChildNotTheStub) {
-  CreationUnderRule creation;
+TEST(ChildProcess, AProtectedParentGetsTheRealChildNotTheStub) {
+  CreatorUnderRule creator;
   PROCESS_INFORMATION child{};
-  ASSERT_TRUE(create_child(creation, CREATE_SUSPENDED, child, options_for(Profile::kFast), own_file()));
+  ASSERT_TRUE(create_child(creator, CREATE_SUSPENDED, child, options_for(Profile::kFast), own_file()));
   EXPECT_EQ(Path::of_process(child.hProcess).name(), L"launch_probe.exe");
   BOOL debugged = TRUE;
   EXPECT_TRUE(CheckRemoteDebuggerPresent(child.hProcess, &debugged) && !debugged);
@@ -115,12 +115,12 @@ TEST(Offspring, AProtectedParentGetsTheRealChildNotTheStub) {
   EXPECT_EQ(finish(child), kFailFast);
 }
 
-TEST(Offspring, AChildThatItsParentWouldNotProtectKeepsItsRule) {
-  CreationUnderRule creation;
+TEST(ChildProcess, AChildThatItsParentWouldNotProtectKeepsItsRule) {
+  CreatorUnderRule creator;
   Options options = options_for(Profile::kFast);
   options.children = Children::kNone;
   PROCESS_INFORMATION child{};
-  ASSERT_TRUE(create_child(creation, 0, child, options, own_file()));
+  ASSERT_TRUE(create_child(creator, 0, child, options, own_file()));
   EXPECT_EQ(finish(child), 1U);
 }
 

@@ -79,8 +79,8 @@ bool forbids_hook(const Key& filter) {
 bool lacks_dll(const std::filesystem::path& program, const std::filesystem::path& stub) {
   const auto bitness = ProgramFile(program).is_32_bit() ? inject::Bitness::k32 : inject::Bitness::k64;
   const inject::Path own = inject::Path::from(stub.native());
-  inject::Marks marks;
-  return check_dll(own.sibling(dll_name(bitness)), bitness, marks) != inject::Obstacle::kNone ||
+  inject::DllFeatures features;
+  return check_dll(own.sibling(dll_name(bitness)), bitness, features) != inject::Error::kNone ||
          (bitness == inject::Bitness::k32 && !ProgramFile(own.sibling(helper_name(bitness)).view()));
 }
 

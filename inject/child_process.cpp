@@ -1,4 +1,4 @@
-#include "inject/offspring.h"
+#include "inject/child_process.h"
 
 #include "config/children.h"
 #include "config/parser.h"
@@ -16,17 +16,18 @@ struct Workspace {
   char options[kMaxOptionsText];
 };
 
-class Offspring {
+class ChildProcess {
  public:
-  Offspring(Creation& creation, PROCESS_INFORMATION& child, const Options& options, Workspace& space)
-      : creation_(creation), child_(child), options_(options), space_(space) {
+  ChildProcess(ProcessCreator& creator, PROCESS_INFORMATION& child, const Options& options, Workspace& space)
+      : creator_(creator), child_(child), options_(options), space_(space) {
     space_.own_image = Path::of_process(GetCurrentProcess());
   }
 
   [[nodiscard]] DWORD last_error() const { return last_error_; }
 
   // An IFEO rule makes Windows create the stub. A sandbox would then confine the stub, and share its handles
-  // with it, so the parent gets the real program. Only a stranger that we would not protect keeps its rule.
+  // with it, so the parent gets the real program. Only another program that we would not protect keeps its
+  // rule.
   bool create_past_stub(DWORD flags) {
     if (!create(flags)) return false;
     if (!is_stub(space_.image.name()) || (flags & (DEBUG_PROCESS | DEBUG_ONLY_THIS_PROCESS)) != 0)
@@ -44,20 +45,19 @@ class Offspring {
     TextWriter text(space_.options, sizeof space_.options);
     write_options(text, options_);
     const Job job{.process = child_.hProcess, .first_thread = child_.hThread, .options = text.view()};
-    const Obstacle obstacle = strips_imports() ? Obstacle::kImportsRestored : inject::protect(job, own_file);
-    if (obstacle != Obstacle::kNone)
-      creation_.refused(child_.dwProcessId, Utf8Path(space_.image).view(), obstacle);
+    const Error error = strips_imports() ? Error::kImportsRestored : inject::protect(job, own_file);
+    if (error != Error::kNone) creator_.refused(child_.dwProcessId, Utf8Path(space_.image).view(), error);
   }
 
  private:
   bool create(DWORD flags) {
-    const bool created = creation_.create(flags | CREATE_SUSPENDED, child_);
+    const bool created = creator_.create(flags | CREATE_SUSPENDED, child_);
     last_error_ = GetLastError();
     if (created) space_.image = Path::of_process(child_.hProcess);
     return created;
   }
 
-  // It has run no instruction. The wait frees its place in a job that allows one process.
+  // The child has run no instruction. The wait frees its place in a job that allows one process.
   void discard() {
     const Handle process(child_.hProcess);
     const Handle thread(child_.hThread);
@@ -79,7 +79,7 @@ class Offspring {
     return is_same_image() && GetModuleHandleW(L"mozglue.dll") != nullptr;
   }
 
-  Creation& creation_;
+  ProcessCreator& creator_;
   PROCESS_INFORMATION& child_;
   const Options& options_;
   Workspace& space_;
@@ -88,20 +88,20 @@ class Offspring {
 
 }  // namespace
 
-bool create_child(Creation& creation, DWORD flags, PROCESS_INFORMATION& child, const Options& options,
+bool create_child(ProcessCreator& creator, DWORD flags, PROCESS_INFORMATION& child, const Options& options,
                   const Path& own_file) {
   const DWORD error_before = GetLastError();
   const auto space = make_pages<Workspace>();
-  if (!space) return creation.create(flags, child);
-  Offspring offspring(creation, child, options, *space.get());
+  if (!space) return creator.create(flags, child);
+  ChildProcess process(creator, child, options, *space.get());
   SetLastError(error_before);
 
-  const bool created = offspring.create_past_stub(flags);
+  const bool created = process.create_past_stub(flags);
   if (created) {
-    offspring.protect(own_file);
+    process.protect(own_file);
     if ((flags & CREATE_SUSPENDED) == 0) ResumeThread(child.hThread);
   }
-  SetLastError(offspring.last_error());
+  SetLastError(process.last_error());
   return created;
 }
 

@@ -8,7 +8,8 @@
 
 namespace secheap::inject {
 
-enum class Obstacle : uint32_t {
+// After an upgrade the helper answers parents that are still running, so each error keeps its number.
+enum class Error : uint32_t {
   kNone,
   kAlreadyLoaded,
   kExited,
@@ -20,26 +21,24 @@ enum class Obstacle : uint32_t {
   kRemoteImagePolicy,
   kOtherProcessor,
   kImportsRestored,
-  kNotPatched,  // Only from an older version's helper.
-  kNotLoaded,
+  kNotLoaded = 12,
   kTimedOut,
   // In these four, SecHeap's own files are at fault.
   kMissingDll,
   kDamagedDll,
   kMissingHelper,
   kHelperFailed,
-  // After an upgrade the helper answers older parents, so new ones go at the end.
   kControlFlowPolicy,
   kShadowStackPolicy,
 };
 
-constexpr bool is_own_fault(Obstacle obstacle) {
-  return obstacle >= Obstacle::kMissingDll && obstacle <= Obstacle::kHelperFailed;
+constexpr bool is_own_fault(Error error) {
+  return error >= Error::kMissingDll && error <= Error::kHelperFailed;
 }
 
 // What `status` shows.
-Reason reason_of(Obstacle obstacle);
+Reason reason_of(Error error);
 // A phrase in which "it" is the process.
-std::string_view describe(Obstacle obstacle);
+std::string_view describe(Error error);
 
 }  // namespace secheap::inject

@@ -4,24 +4,24 @@
 #include <windows.h>
 
 #include "config/options.h"
+#include "inject/error.h"
 #include "inject/files.h"
-#include "inject/obstacle.h"
 
 namespace secheap::inject {
 
 // A call of the CreateProcess family, which can be made again with other flags.
-class Creation {
+class ProcessCreator {
  public:
   virtual bool create(DWORD flags, PROCESS_INFORMATION& child) = 0;
   // The child runs on without SecHeap. Its path is in UTF-8.
-  virtual void refused(DWORD pid, std::string_view image, Obstacle obstacle) = 0;
+  virtual void refused(DWORD pid, std::string_view image, Error error) = 0;
 
  protected:
-  ~Creation() = default;
+  ~ProcessCreator() = default;
 };
 
-// To its caller, this does just what `creation.create(flags, child)` does, the last error included.
-bool create_child(Creation& creation, DWORD flags, PROCESS_INFORMATION& child, const Options& options,
+// To its caller, create_child does just what `creator.create(flags, child)` does, the last error included.
+bool create_child(ProcessCreator& creator, DWORD flags, PROCESS_INFORMATION& child, const Options& options,
                   const Path& own_file);
 
 }  // namespace secheap::inject
