@@ -40,7 +40,7 @@ int change_mask(Change change, int how, const sigset_t* wanted, sigset_t* old) {
 }  // namespace
 
 void start_masks() {
-  if (!may_carry_on()) return;
+  if (!violation_policy().may_carry_on) return;
   constexpr uint64_t kFaults = uint64_t{1} << (SIGSEGV - 1);
   uint64_t inherited = 0;
   keeps_faults_open =

@@ -114,7 +114,7 @@ Mode refuse_other_libc(const Options& options) {
   Text<512> line;
   write_own_path(line << '\'');
   warn((line << "' runs unprotected: " << kCause).view());
-  sealed_options.value = options;
+  set_active_options(options);
   start_status(options.profile);
   publish_partial(Reason::kBlocked);
   publish_refusal(os::process_id(), {}, Reason::kBlocked, options, kCause);

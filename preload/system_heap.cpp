@@ -237,7 +237,7 @@ SECHEAP_NOINLINE void free_carefully(void* block) {
       report_late_free(block, Noticed::kAtFree);
       break;
     case Origin::kForGlibcToJudge:
-      if (!is_auditing()) glibc.value.free(block);
+      if (!violation_policy().never_stops) glibc.value.free(block);
       break;
     case Origin::kUnreadable:
       glibc.value.free(block);

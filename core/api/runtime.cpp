@@ -23,7 +23,7 @@ constinit std::atomic<bool> bypassed{false};
 
 void start(const Options& options, Profile requested, void (*on_new_thread)()) {
   use_vector_level(detect_vector_level());
-  sealed_options.value = options;
+  set_active_options(options);
   const bool lacks_addresses = options.aliases != 0 && !kIs64Bit;
   if (lacks_addresses) fall_back(sealed_options.value, Profile::kBalanced);
   add_implied(sealed_options.value);
@@ -74,7 +74,7 @@ bool handle_fault(const void* address, bool is_write, uintptr_t instruction) {
   Violation violation = heap::diagnose_fault(address, is_write);
   violation.instruction = instruction;
   report(violation);
-  if (violation.is_confined && !keeps_freed_contents())
+  if (violation.is_confined && !violation_policy().reuses_misused_blocks)
     return heap::contain_use_after_free(block, static_cast<const char*>(address), 1, is_write);
   return heap::open_faulting_page(address);
 }

@@ -1,4 +1,5 @@
-// The options of this process. They are written once, at start-up, and are read-only from then on.
+// The options of this process, and what they make of a violation. Both are written once, at start-up, and are
+// read-only from then on.
 #pragma once
 
 #include "config/options.h"
@@ -6,20 +7,52 @@
 
 namespace secheap {
 
-inline constinit os::Sealed<Options> sealed_options{};
+// What `on_violation` and `tolerate` mean for the rest of the code. report/verdict.h judges each violation.
+struct ViolationPolicy {
+  // For a violation that is not tolerated.
+  OnViolation action = OnViolation::kAbort;
+  // No violation ends the process, so each block's damage is reported once and then left alone.
+  bool never_stops = false;
+  // The program may outlive a violation, which then has to be contained.
+  bool may_carry_on = false;
+  // A program that uses a freed block is to find there what it would without SecHeap.
+  bool keeps_freed_contents = false;
+  // A freed block that was misused serves again. Otherwise it is leaked.
+  bool reuses_misused_blocks = false;
+  // So many blocks are sampled that their addresses would run out, were misused ones leaked without limit.
+  bool samples_densely = false;
+
+  static ViolationPolicy of(const Options& options) {
+    const bool stops = options.on_violation == OnViolation::kAbort;
+    const bool audits = options.on_violation == OnViolation::kLog;
+    return {.action = options.on_violation,
+            .never_stops = !stops,
+            .may_carry_on = !stops || options.tolerate[0] != '\0',
+            .keeps_freed_contents = audits,
+            .reuses_misused_blocks = audits,
+            .samples_densely = options.on_violation == OnViolation::kRehearse};
+  }
+};
+
+struct ActiveOptions : Options {
+  ViolationPolicy policy;
+};
+
+inline constinit os::Sealed<ActiveOptions> sealed_options{};
+
+// Before the options are sealed.
+inline void set_active_options(const Options& options) {
+  static_cast<Options&>(sealed_options.value) = options;
+  sealed_options.value.policy = ViolationPolicy::of(options);
+}
 
 inline const Options& active_options() { return sealed_options.value; }
+inline const ViolationPolicy& violation_policy() { return sealed_options.value.policy; }
 // The frames to record where each block is allocated and freed.
 inline uint32_t recorded_depth() {
   return active_options().stack_depth | active_options().implied_stack_depth;
 }
 
-// No violation ends the process.
-inline bool is_auditing() { return active_options().on_violation != OnViolation::kAbort; }
-inline bool is_rehearsing() { return active_options().on_violation == OnViolation::kRehearse; }
-// Some violations may not.
-inline bool may_carry_on() { return is_auditing() || active_options().tolerate[0] != '\0'; }
-// A program that uses a freed block is to find there what it would without SecHeap.
-inline bool keeps_freed_contents() { return active_options().on_violation == OnViolation::kLog; }
+inline bool may_carry_on() { return violation_policy().may_carry_on; }
 
 }  // namespace secheap

@@ -188,7 +188,7 @@ void NativeQuarantine::hand_back(std::span<HeldBlock> blocks) {
 }
 
 bool NativeQuarantine::leak_if_written(const HeldBlock& block) {
-  if (!check(block, Noticed::kAtReuse) || keeps_freed_contents()) return false;
+  if (!check(block, Noticed::kAtReuse) || violation_policy().reuses_misused_blocks) return false;
   const Exclusive exclusive(*this);
   if (leaked_.make_room()) {
     leaked_.push(block.start);

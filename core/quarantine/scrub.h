@@ -9,7 +9,9 @@
 
 namespace secheap {
 
-inline bool wipes_freed_blocks() { return active_options().wipe_on_free != 0 && !keeps_freed_contents(); }
+inline bool wipes_freed_blocks() {
+  return active_options().wipe_on_free != 0 && !violation_policy().keeps_freed_contents;
+}
 inline bool sums_freed_blocks() { return active_options().check_on_reuse != 0 && !wipes_freed_blocks(); }
 inline bool freed_bytes_must_be_zero() {
   return active_options().check_on_reuse != 0 && wipes_freed_blocks();

@@ -136,9 +136,7 @@ void Event::finish(const Finding& finding, const Verdict& verdict, const EventTa
   add("module", finding.locate_culprit(location) ? location.name.view() : "");
   field("containable") << (verdict.is_containable ? "true" : "false");
   field("tolerated") << (verdict.is_tolerated() ? "true" : "false");
-  // Enforcement will as a rule notice this write only later, if it is one.
-  if (is_rehearsing() && violation.kind == Kind::kUseAfterFree && violation.noticed == Noticed::kAtAccess &&
-      violation.stacks.allocated != 0)
+  if (wants_late_signature(violation))
     field("late_signature") << '"' << Hex{finding.late_signature(location), 16} << '"';
   tail.write(buffers_.text);
 }

@@ -46,13 +46,6 @@ void write_stack(Buffers& buffers, std::string_view title, std::span<const uintp
   }
 }
 
-std::string_view outcome_of(const Verdict& verdict) {
-  if (verdict.is_tolerated()) return "carries on: the bug is tolerated";
-  if (is_auditing()) return is_rehearsing() ? "carries on: rehearsal" : "carries on: audit mode";
-  return verdict.is_listed ? "is stopped: the bug is listed in tolerate, but cannot be contained"
-                           : "is stopped";
-}
-
 SECHEAP_NOINLINE void print_headline(const Finding& finding) {
   Text<256> line;
   write_headline(line, finding);
@@ -71,7 +64,7 @@ void print(const Finding& finding, const Verdict& verdict) {
   os::write_image_path(buffers.path);
   (buffers.text << "  process ").decimal(os::process_id()) << " (";
   write_printable(buffers.text, buffers.path.view());
-  buffers.text << ") " << outcome_of(verdict) << '\n';
+  buffers.text << ") " << verdict.outcome() << '\n';
   os::write_error(buffers.text.view());
 }
 
@@ -90,7 +83,7 @@ bool report(const Violation& violation) {
   count_violation();
   const Finding finding(violation);
   const Verdict verdict = judge(finding);
-  if (is_auditing() || verdict.is_tolerated()) {
+  if (!verdict.stops()) {
     tally(finding, verdict, print);
     return verdict.is_tolerated();
   }
@@ -99,11 +92,6 @@ bool report(const Violation& violation) {
   log_blocked(finding, verdict);
   flush_tallies();
   os::terminate();
-}
-
-bool may_be_tolerated_later(const Violation& violation) {
-  return !is_auditing() && violation.is_containable() && tolerates_signatures() &&
-         !judge(Finding(violation, {})).is_listed;
 }
 
 void announce_ignored_setting() {

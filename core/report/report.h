@@ -11,10 +11,6 @@ namespace secheap {
 // It returns whether the violation is tolerated.
 bool report(const Violation& violation);
 
-// For a live block's overflow that is noticed late: whether `tolerate` may hold the signature that it will
-// have at the block's own free.
-bool may_be_tolerated_later(const Violation& violation);
-
 // Writes the event for Options::first_error.
 void announce_ignored_setting();
 

@@ -91,7 +91,7 @@ SECHEAP_NOINLINE StackId make_entry(Store& store, std::span<const uintptr_t> fra
   uintptr_t* stored = frames_in(entry_of(store, stack));
   for (size_t i = 0; i < frames.size(); ++i) stored[i] = frames[i];
   // A plugin may be gone by the time that its bug is noticed.
-  if (may_carry_on()) remember_modules(frames);
+  if (violation_policy().may_carry_on) remember_modules(frames);
   return stack;
 }
 

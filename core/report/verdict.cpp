@@ -80,8 +80,23 @@ Verdict judge(const Finding& finding) {
   return verdict;
 }
 
-bool tolerates_signatures() {
-  return lists([](const TolerateEntry& entry) { return entry.is_signature(); });
+std::string_view Verdict::outcome() const {
+  if (is_tolerated()) return "carries on: the bug is tolerated";
+  if (violation_policy().action == OnViolation::kRehearse) return "carries on: rehearsal";
+  if (!stops()) return "carries on: audit mode";
+  return is_listed ? "is stopped: the bug is listed in tolerate, but cannot be contained" : "is stopped";
+}
+
+bool may_be_tolerated_later(const Violation& violation) {
+  return !violation_policy().never_stops && violation.is_containable() &&
+         lists([](const TolerateEntry& entry) { return entry.is_signature(); }) &&
+         !judge(Finding(violation, {})).is_listed;
+}
+
+// Enforcement will as a rule notice this access only later, if it is a write.
+bool wants_late_signature(const Violation& violation) {
+  return violation_policy().action == OnViolation::kRehearse && violation.kind == Kind::kUseAfterFree &&
+         violation.noticed == Noticed::kAtAccess && violation.stacks.allocated != 0;
 }
 
 }  // namespace secheap

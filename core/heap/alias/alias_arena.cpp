@@ -142,11 +142,11 @@ void AliasArena::retire(AliasChunk& chunk, const Block& block, Deallocation deal
   // comes next, for a thread that faults on the page at once.
   if (chunk.is_shared() && wipes_freed_blocks()) wipe(block.start - 1, block.room + 1);
   chunk.set_state(page, kFreed);
-  if (!chunk.close(page, chunk.pages_of(record), keeps_freed_contents())) {
+  if (!chunk.close(page, chunk.pages_of(record), violation_policy().keeps_freed_contents)) {
     chunk.set_state(page, kFreedButOpen);
     if (!chunk.is_shared() && wipes_freed_blocks()) wipe(block.start, block.size);
     release({&chunk, page}, false);
-  } else if (keeps_freed_contents() && !deallocation.leak && held_.make_room()) {
+  } else if (violation_policy().keeps_freed_contents && !deallocation.leak && held_.make_room()) {
     hold({&chunk, page});
   } else {
     release({&chunk, page}, !deallocation.leak);

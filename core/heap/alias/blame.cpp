@@ -114,7 +114,7 @@ Block blame_for_fault(const AliasChunk& chunk, const char* address, bool is_writ
 
   // It takes no lock, so a neighbour that is being freed may fault in turn. The process is ending anyway,
   // unless it is audited, and then no canary is read.
-  const bool reads_canaries = is_write && !is_auditing() && active_options().canaries != 0;
+  const bool reads_canaries = is_write && !violation_policy().never_stops && active_options().canaries != 0;
   const size_t direction = rising ? ~size_t{0} : 1;
   Block nearest;
   for (size_t page = chunk.page_of(address) + direction; page < kAliasChunkPages && chunk.is_open(page);

@@ -20,7 +20,7 @@ SECHEAP_NOINLINE void look_closer(const void* start, size_t size, bool is_write)
   // The copy goes ahead, and what it breaks is not news.
   const Block block = find(violation.block != nullptr ? violation.block : start);
   if (is_write && block.state == BlockState::kLive) mark_reported(block);
-  if (block.state == BlockState::kFreed && violation.is_confined && !keeps_freed_contents())
+  if (block.state == BlockState::kFreed && violation.is_confined && !violation_policy().reuses_misused_blocks)
     contain_use_after_free(block, static_cast<const char*>(start), size, is_write);
 }
 

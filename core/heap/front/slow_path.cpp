@@ -25,7 +25,7 @@ StackId stack_if(bool sampled) {
 // A freed block's pages may be closed, and a fault on them would be reported as a second mistake.
 void recover_contents(const Block& freed, char* to, size_t size) {
   char* first = align_down(freed.start, os::kPageSize);
-  if (!keeps_freed_contents()) {
+  if (!violation_policy().keeps_freed_contents) {
     // As a read after the free would find it. An alias's slot may be another block's by now.
     const Region* region = region_at(freed.start);
     const bool is_kept = !wipes_freed_blocks() && region != nullptr &&
@@ -153,11 +153,10 @@ void SlowPath::retire(const CheckedBlock& checked) {
   const auto& [region, block, suspect, stays_live] = checked;
   // A block with sealed pages can be neither wiped nor used again, so it stays as it is, as with glibc.
   if (stays_live || !renew_altered_pages(*region, block)) return;
-  // A rehearsal samples so many blocks that their addresses would run out.
-  const bool is_capped =
-      keeps_freed_contents() || (is_rehearsing() && region->kind() == RegionKind::kHugeBlock);
+  const bool is_capped = violation_policy().keeps_freed_contents ||
+                         (violation_policy().samples_densely && region->kind() == RegionKind::kHugeBlock);
   const bool leak =
-      suspect && may_carry_on() &&
+      suspect && violation_policy().may_carry_on &&
       (!is_capped || block.room <= kMostLeakedBytes - smaller(heap_.leaked_bytes.load(), kMostLeakedBytes));
   if (leak) heap_.leaked_bytes += block.room;
   const Deallocation deallocation{stack_if(block.stacks.allocated != 0 && recorded_depth() == 0), leak};

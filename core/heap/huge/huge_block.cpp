@@ -99,7 +99,7 @@ bool HugeBlock::mark_freed(StackId freed_at) {
 
 void HugeBlock::close_body(PageCache& page_cache) {
   if (has_cached_pages_) guard_budget.give_back(1);
-  if (keeps_freed_contents()) {
+  if (violation_policy().keeps_freed_contents) {
     os::protect(body(), body_size(), os::Access::kNone);
     return;
   }
@@ -143,8 +143,8 @@ bool HugeBlock::resize(const Block& block, size_t size, bool must_stay) {
 void HugeBlock::take_contents(HugeBlock& from, const Block& block) {
   const Block own = find(start_);
   // In audit mode the old block has to keep its contents.
-  if (own.size > block.size && start_ - body() == from.start_ - from.body() && !keeps_freed_contents() &&
-      !from.is_altered()) {
+  if (own.size > block.size && start_ - body() == from.start_ - from.body() &&
+      !violation_policy().keeps_freed_contents && !from.is_altered()) {
     Canary(block).erase();
     // The headroom becomes part of the same mapping.
     from.has_given_pages_ =

@@ -39,8 +39,7 @@ class HugeBlock final : public Region {
     return after == nullptr && owner == owner_ ? find(start_) : Block{};
   }
   void mark_reported(const Block& /*block*/) override { reported_.store(true, std::memory_order_relaxed); }
-  // A rehearsal samples so many blocks that their addresses would run out.
-  void leak(const Block& /*block*/) override { is_leaked_ = !is_rehearsing(); }
+  void leak(const Block& /*block*/) override { is_leaked_ = !violation_policy().samples_densely; }
   void dispose() override { os::destroy(this); }
 
   [[nodiscard]] AddressRange reservation() const override { return {address_of(base_), reserved_}; }

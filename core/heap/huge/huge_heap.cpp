@@ -15,7 +15,7 @@ constexpr size_t kMostQuarantined = 1024;
 
 // In audit mode freed blocks keep their memory, so then too there is less to spend.
 size_t address_budget() {
-  return os::address_space_is_scarce() || keeps_freed_contents()
+  return os::address_space_is_scarce() || violation_policy().keeps_freed_contents
              ? 64 * kMiB
              : static_cast<size_t>(uint64_t{4096} * kMiB - kMiB);
 }
@@ -25,8 +25,9 @@ size_t address_budget() {
 size_t most_for_newest() {
   constexpr auto kMostAddresses = static_cast<size_t>(uint64_t{160} * 1024 * kMiB - 1);
   if (active_options().quarantine == 0) return 0;
-  return kIs64Bit && !keeps_freed_contents() ? smaller(os::memory_limit() / 16, kMostAddresses)
-                                             : configured_range().most_for_newest;
+  return kIs64Bit && !violation_policy().keeps_freed_contents
+             ? smaller(os::memory_limit() / 16, kMostAddresses)
+             : configured_range().most_for_newest;
 }
 
 }  // namespace
@@ -34,7 +35,7 @@ size_t most_for_newest() {
 bool HugeHeap::may_sample(uint32_t draw) const {
   const size_t most = guard_budget.has_light_guards() ? 16384 : 4096;
   // A rehearsal without aliases samples every block, and would leave no room for later ones.
-  const bool is_thinned = is_rehearsing() && (draw >> 16) % 16 != 0;
+  const bool is_thinned = violation_policy().samples_densely && (draw >> 16) % 16 != 0;
   return active_options().guard_pages != 0 &&
          live_samples_.load(std::memory_order_relaxed) < (is_thinned ? most / 4 : most);
 }
@@ -101,7 +102,7 @@ void HugeHeap::release(const HeldAddresses& held) {
   HugeBlock* huge = held.block;
   if (!regions_.is_sweeping) return destroy(*huge);
   // Addresses without memory are cheap, where there are many.
-  const bool is_dear = os::address_space_is_scarce() || keeps_freed_contents();
+  const bool is_dear = os::address_space_is_scarce() || violation_policy().keeps_freed_contents;
   huge->waiting_charge = is_dear ? huge->reserved() : huge->reserved() / 256 + os::kPageSize;
   waiting_.push_back(huge);
   ++newly_waiting_;

@@ -57,8 +57,8 @@ bool reopen_altered_pages(Region& region, const Block& block) {
 bool renew_altered_pages(const Region& region, const Block& block) {
   if (!region.is_altered()) return true;
   const auto [start, size] = own_pages_of(region, block);
-  const bool keeps_pages =
-      region.kind() == RegionKind::kAliasChunk || (keeps_freed_contents() && !region.is_replaced());
+  const bool keeps_pages = region.kind() == RegionKind::kAliasChunk ||
+                           (violation_policy().keeps_freed_contents && !region.is_replaced());
   return size == 0 ||
          (keeps_pages ? os::protect(start, size, os::Access::kReadWrite) : os::renew(start, size));
 }

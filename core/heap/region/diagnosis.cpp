@@ -7,6 +7,7 @@
 #include "heap/region/disposal.h"
 #include "report/recent_frees.h"
 #include "report/report.h"
+#include "report/verdict.h"
 
 namespace secheap::heap {
 namespace {
@@ -100,15 +101,15 @@ bool check_pointer(const Block& block, const void* pointer, Noticed noticed) {
 bool check_canaries(const Block& block, Noticed noticed) {
   const Canary canary(block);
   // Where any report ends the process, this mark means that the program has mapped over the canary.
-  if (block.reported && !may_carry_on()) return true;
+  if (block.reported && !violation_policy().may_carry_on) return true;
   if (active_options().canaries == 0 || !block.has_canaries() || canary.is_whole()) return true;
   const bool is_confined = overflow_is_confined(block);
   // A tolerated overflow is no cover for a longer one.
-  if (block.reported && (is_auditing() || is_confined)) return false;
+  if (block.reported && (violation_policy().never_stops || is_confined)) return false;
   const RegionReader reader;
   const Block culprit = canary.front_is_whole() ? Block{} : overflowing_into(block);
   if (is_live(culprit)) {
-    if (culprit.reported && is_auditing()) return false;
+    if (culprit.reported && violation_policy().never_stops) return false;
     mark_reported(culprit);
     report(about(culprit, Kind::kOverflow, Noticed::kAtNeighbourFree, culprit.start + culprit.size));
   } else if (const char* damage = canary.first_damage_behind()) {
@@ -125,7 +126,7 @@ Violation late_overflow(const Block& block, Noticed noticed) {
 }
 
 bool postpone_overflow(const Block& block) {
-  if (!may_carry_on() || !is_live(block) ||
+  if (!violation_policy().may_carry_on || !is_live(block) ||
       !may_be_tolerated_later(late_overflow(block, Noticed::kAtNeighbourFree)))
     return false;
   postponed[(address_of(block.start) / kMinAlignment) % std::size(postponed)] = ~address_of(block.start);
@@ -133,7 +134,7 @@ bool postpone_overflow(const Block& block) {
 }
 
 void report_postponed_overflows() {
-  if (!may_carry_on()) return;
+  if (!violation_policy().may_carry_on) return;
   const RegionReader reader;
   for (const std::atomic<uintptr_t>& entry : postponed) {
     const char* start = pointer_to(~entry.load());

@@ -139,7 +139,7 @@ void Bag::check_free_slot(size_t index, Noticed noticed) const {
     checksums_[index] = kNoChecksum;
   }
   report(write_to_freed(block, written, noticed));
-  if (!keeps_freed_contents()) leak_slot(index);
+  if (!violation_policy().reuses_misused_blocks) leak_slot(index);
 }
 
 }  // namespace secheap::heap

@@ -35,7 +35,7 @@ void check_neighbours(const Bag& bag, size_t index) {
     const Block block = bag.block_at(other);
     if (block.state != BlockState::kLive || postpone_overflow(block)) continue;
     // Once it is marked, its holder may free it.
-    const bool was_confined = may_carry_on() && overflow_is_confined(block);
+    const bool was_confined = violation_policy().may_carry_on && overflow_is_confined(block);
     if (!confirm_damage(bag.record(other), word, canary)) continue;
     Violation violation = late_overflow(block, Noticed::kAtNeighbourFree);
     violation.is_confined = violation.is_confined || was_confined;

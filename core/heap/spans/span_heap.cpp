@@ -31,7 +31,7 @@ void check(const HeldBlock& held, Noticed noticed) {
   const Span& span = span_of(held.start);
   if (span.chunk->is_leaked(held.start, held.size)) return;
   report(write_to_freed(span.block(), sums_freed_blocks() ? span.block().start : written, noticed));
-  if (!keeps_freed_contents()) span.chunk->leak_pages(held.start, held.size);
+  if (!violation_policy().reuses_misused_blocks) span.chunk->leak_pages(held.start, held.size);
 }
 
 void check(const Span& waiting, Noticed noticed) {
@@ -117,7 +117,7 @@ void SpanHeap::retire(const Block& block, Deallocation deallocation, Random& ran
   }
   span.stacks.freed = deallocation.freed_at;
   if (deallocation.leak) {
-    if (!keeps_freed_contents()) os::zero_and_discard(span.start(), span.bytes());
+    if (!violation_policy().keeps_freed_contents) os::zero_and_discard(span.start(), span.bytes());
     return;
   }
   usage_.count_in_use(-static_cast<ptrdiff_t>(span.bytes()));
