@@ -4,7 +4,7 @@
 
 #include "api/runtime.h"
 #include "config/active.h"
-#include "heap/front/lifecycle.h"
+#include "heap/front/heap.h"
 #include "os/identity.h"
 #include "os/linux/system.h"
 #include "os/system.h"

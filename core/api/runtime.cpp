@@ -3,8 +3,6 @@
 #include "base/vector.h"
 #include "config/active.h"
 #include "heap/front/heap.h"
-#include "heap/front/lifecycle.h"
-#include "heap/region/containment.h"
 #include "heap/region/diagnosis.h"
 #include "native/held_set.h"
 #include "os/placement.h"

@@ -8,7 +8,7 @@
 #include "native/small_quarantine.h"
 #include "os/lock.h"
 #include "os/platform.h"
-#include "quarantine/merging.h"
+#include "quarantine/quarantine.h"
 #include "report/violation.h"
 
 namespace secheap {

@@ -7,7 +7,7 @@
 #include "base/vector.h"
 #include "native/held_set.h"
 #include "os/platform.h"
-#include "quarantine/merging.h"
+#include "quarantine/quarantine.h"
 #include "quarantine/scrub.h"
 
 namespace secheap {

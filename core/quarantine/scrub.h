@@ -5,7 +5,7 @@
 #include "base/vector.h"
 #include "config/active.h"
 #include "os/zero.h"
-#include "quarantine/merging.h"
+#include "quarantine/quarantine.h"
 
 namespace secheap {
 

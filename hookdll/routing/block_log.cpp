@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "heap/front/heap.h"
-#include "heap/region/disposal.h"
+#include "heap/region/region.h"
 #include "os/lock.h"
 #include "os/windows/ntdll.h"
 

@@ -2,8 +2,8 @@
 #include <csignal>
 #include <thread>
 
-#include "heap/front/lifecycle.h"
-#include "heap/region/guards.h"
+#include "heap/front/heap.h"
+#include "heap/region/budgets.h"
 #include "own_heap.h"
 #include "report/status.h"
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "heap/region/disposal.h"
+#include "heap/region/region.h"
 #include "os/views.h"
 #include "own_heap.h"
 
@@ -120,7 +120,7 @@ TEST_F(Parts, ABagOfAnyClassFindsItsSlotsAndGivesThemInOrder) {
 TEST_F(Parts, FreeSpansAreDisjointAndAlignedAndMergeAgain) {
   Random random = seeded(11);
   heap::Regions& regions = make_heap().regions;
-  const auto spans = std::make_unique<heap::FreeSpans>(regions);
+  const auto spans = std::make_unique<heap::FreeSpans>(regions, nullptr);
   std::map<char*, heap::Span*> taken;
   const auto put = [&](auto entry) {
     spans->put(*entry->second);
@@ -150,7 +150,7 @@ TEST_F(Parts, FreeSpansAreDisjointAndAlignedAndMergeAgain) {
 
 TEST_F(Parts, ARegionOutlastsADiagnosisThatMayBeReadingIt) {
   struct Watched final : heap::Region {
-    Watched() : Region(heap::RegionKind::kOther) {}
+    Watched() : Region(kNoBlocks) {}
     [[nodiscard]] Block find(const void* /*address*/) const override { return {}; }
     void dispose() override { is_disposed = true; }
     bool is_disposed = false;
@@ -171,8 +171,7 @@ TEST_F(Parts, AHugeBlockThatIsToLeakKeepsItsAddresses) {
     Random random = seeded(12);
     heap::Heap& own = make_heap();
     const char* block = own.huge.allocate({.size = 2 * kMiB});
-    own.huge.retire(*static_cast<heap::HugeBlock*>(heap::region_at(block)), heap::find(block), {.leak = leak},
-                    random);
+    heap::region_at(block)->deallocate(heap::find(block), {Caller(own).cache(), random, 0, leak});
     own.huge.drain();
     EXPECT_EQ(heap::find(block).state, leak ? BlockState::kFreed : BlockState::kForeign);
   }

@@ -4,7 +4,7 @@
 
 #include "config/options.h"
 #include "core_test.h"
-#include "heap/front/lifecycle.h"
+#include "heap/front/heap.h"
 
 namespace secheap::test {
 namespace {

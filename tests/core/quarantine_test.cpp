@@ -2,7 +2,7 @@
 #include <set>
 
 #include "core_test.h"
-#include "quarantine/merging.h"
+#include "quarantine/quarantine.h"
 
 namespace secheap::test {
 namespace {

@@ -10,7 +10,6 @@
 #include "api/coverage.h"
 #include "api/families/call.h"
 #include "heap/front/heap.h"
-#include "heap/front/partitioned.h"
 #include "heap/front/parts.h"
 #include "report/report.h"
 
@@ -104,8 +103,7 @@ heap::Partition* partition_of(const void* block) {
 // Firefox stops a call that names another arena than the block's. True if that is a tolerated mistake.
 bool tolerates_arena(const Call& call, Noticed noticed) {
   const Block block = heap::find(call.block);
-  return block.is_live_at(call.block) &&
-         heap::region_at(call.block)->kind() != heap::RegionKind::kAliasChunk &&
+  return block.is_live_at(call.block) && !heap::region_at(call.block)->has(heap::Region::kAliased) &&
          partition_of(call.block) != partition_named(call.arena) &&
          report({Kind::kWrongHeap, noticed, call.block, call.block, block.size, block.stacks,
                  "it belongs to another arena"});

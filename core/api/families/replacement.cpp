@@ -5,7 +5,7 @@
 #include "api/coverage.h"
 #include "api/families/handlers.h"
 #include "config/active.h"
-#include "heap/front/partitioned.h"
+#include "heap/front/heap.h"
 #include "os/platform.h"
 #include "report/status.h"
 

@@ -1,7 +1,6 @@
-// Allocating and freeing. chunk_supply.cpp keeps up the supply of pages.
 #include "heap/alias/alias_arena.h"
 
-#include "heap/alias/blame.h"
+#include "heap/region/canary.h"
 #include "heap/region/diagnosis.h"
 #include "os/lock.h"
 #include "os/signal_block.h"
@@ -27,6 +26,9 @@ size_t candidates_for(size_t band_grains) {
   const size_t pages = slots * std::bit_ceil(band_grains) / kGrainsPerPage;
   return larger<size_t>(smaller(mapping_budget.closes_lightly() ? 2 * pages : pages, slots), 1);
 }
+
+// For all arenas together: the records of about 100,000 blocks.
+constexpr size_t kMostSpentChunks = 256;
 
 }  // namespace
 
@@ -95,7 +97,7 @@ char* AliasArena::allocate_in_page(size_t band, Stream& stream, SlotShape shape,
     if (const size_t first = segment->take_slot(chunk->page_in_segment(page), shape, draw)) {
       char* slot = chunk->page_start(page) + first * kGrain - 1;
       const bool is_dirty = freed_bytes_must_be_zero() && !is_zero(slot, shape.grains * kGrain);
-      if (is_dirty) report_dirty_slot(*chunk, slot, shape.grains * kGrain);
+      if (is_dirty) chunk->report_dirty_slot(slot, shape.grains * kGrain);
       if (is_dirty || (request.zeroed && !freed_bytes_must_be_zero())) wipe(slot, shape.grains * kGrain);
       return chunk->place(page, first * kGrain, shape.grains, request);
     }
@@ -124,15 +126,16 @@ char* AliasArena::allocate_pages(const Request& request, Random& random) {
   return next.chunk->place(page, offset, pages, request);
 }
 
-void AliasArena::retire(AliasChunk& chunk, const Block& block, Deallocation deallocation) {
+void AliasChunk::deallocate(const Block& block, const Deallocation& deallocation) {
+  arena_->deallocate(*this, block, deallocation);
+}
+
+void AliasArena::deallocate(AliasChunk& chunk, const Block& block, const Deallocation& deallocation) {
   const os::Lock lock(mutex);
   const size_t page = chunk.first_page_of(block);
   const PageRecord record = chunk.record(page);
-  if (record.state != kLive) {
-    report_double_free(block, Noticed::kAtFree);
-    return;
-  }
-  if (active_options().neighbour_checks != 0 && active_options().canaries != 0) check_neighbours(chunk, page);
+  if (record.state != kLive) return report_double_free(block, Noticed::kAtFree);
+  if (active_options().neighbour_checks != 0 && active_options().canaries != 0) chunk.check_neighbours(page);
   if (!mapping_budget.closes_lightly() && chunk.pages_of(record) == 1) {
     if (const LifetimePredictor::Context* context = chunk.context_of(page))
       lifetimes_.on_free(block.size, *context);
@@ -153,9 +156,18 @@ void AliasArena::retire(AliasChunk& chunk, const Block& block, Deallocation deal
   }
 }
 
-bool AliasArena::resize(AliasChunk& chunk, const Block& block, size_t size, bool must_stay) {
-  const os::Lock lock(mutex);
-  return chunk.resize(block, size, must_stay);
+bool AliasChunk::resize(const Block& block, size_t size, bool must_stay) {
+  const os::Lock lock(arena_->mutex);
+  if (size >= block.room || size > kLargestRecordedSize) return false;
+  // A block that moves leaves less slack for an overflow to hide in.
+  const size_t most_slack = is_shared_ ? larger(block.room / 2, 2 * kGrain) : kPageSize;
+  if (!must_stay && size < block.size && block.room - size > most_slack) return false;
+  PageRecord changed = record(first_page_of(block));
+  if (changed.state != kLive) return false;
+  move_canary(block, size, block.room);
+  changed.size = size & kLargestRecordedSize;
+  store(first_page_of(block), changed);
+  return true;
 }
 
 // The block's addresses are never used again, so its memory need not wait for a sweep.
@@ -189,6 +201,92 @@ void AliasArena::hold(Page page) {
   }
   for (size_t at = gone; at < held_.size(); ++at) held_[at - gone] = held_[at];
   held_.truncate(held_.size() - gone);
+}
+
+// How an arena's chunks, views and segments come and go.
+
+// The oldest segment with room is used first, so that the newer ones can empty and go.
+View* AliasArena::add_view(Band* shared) {
+  const size_t size = View::next_size();
+  Segment* segment = shared == nullptr ? nullptr : shared->segments.first();
+  while (segment != nullptr && (segment->size() < size || !segment->has_room())) segment = segment->link.next;
+  if (segment == nullptr && shared != nullptr) {
+    if (!mapping_budget.take(1, MappingBudget::Need::kToAllocate)) return nullptr;
+    segment = Segment::create(size);
+    if (segment == nullptr) return nullptr;
+    regions_.usage.count_mapped(static_cast<ptrdiff_t>(size));
+    segment->band = static_cast<size_t>(shared - bands_);
+    shared->segments.push_back(segment);
+  }
+  View* view = View::create(*this, segment, segment == nullptr ? size : segment->size());
+  if (view == nullptr) return nullptr;
+  if (segment != nullptr) ++segment->views;
+  if (segment == nullptr) regions_.usage.count_mapped(static_cast<ptrdiff_t>(size));
+  views_.push_back(view);
+  return view;
+}
+
+void AliasArena::remove(View& view) {
+  const os::SignalBlock no_fork;
+  Segment* segment = view.segment;
+  views_.remove(&view);
+  if (segment == nullptr) regions_.usage.count_mapped(-static_cast<ptrdiff_t>(view.size));
+  view.destroy();
+  if (segment == nullptr || --segment->views != 0) return;
+  // A band's first two may take turns, and the one that is idle should not have to be made again.
+  const Segment* before = segment->link.previous;
+  if ((before == nullptr || before->link.previous == nullptr) && segment->size() == View::next_size()) return;
+  bands_[segment->band].segments.remove(segment);
+  regions_.usage.count_mapped(-static_cast<ptrdiff_t>(segment->size()));
+  segment->destroy();
+  mapping_budget.give_back(1);
+}
+
+bool AliasArena::advance(Page& next, Band* shared) {
+  AliasChunk* last = next.chunk;
+  char* base = last == nullptr ? nullptr : last->page_start(kAliasChunkPages);
+  View* view = last == nullptr ? nullptr : &last->view();
+  if (view == nullptr || base == view->base + view->size) {
+    view = add_view(shared);
+    if (view == nullptr) return false;
+    base = view->base;
+  }
+  auto* chunk = os::create<AliasChunk>(view, base);
+  if (chunk == nullptr) return false;
+  single_use_space.claim(base, kAliasChunkSize, chunk);
+  regions_.add(*chunk);
+  next = {chunk, 1};
+  if (last != nullptr) leave(*last);
+  return true;
+}
+
+void AliasArena::leave(AliasChunk& chunk) {
+  if (--chunk.users != 0) return;
+  regions_.remove(chunk);
+  if (View& view = chunk.view(); --view.chunks_left == 0) remove(view);
+  spent_.push_back(&chunk);
+  if (spent_count_ < kMostSpentChunks / sharers_) {
+    ++spent_count_;
+  } else {
+    spent_.pop_front()->destroy();
+  }
+}
+
+void AliasArena::verify() {
+  const os::Lock lock(mutex);
+  for_each_view([](const View& view) {
+    size_t unspent = 0;
+    for (const char* at = view.base; at < view.base + view.size; at += kAliasChunkSize) {
+      const AliasChunk* chunk = AliasChunk::at(at);
+      if (chunk == nullptr || chunk->users == 0) continue;
+      ++unspent;
+      size_t users = 0;
+      for (size_t page = 0; page < kAliasChunkPages; ++page)
+        users += chunk->record(page).state == kLive || chunk->record(page).state == kCandidate ? 1 : 0;
+      SECHEAP_REQUIRE(users <= chunk->users && !chunk->is_open(0) && !chunk->is_open(kAliasChunkPages - 1));
+    }
+    SECHEAP_REQUIRE(unspent <= view.chunks_left);
+  });
 }
 
 }  // namespace secheap::heap::alias

@@ -14,9 +14,8 @@ class AliasArena {
 
   // Null if something has run out.
   char* allocate(const Request& request, Random& random);
-  // These take a live block whose canaries have been checked.
-  void retire(AliasChunk& chunk, const Block& block, Deallocation deallocation);
-  bool resize(AliasChunk& chunk, const Block& block, size_t size, bool must_stay);
+  // As in Region.
+  void deallocate(AliasChunk& chunk, const Block& block, const Deallocation& deallocation);
 
   void verify();
 
@@ -61,7 +60,6 @@ class AliasArena {
   char* allocate_pages(const Request& request, Random& random);
   bool add_candidates(size_t band, Stream& stream);
 
-  // chunk_supply.cpp
   bool advance(Page& next, Band* shared);
   View* add_view(Band* shared);
   void leave(AliasChunk& chunk);

@@ -1,31 +1,16 @@
 #include "heap/alias/alias_chunk.h"
 
-#include "heap/alias/blame.h"
 #include "heap/region/canary.h"
-#include "heap/region/disposal.h"
+#include "heap/region/region.h"
 
 namespace secheap::heap::alias {
 namespace {
 
 using os::kPageSize;
 
-static_assert(sizeof(PageRecord) == 8 && kLargestSpanRequest < size_t{1} << 20);
-constexpr size_t kLargestRecordedSize = (size_t{1} << 20) - 1;
-
 uint64_t bit_of(Owner owner) { return uint64_t{1} << (owner % 64); }
 
 }  // namespace
-
-AliasChunk* AliasChunk::create(View& view, char* base) {
-  auto* chunk = os::create<AliasChunk>();
-  if (chunk == nullptr) return nullptr;
-  chunk->base_ = base;
-  chunk->view_ = &view;
-  chunk->arena_ = view.arena;
-  chunk->is_shared_ = view.segment != nullptr;
-  single_use_space.claim(base, kAliasChunkSize, chunk);
-  return chunk;
-}
 
 void AliasChunk::destroy() {
   single_use_space.disclaim(base_, kAliasChunkSize);
@@ -40,8 +25,7 @@ void AliasChunk::dispose() {
 
 AliasChunk* AliasChunk::at(const void* address) {
   Region* region = region_at(address);
-  return region != nullptr && region->kind() == RegionKind::kAliasChunk ? static_cast<AliasChunk*>(region)
-                                                                        : nullptr;
+  return region != nullptr && region->has(kAliased) ? static_cast<AliasChunk*>(region) : nullptr;
 }
 
 Block AliasChunk::block_at(size_t page) const {
@@ -70,25 +54,6 @@ Block AliasChunk::next_block(Owner owner, const void* after) const {
     if (found.state == kLive && found.owner == owner) return block_at(page);
   }
   return {};
-}
-
-Block AliasChunk::overflowing_into(const Block& block) const { return blame_for_front(*this, block); }
-
-Block AliasChunk::running_into(const char* address, bool is_write) const {
-  return blame_for_fault(*this, address, is_write);
-}
-
-bool AliasChunk::resize(const Block& block, size_t size, bool must_stay) {
-  if (size >= block.room || size > kLargestRecordedSize) return false;
-  // A block that moves leaves less slack for an overflow to hide in.
-  const size_t most_slack = is_shared_ ? larger(block.room / 2, 2 * kGrain) : kPageSize;
-  if (!must_stay && size < block.size && block.room - size > most_slack) return false;
-  PageRecord changed = record(first_page_of(block));
-  if (changed.state != kLive) return false;
-  move_canary(block, size, block.room);
-  changed.size = size & kLargestRecordedSize;
-  store(first_page_of(block), changed);
-  return true;
 }
 
 void AliasChunk::mark_reported(const Block& block) {

@@ -2,12 +2,45 @@
 // Records are read without a lock. All changes need the arena's.
 #pragma once
 
-#include "heap/alias/lifetimes.h"
-#include "heap/alias/view.h"
-#include "heap/region/mapping_budget.h"
+#include "base/bits.h"
+#include "heap/alias/segment.h"
+#include "heap/region/budgets.h"
 #include "heap/region/single_use_space.h"
 
 namespace secheap::heap::alias {
+
+// Guesses whether a block will be freed, as a branch predictor would: from its size and the call before it.
+// Where each run of open pages costs a mapping, blocks that stay must not alternate with blocks that go.
+class LifetimePredictor {
+ public:
+  using Context = uint16_t;
+
+  struct Guess {
+    Context context;
+    bool is_passing;
+  };
+
+  Guess on_allocation(size_t size) {
+    const auto key = static_cast<uint32_t>(size << 8 | last_call_);
+    const auto context = static_cast<Context>(key * 0x9E3779B1U >> (32 - kContextBits));
+    last_call_ = size / 16 % 128;
+    uint8_t& share = freed_share_[context];
+    const bool is_passing = share > 100;
+    share -= share / 16;
+    return {context, is_passing};
+  }
+
+  void on_free(size_t size, Context context) {
+    last_call_ = 128 + size / 16 % 128;
+    freed_share_[context] = static_cast<uint8_t>(smaller(freed_share_[context] + 16, 255));
+  }
+
+ private:
+  static constexpr unsigned kContextBits = 12;
+
+  size_t last_call_ = 0;
+  uint8_t freed_share_[1U << kContextBits]{};  // Of the context's recent blocks, in 256ths.
+};
 
 inline constexpr size_t kAliasChunkPages = kAliasChunkSize / os::kPageSize;
 
@@ -30,23 +63,38 @@ struct PageRecord {
   uint64_t owner : 16;
 };
 
+inline constexpr size_t kLargestRecordedSize = (size_t{1} << 20) - 1;
+static_assert(sizeof(PageRecord) == 8 && kLargestSpanRequest <= kLargestRecordedSize);
+
 class AliasChunk final : public Region {
  public:
-  AliasChunk() : Region(RegionKind::kAliasChunk) {}
+  AliasChunk(View* view, char* base)
+      : Region(kAliased),
+        base_(base),
+        view_(view),
+        arena_(view->arena),
+        is_shared_(view->segment != nullptr) {}
 
-  // Null when memory has run out.
-  static AliasChunk* create(View& view, char* base);
-  // For a spent one, whose view may be gone.
+  // For a spent chunk, whose view may be gone.
   void destroy();
   // The chunk that answers for the address, or null.
   static AliasChunk* at(const void* address);
 
   [[nodiscard]] Block find(const void* address) const override;
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
-  [[nodiscard]] Block overflowing_into(const Block& block) const override;
-  [[nodiscard]] Block running_into(const char* address, bool is_write) const override;
+  // Both are in alias_arena.cpp, and take the arena's lock.
+  void deallocate(const Block& block, const Deallocation& deallocation) override;
+  bool resize(const Block& block, size_t size, bool must_stay) override;
   void dispose() override;
   void mark_reported(const Block& block) override;
+
+  // The next four are in blame.cpp. Among the live blocks, the first looks on the physical page of `block`.
+  [[nodiscard]] Block overflowing_into(const Block& block) const override;
+  [[nodiscard]] Block running_into(const char* address, bool is_write) const override;
+  // Reports a broken canary among the two nearest live blocks on each side of the page. Needs the lock.
+  void check_neighbours(size_t page);
+  // Reports the write that has left a free slot other than zero. Needs the lock.
+  void report_dirty_slot(const char* slot, size_t size) const;
 
   // Only while the chunk is not spent.
   [[nodiscard]] View& view() const { return *view_; }
@@ -54,7 +102,6 @@ class AliasChunk final : public Region {
     return static_cast<size_t>(base_ - view_->base) / os::kPageSize + page;
   }
 
-  [[nodiscard]] AliasArena& arena() const { return *arena_; }
   [[nodiscard]] bool is_shared() const { return is_shared_; }
   [[nodiscard]] char* page_start(size_t page) const { return base_ + page * os::kPageSize; }
   [[nodiscard]] size_t page_of(const void* address) const {
@@ -80,7 +127,6 @@ class AliasChunk final : public Region {
 
   // Makes open pages a live block, `offset` bytes into the first.
   char* place(size_t page, size_t offset, size_t extent, const Request& request);
-  bool resize(const Block& block, size_t size, bool must_stay);
   void note_freed_at(size_t page, StackId stack);
   // Null when memory has run out.
   LifetimePredictor::Context* context_of(size_t page);
@@ -95,10 +141,10 @@ class AliasChunk final : public Region {
   [[nodiscard]] ptrdiff_t splits_to_open(size_t page, size_t count) const;
   Stacks* stacks_of(size_t page);
 
-  char* base_ = nullptr;
-  View* view_ = nullptr;
-  AliasArena* arena_ = nullptr;
-  bool is_shared_ = false;
+  char* base_;
+  View* view_;
+  AliasArena* arena_;
+  bool is_shared_;
   std::atomic<uint64_t> owners_{0};  // A bit for each owner it ever had, modulo 64.
   std::atomic<Stacks*> stacks_{nullptr};
   LifetimePredictor::Context* contexts_ = nullptr;

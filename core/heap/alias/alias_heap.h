@@ -5,13 +5,14 @@
 #include <span>
 
 #include "heap/alias/alias_arena.h"
-#include "heap/alias/empty_blocks.h"
 
 namespace secheap::heap::alias {
 
+class EmptyChunk;
+
 class AliasHeap {
  public:
-  constexpr explicit AliasHeap(Regions& regions) : empty_blocks(regions), regions_(regions) {}
+  constexpr explicit AliasHeap(Regions& regions) : regions_(regions) {}
 
   // For active_options(). Threads are spread over `arena_count` arenas.
   void start(size_t arena_count);
@@ -28,11 +29,15 @@ class AliasHeap {
   void verify();
   void at_fork(os::ForkStep step);
 
-  EmptyBlocks empty_blocks;
-
  private:
+  friend class EmptyChunk;
+
+  char* allocate_empty(const Request& request);
+
   Regions& regions_;
   std::span<AliasArena> arenas_;
+  os::RankedMutex<os::Rank::kAliasArena> empty_mutex_;
+  EmptyChunk* empty_chunk_ = nullptr;  // Where the next block of no bytes goes.
 };
 
 }  // namespace secheap::heap::alias

@@ -1,5 +1,5 @@
-#include "heap/alias/blame.h"
-
+// Finds the block behind a stray access. A block has two kinds of neighbours: those on the next pages of its
+// view, and those on its physical page, whose addresses lie in other views.
 #include <initializer_list>
 
 #include "config/active.h"
@@ -18,7 +18,6 @@ constexpr size_t kNeighbourReach = 16;  // Pages.
 // A wide load or store may begin this far from the bytes that it is meant for.
 constexpr size_t kWidestAccess = 64;
 
-bool is_live(const Block& block) { return block.state == BlockState::kLive; }
 size_t offset_in_page(const char* address) { return address_of(address) % kPageSize; }
 
 // Only the block where an overflow began has its front canary whole.
@@ -37,7 +36,7 @@ Block nearest_sharer(const AliasChunk& chunk, const char* address, bool before, 
     const char* same_place = view.base + (address - own.base);
     const AliasChunk* other = view.segment == own.segment ? AliasChunk::at(same_place) : nullptr;
     const Block block = other == nullptr ? Block{} : other->find(same_place);
-    if (!is_live(block)) return;
+    if (!block.is_live()) return;
     const size_t distance =
         before ? offset - offset_in_page(block.start) : offset_in_page(block.start) - offset;
     if (distance < least && test(block)) {
@@ -56,26 +55,24 @@ void report_outside(const Block& block, Kind kind, Noticed noticed) {
 
 }  // namespace
 
-void check_neighbours(AliasChunk& chunk, size_t page) {
-  const size_t reach = kNeighbourReach + (chunk.is_shared() ? 0 : kLargestStride / kPageSize);
+void AliasChunk::check_neighbours(size_t page) {
+  const size_t reach = kNeighbourReach + (is_shared() ? 0 : kLargestStride / kPageSize);
   for (const size_t direction : {size_t{1}, ~size_t{0}}) {
     size_t other = page + direction;
     for (size_t seen = 0, steps = 0; seen < kNeighbours && steps < reach && other < kAliasChunkPages;
          ++steps, other += direction) {
-      const PageRecord record = chunk.record(other);
-      if (record.state != kLive) continue;
-      const Block block = chunk.block_at(other);
+      if (record(other).state != kLive) continue;
+      const Block block = block_at(other);
       // A program may have protected the pages of a block that it aligned to one, the canary's too.
       if (block.size > kLargestSlotRequest || offset_in_page(block.start) == 0) continue;
       ++seen;
       if (!block.reported && peek(block.start + block.size) != block.canary) {
-        const Block origin =
-            chunk.is_shared() ? nearest_sharer(chunk, block.start, true, began_overflow) : block;
+        const Block origin = is_shared() ? nearest_sharer(*this, block.start, true, began_overflow) : block;
         // An overflow before it on the page may have been tolerated, and have nothing to do with it.
-        if (is_live(origin) && !Canary(block).front_is_whole()) {
+        if (origin.is_live() && !Canary(block).front_is_whole()) {
           report_outside(origin, Kind::kOverflow, Noticed::kAtNeighbourFree);
         } else if (!postpone_overflow(block)) {
-          chunk.mark_reported(block);
+          mark_reported(block);
           report(late_overflow(block, Noticed::kAtNeighbourFree));
         }
       }
@@ -83,32 +80,32 @@ void check_neighbours(AliasChunk& chunk, size_t page) {
   }
 }
 
-void report_dirty_slot(const AliasChunk& chunk, const char* slot, size_t size) {
+void AliasChunk::report_dirty_slot(const char* slot, size_t size) const {
   while (*slot == 0 && --size != 0) ++slot;
-  if (const Block before = nearest_sharer(chunk, slot, true, began_overflow); is_live(before))
+  if (const Block before = nearest_sharer(*this, slot, true, began_overflow); before.is_live())
     return report_outside(before, Kind::kOverflow, Noticed::kAtReuse);
-  const Block behind = nearest_sharer(chunk, slot, false, [](const Block& block) {
+  const Block behind = nearest_sharer(*this, slot, false, [](const Block& block) {
     return active_options().canaries != 0 && !Canary(block).front_is_whole();
   });
-  if (is_live(behind)) return report_outside(behind, Kind::kUnderflow, Noticed::kAtReuse);
+  if (behind.is_live()) return report_outside(behind, Kind::kUnderflow, Noticed::kAtReuse);
   report({Kind::kOverflow, Noticed::kAtReuse, slot, nullptr, 0, {}, "a write between blocks"});
 }
 
-Block blame_for_front(const AliasChunk& chunk, const Block& block) {
-  const os::Lock lock(chunk.arena().mutex);
-  if (!is_live(chunk.find(block.start))) return {};
-  const Block sharer = chunk.is_shared() ? nearest_sharer(chunk, block.start, true, began_overflow) : Block{};
-  if (is_live(sharer)) return sharer;
+Block AliasChunk::overflowing_into(const Block& block) const {
+  const os::Lock lock(arena_->mutex);
+  if (!find(block.start).is_live()) return {};
+  const Block sharer = is_shared() ? nearest_sharer(*this, block.start, true, began_overflow) : Block{};
+  if (sharer.is_live()) return sharer;
   // An overflow from an earlier page has left its mark on the first byte of this one.
-  char* page = chunk.page_start(chunk.first_page_of(block));
-  return peek(page) == 0 ? Block{} : blame_for_fault(chunk, page, true);
+  char* page = page_start(first_page_of(block));
+  return peek(page) == 0 ? Block{} : running_into(page, true);
 }
 
-Block blame_for_fault(const AliasChunk& chunk, const char* address, bool is_write) {
+Block AliasChunk::running_into(const char* address, bool is_write) const {
   const size_t offset = offset_in_page(address);
   const bool rising = offset < kWidestAccess;
   if (!rising && offset < kPageSize - kWidestAccess) return {};
-  const Block here = chunk.find(address);
+  const Block here = find(address);
   const bool is_freed = here.state == BlockState::kFreed;
   if (is_freed && address >= here.start && address <= here.start + here.size) return {};
 
@@ -117,11 +114,11 @@ Block blame_for_fault(const AliasChunk& chunk, const char* address, bool is_writ
   const bool reads_canaries = is_write && !violation_policy().never_stops && active_options().canaries != 0;
   const size_t direction = rising ? ~size_t{0} : 1;
   Block nearest;
-  for (size_t page = chunk.page_of(address) + direction; page < kAliasChunkPages && chunk.is_open(page);
+  for (size_t page = page_of(address) + direction; page < kAliasChunkPages && is_open(page);
        page += direction) {
-    const Block block = chunk.block_at(page);
-    if (!is_live(block)) continue;
-    if (!is_live(nearest)) nearest = block;
+    const Block block = block_at(page);
+    if (!block.is_live()) continue;
+    if (!nearest.is_live()) nearest = block;
     if (!reads_canaries) break;
     const Canary canary(block);
     if (rising ? began_overflow(block) : !canary.front_is_whole() && canary.first_damage_behind() == nullptr)

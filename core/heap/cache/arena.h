@@ -2,10 +2,60 @@
 // once for many slots. So a new or idle thread holds next to nothing, and still picks among 2^E candidates.
 #pragma once
 
+#include <span>
+
 #include "heap/cache/allocation_buffer.h"
-#include "heap/cache/slot_quarantine.h"
+#include "heap/slots/life.h"
+#include "heap/slots/waiting_slots.h"
+#include "quarantine/quarantine.h"
 
 namespace secheap::heap {
+
+// The quarantine of one arena's slots. Freed slots are first gathered in their bags' bitmaps, so that they
+// can wait and leave up to 64 at a time. Its arena's lock guards it.
+class SlotQuarantine {
+ public:
+  static constexpr size_t kMostAtOnce = 256;
+
+  explicit SlotQuarantine(WaitingSlots& waiting) : waiting_(waiting) {}
+
+  // Takes those of the freed slots that belong to the arena. It moves the others to the front, and returns
+  // their number.
+  size_t hold(std::span<SlotRef> slots, uint8_t arena, Random& random);
+  // Releases all that is quarantined, when memory has run out.
+  void drain();
+
+  // Also closes the groups that are being gathered, which clears their bits in the bags.
+  template <class Visit>
+  void for_each(Visit visit) {
+    close_groups();
+    for (Quarantine<SlotGroup>& quarantine : by_size_) {
+      for (const SlotGroup& group : quarantine) visit(group);
+    }
+  }
+
+  // Calls visit(bag, index) for each slot, and changes nothing.
+  template <class Visit>
+  void for_each_index(Visit visit) {
+    const auto expand = [&visit](const SlotGroup& group) {
+      group.for_each_index([&](size_t index) { visit(group.bag(), index); });
+    };
+    for (const SlotRef slot : std::span(open_, open_count_)) expand(slot.bag().gathered(slot));
+    for (Quarantine<SlotGroup>& quarantine : by_size_) {
+      for (const SlotGroup& group : quarantine) expand(group);
+    }
+  }
+
+ private:
+  void close_groups();
+
+  WaitingSlots& waiting_;
+  // Small and large slots wait apart, so that a few large frees do not flush the small ones.
+  Quarantine<SlotGroup> by_size_[2];
+  size_t gathered_bytes_ = 0;
+  size_t open_count_ = 0;
+  SlotRef open_[4 * kMostAtOnce];  // One slot of each group that is being gathered.
+};
 
 class Arena {
  public:
@@ -63,6 +113,57 @@ class Arena {
   const void* last_user_ = nullptr;
   AllocationBuffer buffers_[kClassCount];
   SlotQuarantine quarantine_{waiting};
+};
+
+inline constexpr size_t kMostArenas = kIs64Bit ? 32 : 4;
+// The indexes beyond those are for partitions.
+inline constexpr size_t kArenaIndexes = UINT8_MAX + 1;
+
+size_t arena_limit();
+
+// A heap's arenas. Each costs megabytes of candidates, so one is made only when threads get in each other's
+// way in those that there are.
+class Arenas {
+ public:
+  constexpr explicit Arenas(BagPool& pool) : pool_(pool) {}
+
+  // Null when memory has run out.
+  Arena* open(size_t index) { return open(index, pool_); }
+  Arena* open(size_t index, BagPool& pool);
+  // Each in turn, starting with the second.
+  size_t next_index();
+
+  // These hand each slot to the arena of its bag.
+  void hold(std::span<SlotRef> freed, Random& random);
+  void put_unused(std::span<SlotRef> unused);
+
+  // Calls visit(arena, index), for those that are not stuck.
+  template <class Visit>
+  void for_each(Visit visit) {
+    for (size_t index = 0, limit = end_.load(std::memory_order_acquire); index < limit; ++index) {
+      Arena* arena = arenas_[index].load(std::memory_order_acquire);
+      if (arena != nullptr && !arena->is_stuck()) visit(*arena, index);
+    }
+  }
+
+  // With many more threads than processors, most are idle, and each should hold less.
+  void count_threads(ptrdiff_t change) {
+    threads_.fetch_add(static_cast<size_t>(change), std::memory_order_relaxed);
+  }
+  [[nodiscard]] bool is_crowded() const;
+
+  void at_fork(os::ForkStep step);
+
+ private:
+  template <class Give>
+  void distribute(std::span<SlotRef> slots, Give give);
+
+  BagPool& pool_;
+  os::RankedMutex<os::Rank::kArenas> mutex_;  // For making one.
+  std::atomic<size_t> turns_{0};
+  std::atomic<size_t> threads_{0};
+  std::atomic<size_t> end_{0};
+  std::atomic<Arena*> arenas_[kArenaIndexes]{};
 };
 
 }  // namespace secheap::heap

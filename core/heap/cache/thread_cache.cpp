@@ -1,6 +1,8 @@
 #include "heap/cache/thread_cache.h"
 
-#include "heap/region/disposal.h"
+#include "heap/region/region.h"
+#include "heap/slots/class_map.h"
+#include "heap/slots/neighbours.h"
 #include "os/keys.h"
 
 namespace secheap::heap {
@@ -125,6 +127,28 @@ bool ThreadCache::refill(size_t size_class) {
         if (drawn != 0) cache.own.accept_freed(3 * cache.bin.batch() + 4);
         return drawn;
       });
+}
+
+void Bag::deallocate(const Block& block, const Deallocation& deallocation) {
+  ThreadCache& cache = deallocation.cache;
+  const size_t index = position_of(block.start).index;
+  if (cache.defences.checks_neighbours && !neighbours_look_whole(record(index), block.start, stride))
+    check_neighbours(*this, index);
+  if (deallocation.leak) {
+    return vacate<Width::kAny>(
+        {.wipes = cache.defences.wipes, .records_stacks = cache.defences.records_stacks}, *this, index,
+        block.start, block.size, FreedState::kUnclaimed, deallocation.freed_at);
+  }
+  while (!cache.free_slot<Width::kAny>(cache.defences, cache.is_lean(), *this, index, block.start, block.size,
+                                       deallocation.freed_at))
+    cache.flush();
+}
+
+bool Bag::resize(const Block& block, size_t new_size, bool must_stay) {
+  if (must_stay ? new_size > stride - kSlotOverhead : !suits(size_class, stride, new_size, block.size))
+    return false;
+  resize_slot({block.start, &record(position_of(block.start).index)}, stride, new_size, block.owner);
+  return true;
 }
 
 void ThreadCache::flush() {

@@ -1,6 +1,5 @@
 #include "heap/front/bounds.h"
 
-#include "heap/region/containment.h"
 #include "heap/region/diagnosis.h"
 #include "report/report.h"
 
@@ -10,7 +9,7 @@ namespace {
 size_t bytes_left(const Block& block, const void* address) {
   if (block.state == BlockState::kForeign) return SIZE_MAX;
   const size_t offset = address_of(address) - address_of(block.start);
-  return block.state == BlockState::kLive && offset < block.size ? block.size - offset : 0;
+  return block.is_live() && offset < block.size ? block.size - offset : 0;
 }
 
 SECHEAP_NOINLINE void look_closer(const void* start, size_t size, bool is_write) {
@@ -19,7 +18,7 @@ SECHEAP_NOINLINE void look_closer(const void* start, size_t size, bool is_write)
   report(violation);
   // The copy goes ahead, and what it breaks is not news.
   const Block block = find(violation.block != nullptr ? violation.block : start);
-  if (is_write && block.state == BlockState::kLive) mark_reported(block);
+  if (is_write && block.is_live()) mark_reported(block);
   if (block.state == BlockState::kFreed && violation.is_confined && !violation_policy().reuses_misused_blocks)
     contain_use_after_free(block, static_cast<const char*>(start), size, is_write);
 }
@@ -39,8 +38,7 @@ void check_write(const void* destination, size_t size) {
 size_t reachable_bytes(const void* source) {
   const Block block = find(source);
   const size_t offset = address_of(source) - address_of(block.start);
-  return block.state == BlockState::kLive && block.has_canaries() && offset < block.room ? block.room - offset
-                                                                                         : 0;
+  return block.is_live() && block.has_canaries() && offset < block.room ? block.room - offset : 0;
 }
 
 size_t readable_bytes(const void* source) {

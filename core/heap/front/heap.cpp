@@ -1,7 +1,14 @@
 #include "heap/front/heap.h"
 
 #include "heap/front/fast_path.h"
+#include "heap/front/parts.h"
 #include "heap/front/slow_path.h"
+#include "heap/region/altered_pages.h"
+#include "heap/region/budgets.h"
+#include "heap/region/region.h"
+#include "heap/slots/class_map.h"
+#include "heap/slots/neighbours.h"
+#include "os/system.h"
 
 namespace secheap::heap {
 namespace {
@@ -20,6 +27,8 @@ SECHEAP_NOINLINE void* serve(const Request& request) {
 SECHEAP_NOINLINE void* reallocate_slowly(void* block, size_t size, Owner owner) {
   return slowly([=](SlowPath& path) { return path.reallocate(block, size, owner); });
 }
+
+void* decline(size_t /*size*/, Owner /*owner*/) { return nullptr; }
 
 }  // namespace
 
@@ -101,5 +110,75 @@ void trim() {
   process_heap.sweeper.sweep_now(kMiB);
   process_heap.reclaimer.trim();
 }
+
+void expect_partitions() {
+  process_heap.bags.keep_chunks();
+  process_heap.spans.keep_chunks();
+}
+
+void* allocate_in(Partition& partition, const Request& request) {
+  const os::Lock lock(partition.mutex);
+  if (request.alignment <= kMinAlignment) [[likely]] {
+    void* block = request.zeroed ? allocate_or<decline, true>(request.size, request.owner, partition.cache)
+                                 : allocate_or<decline>(request.size, request.owner, partition.cache);
+    if (block != nullptr) [[likely]]
+      return block;
+  }
+  const PartitionCall call(partition);
+  return SlowPath(process_heap, partition).allocate(request);
+}
+
+void* reallocate_in(Partition& partition, void* block, size_t size, Owner owner) {
+  const os::Lock lock(partition.mutex);
+  const PartitionCall call(partition);
+  return SlowPath(process_heap, partition).reallocate(block, size, owner);
+}
+
+void start(void (*on_new_thread)()) {
+  os::entropy(&canary_keys.value, sizeof canary_keys.value);
+  canary_keys.value.multiplier |= 1;
+  canary_keys.seal();
+  page_map.fence();
+  guard_budget.start();
+  if (active_options().aliases != 0) mapping_budget.start();
+  class_map.start();
+  set_thread_hook(on_new_thread);
+  (new (&process_heap) Heap)->start();
+}
+
+void at_fork(os::ForkStep step) {
+  process_heap.at_fork(step);
+  neighbours_at_fork(step);
+  disposal_at_fork(step);
+}
+
+void end_thread() { process_heap.threads.end_thread(); }
+
+bool release_addresses() {
+  if (own_cache() != nullptr && own_cache()->is_busy()) return false;
+  const CacheLease busy(process_heap.threads);
+  process_heap.reclaimer.release_addresses();
+  if (process_heap.sweeper.sweep_now(1)) process_heap.reclaimer.trim();
+  return true;
+}
+
+void release_all() {
+  const CacheLease cache(process_heap.threads);
+  process_heap.reclaimer.make_up_for(0, *cache, 0);
+  single_use_space.release_idle_addresses();
+}
+
+bool mend_own_fault(const void* address) {
+  const ThreadCache* cache = own_cache();
+  const Block block = find(address);
+  return cache != nullptr && block.start != nullptr && block.start == cache->current_block &&
+         reopen_faulting_page(block, address);
+}
+
+void check_at_exit() {
+  if (active_options().check_on_reuse != 0) process_heap.check_at_exit();
+}
+
+void verify_heap() { process_heap.verify(); }
 
 }  // namespace secheap::heap

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "heap/region/region.h"
+#include "os/fork.h"
 
 namespace secheap::heap {
 
@@ -43,5 +44,41 @@ size_t live_bytes();
 
 // Gives free memory back to the system. Quarantined blocks stay.
 void trim();
+
+struct Partition;
+
+// Allocating and resizing in a partition: see heap/cache/partitions.h. After expect_partitions() the rest of
+// the heap keeps its addresses too, so that no partition gets them.
+void expect_partitions();
+
+void* allocate_in(Partition& partition, const Request& request);
+// For a block of that partition.
+void* reallocate_in(Partition& partition, void* block, size_t size, Owner owner);
+
+// For active_options(). `on_new_thread`, if given, runs in each thread once it has its own cache. It may
+// allocate.
+void start(void (*on_new_thread)());
+
+void at_fork(os::ForkStep step);
+// Keeps the thread's cache for the next new thread.
+void end_thread();
+
+// Gives back the addresses that no live block and no quarantined slot needs, for the program to map. False if
+// the thread is in the middle of a call, as a signal handler may be.
+bool release_addresses();
+
+// For a heap that is to serve no more blocks: ends its quarantines, and gives back all that can go.
+void release_all();
+
+// True if the fault was the heap's own, on a page that the program had closed unnoticed, and the page is open
+// now.
+bool mend_own_fault(const void* address);
+
+// Reports writes to freed blocks that were never used again. It reads a bounded amount, and waits for no
+// lock.
+void check_at_exit();
+
+// For tests: ends the process if an invariant is broken. No other thread may be in a call.
+void verify_heap();
 
 }  // namespace secheap::heap

@@ -55,7 +55,7 @@ void Heap::verify() {
   size_t live_bytes = 0;
   regions.for_each([&live_bytes](const Region& region) {
     for (Owner owner = 0; owner < 4; ++owner) {
-      for (Block block = region.next_block(owner, nullptr); block.state == BlockState::kLive;
+      for (Block block = region.next_block(owner, nullptr); block.is_live();
            block = region.next_block(owner, block.start)) {
         SECHEAP_REQUIRE(region_at(block.start) == &region && block.size < block.room);
         SECHEAP_REQUIRE(!block.has_canaries() || Canary(block).is_whole());

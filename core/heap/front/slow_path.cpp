@@ -1,11 +1,10 @@
 #include "heap/front/slow_path.h"
 
 #include "heap/region/altered_pages.h"
+#include "heap/region/budgets.h"
 #include "heap/region/diagnosis.h"
-#include "heap/region/guards.h"
 #include "heap/slots/class_map.h"
 #include "heap/slots/fetch.h"
-#include "heap/slots/neighbours.h"
 #include "os/system.h"
 #include "report/recent_frees.h"
 #include "report/report.h"
@@ -28,8 +27,7 @@ void recover_contents(const Block& freed, char* to, size_t size) {
   if (!violation_policy().keeps_freed_contents) {
     // As a read after the free would find it. An alias's slot may be another block's by now.
     const Region* region = region_at(freed.start);
-    const bool is_kept = !wipes_freed_blocks() && region != nullptr &&
-                         (region->is_bag() || region->kind() == RegionKind::kSpans);
+    const bool is_kept = !wipes_freed_blocks() && region != nullptr && region->has(Region::kKeepsFreedOpen);
     is_kept ? std::memmove(to, freed.start, smaller(size, freed.size))
             : std::memset(to, 0, smaller(size, freed.size));
   } else if (os::unguard(first,
@@ -38,25 +36,16 @@ void recover_contents(const Block& freed, char* to, size_t size) {
   }
 }
 
-void move_contents(Region& from, const Block& block, char* to, size_t size) {
-  Region& target = *region_at(to);
-  if (from.kind() == RegionKind::kHugeBlock && target.kind() == RegionKind::kHugeBlock) {
-    static_cast<HugeBlock&>(target).take_contents(static_cast<HugeBlock&>(from), block);
-  } else {
-    std::memcpy(to, block.start, smaller(size, block.size));
-  }
-}
-
 }  // namespace
 
-// The live block that a call may go on with. Its state is another if the pointer was a bad one.
+// The block that a call names, looked up and checked once. It is not live if the pointer was a bad one.
 struct SlowPath::CheckedBlock {
   Region* region;
   Block block;
   bool suspect = false;
   bool stays_live = false;  // The call is a tolerated mistake, so it must not free or change the block.
 
-  explicit operator bool() const { return block.state == BlockState::kLive; }
+  explicit operator bool() const { return block.is_live(); }
 };
 
 size_t headroom_for(size_t old_size, size_t size) {
@@ -65,7 +54,7 @@ size_t headroom_for(size_t old_size, size_t size) {
   return size - old_size < old_size / 16 ? size / 4 : 0;
 }
 
-char* SlowPath::allocate(const Request& request) {
+char* SlowPath::allocate_or_reclaim(const Request& request) {
   if (char* block = try_to_allocate(request)) return block;
   const size_t live_bytes = cache_.is_shared() ? 0 : heap_.threads.live_bytes();
   if (!heap_.reclaimer.make_up_for(request.size, cache_, live_bytes)) return nullptr;
@@ -82,8 +71,7 @@ char* SlowPath::try_to_allocate(Request request) {
   if (block == nullptr) return nullptr;
   cache_.count_allocation(request.size);
   if (Region* region = partition_ != nullptr ? region_at(block) : nullptr;
-      region != nullptr && region->kind() != RegionKind::kAliasChunk &&
-      heap_.partitions.of(*region) == nullptr)
+      region != nullptr && !region->has(Region::kAliased) && heap_.partitions.of(*region) == nullptr)
     region->partition = partition_->index;
   return block;
 }
@@ -102,8 +90,8 @@ char* SlowPath::place(Request& request) {
   if (mapping_budget.serves_aliases() || !request.fits_span() || is_better_huge)
     return heap_.huge.allocate(request);
   const size_t size_class = class_map.serving(request);
-  return size_class < kClassCount ? allocate_slot(size_class, request)
-                                  : spans_of(partition_).allocate(request, cache_.random);
+  if (size_class < kClassCount) return allocate_slot(size_class, request);
+  return (partition_ != nullptr ? partition_->spans : heap_.spans).allocate(request, cache_.random);
 }
 
 char* SlowPath::allocate_slot(size_t size_class, const Request& request) {
@@ -132,9 +120,9 @@ char* SlowPath::allocate_slot(size_t size_class, const Request& request) {
 }
 
 SlowPath::CheckedBlock SlowPath::check_block(void* pointer, Owner owner, Noticed noticed) {
-  Block block = find(pointer);
-  if (!check_pointer(block, pointer, noticed)) return {nullptr, block.start == pointer ? block : Block{}};
   Region* region = region_at(pointer);
+  const Block block = region != nullptr ? region->find(pointer) : find(pointer);
+  if (!check_pointer(block, pointer, noticed)) return {nullptr, block.start == pointer ? block : Block{}};
   cache_.current_block = pointer;
   const bool stays_live =
       block.owner != owner && report({Kind::kWrongHeap, noticed, pointer, pointer, block.size, block.stacks,
@@ -145,88 +133,41 @@ SlowPath::CheckedBlock SlowPath::check_block(void* pointer, Owner owner, Noticed
   return {region, block, !check_canaries(block, noticed) || block.reported};
 }
 
-void SlowPath::deallocate(void* block, Owner owner) {
-  if (const CheckedBlock checked = check_block(block, owner, Noticed::kAtFree)) retire(checked);
+bool SlowPath::check_and_free(void* block, Owner owner) {
+  const CheckedBlock checked = check_block(block, owner, Noticed::kAtFree);
+  if (checked) free_block(checked);
+  return static_cast<bool>(checked);
 }
 
-void SlowPath::retire(const CheckedBlock& checked) {
+void SlowPath::free_block(const CheckedBlock& checked) {
   const auto& [region, block, suspect, stays_live] = checked;
   // A block with sealed pages can be neither wiped nor used again, so it stays as it is, as with glibc.
   if (stays_live || !renew_altered_pages(*region, block)) return;
-  const bool is_capped = violation_policy().keeps_freed_contents ||
-                         (violation_policy().samples_densely && region->kind() == RegionKind::kHugeBlock);
+  const ViolationPolicy& policy = violation_policy();
+  const bool is_capped =
+      policy.reuses_misused_blocks || (policy.samples_densely && region->has(Region::kOwnMapping));
   const bool leak =
-      suspect && violation_policy().may_carry_on &&
+      suspect && policy.may_carry_on &&
       (!is_capped || block.room <= kMostLeakedBytes - smaller(heap_.leaked_bytes.load(), kMostLeakedBytes));
   if (leak) heap_.leaked_bytes += block.room;
-  const Deallocation deallocation{stack_if(block.stacks.allocated != 0 && recorded_depth() == 0), leak};
+  const StackId freed_at = stack_if(block.stacks.allocated != 0 && recorded_depth() == 0);
   if (block.size > kLargestSlotRequest) note_recent_free(block.start, block.size);
   cache_.count_free(block.size);
-  switch (region->kind()) {
-    case RegionKind::kBag:
-      return retire_slot(*static_cast<Bag*>(region), block, deallocation);
-    case RegionKind::kSpans:
-      return spans_of(heap_.partitions.of(*region)).retire(block, deallocation, cache_.random);
-    case RegionKind::kHugeBlock:
-      return heap_.huge.retire(*static_cast<HugeBlock*>(region), block, deallocation, cache_.random);
-    case RegionKind::kEmptyBlocks:
-      return heap_.aliases.empty_blocks.retire(*static_cast<alias::EmptyChunk*>(region), block, deallocation);
-    default:
-      auto& chunk = *static_cast<alias::AliasChunk*>(region);
-      return chunk.arena().retire(chunk, block, deallocation);
-  }
+  region->deallocate(block, {cache_, cache_.random, freed_at, leak});
 }
 
-void SlowPath::retire_slot(const Bag& bag, const Block& block, Deallocation deallocation) {
-  const size_t index = bag.position_of(block.start).index;
-  if (cache_.defences.checks_neighbours && !neighbours_look_whole(bag.record(index), block.start, bag.stride))
-    check_neighbours(bag, index);
-  if (deallocation.leak) {
-    vacate<Width::kAny>({.wipes = cache_.defences.wipes, .records_stacks = cache_.defences.records_stacks},
-                        bag, index, block.start, block.size, FreedState::kUnclaimed, deallocation.freed_at);
-    return;
-  }
-  while (!cache_.free_slot<Width::kAny>(cache_.defences, cache_.is_lean(), bag, index, block.start,
-                                        block.size, deallocation.freed_at))
-    cache_.flush();
-}
-
-bool SlowPath::resize_in_place(void* block, size_t size, Owner owner) {
+bool SlowPath::check_and_resize(void* block, size_t size, Owner owner) {
   const CheckedBlock checked = check_block(block, owner, Noticed::kAtRealloc);
   return checked && resize(checked, size, true);
 }
 
-// Unless `must_stay` is set, it refuses a size for which the block had better move.
 bool SlowPath::resize(const CheckedBlock& checked, size_t size, bool must_stay) {
-  if (checked.stays_live || !resize_in_region(*checked.region, checked.block, size, must_stay)) return false;
+  if (checked.stays_live || !checked.region->resize(checked.block, size, must_stay)) return false;
   cache_.count_resize(checked.block.size, size);
   return true;
 }
 
-bool SlowPath::resize_in_region(Region& region, const Block& block, size_t size, bool must_stay) {
-  switch (region.kind()) {
-    case RegionKind::kBag: {
-      const auto& bag = static_cast<const Bag&>(region);
-      if (must_stay ? size > bag.stride - kSlotOverhead
-                    : !suits(bag.size_class, bag.stride, size, block.size))
-        return false;
-      resize_slot({block.start, &bag.record(bag.position_of(block.start).index)}, bag.stride, size,
-                  block.owner);
-      return true;
-    }
-    case RegionKind::kSpans:
-      return spans_of(heap_.partitions.of(region)).resize(block, size, must_stay);
-    case RegionKind::kHugeBlock:
-      return heap_.huge.resize(static_cast<HugeBlock&>(region), block, size, must_stay);
-    case RegionKind::kEmptyBlocks:
-      return size == 0;
-    default:
-      auto& chunk = static_cast<alias::AliasChunk&>(region);
-      return chunk.arena().resize(chunk, block, size, must_stay);
-  }
-}
-
-void* SlowPath::reallocate(void* block, size_t size, Owner owner) {
+void* SlowPath::resize_or_move(void* block, size_t size, Owner owner) {
   const CheckedBlock old = check_block(block, owner, Noticed::kAtRealloc);
   if (old.block.start == nullptr) return nullptr;
   // In place, the canary might land on a page that the program has protected or replaced.
@@ -235,18 +176,17 @@ void* SlowPath::reallocate(void* block, size_t size, Owner owner) {
   if (old && !old.suspect && !had_better_move && resize(old, size, false)) return block;
 
   Request request{.size = size, .owner = owner, .headroom = headroom_for(old.block.size, size)};
-  if (request.headroom != 0 && size > kLargestSpanRequest && old &&
-      old.region->kind() == RegionKind::kHugeBlock)
+  if (request.headroom != 0 && size > kLargestSpanRequest && old && old.region->has(Region::kOwnMapping))
     request.page_offset = (address_of(block) - 1) % os::kPageSize + 1;
-  char* moved = allocate(request);
+  char* moved = allocate_or_reclaim(request);
   if (moved == nullptr) return old && size <= old.block.size && resize(old, size, true) ? block : nullptr;
 
   if (old.stays_live) {
     std::memcpy(moved, block, smaller(size, old.block.size));
   } else if (old) {
     reopen_altered_pages(*old.region, old.block);
-    move_contents(*old.region, old.block, moved, size);
-    retire(old);
+    region_at(moved)->take_contents(moved, size, *old.region, old.block);
+    free_block(old);
   } else if (find(block).start == block) {
     // The block was freed, and the program expects its bytes.
     recover_contents(old.block, moved, size);

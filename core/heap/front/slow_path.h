@@ -11,39 +11,43 @@ class SlowPath {
   SlowPath(Heap& heap, ThreadCache& cache) : heap_(heap), cache_(cache) {}
   SlowPath(Heap& heap, Partition& partition)
       : heap_(heap), cache_(*partition.cache), partition_(&partition) {}
-  ~SlowPath() {
-    cache_.current_block = nullptr;
-    heap_.sweeper.settle(cache_);
-    heap_.reclaimer.settle(cache_);
-  }
-  SlowPath(const SlowPath&) = delete;
-  SlowPath& operator=(const SlowPath&) = delete;
 
   // See heap/front/heap.h.
-  char* allocate(const Request& request);
-  void deallocate(void* block, Owner owner);
-  void* reallocate(void* block, size_t size, Owner owner);
-  bool resize_in_place(void* block, size_t size, Owner owner);
+  char* allocate(const Request& request) { return finish(allocate_or_reclaim(request)); }
+  void deallocate(void* block, Owner owner) { finish(check_and_free(block, owner)); }
+  void* reallocate(void* block, size_t size, Owner owner) {
+    return finish(resize_or_move(block, size, owner));
+  }
+  bool resize_in_place(void* block, size_t size, Owner owner) {
+    return finish(check_and_resize(block, size, owner));
+  }
 
  private:
   struct CheckedBlock;
 
+  // The heap has no thread of its own, so each call ends with the sweeping and purging that are due.
+  template <class Result>
+  Result finish(Result result) {
+    cache_.current_block = nullptr;
+    heap_.sweeper.run_if_due(cache_);
+    heap_.reclaimer.run_if_due(cache_);
+    return result;
+  }
+
+  char* allocate_or_reclaim(const Request& request);
   char* try_to_allocate(Request request);
   char* place(Request& request);
   char* allocate_slot(size_t size_class, const Request& request);
   CheckedBlock check_block(void* pointer, Owner owner, Noticed noticed);
-  void retire(const CheckedBlock& checked);
-  void retire_slot(const Bag& bag, const Block& block, Deallocation deallocation);
+  bool check_and_free(void* block, Owner owner);
+  bool check_and_resize(void* block, size_t size, Owner owner);
+  void* resize_or_move(void* block, size_t size, Owner owner);
+  void free_block(const CheckedBlock& checked);
   bool resize(const CheckedBlock& checked, size_t size, bool must_stay);
-  bool resize_in_region(Region& region, const Block& block, size_t size, bool must_stay);
-
-  [[nodiscard]] SpanHeap& spans_of(Partition* partition) const {
-    return partition != nullptr ? partition->spans : heap_.spans;
-  }
 
   Heap& heap_;
   ThreadCache& cache_;
-  Partition* partition_ = nullptr;  // That of new blocks.
+  Partition* partition_ = nullptr;  // Where new blocks go.
 };
 
 // The room to spare for a block that has to move because it grows. One that grows by small steps would

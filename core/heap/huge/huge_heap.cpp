@@ -2,10 +2,14 @@
 
 #include <utility>
 
+#include "heap/region/budgets.h"
+#include "heap/region/canary.h"
 #include "heap/region/diagnosis.h"
-#include "heap/region/disposal.h"
-#include "heap/region/guards.h"
+#include "heap/region/region.h"
+#include "heap/region/single_use_space.h"
+#include "os/placement.h"
 #include "os/system.h"
+#include "os/zero.h"
 
 namespace secheap::heap {
 namespace {
@@ -32,6 +36,161 @@ size_t most_for_newest() {
 
 }  // namespace
 
+using os::kPageSize;
+
+Block HugeBlock::find(const void* /*address*/) const {
+  const bool live = live_.load(std::memory_order_acquire);
+  return {live ? BlockState::kLive : BlockState::kFreed,
+          owner_,
+          start_,
+          size_.load(std::memory_order_relaxed),
+          stacks_,
+          static_cast<size_t>(body_end_ - start_),
+          canary_,
+          reported_.load(std::memory_order_relaxed)};
+}
+
+bool HugeBlock::reserve() {
+  if (mapping_budget.serves_aliases()) {
+    const size_t chunks = align_up(reserved_, kAliasChunkSize);
+    base_ = single_use_space.take(chunks);
+    is_single_use_ = base_ != nullptr;
+    if (is_single_use_) reserved_ = chunks;
+  }
+  if (!is_single_use_ && !mapping_budget.serves_aliases())
+    base_ = os::reserve_in(os::Zone::kHugeBlocks, reserved_);
+  return base_ != nullptr;
+}
+
+// With light guards the whole reservation is one writable mapping, which the kernel merges with its
+// neighbours.
+bool HugeBlock::open_body() {
+  const auto lead = static_cast<size_t>(body() - base_);
+  const size_t trail = reserved_ - lead - body_size();
+  const bool is_guarded = active_options().guard_pages != 0;
+  if (is_guarded && guard_budget.next_is_light()) {
+    if (!os::commit(base_, reserved_)) return false;
+    fence_ = Fence::kLight;
+    if (os::guard(base_, lead, true) && os::guard(body_end_, trail, true)) return true;
+    if (!os::decommit(base_, reserved_)) return false;
+  }
+  fence_ = is_guarded && guard_budget.take(GuardNeed::kRequired) ? Fence::kUncommitted : Fence::kNone;
+  return fence_ == Fence::kUncommitted ? os::commit(body(), body_size()) : os::commit(base_, reserved_);
+}
+
+bool HugeBlock::map(const Request& request) {
+  const size_t most = align_up(align_up(request.size + 8, request.alignment) + request.alignment, kPageSize);
+  const size_t headroom = align_up(request.headroom, os::kGranule);
+  reserved_ = align_up(most + 3 * kPageSize + headroom, os::kGranule);
+  if (!reserve()) return false;
+
+  const size_t spare_pages = (reserved_ - headroom - most) / kPageSize - 2;
+  const char* end = base_ + most + kPageSize * (1 + (request.draw & 0xFFFF) % spare_pages);
+  start_ = align_down(end - larger<size_t>(request.size + 1, 8), request.alignment);
+  if (request.page_offset != 0) start_ = align_down(start_ - 1, kPageSize) + request.page_offset;
+  body_end_ = align_up(start_ + request.size + 1, kPageSize);
+  size_.store(request.size, std::memory_order_relaxed);
+  sampled_ = request.sampled;
+  has_grown_ = headroom != 0;
+  canary_ = first_canary_byte(request.draw);
+  owner_ = request.owner;
+  stacks_.allocated = request.allocated_at;
+  if (is_single_use_) single_use_space.claim(base_, reserved_, this);
+  if (!open_body() || (!is_single_use_ && !page_map.set(base_, reserved_, this))) {
+    unmap();
+    return false;
+  }
+  has_cached_pages_ = !has_grown_ && heap_->page_cache.take(body(), body_size());
+  Canary(find(start_)).place();
+  live_.store(true, std::memory_order_release);
+  return true;
+}
+
+void HugeBlock::unmap() {
+  if (is_single_use_) {
+    single_use_space.disclaim(base_, reserved_);
+    single_use_space.retire(base_, reserved_);
+  } else {
+    if (page_map.find(base_) == this) page_map.set(base_, reserved_, nullptr);
+    os::release(base_, reserved_);
+  }
+  if (fence_ == Fence::kUncommitted) guard_budget.give_back(1);
+}
+
+void HugeBlock::deallocate(const Block& block, const Deallocation& deallocation) {
+  if (!live_.exchange(false)) return report_double_free(block, Noticed::kAtFree);
+  stacks_.freed = deallocation.freed_at;
+  if (sampled_) heap_->live_samples_.fetch_sub(1, std::memory_order_relaxed);
+  heap_->regions_.usage.count_in_use(-static_cast<ptrdiff_t>(body_size()));
+  close_body();
+  heap_->regions_.usage.note_change();
+  if (!deallocation.leak) heap_->hold(*this, deallocation.random);
+}
+
+void HugeBlock::close_body() {
+  if (has_cached_pages_) guard_budget.give_back(1);
+  if (violation_policy().keeps_freed_contents) {
+    os::protect(body(), body_size(), os::Access::kNone);
+    return;
+  }
+  if (!is_altered() && !has_given_pages_) heap_->page_cache.keep(body(), body_size());
+  if (!os::decommit(base_, reserved_)) os::zero_and_discard(body(), body_size());
+}
+
+// The pages stay part of the body's mapping, so that it can be moved whole when they are open again.
+void HugeBlock::close(char* from, char* to) const {
+  const auto size = static_cast<size_t>(to - from);
+  if (size == 0) return;
+  if (fence_ == Fence::kNone) {
+    os::discard(from, size);
+  } else if (!os::guard(from, size, fence_ == Fence::kLight)) {
+    os::decommit(from, size);
+  }
+}
+
+bool HugeBlock::suits(size_t size, size_t old_size) const {
+  if (sampled_) return false;
+  if (size >= old_size) return true;
+  // A buffer that has grown may well grow again. Its addresses are kept for that, where they are cheap.
+  if (os::address_space_is_scarce() && size < reserved_ / 8) return false;
+  return size >= smaller(old_size / 2, has_grown_ ? kLargestSlotRequest : kLargestSpanRequest);
+}
+
+bool HugeBlock::resize(const Block& block, size_t size, bool must_stay) {
+  if (size >= static_cast<size_t>(last_page() - start_) || (!must_stay && !suits(size, block.size)))
+    return false;
+  char* end = align_up(start_ + size + 1, kPageSize);
+  if (end > body_end_ && fence_ != Fence::kNone &&
+      !os::unguard(body_end_, static_cast<size_t>(end - body_end_)))
+    return false;
+  move_canary(block, size, static_cast<size_t>(end - start_));
+  if (end < body_end_) close(end, body_end_);
+  const ptrdiff_t growth = end - std::exchange(body_end_, end);
+  size_.store(size, std::memory_order_relaxed);
+  if (growth != 0) heap_->regions_.usage.count_in_use(growth);
+  if (growth > 0) heap_->regions_.usage.count_growth(Growth::kBuffers, static_cast<size_t>(growth));
+  return true;
+}
+
+// From another huge block, the pages are moved if they can be.
+void HugeBlock::take_contents(char* to, size_t size, Region& from, const Block& old) {
+  if (!from.has(kOwnMapping)) return Region::take_contents(to, size, from, old);
+  auto& source = static_cast<HugeBlock&>(from);
+  const Block own = find(start_);
+  // In audit mode the old block has to keep its contents.
+  if (size > old.size && start_ - body() == source.start_ - source.body() &&
+      !violation_policy().keeps_freed_contents && !from.is_altered()) {
+    Canary(old).erase();
+    // The headroom becomes part of the same mapping.
+    source.has_given_pages_ =
+        os::move_pages(source.body(), source.body_size(), body(), static_cast<size_t>(last_page() - body()));
+    close(body_end_, last_page());
+    Canary(own).place_keeping_contents();
+    if (source.has_given_pages_) return;
+  }
+  os::copy_sparsely(start_, old.start, smaller(size, old.size));
+}
+
 bool HugeHeap::may_sample(uint32_t draw) const {
   const size_t most = guard_budget.has_light_guards() ? 16384 : 4096;
   // A rehearsal without aliases samples every block, and would leave no room for later ones.
@@ -41,8 +200,8 @@ bool HugeHeap::may_sample(uint32_t draw) const {
 }
 
 HugeBlock* HugeHeap::create(const Request& request) {
-  auto* huge = os::create<HugeBlock>();
-  if (huge == nullptr || huge->map(request, page_cache)) return huge;
+  auto* huge = os::create<HugeBlock>(this);
+  if (huge == nullptr || huge->map(request)) return huge;
   dispose_of(*huge);
   return nullptr;
 }
@@ -58,39 +217,20 @@ char* HugeHeap::allocate(Request request) {
   }
   if (huge == nullptr) return nullptr;
   if (request.sampled) live_samples_.fetch_add(1, std::memory_order_relaxed);
-  regions_.usage.count_mapped(static_cast<ptrdiff_t>(huge->reserved()));
+  regions_.usage.count_mapped(static_cast<ptrdiff_t>(huge->reserved_));
   regions_.usage.count_in_use(static_cast<ptrdiff_t>(huge->body_size()));
-  if (!huge->has_cached_pages()) regions_.usage.count_growth(growth, huge->body_size());
+  if (!huge->has_cached_pages_) regions_.usage.count_growth(growth, huge->body_size());
   regions_.add(*huge);
-  return huge->start();
+  return huge->start_;
 }
 
-bool HugeHeap::resize(HugeBlock& huge, const Block& block, size_t size, bool must_stay) {
-  const size_t before = huge.body_size();
-  if (!huge.resize(block, size, must_stay)) return false;
-  if (huge.body_size() != before)
-    regions_.usage.count_in_use(static_cast<ptrdiff_t>(huge.body_size() - before));
-  if (huge.body_size() > before) regions_.usage.count_growth(Growth::kBuffers, huge.body_size() - before);
-  return true;
-}
-
-void HugeHeap::retire(HugeBlock& huge, const Block& block, Deallocation deallocation, Random& random) {
-  if (!huge.mark_freed(deallocation.freed_at)) {
-    report_double_free(block, Noticed::kAtFree);
-    return;
-  }
-  if (huge.is_sampled()) live_samples_.fetch_sub(1, std::memory_order_relaxed);
-  regions_.usage.count_in_use(-static_cast<ptrdiff_t>(huge.body_size()));
-  huge.close_body(page_cache);
-  regions_.usage.note_change();
-  if (deallocation.leak) return;
-
+void HugeHeap::hold(HugeBlock& huge, Random& random) {
   // Costs are in sixteenths, so that their sum fits into 32 bits.
   const size_t budget = address_budget();
-  const HeldAddresses held{&huge, larger(huge.reserved(), budget / kMostQuarantined) / 16};
+  const HeldAddresses held{&huge, larger(huge.reserved_, budget / kMostQuarantined) / 16};
   const bool holds = active_options().quarantine != 0 || active_options().reuse_delay != 0;
   const os::Lock lock(mutex_);
-  Quarantine<HeldAddresses>& quarantine = quarantines_[huge.is_sampled() ? 1 : 0];
+  Quarantine<HeldAddresses>& quarantine = quarantines_[huge.sampled_ ? 1 : 0];
   if (!holds || !quarantine.make_room()) return release(held);
   quarantine.add(held, held.charge());
   if (quarantine.is_due())
@@ -103,18 +243,18 @@ void HugeHeap::release(const HeldAddresses& held) {
   if (!regions_.is_sweeping) return destroy(*huge);
   // Addresses without memory are cheap, where there are many.
   const bool is_dear = os::address_space_is_scarce() || violation_policy().keeps_freed_contents;
-  huge->waiting_charge = is_dear ? huge->reserved() : huge->reserved() / 256 + os::kPageSize;
+  huge->waiting_charge_ = is_dear ? huge->reserved_ : huge->reserved_ / 256 + os::kPageSize;
   waiting_.push_back(huge);
   ++newly_waiting_;
-  regions_.usage.count_waiting(static_cast<ptrdiff_t>(huge->waiting_charge));
+  regions_.usage.count_waiting(static_cast<ptrdiff_t>(huge->waiting_charge_));
 }
 
 void HugeHeap::begin_collection(CollectionSet& set) {
   const os::Lock lock(mutex_);
   newly_waiting_ = 0;
-  for (HugeBlock* huge = waiting_.first(); huge != nullptr; huge = huge->waiting_link.next) {
-    huge->is_unmarked = true;
-    set.add(huge->reservation(), huge->waiting_charge);
+  for (HugeBlock* huge = waiting_.first(); huge != nullptr; huge = huge->waiting_link_.next) {
+    huge->is_unmarked_ = true;
+    set.add(huge->reservation(), huge->waiting_charge_);
   }
 }
 
@@ -122,10 +262,10 @@ size_t HugeHeap::end_collection() {
   const os::Lock lock(mutex_);
   size_t bytes = 0;
   for (HugeBlock *huge = waiting_.first(), *next = nullptr; huge != nullptr; huge = next) {
-    next = huge->waiting_link.next;
-    if (!std::exchange(huge->is_unmarked, false)) continue;
+    next = huge->waiting_link_.next;
+    if (!std::exchange(huge->is_unmarked_, false)) continue;
     waiting_.remove(huge);
-    bytes += huge->waiting_charge;
+    bytes += huge->waiting_charge_;
     destroy(*huge);
   }
   regions_.usage.count_waiting(-static_cast<ptrdiff_t>(bytes));
@@ -133,9 +273,9 @@ size_t HugeHeap::end_collection() {
 }
 
 void HugeHeap::destroy(HugeBlock& huge) {
-  if (huge.is_leaked()) return;
+  if (huge.is_leaked_) return;
   regions_.remove(huge);
-  regions_.usage.count_mapped(-static_cast<ptrdiff_t>(huge.reserved()));
+  regions_.usage.count_mapped(-static_cast<ptrdiff_t>(huge.reserved_));
   huge.unmap();
   dispose_of(huge);
 }
@@ -150,8 +290,8 @@ void HugeHeap::verify() {
   const os::Lock lock(mutex_);
   for (Quarantine<HeldAddresses>& quarantine : quarantines_) {
     for (const HeldAddresses& held : quarantine) {
-      SECHEAP_REQUIRE(region_at(held.block->start()) == held.block);
-      SECHEAP_REQUIRE(find(held.block->start()).state == BlockState::kFreed);
+      SECHEAP_REQUIRE(region_at(held.block->start_) == held.block);
+      SECHEAP_REQUIRE(find(held.block->start_).state == BlockState::kFreed);
     }
   }
 }

@@ -1,11 +1,85 @@
 // The huge blocks. A freed one is inaccessible, and its addresses wait in a quarantine.
 #pragma once
 
-#include "heap/huge/huge_block.h"
-#include "heap/region/collection_set.h"
+#include "config/active.h"
+#include "heap/huge/page_cache.h"
+#include "heap/region/region.h"
+#include "heap/region/regions.h"
 #include "quarantine/quarantine.h"
 
 namespace secheap::heap {
+
+class HugeHeap;
+
+// A huge block has a reservation to itself, and ends close to the guard behind it. A sampled block of any
+// size is kept in the same way.
+class HugeBlock final : public Region {
+ public:
+  explicit HugeBlock(HugeHeap* heap) : Region(kOwnMapping), heap_(heap) {}
+
+  [[nodiscard]] Block find(const void* address) const override;
+  [[nodiscard]] Block next_block(Owner owner, const void* after) const override {
+    return after == nullptr && owner == owner_ ? find(start_) : Block{};
+  }
+  void deallocate(const Block& block, const Deallocation& deallocation) override;
+  bool resize(const Block& block, size_t size, bool must_stay) override;
+  void take_contents(char* to, size_t size, Region& from, const Block& old) override;
+  void mark_reported(const Block& /*block*/) override { reported_.store(true, std::memory_order_relaxed); }
+  void leak(const Block& /*block*/) override { is_leaked_ = !violation_policy().samples_densely; }
+  void dispose() override { os::destroy(this); }
+
+  [[nodiscard]] AddressRange reservation() const override { return {address_of(base_), reserved_}; }
+  void for_each_live_run(const char* from, const char* to, RangeVisitor visit) const override {
+    const Block block = find(start_);
+    if (block.is_live())
+      visit(larger<const char*>(from, start_), smaller<const char*>(to, start_ + block.size));
+  }
+  void pin(const char* address) override {
+    if (is_unmarked_ && static_cast<size_t>(address - start_) <= size_.load(std::memory_order_relaxed))
+      is_unmarked_ = false;
+  }
+
+ private:
+  friend class HugeHeap;
+
+  enum class Fence : uint8_t { kLight, kUncommitted, kNone };
+
+  [[nodiscard]] char* body() const { return align_down(start_ - 1, os::kPageSize); }
+  [[nodiscard]] size_t body_size() const { return static_cast<size_t>(body_end_ - body()); }
+  [[nodiscard]] char* last_page() const { return base_ + reserved_ - os::kPageSize; }
+  [[nodiscard]] bool suits(size_t size, size_t old_size) const;
+  // False when memory has run out.
+  bool map(const Request& request);
+  // Takes the block out of the page map, and gives back its addresses.
+  void unmap();
+  bool reserve();
+  bool open_body();
+  // Makes a freed block's pages inaccessible.
+  void close_body();
+  void close(char* from, char* to) const;
+
+  HugeHeap* heap_;
+  char* base_ = nullptr;
+  size_t reserved_ = 0;
+  char* start_ = nullptr;
+  char* body_end_ = nullptr;  // The body is the pages that are accessible.
+  std::atomic<size_t> size_{0};
+  std::atomic<bool> live_{false};
+  std::atomic<bool> reported_{false};
+  std::atomic<bool> is_leaked_{false};
+  bool sampled_ = false;
+  bool has_cached_pages_ = false;
+  bool has_grown_ = false;
+  bool has_given_pages_ = false;
+  bool is_single_use_ = false;
+  Fence fence_ = Fence::kNone;
+  uint8_t canary_ = 0;
+  Owner owner_ = 0;
+  Stacks stacks_;
+  Link<HugeBlock> waiting_link_;
+  size_t waiting_charge_ = 0;
+  bool is_unmarked_ = false;  // In the collection set, and no pointer to it was found yet.
+};
 
 class HugeHeap {
  public:
@@ -16,9 +90,6 @@ class HugeHeap {
 
   // Null when memory has run out.
   char* allocate(Request request);
-  // These take a live block whose canaries have been checked.
-  void retire(HugeBlock& huge, const Block& block, Deallocation deallocation, Random& random);
-  bool resize(HugeBlock& huge, const Block& block, size_t size, bool must_stay);
 
   // Gives back the quarantined addresses, when they have run out.
   void drain();
@@ -36,6 +107,8 @@ class HugeHeap {
   PageCache page_cache;
 
  private:
+  friend class HugeBlock;
+
   struct HeldAddresses {
     HugeBlock* block;
     size_t cost;
@@ -44,6 +117,7 @@ class HugeHeap {
   };
 
   HugeBlock* create(const Request& request);
+  void hold(HugeBlock& huge, Random& random);
   void release(const HeldAddresses& held);
   void destroy(HugeBlock& huge);
 
@@ -51,7 +125,7 @@ class HugeHeap {
   os::RankedMutex<os::Rank::kHugeBlocks> mutex_;
   std::atomic<size_t> live_samples_{0};
   Quarantine<HeldAddresses> quarantines_[2];  // Huge, and sampled.
-  List<HugeBlock, &HugeBlock::waiting_link> waiting_;
+  List<HugeBlock, &HugeBlock::waiting_link_> waiting_;
   std::atomic<size_t> newly_waiting_{0};
 };
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/vector.h"
-#include "heap/region/guards.h"
+#include "heap/region/budgets.h"
 #include "os/pages.h"
 #include "os/placement.h"
 #include "os/system.h"

@@ -1,5 +1,8 @@
 #include "heap/reclaim/reclaimer.h"
 
+#include <utility>
+
+#include "base/bits.h"
 #include "heap/region/single_use_space.h"
 #include "os/system.h"
 
@@ -21,6 +24,16 @@ constexpr size_t kFirstPurgedClass = class_of(256);
 size_t excess(size_t bytes, size_t limit) { return bytes - smaller(bytes, limit); }
 
 }  // namespace
+
+bool Activity::is_due_for_purge(uint32_t served) {
+  constexpr size_t kFewBytes = 256 * kKiB;
+  quiet_steps_ = served - std::exchange(at_step_, served) < kFewBytes ? quiet_steps_ + 1 : 0;
+  if (quiet_steps_ <= patience_ || served - at_purge_ < kFewBytes) return false;
+  patience_ = 2 * patience_ + 1;
+  quiet_steps_ = 0;
+  at_purge_ = served;
+  return true;
+}
 
 void Reclaimer::react(ThreadCache& cache) {
   os::if_unlocked(mutex_, [&] {

@@ -4,12 +4,27 @@
 // kept, and it makes way when another part of the heap grows. A program in a steady state pays nothing.
 #pragma once
 
+#include <cstdint>
+
 #include "heap/cache/partitions.h"
 #include "heap/huge/huge_heap.h"
-#include "heap/reclaim/activity.h"
 #include "heap/spans/span_heap.h"
 
 namespace secheap::heap {
+
+// Tells when one store of free memory has fallen quiet.
+class Activity {
+ public:
+  // To be asked at each step of growth, with all the bytes that the store has served, which may wrap around.
+  // True if it has served few since the last step, but enough since its last purge to have dirty pages.
+  bool is_due_for_purge(uint32_t served);
+
+ private:
+  uint32_t at_step_ = 0;
+  uint32_t at_purge_ = 0;
+  uint32_t quiet_steps_ = 0;
+  uint32_t patience_ = 0;  // It doubles with each purge, since a store that wakes again pays in page faults.
+};
 
 class Reclaimer {
  public:
@@ -18,7 +33,7 @@ class Reclaimer {
       : usage_(usage), bags_(bags), threads_(threads), spans_(spans), huge_(huge), partitions_(partitions) {}
 
   // At the end of each slow call, with no lock held but the cache's.
-  SECHEAP_INLINE void settle(ThreadCache& cache) {
+  SECHEAP_INLINE void run_if_due(ThreadCache& cache) {
     if (usage_.has_changed()) react(cache);
   }
 

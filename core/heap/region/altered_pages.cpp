@@ -1,5 +1,7 @@
 #include "heap/region/altered_pages.h"
 
+#include <utility>
+
 #include "config/active.h"
 #include "os/platform.h"
 
@@ -8,18 +10,13 @@ namespace {
 
 using os::kPageSize;
 
-struct Pages {
-  char* start = nullptr;
-  size_t size = 0;
-};
-
 // The pages of a block that no other block lies on.
-Pages own_pages_of(const Region& region, const Block& block) {
+std::pair<char*, size_t> own_pages_of(const Region& region, const Block& block) {
   if (!block.has_canaries()) return {};
-  const size_t shared = region.is_bag() ? kPageSize - 1 : 0;
+  const size_t shared = region.has(Region::kSlots) ? kPageSize - 1 : 0;
   char* first = align_down(block.start + shared, kPageSize);
   const char* end = align_up(block.start + block.room - shared, kPageSize);
-  return first < end ? Pages{first, static_cast<size_t>(end - first)} : Pages{};
+  return {first, first < end ? static_cast<size_t>(end - first) : 0};
 }
 
 }  // namespace
@@ -35,8 +32,7 @@ void note_replaced_pages(const void* start, size_t size) {
   region->mark_replaced();
   // The canary goes with the block's last page, and must not be missed then.
   const Block block = region->find(start);
-  if (block.state == BlockState::kLive &&
-      address_of(start) + align_up(size, kPageSize) > address_of(block.start + block.size))
+  if (block.is_live() && address_of(start) + align_up(size, kPageSize) > address_of(block.start + block.size))
     region->mark_reported(block);
 }
 
@@ -45,7 +41,7 @@ void note_replaced_pages(const void* start, size_t size) {
 bool reopen_altered_pages(Region& region, const Block& block) {
   constexpr size_t kMappedByGlibc = 128 * kKiB;
   const bool may_be_altered_unnoticed =
-      !os::kIsWindows && block.room >= kMappedByGlibc && region.kind() == RegionKind::kSpans;
+      !os::kIsWindows && block.room >= kMappedByGlibc && region.has(Region::kKeepsFreedOpen);
   if (!region.is_altered() && !may_be_altered_unnoticed) return true;
   const auto [start, size] = own_pages_of(region, block);
   if (size == 0 || os::protect(start, size, os::Access::kReadWrite)) return true;
@@ -57,8 +53,8 @@ bool reopen_altered_pages(Region& region, const Block& block) {
 bool renew_altered_pages(const Region& region, const Block& block) {
   if (!region.is_altered()) return true;
   const auto [start, size] = own_pages_of(region, block);
-  const bool keeps_pages = region.kind() == RegionKind::kAliasChunk ||
-                           (violation_policy().keeps_freed_contents && !region.is_replaced());
+  const bool keeps_pages =
+      region.has(Region::kAliased) || (violation_policy().keeps_freed_contents && !region.is_replaced());
   return size == 0 ||
          (keeps_pages ? os::protect(start, size, os::Access::kReadWrite) : os::renew(start, size));
 }

@@ -34,9 +34,8 @@ struct Block {
   // An empty block of `strict` has no memory at all.
   [[nodiscard]] bool has_canaries() const { return room >= 8; }
 
-  [[nodiscard]] bool is_live_at(const void* address) const {
-    return state == BlockState::kLive && start == address;
-  }
+  [[nodiscard]] bool is_live() const { return state == BlockState::kLive; }
+  [[nodiscard]] bool is_live_at(const void* address) const { return is_live() && start == address; }
 };
 
 }  // namespace secheap

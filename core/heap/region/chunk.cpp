@@ -1,12 +1,13 @@
 #include "heap/region/chunk.h"
 
-#include "heap/region/disposal.h"
-#include "heap/region/guards.h"
+#include "heap/region/budgets.h"
+#include "heap/region/region.h"
 #include "os/placement.h"
 
 namespace secheap::heap {
 
-bool Chunk::map(Regions& regions) {
+bool Chunk::map(Regions& regions, size_t record_size) {
+  record_size_ = record_size;
   base_ = os::map_in(os::Zone::kChunks, kChunkSize);
   if (base_ == nullptr) return false;
   if (!page_map.set(base_, kChunkSize, this)) {
@@ -31,9 +32,10 @@ void Chunk::destroy(Regions& regions) {
   dispose_of(*this);
 }
 
-void Chunk::unmap() const {
+void Chunk::dispose() {
   os::release(base_, kChunkSize);
   guard_budget.give_back(guards_drawn_);
+  os::free_metadata(this, record_size_);
 }
 
 bool Chunk::add_random_guard(size_t page) {

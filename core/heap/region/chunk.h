@@ -14,7 +14,7 @@ class Chunk : public Region {
   template <class Derived, class... Arguments>
   static Derived* create(Regions& regions, Arguments... arguments) {
     auto* chunk = os::create<Derived>(arguments...);
-    if (chunk == nullptr || chunk->map(regions)) return chunk;
+    if (chunk == nullptr || chunk->map(regions, sizeof(Derived))) return chunk;
     os::destroy(chunk);
     return nullptr;
   }
@@ -23,6 +23,7 @@ class Chunk : public Region {
   [[nodiscard]] char* base() const { return base_; }
 
   [[nodiscard]] AddressRange reservation() const final { return {address_of(base_), kChunkSize}; }
+  void dispose() final;
   // False if the page stays an ordinary one.
   bool add_random_guard(size_t page);
 
@@ -30,13 +31,11 @@ class Chunk : public Region {
   using Region::Region;
   ~Chunk() = default;
 
-  // For dispose().
-  void unmap() const;
-
  private:
-  bool map(Regions& regions);
+  bool map(Regions& regions, size_t record_size);
 
   char* base_ = nullptr;
+  size_t record_size_ = 0;
   size_t guards_drawn_ = 0;
 };
 

@@ -2,39 +2,92 @@
 // block, an alias chunk. The page map leads from any address to its region.
 #pragma once
 
+#include "base/bits.h"
 #include "base/list.h"
+#include "base/random.h"
 #include "base/range_visitor.h"
 #include "base/word_sieve.h"
 #include "heap/region/block.h"
 #include "os/address_map.h"
+#include "os/fork.h"
 
 namespace secheap::heap {
 
-enum class RegionKind : uint8_t {
-  kBag,
-  kSpans,
-  kHugeBlock,
-  kAliasChunk,
-  kEmptyBlocks,
-  kOther,  // It has no live block of its own.
+// What the slow path asks of a kind of region, and which kind can serve it.
+
+// A slot holds a block, at least one byte of its canary, and the byte before the next slot.
+inline constexpr size_t kSlotOverhead = 2;
+inline constexpr size_t kLargestStride = 64 * kKiB;
+inline constexpr size_t kLargestSlotRequest = kLargestStride - kSlotOverhead;
+// Two of the largest fit into a chunk.
+inline constexpr size_t kLargestSpanRequest = 1012 * kKiB;
+inline constexpr size_t kLargestSpanAlignment = 512 * kKiB;
+
+// One allocation. The region places the canaries.
+struct Request {
+  size_t size = 0;
+  size_t alignment = kMinAlignment;
+  Owner owner = 0;
+  bool zeroed = false;
+  // A block is being moved because it grew, and may well grow again. It gets this much more room, if it can.
+  size_t headroom = 0;
+  // If not zero, a huge block starts this far into its first page, so that it can take over the old one's
+  // pages.
+  size_t page_offset = 0;
+  bool sampled = false;
+  uint32_t draw = 0;  // Its top byte is for the canary, and its low 16 bits for the place.
+  StackId allocated_at = 0;
+
+  [[nodiscard]] bool fits_span() const {
+    return size <= kLargestSpanRequest && alignment <= kLargestSpanAlignment;
+  }
+};
+
+class ThreadCache;
+
+// One free.
+struct Deallocation {
+  ThreadCache& cache;  // The caller's, which takes a freed slot.
+  Random& random;
+  StackId freed_at = 0;
+  bool leak = false;  // The block is suspect: mark it freed, but never use its memory again.
 };
 
 class Region {
  public:
+  // How a region keeps its blocks, as far as code outside it has to know.
+  enum Trait : uint8_t {
+    kSlots = 1,           // Blocks share pages, which stay accessible. Only a Bag has this trait.
+    kKeepsFreedOpen = 2,  // A freed block stays accessible. Otherwise a closed page also follows each block.
+    kOwnMapping = 4,      // The one block has a reservation to itself, and its pages can be moved.
+    kAliased = 8,         // Pages are never used again, and the blocks of all partitions lie together.
+    kNoBlocks = 16,       // No block is live in the region itself.
+  };
+
   // The block that `address` lies in or beside. Takes no lock.
   [[nodiscard]] virtual Block find(const void* address) const = 0;
   // The owner's first live block that starts after `after`, which is null or lies in this region.
   [[nodiscard]] virtual Block next_block(Owner /*owner*/, const void* /*after*/) const { return {}; }
   // The listed region that answers for an address which the page map leads here, or null.
   [[nodiscard]] virtual Region* part_at(const void* /*address*/) { return this; }
+
+  // The next three take a live block whose canaries have been checked.
+  virtual void deallocate(const Block& /*block*/, const Deallocation& /*deallocation*/) {}
+  // In place. Unless `must_stay` is set, a size for which the block had better move is refused.
+  virtual bool resize(const Block& /*block*/, size_t /*size*/, bool /*must_stay*/) { return false; }
+  // Fills this region's new block of `size` bytes at `to` from the block that it replaces.
+  virtual void take_contents(char* to, size_t size, Region& /*from*/, const Block& old) {
+    std::memcpy(to, old.start, smaller(size, old.size));
+  }
+
   virtual void mark_reported(const Block& /*block*/) {}
-  // This freed block is still in use, so its memory must never serve another.
+  // For a freed block that the program still uses, so that its memory never serves another.
   virtual void leak(const Block& /*block*/) {}
 
   // For the sweep, beside threads that may be stopped anywhere. None takes a lock.
-  // The addresses that it has reserved itself.
+  // The addresses that the region has reserved itself.
   [[nodiscard]] virtual AddressRange reservation() const { return {}; }
-  // Its live blocks, as far as they lie in the range. It may add wiped memory between them.
+  // Visits the live blocks, as far as they lie in the range, and maybe wiped memory between them.
   virtual void for_each_live_run(const char* /*from*/, const char* /*to*/, RangeVisitor /*visit*/) const {}
   // A word points here, so a block in the collection set has to go on waiting.
   virtual void pin(const char* /*address*/) {}
@@ -44,27 +97,25 @@ class Region {
   [[nodiscard]] virtual Block overflowing_into(const Block& /*block*/) const { return {}; }
   [[nodiscard]] virtual Block running_into(const char* /*address*/, bool /*is_write*/) const { return {}; }
 
-  // Gives back its record and its memory, and takes no lock of the heap's. See heap/region/disposal.h.
+  // Gives back the region's record and its memory, and takes no lock of the heap's. See dispose_of().
   virtual void dispose() {}
 
-  [[nodiscard]] RegionKind kind() const {
-    return static_cast<RegionKind>(traits() & ~(kAltered | kReplaced));
-  }
-  [[nodiscard]] bool is_bag() const { return kind() == RegionKind::kBag; }
+  [[nodiscard]] bool has(Trait trait) const { return (traits() & trait) != 0; }
+  [[nodiscard]] bool is_bag() const { return has(kSlots); }
 
   // The program has changed the protection, advice or locking of a page here, which no later block may
   // inherit.
   void mark_altered() { traits_.fetch_or(kAltered, std::memory_order_relaxed); }
   [[nodiscard]] bool is_altered() const { return (traits() & kAltered) != 0; }
-  // It has also mapped something else over one.
+  // The program has also mapped something else over one.
   void mark_replaced() { traits_.fetch_or(kAltered | kReplaced, std::memory_order_relaxed); }
   [[nodiscard]] bool is_replaced() const { return (traits() & kReplaced) != 0; }
-  [[nodiscard]] bool is_unaltered_bag() const { return traits() == static_cast<uint8_t>(RegionKind::kBag); }
+  [[nodiscard]] bool is_unaltered_bag() const { return traits() == (kSlots | kKeepsFreedOpen); }
 
   Link<Region> region_link;
 
  protected:
-  constexpr explicit Region(RegionKind kind) : traits_(static_cast<uint8_t>(kind)) {}
+  constexpr explicit Region(int flags) : traits_(static_cast<uint8_t>(flags)) {}
   ~Region() = default;
 
  private:
@@ -92,5 +143,22 @@ inline Block find(const void* address) {
   const Region* region = page_map.find(address);
   return region == nullptr ? Block{} : region->find(address);
 }
+
+// A correct call looks only at the region of its own block, which cannot go away under it. A diagnosis looks
+// at any. So while one is under way, regions that have left the page map are not yet taken apart.
+
+// For a region that is neither listed nor in the page map any longer.
+void dispose_of(Region& region);
+
+// While it lives, every region that the page map gives stays readable, with its chunk. It takes no lock.
+class [[nodiscard]] RegionReader {
+ public:
+  RegionReader();
+  ~RegionReader();
+  RegionReader(const RegionReader&) = delete;
+  RegionReader& operator=(const RegionReader&) = delete;
+};
+
+void disposal_at_fork(os::ForkStep step);
 
 }  // namespace secheap::heap

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "heap/region/mapping_budget.h"
+#include "heap/region/budgets.h"
 #include "os/system.h"
 #include "os/views.h"
 

@@ -15,7 +15,7 @@ inline constexpr size_t kAliasChunkSize = 2 * kMiB;
 // The page map leads here from all of the space, so that it need not grow.
 class SingleUseSpace final : public Region {
  public:
-  constexpr SingleUseSpace() : Region(RegionKind::kOther) {}
+  constexpr SingleUseSpace() : Region(kNoBlocks) {}
 
   // A reservation, which is counted as two mappings. `size` is a multiple of kAliasChunkSize. Null after a
   // fallback, or if the system has no memory for a block of that size anyway.

@@ -119,6 +119,9 @@ class alignas(kCacheLine) Bag final : public Region {
 
   [[nodiscard]] Block find(const void* address) const override;
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
+  // Both are in heap/cache/thread_cache.cpp, since a freed slot goes to the cache of the calling thread.
+  void deallocate(const Block& block, const Deallocation& deallocation) override;
+  bool resize(const Block& block, size_t new_size, bool must_stay) override;
   void mark_reported(const Block& block) override;
   void leak(const Block& block) override { leak_slot(position_of(block.start).index); }
   void dispose() override;
@@ -204,7 +207,7 @@ class alignas(kCacheLine) Bag final : public Region {
   // Which slots count as idle.
   enum class Idle : uint8_t { kFree, kFreeOrGathered, kWaiting };
 
-  Bag() : Region(RegionKind::kBag) {}
+  Bag() : Region(kSlots | kKeepsFreedOpen) {}
   ~Bag() = default;
 
   [[nodiscard]] size_t carved() const { return carved_.load(std::memory_order_relaxed); }

@@ -1,7 +1,6 @@
 #include "heap/slots/neighbours.h"
 
 #include "config/active.h"
-#include "heap/region/containment.h"
 #include "heap/region/diagnosis.h"
 #include "os/lock.h"
 #include "report/report.h"
@@ -33,7 +32,7 @@ void check_neighbours(const Bag& bag, size_t index) {
     const char* canary = bag.slot(other) + size_in(word);
     if (peek(canary) == canary_in(word)) continue;
     const Block block = bag.block_at(other);
-    if (block.state != BlockState::kLive || postpone_overflow(block)) continue;
+    if (!block.is_live() || postpone_overflow(block)) continue;
     // Once it is marked, its holder may free it.
     const bool was_confined = violation_policy().may_carry_on && overflow_is_confined(block);
     if (!confirm_damage(bag.record(other), word, canary)) continue;

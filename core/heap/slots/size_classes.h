@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "heap/region/request.h"
+#include "heap/region/region.h"
 
 namespace secheap::heap {
 

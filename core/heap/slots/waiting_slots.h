@@ -2,7 +2,7 @@
 // Its arena's lock guards it.
 #pragma once
 
-#include "heap/region/collection_set.h"
+#include "heap/region/regions.h"
 #include "heap/slots/freelists.h"
 
 namespace secheap::heap {

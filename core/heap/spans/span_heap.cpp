@@ -86,8 +86,15 @@ bool SpanHeap::prepare(const Span& span, bool zeroed) {
   return true;
 }
 
-bool SpanHeap::resize(const Block& block, size_t size, bool must_stay) {
-  Span& span = span_of(block.start);
+void SpanChunk::deallocate(const Block& block, const Deallocation& deallocation) {
+  heap_->deallocate(*span_at(page_of(block.start)), deallocation);
+}
+
+bool SpanChunk::resize(const Block& block, size_t size, bool must_stay) {
+  return heap_->resize(*span_at(page_of(block.start)), block, size, must_stay);
+}
+
+bool SpanHeap::resize(Span& span, const Block& block, size_t size, bool must_stay) {
   if (size >= block.room ? !extend(span, size) : !must_stay && size < block.room / 2) return false;
   move_canary(block, size, span.bytes() - span.offset);
   span.size.store(static_cast<uint32_t>(size), std::memory_order_relaxed);
@@ -109,12 +116,9 @@ bool SpanHeap::extend(Span& span, size_t size) {
   return true;
 }
 
-void SpanHeap::retire(const Block& block, Deallocation deallocation, Random& random) {
-  Span& span = span_of(block.start);
-  if (span.state.exchange(SpanState::kFreed) != SpanState::kLive) {
-    report_double_free(span.block(), Noticed::kAtFree);
-    return;
-  }
+void SpanHeap::deallocate(Span& span, const Deallocation& deallocation) {
+  if (span.state.exchange(SpanState::kFreed) != SpanState::kLive)
+    return report_double_free(span.block(), Noticed::kAtFree);
   span.stacks.freed = deallocation.freed_at;
   if (deallocation.leak) {
     if (!violation_policy().keeps_freed_contents) os::zero_and_discard(span.start(), span.bytes());
@@ -133,7 +137,7 @@ void SpanHeap::retire(const Block& block, Deallocation deallocation, Random& ran
   quarantine_.add(held);
   if (!quarantine_.is_due()) return;
   quarantine_.release(
-      random, quarantined ? configured_range() : ThresholdRange{}, true,
+      deallocation.random, quarantined ? configured_range() : ThresholdRange{}, true,
       [](const HeldBlock& other) { return FreeSpans::has_free_neighbour(span_of(other.start)); },
       [this](const HeldBlock& released) { release(released); });
 }

@@ -1,23 +1,23 @@
 // Blocks of middle size, behind one lock. Wiping and checking happen outside it where they can.
 #pragma once
 
-#include "heap/region/collection_set.h"
-#include "heap/region/request.h"
-#include "heap/spans/free_spans.h"
-#include "quarantine/merging.h"
+#include "heap/region/region.h"
+#include "heap/region/regions.h"
+#include "heap/spans/spans.h"
+#include "quarantine/quarantine.h"
 
 namespace secheap::heap {
 
 class SpanHeap {
  public:
   constexpr explicit SpanHeap(Regions& regions)
-      : usage_(regions.usage), is_sweeping_(regions.is_sweeping), free_(regions) {}
+      : usage_(regions.usage), is_sweeping_(regions.is_sweeping), free_(regions, this) {}
 
   // For a request that fits a span. Null when memory has run out.
   char* allocate(const Request& request, Random& random);
-  // These take a live block whose canaries have been checked.
-  void retire(const Block& block, Deallocation deallocation, Random& random);
-  bool resize(const Block& block, size_t size, bool must_stay);
+  // As in Region, for the span of the block.
+  void deallocate(Span& span, const Deallocation& deallocation);
+  bool resize(Span& span, const Block& block, size_t size, bool must_stay);
 
   // Of free spans. Takes no lock.
   [[nodiscard]] size_t idle_bytes() const { return free_.dirty_bytes(); }

@@ -1,8 +1,11 @@
 #include "heap/sweep/search.h"
 
+#include <span>
 #include <utility>
 
-#include "heap/region/disposal.h"
+#include "heap/region/region.h"
+#include "heap/slots/bag.h"
+#include "os/careful_copy.h"
 #include "os/system.h"
 #include "os/write_watch.h"
 
@@ -35,10 +38,41 @@ Memory kind_of(const Region* region, bool is_watching) {
   if (region == nullptr) return Memory::kForeign;
   if (region->is_altered()) return Memory::kSparse;
   if (is_watching) return Memory::kWatched;
-  return region->is_bag() || region->kind() == RegionKind::kOther ? Memory::kDense : Memory::kSparse;
+  return region->is_bag() || region->has(Region::kNoBlocks) ? Memory::kDense : Memory::kSparse;
 }
 
 }  // namespace
+
+// Most words are no pointers, and which are is hard to predict. So they are first sifted without a branch.
+void Marker::read(const char* from, const char* to, const char* origin) {
+  constexpr size_t kAhead = 2 * os::kPageSize;
+  const auto* word = reinterpret_cast<const uintptr_t*>(align_up(from, sizeof(uintptr_t)));
+  const auto* end = reinterpret_cast<const uintptr_t*>(align_down(to, sizeof(uintptr_t)));
+  bytes_read_ += static_cast<size_t>(to - from);
+  for (size_t step = 0; word < end; word += step) {
+    step = smaller(static_cast<size_t>(end - word), kWordsInPage);
+    count_ += sift_words(word, step, suspects_, found_ + count_, origin + kAhead);
+    origin += step * sizeof *word;
+    if (count_ >= kWordsInPage) flush();
+  }
+}
+
+void Marker::read_carefully(const char* from, const char* to) {
+  from = align_up(from, sizeof(uintptr_t));
+  for (size_t size = 0; from < to; from += size) {
+    size = smaller(static_cast<size_t>(to - from), os::kPageSize - address_of(from) % os::kPageSize);
+    if (os::copy_carefully(page_, from, size)) read(page_, page_ + size, from);
+  }
+}
+
+void Marker::flush() {
+  for (const uintptr_t word : std::span(found_, std::exchange(count_, 0))) {
+    const char* address = pointer_to(word);
+    Region* region = page_map.find(address);
+    if (region == nullptr) continue;
+    region->is_bag() ? static_cast<Bag*>(region)->pin(address) : region->pin(address);
+  }
+}
 
 void Search::begin(AddressRange suspects, bool beside_threads) {
   marker_.begin(suspects);
@@ -70,8 +104,8 @@ bool Search::read_slice() {
   bool is_sound = static_cast<bool>(reading);
   const RegionReader reader;
   // A range with nothing to read still costs two calls.
-  for (size_t start = marker_.bytes_read(), ranges = 0;
-       is_sound && unread_.size() != 0 && marker_.bytes_read() - start + ranges * 16 * kKiB < kSlice;
+  for (size_t before = marker_.bytes_read(), ranges = 0;
+       is_sound && unread_.size() != 0 && marker_.bytes_read() - before + ranges * 16 * kKiB < kSlice;
        ++ranges) {
     AddressRange range = unread_.pop();
     if (range.size > kSlice) unread_.push({range.start + kSlice, std::exchange(range.size, kSlice) - kSlice});
@@ -131,7 +165,7 @@ void Search::read_range(const char* from, const char* to, os::Safepoint& safepoi
 Search::Outcome Search::finish() {
   Outcome outcome;
   const RegionReader reader;
-  const uint64_t start = os::microseconds();
+  const uint64_t began = os::microseconds();
   const size_t read_before = marker_.bytes_read();
   {
     os::Safepoint safepoint([this](const char* from, const char* to) { marker_.read(from, to); });
@@ -149,7 +183,7 @@ Search::Outcome Search::finish() {
     outcome.heap_bytes = read - smaller(read, outcome.other_bytes);
     outcome.other_bytes += safepoint.stopped_threads() * kBytesPerThread;
   }
-  outcome.pause = os::microseconds() - start;
+  outcome.pause = os::microseconds() - began;
   abandon();
   return outcome;
 }

@@ -22,7 +22,7 @@ class Sweeper {
   void start();
 
   // At the end of each slow call, with no lock held but the cache's. The sweep has no thread of its own.
-  SECHEAP_INLINE void settle(const ThreadCache& cache) {
+  SECHEAP_INLINE void run_if_due(const ThreadCache& cache) {
     if (regions_.usage.waiting() >= next_look_.load(std::memory_order_relaxed)) [[unlikely]]
       look(cache);
   }

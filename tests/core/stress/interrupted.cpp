@@ -8,7 +8,6 @@
 
 #include "../start.h"
 #include "heap/front/heap.h"
-#include "heap/front/lifecycle.h"
 #include "native/native_quarantine.h"
 
 namespace secheap::test {

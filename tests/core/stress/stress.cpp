@@ -10,7 +10,6 @@
 #include "../start.h"
 #include "heap/front/bounds.h"
 #include "heap/front/heap.h"
-#include "heap/front/lifecycle.h"
 #include "report/status.h"
 
 namespace secheap::test {

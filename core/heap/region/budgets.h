@@ -1,15 +1,48 @@
-// What single-use addresses may spend of the process's mappings, and the fallback for when something has run
-// out.
+// A process may have only so many mappings. Guard pages and single-use addresses each have a budget of them.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
 
 #include "config/active.h"
 
 namespace secheap::heap {
 
+// What mappings are wanted for. Each may use a larger part of the budget than the one before.
+enum class GuardNeed : uint8_t { kRandom, kPageCache, kRequired };
+
+// Places guard pages. Where each one splits a mapping, they are drawn from the budget.
+class GuardBudget {
+ public:
+  void start();
+
+  // Whether there are guards that split no mapping, and whether it is their turn.
+  [[nodiscard]] bool has_light_guards() const { return has_light_guards_; }
+  [[nodiscard]] bool next_is_light() const;
+
+  [[nodiscard]] bool has_room_for(GuardNeed need) const;
+  // Draws the mappings of one guard. False if that part of the budget is spent.
+  bool take(GuardNeed need);
+  void give_back(size_t count) { drawn_.fetch_sub(count, std::memory_order_relaxed); }
+
+  // Turns committed pages into a guard, and adds what it drew from the budget to `drawn`. False if it did
+  // not.
+  bool place(char* start, size_t size, GuardNeed need, size_t& drawn);
+
+ private:
+  void announce_shortage(std::string_view cause);
+
+  bool has_light_guards_ = false;
+  std::atomic<bool> has_announced_{false};
+  std::atomic<size_t> drawn_{0};
+};
+
+inline constinit GuardBudget guard_budget;
+
+// What single-use addresses may spend of the process's mappings, and the fallback for when something has run
+// out.
 class MappingBudget {
  public:
   // A free may go on splitting mappings for a while after allocations have had to stop.

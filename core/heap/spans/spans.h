@@ -1,12 +1,13 @@
-// A chunk of spans: runs of pages that are split and coalesced, for blocks of middle size. As in dnmalloc,
-// their records and the table that leads to them lie out of band.
+// The free spans, by length. Its user holds the lock.
 #pragma once
 
+#include "base/random.h"
 #include "heap/region/chunk.h"
 
 namespace secheap::heap {
 
 class SpanChunk;
+class SpanHeap;
 
 enum class SpanState : uint8_t { kNone, kFree, kTaken, kLive, kFreed };
 
@@ -32,9 +33,11 @@ struct Span {
   [[nodiscard]] Block block() const;
 };
 
+// A chunk of spans: runs of pages that are split and coalesced, for blocks of middle size. As in dnmalloc,
+// their records and the table that leads to them lie out of band.
 class SpanChunk final : public Chunk {
  public:
-  SpanChunk() : Chunk(RegionKind::kSpans) {}
+  explicit SpanChunk(SpanHeap* heap) : Chunk(kKeepsFreedOpen), heap_(heap) {}
 
   // Makes pages [page, page + pages) one span.
   Span& define(size_t page, size_t pages, SpanState state);
@@ -43,9 +46,10 @@ class SpanChunk final : public Chunk {
 
   [[nodiscard]] Block find(const void* address) const override;
   [[nodiscard]] Block next_block(Owner owner, const void* after) const override;
+  void deallocate(const Block& block, const Deallocation& deallocation) override;
+  bool resize(const Block& block, size_t size, bool must_stay) override;
   void mark_reported(const Block& block) override;
   void leak(const Block& block) override { leak_pages(block.start, block.size + 1); }
-  void dispose() override;
   void for_each_live_run(const char* from, const char* to, RangeVisitor visit) const override;
   void pin(const char* address) override;
 
@@ -79,11 +83,60 @@ class SpanChunk final : public Chunk {
  private:
   friend struct Span;
 
+  SpanHeap* heap_;
   std::atomic<uint16_t> first_page_[kChunkPages]{};  // Of the span that each page is in; zero for a guard.
   bool dirty_[kChunkPages]{};
   std::atomic<bool> has_leaked_pages_{false};
   std::atomic<bool> leaked_[kChunkPages]{};
   Span spans_[kChunkPages]{};
 };
+
+class FreeSpans {
+ public:
+  constexpr FreeSpans(Regions& regions, SpanHeap* heap) : regions_(regions), heap_(heap) {}
+
+  // Cuts a span from either end of one of the four best fits, or of a new chunk. Its second page starts at a
+  // multiple of `alignment` pages. Null when memory has run out.
+  Span* take(size_t pages, size_t alignment, Random& random);
+  // Cuts the `pages` that follow `span`, for it to absorb. Null if they are not free.
+  Span* take_after(const Span& span, size_t pages);
+  // Frees a span and coalesces it with its neighbours.
+  void put(Span& span);
+
+  // Takes no lock.
+  [[nodiscard]] size_t dirty_bytes() const { return dirty_bytes_.load(std::memory_order_relaxed); }
+  // Gives back the longest free spans' pages until at most `keep` bytes are dirty, and chunks that are all
+  // free.
+  void purge(size_t keep);
+  // As in heap/slots/bag_pool.h.
+  void keep_chunks() { keeps_chunks_ = true; }
+  bool release_chunks();
+
+  // Checks for writes, and lowers `budget` by the bytes read.
+  void check_at_exit(size_t& budget) const;
+  void verify() const;
+
+  static bool has_free_neighbour(const Span& span);
+
+ private:
+  Span* choose(size_t pages, Random& random, bool& from_end);
+  bool add_chunk(size_t pages, Random& random);
+  void insert(SpanChunk& chunk, size_t page, size_t pages);
+  void remove(Span& span);
+  Span& cut(Span& free, size_t page, size_t pages);
+  void purge_span(Span& span);
+  void release(SpanChunk& chunk);
+  void count_dirty(size_t change) { dirty_bytes_.store(dirty_bytes() + change, std::memory_order_relaxed); }
+
+  Regions& regions_;
+  SpanHeap* heap_;
+  std::atomic<size_t> dirty_bytes_{0};
+  size_t chunk_count_ = 0;
+  std::atomic<bool> keeps_chunks_{false};
+  List<Span, &Span::link> by_length_[kChunkPages];
+};
+
+// Reports a write to the pages of a span that was free.
+void check_dirty_pages(const Span& span, Noticed noticed);
 
 }  // namespace secheap::heap
