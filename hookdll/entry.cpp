@@ -7,7 +7,7 @@
 #include "hooks.h"
 #include "os/platform.h"
 #include "os/system.h"
-#include "os/windows/stack.h"
+#include "os/windows/system.h"
 #include "os/windows/threads.h"
 #include "report/status.h"
 #include "routing/call_state.h"

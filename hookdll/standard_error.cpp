@@ -6,7 +6,7 @@
 
 #include "base/bits.h"
 #include "hooks.h"
-#include "os/windows/objects.h"
+#include "os/windows/system.h"
 
 namespace secheap::hook {
 namespace {

@@ -1,6 +1,6 @@
 #include "inject/child_process.h"
 
-#include "config/children.h"
+#include "config/options.h"
 #include "config/parser.h"
 #include "inject/inject.h"
 #include "os/windows/handle.h"

@@ -9,8 +9,8 @@
 
 #include "base/bits.h"
 #include "os/identity.h"
-#include "os/linux/mappings.h"
 #include "os/linux/policy_files.h"
+#include "os/linux/proc.h"
 #include "os/pages.h"
 #include "preload/libc_symbols.h"
 #include "preload/sanitizers.h"

@@ -15,19 +15,19 @@
 #include <utility>
 
 #include "arch/abi.h"
+#include "base/text.h"
 #include "config/active.h"
-#include "config/children.h"
+#include "config/options.h"
 #include "config/parser.h"
 #include "heap/front/parts.h"
 #include "os/identity.h"
-#include "os/linux/readable.h"
+#include "os/linux/syscall.h"
 #include "os/linux/system.h"
 #include "preload/arrival.h"
 #include "preload/environment.h"
 #include "preload/libc_symbols.h"
 #include "preload/mode.h"
 #include "preload/next.h"
-#include "report/hash.h"
 #include "report/status.h"
 
 namespace secheap::preload {

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "os/sealed.h"
+#include "os/pages.h"
 
 namespace secheap::preload {
 

@@ -13,6 +13,7 @@
 #include "os/identity.h"
 #include "os/linux/pause.h"
 #include "os/linux/sandbox.h"
+#include "os/linux/signals.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
 #include "preload/mode.h"

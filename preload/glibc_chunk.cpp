@@ -4,7 +4,7 @@
 #include <initializer_list>
 
 #include "base/text.h"
-#include "os/linux/readable.h"
+#include "os/linux/syscall.h"
 #include "preload/environment.h"
 #include "preload/libc_symbols.h"
 #include "preload/next.h"

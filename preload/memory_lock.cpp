@@ -7,7 +7,7 @@
 #include <cerrno>
 
 #include "heap/region/disposal.h"
-#include "os/linux/mappings.h"
+#include "os/linux/proc.h"
 #include "os/linux/syscall.h"
 #include "os/metadata.h"
 #include "preload/blocks.h"

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "arch/compiler.h"
-#include "os/sealed.h"
+#include "os/pages.h"
 
 // Marks a definition that takes the place of libc's.
 #define SECHEAP_EXPORT extern "C" [[gnu::visibility("default")]]

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "arch/compiler.h"
-#include "os/sealed.h"
+#include "os/pages.h"
 
 namespace secheap::preload {
 

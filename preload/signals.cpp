@@ -10,7 +10,7 @@
 #include "config/active.h"
 #include "os/careful_copy.h"
 #include "os/identity.h"
-#include "os/linux/signal_action.h"
+#include "os/linux/signals.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
 #include "preload/fork.h"

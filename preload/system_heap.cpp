@@ -6,8 +6,8 @@
 #include <cerrno>
 
 #include "heap/front/parts.h"
+#include "os/pages.h"
 #include "os/placement.h"
-#include "os/zero.h"
 #include "preload/glibc_chunk.h"
 #include "preload/libc_symbols.h"
 #include "preload/limits.h"

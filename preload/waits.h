@@ -9,7 +9,7 @@
 #include "base/bits.h"
 #include "config/active.h"
 #include "os/linux/pause.h"
-#include "os/linux/readable.h"
+#include "os/linux/syscall.h"
 #include "os/platform.h"
 
 namespace secheap::preload {

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "config/options.h"
-#include "os/fork.h"
+#include "os/lock.h"
 #include "report/status.h"
 
 namespace secheap::runtime {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "config/options.h"
-#include "os/sealed.h"
+#include "os/pages.h"
 
 namespace secheap {
 

@@ -8,7 +8,6 @@
 #include "os/lock.h"
 #include "os/pages.h"
 #include "os/placement.h"
-#include "os/zero.h"
 
 namespace secheap::os {
 namespace {

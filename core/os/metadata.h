@@ -7,7 +7,7 @@
 #include <new>
 
 #include "arch/cpu.h"
-#include "os/fork.h"
+#include "os/lock.h"
 
 namespace secheap::os {
 

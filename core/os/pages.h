@@ -1,7 +1,12 @@
 // Virtual memory. No call changes errno or the last error. Ranges are whole pages within one reservation.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+
 #include "arch/cpu.h"
+#include "base/vector.h"
+#include "os/platform.h"
 
 namespace secheap::os {
 
@@ -52,5 +57,74 @@ bool has_light_guards();
 [[nodiscard]] bool guard(void* start, size_t size, bool light);
 // Undoes guard() and protect(kNone), and commits the pages if need be.
 bool unguard(void* start, size_t size);
+
+// A global on pages of its own, which turns read-only once start-up has filled it.
+template <class T>
+struct alignas(kPageSize) Sealed {
+  T value;
+
+  bool seal() { return protect(this, sizeof *this, Access::kRead); }
+  bool unseal() { return protect(this, sizeof *this, Access::kReadWrite); }
+};
+
+// Zeroes any range, on every system, and gives its whole pages back.
+inline void zero_and_discard(char* start, size_t size) {
+  char* first = align_up(start, kPageSize);
+  char* last = align_down(start + size, kPageSize);
+  if (!kIsWindows && first < last && discard(first, static_cast<size_t>(last - first))) {
+    wipe(start, static_cast<size_t>(first - start));
+    wipe(last, static_cast<size_t>(start + size - last));
+    return;
+  }
+  wipe(start, size);
+  if (kIsWindows && first < last) discard(first, static_cast<size_t>(last - first));
+}
+
+// Copies into memory that reads as zero, and leaves its pages untouched where there is nothing but zeros.
+inline void copy_sparsely(char* to, const char* from, size_t size) {
+  for (size_t done = 0, piece = 0; done < size; done += piece) {
+    piece = smaller(kPageSize - address_of(to + done) % kPageSize, size - done);
+    if (!is_zero(from + done, piece)) std::memcpy(to + done, from + done, piece);
+  }
+}
+
+// Views map the same memory at many addresses at once, which stay reserved for good.
+
+// Zeroed memory that views can show. On Linux it is a shared anonymous mapping, which needs no descriptor and
+// no file system. On Windows it is the handle of a section.
+using Backing = void*;
+
+// Null when memory has run out.
+Backing create_backing(size_t size);
+void destroy_backing(Backing backing, size_t size);
+
+// Reserves exactly this range, or nothing.
+[[nodiscard]] bool reserve_at(char* start, size_t size);
+// Makes the first `size` bytes of a reservation a reservation of their own.
+[[nodiscard]] bool split_reservation(char* start, size_t size, size_t total);
+
+// These take the place of a whole reservation. The pages are accessible. After a failure the range is fit for
+// retire_range() alone.
+[[nodiscard]] bool map_view(Backing backing, char* start, size_t size);
+// Private pages, which are not counted against memory until they are used.
+[[nodiscard]] bool map_private_view(char* start, size_t size);
+
+// Turns views and reservations into one bare reservation, and so gives back their memory and page tables.
+void retire_range(char* start, size_t size);
+// Opens a closed page of a view or a reservation, as zeros that nothing else shares. Under Wine a view's page
+// stays shared, and keeps what it holds.
+[[nodiscard]] bool open_blank_page(char* page);
+
+// Whether light guards work in views. Some kernels have them for private memory alone.
+bool views_take_light_guards();
+[[nodiscard]] bool remove_light_guards(char* start, size_t size);
+// A hint for a view that has no guards yet: its memory will be mapped and closed again very often.
+void consolidate_view(Backing backing, char* start, size_t size);
+
+// Whether the child of a fork inherits the range.
+void set_inherited(char* start, size_t size, bool inherited);
+
+// How many mappings the process may have.
+size_t mapping_limit();
 
 }  // namespace secheap::os

@@ -1,9 +1,9 @@
 #include "os/placement.h"
 
 #include "base/bits.h"
-#include "os/keys.h"
 #include "os/lock.h"
 #include "os/pages.h"
+#include "os/system.h"
 
 namespace secheap::os {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "os/fork.h"
+#include "os/lock.h"
 
 namespace secheap::os {
 

@@ -35,7 +35,7 @@ class [[nodiscard]] Safepoint {
   void for_each_private_range(RangeVisitor visit);
   // The parts of such a range that were ever written, where the system tells.
   void for_each_used_run(const char* from, const char* to, RangeVisitor visit);
-  // The same for the heap's own memory. It leaves out what os/write_watch.h has seen unwritten.
+  // The same for the heap's own memory. It leaves out what the write watch has seen unwritten.
   void for_each_changed_run(const char* from, const char* to, RangeVisitor visit);
 
   // To be asked at the start and at the end.
@@ -45,6 +45,30 @@ class [[nodiscard]] Safepoint {
  private:
   Obstacle obstacle_;
   size_t stopped_threads_ = 0;
+};
+
+// A write watch learns which pages of the heap are written while it is read beside the running threads. Only
+// Linux 6.7 and later can. One thread uses this at a time. False where the system cannot.
+[[nodiscard]] bool start_write_watch();
+void end_write_watch();
+
+// One stretch of reading, in which this thread's faults reach os/careful_copy.h, and its other signals wait.
+class [[nodiscard]] WatchedReading {
+ public:
+  WatchedReading();
+  ~WatchedReading();  // NOLINT(performance-trivially-destructible): it is trivial on Windows alone.
+  WatchedReading(const WatchedReading&) = delete;
+  WatchedReading& operator=(const WatchedReading&) = delete;
+
+  // False if the watch has been lost.
+  explicit operator bool() const { return is_sound_; }
+
+  // Gives the pages of a range of the heap's that were written since the last such call, or ever. Each is
+  // watched anew before it is given, so the caller must read them all. False if the range cannot be watched.
+  [[nodiscard]] bool take_written_runs(const char* from, const char* to, RangeVisitor visit) const;
+
+ private:
+  bool is_sound_ = false;
 };
 
 }  // namespace secheap::os

@@ -1,11 +1,16 @@
-// What the core needs to know of the process. No call uses the heap, or changes errno or the last error.
+// What the core needs of the process and its threads. No call uses the heap, or changes errno or the last
+// error.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
+#include "base/random.h"
+
 namespace secheap::os {
 
+// What the core needs to know of the process. No call uses the heap, or changes errno or the last error.
+//
 // Called once, before anything else in os/.
 void start();
 
@@ -33,5 +38,41 @@ void prepare_to_terminate();
 
 // Ends the process in a way that it cannot catch: SIGABRT, or a fail-fast.
 [[noreturn]] void terminate();
+
+inline void rekey(Random& random) {
+  Random::Key key{};
+  entropy(&key, sizeof key);
+  random.rekey(key);
+}
+
+// Keeps this thread's signal handlers from running, which might fork, while it lasts. Faults still arrive.
+class [[nodiscard]] SignalBlock {
+ public:
+  SignalBlock();
+  ~SignalBlock();  // NOLINT(performance-trivially-destructible): it is trivial on Windows alone.
+  SignalBlock(const SignalBlock&) = delete;
+  SignalBlock& operator=(const SignalBlock&) = delete;
+
+ private:
+  [[maybe_unused]] uint64_t previous_ = 0;
+  [[maybe_unused]] bool is_blocking_ = false;
+};
+
+// Tells whether a thread has ended, for those that end without notice: Windows' loader threads, terminated
+// ones, and those that first allocate after glibc has run their last destructor.
+// In zeroed memory it watches nobody.
+class ThreadWatch {
+ public:
+  // The watched thread calls these two, and begins again in the child of a fork.
+  void begin();
+  void end();
+
+  // For any other thread, one at a time. A true answer ends the watch.
+  bool has_ended();
+
+ private:
+  uint64_t state_[5]{};
+  bool is_watching_ = false;
+};
 
 }  // namespace secheap::os

@@ -2,8 +2,8 @@
 
 #include <atomic>
 
+#include "base/text.h"
 #include "config/active.h"
-#include "report/escape.h"
 #include "report/modules.h"
 #include "report/stacks.h"
 #include "report/status.h"

@@ -1,10 +1,10 @@
 #include "report/report.h"
 
+#include "base/text.h"
 #include "config/active.h"
-#include "config/table.h"
+#include "config/options.h"
 #include "os/output.h"
 #include "os/system.h"
-#include "report/escape.h"
 #include "report/event.h"
 #include "report/modules.h"
 #include "report/scratch.h"

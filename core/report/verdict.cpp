@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "config/active.h"
-#include "config/children.h"
+#include "config/options.h"
 #include "config/tolerate.h"
 #include "os/platform.h"
 

@@ -7,7 +7,6 @@
 #include "heap/front/heap.h"
 #include "hooks.h"
 #include "os/lock.h"
-#include "os/windows/backoff.h"
 #include "os/windows/threads.h"
 
 namespace secheap::hook {

@@ -12,7 +12,7 @@
 #include "common/json.h"
 #include "common/records.h"
 #include "os/linux/file.h"
-#include "os/linux/output.h"
+#include "os/linux/system.h"
 #include "report/event.h"
 #include "report/stacks.h"
 #include "support/files.h"

@@ -1,5 +1,5 @@
 // The interpreter of seccomp filters. The kernel runs each filter too, and must agree.
-#include "os/linux/filter.h"
+#include "os/linux/sandbox.h"
 
 #include <gmock/gmock.h>
 #include <linux/audit.h>

@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "api/families/table.h"
-#include "os/sealed.h"
+#include "os/pages.h"
 
 namespace secheap::families {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/bits.h"
-#include "os/linux/readable.h"
+#include "os/linux/syscall.h"
 #include "os/pages.h"
 
 namespace secheap::os {

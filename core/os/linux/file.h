@@ -3,14 +3,15 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <string_view>
 #include <utility>
 
 #include "os/linux/syscall.h"
 
 namespace secheap::os {
 
-// The loader's ways to open and describe a file, which every inherited filter allows, go by this. It is the
-// 36 of glibc 2.36, and 0 for another C library.
+// The 36 of glibc 2.36, and 0 for another C library. It tells which calls the loader opens and describes a
+// file with, and every inherited filter allows those.
 inline constinit unsigned glibc_release = 36;
 
 // Owns what open() or socket() returned.
@@ -38,6 +39,13 @@ class File {
     return system_call(SYS_newfstatat, descriptor_, "", &status, AT_EMPTY_PATH) == 0;
   }
 
+  // What one read gives. Empty after a failure.
+  template <size_t kSize>
+  std::string_view read(char (&buffer)[kSize]) const {
+    const long length = system_call(SYS_read, descriptor_, buffer, kSize);
+    return {buffer, length > 0 ? static_cast<size_t>(length) : 0};
+  }
+
  private:
   static long open(long folder, const char* path, int flags) {
     flags |= O_CLOEXEC | O_NOCTTY;
@@ -48,5 +56,12 @@ class File {
 
   long descriptor_;
 };
+
+// /proc marks the path of a program that has been removed or replaced.
+constexpr std::string_view without_deletion_mark(std::string_view path) {
+  constexpr std::string_view kMark = " (deleted)";
+  if (path.ends_with(kMark)) path.remove_suffix(kMark.size());
+  return path;
+}
 
 }  // namespace secheap::os

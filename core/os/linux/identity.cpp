@@ -6,12 +6,13 @@
 #include <sys/auxv.h>
 #include <sys/utsname.h>
 
+#include <charconv>
 #include <ctime>
 #include <span>
 
 #include "base/bits.h"
 #include "os/linux/file.h"
-#include "os/linux/mappings.h"
+#include "os/linux/proc.h"
 #include "os/linux/system.h"
 
 namespace secheap::os {
@@ -19,13 +20,6 @@ namespace {
 
 constinit uint32_t noted_id = 0;
 constinit char noted_host[sizeof utsname::nodename] = {};
-
-// The kernel marks the name of a file that an upgrade has replaced.
-std::string_view without_mark(std::string_view path) {
-  constexpr std::string_view kMark = " (deleted)";
-  if (path.ends_with(kMark)) path.remove_suffix(kMark.size());
-  return path;
-}
 
 using Segments = std::span<const Elf64_Phdr>;
 
@@ -77,27 +71,16 @@ ProcessKey key_of(uint32_t pid) {
     (path << "/proc/").decimal(pid) << "/stat";
   }
   char line[512] = {};
-  const long size = system_call(SYS_read, File(path.c_str(), O_RDONLY).descriptor(), line, sizeof line);
-
-  // The start time is the 20th field after the name, which may hold anything and ends at the last bracket.
+  const std::string_view start = stat_field(File(path.c_str(), O_RDONLY).read(line), 19);
   ProcessKey key = {pid};
-  int field = 0;
-  for (long i = 0; i < size; ++i) {
-    if (line[i] == ')') {
-      field = 0;
-    } else if (line[i] == ' ') {
-      ++field;
-    } else if (field == 20) {
-      key.start = key.start * 10 + static_cast<uint64_t>(line[i] - '0');
-    }
-  }
+  std::from_chars(start.begin(), start.end(), key.start);
   return key;
 }
 
 void write_image_path(TextWriter& out) {
   char path[kPathCapacity] = {};
   const long size = system_call(SYS_readlink, "/proc/self/exe", path, sizeof path);
-  if (size > 0) out << without_mark({path, static_cast<size_t>(size)});
+  if (size > 0) out << without_deletion_mark({path, static_cast<size_t>(size)});
 }
 
 void note_host_name() {
@@ -107,9 +90,8 @@ void note_host_name() {
 
 void write_host_name(TextWriter& out) {
   char name[sizeof noted_host] = {};
-  const long size =
-      system_call(SYS_read, File("/proc/sys/kernel/hostname", O_RDONLY).descriptor(), name, sizeof name);
-  out << (size > 1 ? std::string_view(name, static_cast<size_t>(size - 1)) : noted_host);
+  const std::string_view line = File("/proc/sys/kernel/hostname", O_RDONLY).read(name);
+  out << (line.size() > 1 ? slice(line, 0, line.size() - 1) : noted_host);
 }
 
 uint64_t wall_clock() {
@@ -127,8 +109,7 @@ bool locate(uintptr_t address, Location& location) {
   for (const char* name = module.l_name; *name != '\0'; ++name) location.module << *name;
   const bool is_program = location.module.size() == 0;
   if (is_program) write_image_path(location.module);
-  const std::string_view path = location.module.view();
-  location.name << slice(path, path.rfind('/') + 1, path.size());
+  location.name << base_name(location.module.view(), false);
   location.offset = address - module.l_addr;
   location.start = address_of(found.dlfo_map_start);
   location.size = address_of(found.dlfo_map_end) - location.start;
@@ -148,7 +129,7 @@ void complete_path(Location& location, char (&room)[kPathSearchRoom]) {
     if (address_of(mapping.end) <= location.start) continue;
     if (address_of(mapping.start) > location.start || !mapping.name.starts_with('/')) return;
     location.module.clear();
-    location.module << without_mark(mapping.name);
+    location.module << without_deletion_mark(mapping.name);
     return;
   }
 }

@@ -3,10 +3,12 @@
 #include <sys/mman.h>
 
 #include <atomic>
+#include <charconv>
 
 #include "base/bits.h"
+#include "os/linux/file.h"
 #include "os/linux/sandbox.h"
-#include "os/linux/syscall.h"
+#include "os/linux/system.h"
 #include "os/placement.h"
 
 namespace secheap::os {
@@ -20,6 +22,11 @@ constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 
 constinit std::atomic<bool> has_laid_light_guards{false};
 
+char* map_anonymous(void* at, size_t size, int access, int flags) {
+  const long start = system_call(SYS_mmap, at, size, access, MAP_ANONYMOUS | flags, -1, 0);
+  return start < 0 ? nullptr : pointer_to(static_cast<uintptr_t>(start));
+}
+
 // ThreadSanitizer has to see mappings come and go.
 #ifdef SECHEAP_THREAD_SANITIZER
 char* map_pages(void* at, size_t size, int access, int flags) {
@@ -29,8 +36,7 @@ char* map_pages(void* at, size_t size, int access, int flags) {
 void unmap_pages(void* start, size_t size) { munmap(start, size); }
 #else
 char* map_pages(void* at, size_t size, int access, int flags) {
-  const long start = system_call(SYS_mmap, at, size, access, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
-  return start < 0 ? nullptr : pointer_to(static_cast<uintptr_t>(start));
+  return map_anonymous(at, size, access, MAP_PRIVATE | flags);
 }
 void unmap_pages(void* start, size_t size) { system_call(SYS_munmap, start, size); }
 #endif
@@ -137,6 +143,60 @@ bool guard(void* start, size_t size, bool light) {
 bool unguard(void* start, size_t size) {
   return (!has_laid_light_guards || advise(start, size, kGuardRemove)) &&
          protect(start, size, Access::kReadWrite);
+}
+
+Backing create_backing(size_t size) { return map_anonymous(nullptr, size, kReadWrite, MAP_SHARED); }
+
+void destroy_backing(Backing backing, size_t size) { system_call(SYS_munmap, backing, size); }
+
+bool reserve_at(char* start, size_t size) {
+  char* reserved = reserve(size, start);
+  if (reserved != start && reserved != nullptr) release(reserved, size);
+  return reserved == start;
+}
+
+bool split_reservation(char* /*start*/, size_t /*size*/, size_t /*total*/) { return true; }
+
+// Moving no bytes of a shared mapping makes a second one.
+bool map_view(Backing backing, char* start, size_t size) {
+  return system_call(SYS_mremap, backing, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) >= 0;
+}
+
+bool map_private_view(char* start, size_t size) {
+  return map_anonymous(start, size, kReadWrite, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE) != nullptr;
+}
+
+void retire_range(char* start, size_t size) { decommit(start, size); }
+
+bool open_blank_page(char* page) { return renew(page, kPageSize); }
+
+bool views_take_light_guards() {
+  Backing probe = create_backing(kPageSize);
+  if (probe == nullptr) return false;
+  const bool taken = guard(probe, kPageSize, true);
+  destroy_backing(probe, kPageSize);
+  return taken;
+}
+
+bool remove_light_guards(char* start, size_t size) { return advise(start, size, kGuardRemove); }
+
+// The pages of one huge page share their bookkeeping, and those that stay mapped somewhere need less of it.
+// Other views keep their guards.
+void consolidate_view(Backing backing, char* start, size_t size) {
+  advise(start, size, kCollapse);
+  populate(backing, size);
+}
+
+void set_inherited(char* start, size_t size, bool inherited) {
+  advise(start, size, inherited ? MADV_DOFORK : MADV_DONTFORK);
+}
+
+size_t mapping_limit() {
+  size_t limit = 65530;
+  char text[24];
+  const std::string_view line = File("/proc/sys/vm/max_map_count", O_RDONLY).read(text);
+  std::from_chars(line.begin(), line.end(), limit);
+  return limit;
 }
 
 }  // namespace secheap::os

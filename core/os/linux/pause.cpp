@@ -13,15 +13,98 @@
 
 #include "base/bits.h"
 #include "os/identity.h"
-#include "os/linux/signal_action.h"
-#include "os/linux/thread_list.h"
-#include "os/linux/thread_probe.h"
+#include "os/linux/proc.h"
+#include "os/linux/signals.h"
 #include "os/pages.h"
 #include "os/safepoint.h"
 #include "os/system.h"
 
 namespace secheap::os {
 namespace {
+
+// Finds the process's threads where a sandbox hides their list, but tells their number. It tries ids with the
+// null signal. The kernel gives them out in rising order, so few have to be tried.
+namespace thread_probe {
+
+constexpr long kIdLimit = 4 << 20;
+constexpr long kTriesBetweenCounts = 1024;
+
+struct Known {
+  std::atomic<int32_t> id;
+  std::atomic<uint32_t> owed;
+};
+
+constinit Known known[1024]{};  // The caller is among them. An id of zero marks a vacant entry.
+constinit long newest = 0;
+
+Known* entry_of(long id) {
+  Known* found = std::ranges::find_if(known, [id](const Known& thread) { return thread.id == id; });
+  return found == std::end(known) ? nullptr : found;
+}
+
+// How many are not known, or minus an error. One that ends in between makes that too many, never too few.
+long count_missing(long process) {
+  uint64_t count = 0;
+  const File status = open_about_self("status");
+  if (!status.is_open()) return status.descriptor();
+  if (read_status_field(status, "\nThreads:\t", count, 10) != Field::kRead) return -ENOENT;
+  for (Known& thread : known) {
+    const long result = thread.id == 0 ? -ESRCH : system_call(SYS_tgkill, process, thread.id.load(), 0);
+    if (result == -ESRCH) {
+      thread.id = 0;
+    } else if (result != 0) {
+      return result;
+    } else if (count-- == 0) {
+      return -EAGAIN;
+    }
+  }
+  return static_cast<long>(count);
+}
+
+// Zero, or the error that has kept some from being found. One thread at a time.
+long refresh() {
+  const long process = process_id();
+  long missing = count_missing(process);
+  // In the child of a fork, none is known any more.
+  const long start =
+      entry_of(process) == nullptr ? process : larger(newest - kTriesBetweenCounts / 16, process);
+  for (long tries = 1; missing > 0; ++tries) {
+    if (tries > 2 * kIdLimit) return EAGAIN;
+    // Every second try is for ids that have started over.
+    const long id = tries / 2 + (tries % 2 == 1 ? start : 0);
+    const long result = system_call(SYS_tgkill, process, id, 0);
+    if (result != 0 && result != -ESRCH) return -result;
+    const bool is_new = result == 0 && entry_of(id) == nullptr;
+    if (is_new) {
+      Known* vacant = entry_of(0);
+      if (vacant == nullptr) return EPERM;
+      vacant->owed = 0;
+      vacant->id = static_cast<int32_t>(newest = id);
+    }
+    // The thread that was found may be newer than the count.
+    if ((is_new && --missing == 0) || tries % kTriesBetweenCounts == 0) missing = count_missing(process);
+  }
+  return -missing;
+}
+
+// Such a sandbox also forbids a signal that carries a value, so `owed` counts the signals that are SecHeap's.
+long send_signal(long id, int number) {
+  Known& thread = *entry_of(id);
+  ++thread.owed;
+  const long result = system_call(SYS_tgkill, process_id(), id, number);
+  if (result != 0) --thread.owed;
+  return result;
+}
+
+// In the handler: true if the thread was owed one.
+bool take_signal(long id) {
+  Known* thread = newest == 0 ? nullptr : entry_of(id);
+  if (thread == nullptr || thread->owed == 0) return false;
+  --thread->owed;
+  return true;
+}
+
+}  // namespace thread_probe
 
 constexpr int kPauseCode = -0x5348;  // In si_code. glibc's own have SI_TKILL.
 constexpr uint64_t kMostMillisecondsToPause = 5000;
@@ -126,7 +209,7 @@ long install_handler() {
   return exchange_action(kPauseSignal, &action, nullptr) ? 0 : EPERM;
 }
 
-// These two return zero or an error.
+// Each of the three signal_ functions returns zero or an error.
 long signal_thread(long id) {
   if (thread_count == kMostThreads) return EAGAIN;
   if (const long error = thread_count == 0 ? install_handler() : 0) return error;
@@ -146,8 +229,8 @@ long signal_probed_threads() {
   is_probing = true;
   const std::span earlier(threads, thread_count.load());
   const long self = system_call(SYS_gettid);
-  for (size_t place = 0; place < thread_probe::kMostThreads; ++place) {
-    const long id = thread_probe::thread_at(place);
+  for (const thread_probe::Known& thread : thread_probe::known) {
+    const long id = thread.id;
     if (id == 0 || id == self || std::ranges::find(earlier, id, &Thread::id) != earlier.end()) continue;
     if (const long error = signal_thread(id)) return error;
   }
@@ -182,8 +265,8 @@ bool await_answers(uint64_t deadline, bool needs_registers) {
     if (!is_done && has_waited) {
       const ThreadState state(id);
       is_done = state.runs_no_program() || threads[index].paused_in == pause_round ||
-                (state.is_at_rest() && !needs_registers);
-      if (!is_done && ((state.is_at_rest() && has_signal_pending(id, kPauseSignal)) || ticks() > deadline)) {
+                (state.is_asleep() && !needs_registers);
+      if (!is_done && ((state.is_asleep() && has_signal_pending(id, kPauseSignal)) || ticks() > deadline)) {
         laggard = id;
         return false;
       }

@@ -30,4 +30,10 @@ inline uint32_t* held_ranks() {
 
 SECHEAP_INLINE bool is_only_thread() { return __libc_single_threaded != 0; }
 
+// Only Windows lets one thread suspend another.
+namespace held_locks {
+inline void raise() {}
+inline void lower() {}
+}  // namespace held_locks
+
 }  // namespace secheap::os

@@ -12,16 +12,9 @@ namespace secheap::os {
 inline constexpr char kPolicyFolder[] = "/etc/secheap";
 inline constexpr char kRuleFile[] = "/etc/secheap/rules.json";
 inline constexpr char kKillSwitch[] = "/etc/secheap/disabled";
-// The loader's way to the library. It lies apart from the rules, so that no slip there can trouble the
+// The loader's way to the library. It lies apart from the rules, so that no mistake there can trouble the
 // loader.
 inline constexpr std::string_view kPreloadFolder = "/etc/secheap.preload";
-
-// /proc marks the path of a program that has been removed or replaced.
-constexpr std::string_view without_deletion_mark(std::string_view path) {
-  constexpr std::string_view kMark = " (deleted)";
-  if (path.ends_with(kMark)) path.remove_suffix(kMark.size());
-  return path;
-}
 
 inline bool is_roots_alone(const struct stat& status) {
   return status.st_uid == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;

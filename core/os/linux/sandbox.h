@@ -3,6 +3,10 @@
 // was not, SecHeap keeps to the calls that docs/linux.md lists.
 #pragma once
 
+#include <linux/filter.h>
+
+#include <span>
+
 #include "os/linux/syscall.h"
 
 namespace secheap::os {
@@ -28,5 +32,9 @@ long open_through_broker(const char* path);
 
 bool is_allowed(const Call& call);
 bool may_open_for_writing();
+
+// Runs a seccomp filter, which is a classic BPF program, to learn what the kernel would do with a call.
+// The result is one of the SECCOMP_RET values, without its data. The kernel must have accepted the filter.
+uint32_t verdict_of(std::span<const sock_filter> filter, const Call& call);
 
 }  // namespace secheap::os

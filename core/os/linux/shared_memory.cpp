@@ -5,9 +5,9 @@
 #include <sys/shm.h>
 
 #include "base/bits.h"
-#include "os/linux/beacon.h"
 #include "os/linux/sandbox.h"
 #include "os/linux/syscall.h"
+#include "os/linux/system.h"
 #include "os/pages.h"
 
 namespace secheap::os {

@@ -1,6 +1,8 @@
 #include "os/system.h"
 
 #include <fcntl.h>
+#include <linux/futex.h>
+#include <pthread.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/random.h>
@@ -12,11 +14,13 @@
 #include <ctime>
 
 #include "base/random.h"
-#include "os/linux/output.h"
 #include "os/linux/sandbox.h"
+#include "os/linux/signals.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
+#include "os/lock.h"
 #include "os/pages.h"
+#include "os/platform.h"
 
 namespace secheap::os {
 namespace {
@@ -56,6 +60,11 @@ size_t binding_lock_limit() {
 
 size_t limit_on_mappings() { return smaller(limit_on(RLIMIT_AS), limit_on(RLIMIT_DATA)); }
 
+pthread_mutex_t* mutex_in(uint64_t (&state)[5]) {
+  static_assert(sizeof(pthread_mutex_t) <= sizeof state);
+  return reinterpret_cast<pthread_mutex_t*>(state);
+}
+
 }  // namespace
 
 void start() {
@@ -94,12 +103,6 @@ void entropy(void* buffer, size_t size) {
   wipe(reinterpret_cast<char*>(words), sizeof words);
 }
 
-void restore_signal_mask(uint64_t mask) {
-  for (int tries = 0; tries < 2; ++tries) {
-    if (system_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask) == 0) return;
-  }
-}
-
 unsigned processor_count() { return processors; }
 
 size_t memory_limit() { return lowest_limit.load(std::memory_order_relaxed); }
@@ -120,7 +123,7 @@ uint64_t microseconds() {
 
 void terminate() {
   const uint64_t default_action[4] = {};
-  const uint64_t abort_only = uint64_t{1} << (SIGABRT - 1);
+  const uint64_t abort_only = signal_bit(SIGABRT);
   // Another thread may install a handler in between, so try more than once.
   for (int attempt = 0; attempt < 3; ++attempt) {
     if (system_call(SYS_rt_sigaction, SIGABRT, default_action, nullptr, sizeof abort_only) != 0) break;
@@ -130,6 +133,41 @@ void terminate() {
   // A container's first process is immune to its own signals, and a sandbox may refuse them.
   system_call(SYS_exit_group, 128 + SIGABRT);
   __builtin_trap();
+}
+
+void Mutex::wait() {
+  // Most holders leave within microseconds, which is less than sleeping costs.
+  for (int spin = 0; spin < 1500; ++spin) {
+    arch::relax();
+    if (state_.load(std::memory_order_relaxed) == kOpen && try_lock()) return;
+  }
+  while (state_.exchange(kAwaited, std::memory_order_acquire) != kOpen) {
+    constexpr timespec kInCaseTheWakeFails{0, 50'000'000};
+    system_call(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, kAwaited, &kInCaseTheWakeFails);
+  }
+}
+
+void Mutex::wake() { system_call(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, 1); }
+
+// The thread holds a robust mutex, which the kernel marks when it ends. None of this takes a system call.
+void ThreadWatch::begin() {
+  pthread_mutexattr_t robust;
+  is_watching_ = pthread_mutexattr_init(&robust) == 0 &&
+                 pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST) == 0 &&
+                 pthread_mutex_init(mutex_in(state_), &robust) == 0 &&
+                 pthread_mutex_trylock(mutex_in(state_)) == 0;
+}
+
+void ThreadWatch::end() {
+  if (is_watching_) pthread_mutex_unlock(mutex_in(state_));
+  is_watching_ = false;
+}
+
+bool ThreadWatch::has_ended() {
+  if (!is_watching_ || pthread_mutex_trylock(mutex_in(state_)) != EOWNERDEAD) return false;
+  pthread_mutex_consistent(mutex_in(state_));
+  end();
+  return true;
 }
 
 }  // namespace secheap::os

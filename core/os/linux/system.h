@@ -1,7 +1,11 @@
-// What only Linux has or needs of os/system.h.
+// What only Linux has or needs of os/system.h, os/output.h and os/shared_memory.h.
 #pragma once
 
+#include <cstdint>
+#include <string_view>
+
 #include "base/random.h"
+#include "os/output.h"
 
 namespace secheap::os {
 
@@ -32,7 +36,30 @@ struct ForkKeys {
 ForkKeys draw_fork_keys();
 void rekey_process(const Random::Key& key);
 
-// For a mask that SecHeap has changed. The program must get it back, so a failure gets a second try.
-void restore_signal_mask(uint64_t mask);
+// A closed pipe or a limit on file sizes makes this fail, and raises no signal. Without an offset it writes
+// at the file's position.
+bool write_all(long descriptor, std::string_view text, long offset = -1);
+
+// Notes which file standard error is. From then on nothing is written to another that takes its descriptor.
+void note_standard_error();
+// Whether descriptor 2 is still that file. Call it before a filter goes in, which may forbid asking.
+bool has_first_standard_error();
+
+// False if the line was lost, unless the machine has no syslog.
+bool send_to_syslog(std::string_view socket_path, Action action, std::string_view line);
+
+// A sandbox may forbid shared memory, or have a namespace of its own for it. A locator lies among the
+// library's writable data and leads to the status record, for a reader with the right to read the process's
+// memory.
+struct alignas(16) Beacon {
+  static constexpr uint64_t kMagic = 0x0170'6165'4863'6553;
+  // In the place of an address: the library is loaded, but has no rule, or `children` or `exclude` keeps it
+  // out.
+  static constexpr uint64_t kIdle = 1;
+  static constexpr uint64_t kExcluded = 2;
+
+  uint64_t magic = kMagic;
+  volatile uint64_t address = 0;
+};
 
 }  // namespace secheap::os

@@ -1,4 +1,4 @@
-#include "os/windows/entropy.h"
+#include "os/windows/system.h"
 
 #include "base/bits.h"
 #include "os/system.h"

@@ -3,7 +3,7 @@
 #include "os/identity.h"
 
 #include "base/bits.h"
-#include "os/windows/objects.h"
+#include "os/windows/system.h"
 
 extern "C" {
 NTSYSAPI NTSTATUS NTAPI NtOpenKey(HANDLE* key, ACCESS_MASK access, OBJECT_ATTRIBUTES* attributes);
@@ -22,9 +22,7 @@ uint64_t number_of(const FILETIME& time) { return uint64_t{time.dwHighDateTime} 
 void write_name(TextWriter& out, const UNICODE_STRING& name) {
   wchar_t wide[kPathCapacity / 2];
   const size_t size = smaller<size_t>(name.Length, sizeof wide);
-  if (ReadProcessMemory(GetCurrentProcess(), name.Buffer, wide, size, nullptr) != FALSE) {
-    write_utf8(out, {wide, size / sizeof(wchar_t)});
-  }
+  if (read_safely(name.Buffer, wide, size)) write_utf8(out, {wide, size / sizeof(wchar_t)});
 }
 
 // With `base` null, the first module, which is the program.
@@ -128,10 +126,7 @@ bool locate(uintptr_t address, Location& location) {
     return false;
   write_module_path(location.module, region.AllocationBase);
   if (location.module.size() == 0) return false;
-  const std::string_view path = location.module.view();
-  size_t name = path.size();
-  while (name > 0 && path[name - 1] != '\\' && path[name - 1] != '/') --name;
-  location.name << slice(path, name, path.size());
+  location.name << base_name(location.module.view(), true);
   const auto* base = static_cast<const char*>(region.AllocationBase);
   location.start = address_of(base);
   location.offset = address - location.start;

@@ -47,8 +47,8 @@ class [[nodiscard]] KeepLastError {
 
 // False, where a plain read would fault.
 template <class T>
-bool read_safely(const void* from, T& to) {
-  return NtReadVirtualMemory(GetCurrentProcess(), from, &to, sizeof to, nullptr) >= 0;
+bool read_safely(const void* from, T& to, size_t size = sizeof(T)) {
+  return NtReadVirtualMemory(GetCurrentProcess(), from, &to, size, nullptr) >= 0;
 }
 
 }  // namespace secheap::os

@@ -1,7 +1,5 @@
 #include "os/safepoint.h"
 
-#include <span>
-
 #include "arch/abi.h"
 #include "base/bits.h"
 #include "os/careful_copy.h"
@@ -20,7 +18,7 @@ constexpr DWORD kNotToBeTouched = PAGE_GUARD | PAGE_NOCACHE | PAGE_WRITECOMBINE;
 
 struct State {
   alignas(kCacheLine) char context[8 * kKiB];
-  HANDLE threads[16384];
+  SuspendedThreads threads;
   DWORD error;
   bool has_mutex;
 };
@@ -88,21 +86,18 @@ Safepoint::Safepoint(RangeVisitor registers) {
   // The walk would pass over a thread that denies what it asks for.
   OtherThreads others(0);
   while (!obstacle_ && others.advance()) {
-    Handle thread;
+    HANDLE thread = nullptr;
     const bool is_stopped =
-        stopped_threads_ < std::size(state->threads) &&
-        DuplicateHandle(GetCurrentProcess(), others.handle(), GetCurrentProcess(), thread.put(),
-                        THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT, FALSE, 0) != FALSE &&
-        SuspendThread(thread.get()) != MAXDWORD;
-    const bool is_read = is_stopped && read_registers(thread.get(), registers);
-    if (is_stopped) state->threads[stopped_threads_++] = thread.release();
+        state->threads.add(others.handle(), THREAD_GET_CONTEXT, thread) && thread != nullptr;
+    const bool is_read = is_stopped && read_registers(thread, registers);
+    if (is_stopped) ++stopped_threads_;
     if (!is_read && teb_of_other_thread(others.handle()) != nullptr) obstacle_ = {"a thread does not stop"};
   }
-  if (others.has_passed_unborn()) obstacle_ = {"a thread is just starting"};
+  if (others.has_skipped_starting()) obstacle_ = {"a thread is just starting"};
 }
 
 Safepoint::~Safepoint() {
-  for (HANDLE thread : std::span(state->threads, stopped_threads_)) ResumeThread(Handle(thread).get());
+  state->threads.resume_all();
   if (state->has_mutex) suspension_mutex.unlock();
   SetLastError(state->error);
 }
@@ -129,5 +124,18 @@ void Safepoint::for_each_changed_run(const char* from, const char* to, RangeVisi
   visit(from, to);
 }
 // NOLINTEND(readability-convert-member-functions-to-static)
+
+// MEM_WRITE_WATCH has to be chosen as memory is reserved, and from then on it slows each first write. So a
+// search on Windows stops the threads for all of its length.
+bool start_write_watch() { return false; }
+void end_write_watch() {}
+
+WatchedReading::WatchedReading() = default;
+WatchedReading::~WatchedReading() = default;
+// NOLINTNEXTLINE(readability-convert-member-functions-to-static)
+bool WatchedReading::take_written_runs(const char* /*from*/, const char* /*to*/,
+                                       RangeVisitor /*visit*/) const {
+  return false;
+}
 
 }  // namespace secheap::os

@@ -1,8 +1,7 @@
 // A named section, whose name lasts as long as a handle to it does.
-#include "os/windows/shared_memory.h"
+#include "os/windows/system.h"
 
 #include "os/lock.h"
-#include "os/windows/objects.h"
 
 namespace secheap::os {
 namespace {

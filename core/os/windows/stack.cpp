@@ -1,13 +1,13 @@
 // Stack capture. In 64 bits it goes by cached rules where it can. In 32 bits it follows frame pointers, and
 // there are no tables to cache. No word outside the stack is read as a frame.
-#include "os/windows/stack.h"
+#include "os/windows/system.h"
 
 #include "base/bits.h"
 #include "os/frame_rules.h"
 #include "os/identity.h"
 #include "os/system.h"
 #include "os/windows/ntdll.h"
-#include "os/windows/thread_slot.h"
+#include "os/windows/platform.h"
 #include "os/windows/unwind_info.h"
 
 namespace secheap::os {

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "os/system.h"
-#include "os/windows/stack.h"
+#include "os/windows/system.h"
 #include "os/windows/unwind_info.h"
 #include "stack_test.h"
 #include "support/latch.h"

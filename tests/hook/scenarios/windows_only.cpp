@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "hook/scenarios/scenario.h"
-#include "os/windows/entropy.h"
+#include "os/windows/system.h"
 
 namespace secheap::test {
 namespace {

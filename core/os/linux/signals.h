@@ -34,6 +34,13 @@ constexpr uint64_t signal_bit(int number) { return uint64_t{1} << (number - 1); 
   return system_call(SYS_rt_sigprocmask, SIG_SETMASK, &kMask, &old_mask, sizeof kMask) == 0;
 }
 
+// For a mask that SecHeap has changed. The program must get it back, so a failure gets a second try.
+inline void restore_signal_mask(uint64_t mask) {
+  for (int tries = 0; tries < 2; ++tries) {
+    if (system_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask) == 0) return;
+  }
+}
+
 // The front end's handler of SIGSEGV, which calls end_careful_copy().
 inline constinit std::atomic<SignalAction::Handler> fault_handler{nullptr};
 

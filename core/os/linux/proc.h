@@ -1,0 +1,93 @@
+// The process's own files in /proc.
+#pragma once
+
+#include <dirent.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <string_view>
+
+#include "base/bits.h"
+#include "os/linux/file.h"
+
+namespace secheap::os {
+
+// /proc/self shows no memory once the first thread has ended, but a broker knows no other name. SIGSYS must
+// not be blocked.
+File open_about_self(std::string_view name);
+
+enum class Field : uint8_t { kRead, kMissing, kUnreadable };
+
+// For a `status` file, which may be of any length. `label` begins with a line feed.
+Field read_status_field(const File& status, std::string_view label, uint64_t& value, unsigned base = 16);
+
+// A field of a `stat` file, counted from the one after the name. Empty if there is none.
+std::string_view stat_field(std::string_view line, int index);
+
+struct Mapping {
+  const char* start;
+  const char* end;
+  bool is_readable;
+  bool is_writable;
+  bool is_private;
+  std::string_view name;  // Its beginning. Empty for most anonymous memory.
+};
+
+class Mappings {
+ public:
+  // `buffer` has kBufferSize bytes.
+  static constexpr size_t kBufferSize = 8 * kKiB;
+  explicit Mappings(char* buffer);
+
+  // In rising order. False after the last, or after a failure.
+  bool next(Mapping& mapping);
+  // Zero, or the error that has kept some from being read.
+  [[nodiscard]] long error() const { return error_; }
+
+ private:
+  bool next_line(std::string_view& line);
+
+  File file_;
+  char* buffer_;
+  std::string_view unread_;
+  long error_ = 0;
+};
+
+// The process's other threads.
+class ThreadList {
+ public:
+  ThreadList();
+
+  // By the process's filter.
+  [[nodiscard]] bool is_forbidden() const { return folder_.descriptor() == -EPERM; }
+  // False after the last, or after a failure.
+  bool next(long& id);
+  // Once they have all been listed: zero, or the error that has kept some from it.
+  [[nodiscard]] long error() const;
+
+ private:
+  File folder_;
+  long self_;
+  bool has_met_self_ = false;  // If not, /proc belongs to another namespace.
+  long length_ = 0;
+  long at_ = 0;
+  alignas(dirent64) char entries_[512] = {};
+};
+
+class ThreadState {
+ public:
+  explicit ThreadState(long id);
+
+  // The thread is gone, a zombie, or a worker that the kernel keeps for io_uring.
+  [[nodiscard]] bool runs_no_program() const { return runs_no_program_; }
+  // The thread sleeps where a signal would wake it, or is stopped.
+  [[nodiscard]] bool is_asleep() const { return is_asleep_; }
+
+ private:
+  bool runs_no_program_ = false;
+  bool is_asleep_ = false;
+};
+
+bool has_signal_pending(long id, int number);
+
+}  // namespace secheap::os
