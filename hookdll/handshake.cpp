@@ -5,7 +5,7 @@
 #include "inject/files.h"
 #include "inject/request.h"
 #include "os/windows/handle.h"
-#include "report/warning.h"
+#include "report/report.h"
 
 // It must follow windows.h.
 #include <detours.h>

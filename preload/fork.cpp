@@ -18,8 +18,8 @@
 #include "os/linux/system.h"
 #include "preload/mode.h"
 #include "preload/next.h"
+#include "report/report.h"
 #include "report/status.h"
-#include "report/warning.h"
 
 extern "C" {
 void _IO_list_lock();

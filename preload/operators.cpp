@@ -13,7 +13,7 @@
 #include "preload/blocks.h"
 #include "preload/libc_symbols.h"
 #include "preload/mode.h"
-#include "report/warning.h"
+#include "report/report.h"
 
 namespace secheap::preload {
 namespace {

@@ -33,8 +33,8 @@
 #include "preload/scanners.h"
 #include "preload/signals.h"
 #include "preload/system_heap.h"
+#include "report/report.h"
 #include "report/status.h"
-#include "report/warning.h"
 
 namespace secheap::preload {
 namespace {

@@ -9,7 +9,6 @@
 #include "os/system.h"
 #include "report/report.h"
 #include "report/status.h"
-#include "report/tally.h"
 
 namespace secheap::runtime {
 namespace {
@@ -58,7 +57,7 @@ void end_thread() { heap::end_thread(); }
 void end_process() {
   heap::report_postponed_overflows();
   heap::check_at_exit();
-  flush_tallies();
+  flush_hit_counts();
   withdraw_status();
 }
 

@@ -1,6 +1,6 @@
 #include "native/native_quarantine.h"
 
-#include "os/keys.h"
+#include "os/system.h"
 #include "quarantine/scrub.h"
 #include "report/recent_frees.h"
 #include "report/report.h"

@@ -4,7 +4,7 @@
 
 #include "base/vector.h"
 #include "config/active.h"
-#include "os/zero.h"
+#include "os/pages.h"
 #include "quarantine/quarantine.h"
 
 namespace secheap {

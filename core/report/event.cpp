@@ -4,10 +4,9 @@
 
 #include "base/text.h"
 #include "config/active.h"
-#include "report/modules.h"
+#include "report/report.h"
 #include "report/stacks.h"
 #include "report/status.h"
-#include "report/warning.h"
 
 namespace secheap {
 namespace {
@@ -15,11 +14,6 @@ namespace {
 // A stack ends where it has taken this much. So a line always fits its buffer, and with paths of a usual
 // length it fits one syslog message.
 constexpr size_t kStackBudget = 2400;
-
-void write_padded(TextWriter& out, uint32_t number, uint32_t limit, char after) {
-  for (uint32_t unit = limit / 10; unit > 0; unit /= 10) out << static_cast<char>('0' + number / unit % 10);
-  out << after;
-}
 
 uint32_t days_in(uint32_t year, uint32_t month) {
   static constexpr uint8_t kDays[] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
@@ -35,12 +29,6 @@ void write_text(TextWriter& out, std::string_view text) {
   }
 }
 
-std::string_view file_name_of(std::string_view path) {
-  size_t start = path.size();
-  while (start > 0 && path[start - 1] != '/' && path[start - 1] != '\\') --start;
-  return slice(path, start, path.size());
-}
-
 }  // namespace
 
 void write_time(TextWriter& out, uint64_t milliseconds) {
@@ -54,13 +42,13 @@ void write_time(TextWriter& out, uint64_t milliseconds) {
     month = (month + 1) % 12;
     if (month == 0) ++year;
   }
-  write_padded(out, year, 10000, '-');
-  write_padded(out, month + 1, 100, '-');
-  write_padded(out, day + 1, 100, 'T');
-  write_padded(out, in_day / 3600000, 100, ':');
-  write_padded(out, in_day / 60000 % 60, 100, ':');
-  write_padded(out, in_day / 1000 % 60, 100, '.');
-  write_padded(out, in_day % 1000, 1000, 'Z');
+  out.decimal(year, 4) << '-';
+  out.decimal(month + 1, 2) << '-';
+  out.decimal(day + 1, 2) << 'T';
+  out.decimal(in_day / 3600000, 2) << ':';
+  out.decimal(in_day / 60000 % 60, 2) << ':';
+  out.decimal(in_day / 1000 % 60, 2) << '.';
+  out.decimal(in_day % 1000, 3) << 'Z';
 }
 
 void EventTail::write(TextWriter& out) const {
@@ -87,7 +75,7 @@ Event::Event(Buffers& buffers, os::Action action, std::string_view kind, uint32_
   write_text(field("host"), host.view());
   field("pid").decimal(pid);
   write_json_string(field("image"), buffers.path.view());
-  texts_.add(file_name_of(buffers.path.view()));
+  texts_.add(base_name(buffers.path.view(), true));
   write_json_string(field("version"), SECHEAP_VERSION);
   add("kind", kind);
   add("action", kActionNames[static_cast<size_t>(action)]);
@@ -148,7 +136,7 @@ void Event::send_notice(const Options& options) {
   send_to_system_log(options);
 }
 
-LogPlace Event::append_to_log(const Options& options) const {
+LogPosition Event::append_to_log(const Options& options) const {
   static constinit std::atomic<bool> has_warned{false};
   for (const os::Log log : os::kLogs) {
     if (log == os::Log::kChosen && options.log_path[0] == '\0') continue;

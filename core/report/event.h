@@ -28,7 +28,7 @@ struct EventTail {
   void write(TextWriter& out) const;
 };
 
-struct LogPlace {
+struct LogPosition {
   os::Log log;
   uint64_t end;  // Zero if the line cannot be updated.
 };
@@ -47,7 +47,7 @@ class Event {
 
   // For a violation these steps are apart.
   void finish(const Finding& finding, const Verdict& verdict, const EventTail& tail);
-  LogPlace append_to_log(const Options& options) const;  // NOLINT(modernize-use-nodiscard)
+  LogPosition append_to_log(const Options& options) const;  // NOLINT(modernize-use-nodiscard)
   void send_to_system_log(const Options& options) const;
 
  private:

@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "config/tolerate.h"
 #include "os/system.h"
-#include "report/modules.h"
 #include "report/stacks.h"
 
 namespace secheap {
@@ -14,7 +13,7 @@ constexpr std::string_view kMoments[] = {"access", "copy", "free", "realloc", "r
                                          "exit"};
 
 // Enough to see past the C runtime and a wrapper or two, and few enough that recursion makes no new bugs.
-constexpr size_t kTellingFrames = 6;
+constexpr size_t kSignatureFrames = 6;
 
 StackId either(StackId first, StackId second) { return first != 0 ? first : second; }
 
@@ -49,15 +48,15 @@ int64_t Finding::offset() const {
 uint64_t Finding::sign(std::span<const uintptr_t> frames, os::Location& scratch) const {
   Hash hash;
   hash.add(name_of(violation_.kind));
-  bool tells = false;
-  for (const uintptr_t frame : frames.first(smaller(frames.size(), kTellingFrames))) {
+  bool is_distinctive = false;
+  for (const uintptr_t frame : frames.first(smaller(frames.size(), kSignatureFrames))) {
     if (!locate_frame(frame, scratch)) continue;
     hash.add(scratch.name.view());
     hash.add(scratch.offset);
-    tells = tells || !is_runtime_module(scratch.name.view());
+    is_distinctive = is_distinctive || !is_runtime_module(scratch.name.view());
   }
   // Other programs would have the same frames.
-  if (!tells && locate_frame(os::program_address() + 1, scratch)) {
+  if (!is_distinctive && locate_frame(os::program_address() + 1, scratch)) {
     hash.add(scratch.build_id.size() != 0 ? scratch.name.view() : scratch.module.view());
     hash.add(scratch.build_id.view());
   }
@@ -76,10 +75,10 @@ uint64_t Finding::frameless_signature(os::Location& scratch) const { return sign
 
 bool Finding::locate_culprit(os::Location& location) const {
   // Whoever freed a block is the likeliest to have kept its address.
-  const std::span<const uintptr_t> telling =
+  const std::span<const uintptr_t> stack =
       violation_.is_late() ? frames_of(either(violation_.stacks.freed, violation_.stacks.allocated))
                            : frames();
-  for (const uintptr_t frame : telling) {
+  for (const uintptr_t frame : stack) {
     if (!locate_frame(frame, location)) return false;  // Generated code is not its caller's.
     if (!is_runtime_module(location.name.view())) return true;
   }

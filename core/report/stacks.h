@@ -1,8 +1,10 @@
-// A bounded store of stacks, without duplicates.
+// A bounded store of stacks, without duplicates, and the modules in which their frames lie.
 #pragma once
 
 #include <span>
+#include <string_view>
 
+#include "report/scratch.h"
 #include "report/violation.h"
 
 namespace secheap {
@@ -12,5 +14,15 @@ StackId record_stack(size_t depth);
 StackId store_stack(std::span<const uintptr_t> frames);
 
 std::span<const uintptr_t> frames_of(StackId stack);
+
+// Frames are return addresses. This finds the call before one, which is what a symboliser should be given.
+// False if it is in no module.
+bool locate_frame(uintptr_t frame, os::Location& location);
+// The same, in `buffers.location` and with a full path.
+bool locate_frame_fully(uintptr_t frame, Buffers& buffers);
+
+// Whether this file name is that of a C or C++ runtime, the loader, or a library through which those reach
+// the heap. It knows those of both systems, since logs are read anywhere.
+bool is_runtime_module(std::string_view name);
 
 }  // namespace secheap

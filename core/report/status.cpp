@@ -7,9 +7,8 @@
 #include "os/platform.h"
 #include "os/shared_memory.h"
 #include "report/event.h"
-#include "report/record.h"
+#include "report/report.h"
 #include "report/scratch.h"
-#include "report/warning.h"
 
 namespace secheap {
 namespace {
@@ -63,6 +62,17 @@ void keep_heavier(std::atomic<Reason>& kept, Reason reason) {
   Reason old = kept;
   while (weight_of(old) < weight_of(reason) && !kept.compare_exchange_weak(old, reason)) {
   }
+}
+
+void log_fallback(Profile requested, Profile now, std::string_view cause) {
+  const Scratch scratch;
+  if (!scratch) return;
+  Event event(*scratch, os::Action::kFallback, "fallback");
+  event.add("reason", name_of(Reason::kFallback));
+  event.add("requested_profile", name_of(requested));
+  event.add("profile", name_of(now));
+  event.add("note", cause);
+  event.send_notice(active_options());
 }
 
 }  // namespace
@@ -160,14 +170,13 @@ void announce_fallback(Profile now, std::string_view cause) {
   message << "fallback to the " << name_of(now) << " profile: " << cause;
   warn(message.view());
 
-  const Scratch scratch;
-  if (!scratch) return;
-  Event event(*scratch, os::Action::kFallback, "fallback");
-  event.add("reason", name_of(Reason::kFallback));
-  event.add("requested_profile", name_of(own.requested_profile));
-  event.add("profile", name_of(now));
-  event.add("note", cause);
-  event.send_notice(active_options());
+  log_fallback(own.requested_profile, now, cause);
+}
+
+void announce_ignored_setting() {
+  Text<kOptionErrorCapacity + 32> note;
+  note << "a setting is ignored: " << active_options().first_error;
+  log_fallback(active_options().profile, active_options().profile, note.view());
 }
 
 void publish_refusal(uint32_t pid, std::string_view image, Reason reason, const Options& options,

@@ -1,11 +1,13 @@
-// What this process publishes for `secheap status`.
+// The status record, which a process publishes and `secheap status` reads.
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <string_view>
 
 #include "base/bits.h"
 #include "config/options.h"
+#include "os/placement.h"
 
 namespace secheap {
 
@@ -45,6 +47,58 @@ struct alignas(kCacheLine) Counters {
 
 inline constexpr size_t kCounterLanes = 128;
 
+// The copying functions that get bounds in a Windows C runtime. A status record has a bit for each.
+inline constexpr std::string_view kCopierNames[] = {
+    "memmove",    "memcpy",    "memset",       "strcpy",       "wcscpy",    "strncpy",   "wcsncpy",
+    "strcat",     "wcscat",    "strncat",      "wcsncat",      "memcpy_s",  "memmove_s", "wmemcpy_s",
+    "wmemmove_s", "strcpy_s",  "wcscpy_s",     "strncpy_s",    "wcsncpy_s", "strcat_s",  "wcscat_s",
+    "strncat_s",  "wcsncat_s", "__strcat_chk", "__strncat_chk"};
+
+inline constexpr uint32_t kRecordMagic = 0x70616548;
+inline constexpr uint32_t kRecordFormat = 2;
+
+// In the order of Reason.
+inline constexpr std::string_view kReasonNames[] = {"",         "private-allocator", "late-attach",
+                                                    "fallback", "signature-policy",  "dynamic-code-policy",
+                                                    "blocked",  "access-denied"};
+
+constexpr std::string_view name_of(Reason reason) { return kReasonNames[static_cast<size_t>(reason)]; }
+constexpr bool is_refusal(Reason reason) { return reason >= Reason::kSignaturePolicy; }
+
+// The state follows from the reason: protected without one, refused if is_refusal(), else partial.
+struct alignas(kCacheLine) RecordHeader {
+  std::atomic<uint32_t> magic{0};  // Set last, and cleared to withdraw the record.
+  uint32_t format = 0;
+  uint64_t start = 0;
+  uint32_t pid = 0;
+  std::atomic<Reason> reason{Reason::kNone};
+  std::atomic<Profile> profile{Profile::kCompat};
+  Profile requested_profile = Profile::kCompat;
+  OnViolation on_violation = OnViolation::kAbort;
+  Engine engine = Engine::kDetours;
+  char version[16] = {};
+  Counter violations;
+};
+
+// The record is the same in 32 and 64 bits, and holds no address and no key. A refused child's is the header
+// alone.
+struct Record {
+  RecordHeader header;
+  Counters lanes[kCounterLanes];
+  Counter sweeps;
+  Counter longest_pause;  // In microseconds.
+  Counter pinned_bytes;
+  char hint[104] = {};
+  char note[200] = {};
+  char overrides[3672] = {};  // In the syntax of SECHEAP_OPTIONS.
+  os::OwnMemory own_memory;
+  Counter served_families;  // A bit for each private allocator that was replaced, by its FamilyIndex.
+};
+
+inline constexpr size_t kFirstRecordSize = offsetof(Record, sweeps);
+// A reader on Windows maps whole pages.
+static_assert(sizeof(RecordHeader) == 64 && sizeof(Record) == 12 * kKiB);
+
 // Publishes the record for active_options(). If that cannot be done, the counters live in private memory.
 void start_status(Profile requested);
 // In the child of a fork: a record of its own, with counters at zero and at the same addresses.
@@ -57,7 +111,7 @@ Counters& counters(size_t lane);
 void count_violation();
 uint64_t violation_count();
 
-// One thread at a time calls these. A sweep that did not succeed has still paused the process.
+// One thread at a time calls these three. A sweep that did not succeed has still paused the process.
 void note_pause(uint64_t microseconds);
 void note_sweep(size_t pinned_bytes);
 void note_pinned(size_t bytes);
@@ -74,6 +128,8 @@ void publish_served(uint32_t families);
 void publish_unbounded(uint32_t functions);
 // Makes a fallback visible: one line, one event, and the truth in the record.
 void announce_fallback(Profile now, std::string_view cause);
+// Writes the event for Options::first_error.
+void announce_ignored_setting();
 
 // Writes an event for a process that runs on without SecHeap. On Windows `status` also lists it, for as long
 // as the caller lives. It prints nothing. `options` are those that the process was to have, and `cause` is a

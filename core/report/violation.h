@@ -20,7 +20,7 @@ enum class Kind : uint8_t {
 };
 
 enum class Noticed : uint8_t { kAtAccess, kAtCopy, kAtFree, kAtRealloc, kAtReuse, kAtNeighbourFree, kAtExit };
-// The stack is then a bystander's, and says nothing of the bug.
+// At these moments the current stack is unrelated code, and says nothing of the bug.
 inline constexpr Noticed kLateMoments[] = {Noticed::kAtReuse, Noticed::kAtNeighbourFree, Noticed::kAtExit};
 
 // Names a stack in the store of report/stacks.h. Zero is no stack.

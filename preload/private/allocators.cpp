@@ -14,7 +14,7 @@
 #include "os/system.h"
 #include "preload/mode.h"
 #include "preload/private/elf_module.h"
-#include "report/warning.h"
+#include "report/report.h"
 
 // The loader looks these up anyway, which spares a process without any a search of its modules.
 extern "C" {

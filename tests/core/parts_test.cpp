@@ -4,7 +4,7 @@
 #include <set>
 
 #include "heap/region/region.h"
-#include "os/views.h"
+#include "os/pages.h"
 #include "own_heap.h"
 
 namespace secheap::test {

@@ -3,7 +3,7 @@
 #include "heap/region/canary.h"
 #include "heap/region/diagnosis.h"
 #include "os/lock.h"
-#include "os/signal_block.h"
+#include "os/system.h"
 #include "quarantine/scrub.h"
 
 namespace secheap::heap::alias {

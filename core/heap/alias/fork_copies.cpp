@@ -1,7 +1,7 @@
 #include "heap/alias/fork_copies.h"
 
 #include "os/system.h"
-#include "report/warning.h"
+#include "report/report.h"
 
 namespace secheap::heap::alias {
 namespace {

@@ -6,7 +6,6 @@
 #include "base/list.h"
 #include "heap/region/region.h"
 #include "os/pages.h"
-#include "os/views.h"
 
 namespace secheap::heap::alias {
 

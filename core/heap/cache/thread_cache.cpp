@@ -3,7 +3,7 @@
 #include "heap/region/region.h"
 #include "heap/slots/class_map.h"
 #include "heap/slots/neighbours.h"
-#include "os/keys.h"
+#include "os/system.h"
 
 namespace secheap::heap {
 namespace {

@@ -9,7 +9,7 @@
 #include "heap/slots/size_classes.h"
 #include "native/native_quarantine.h"
 #include "os/metadata.h"
-#include "os/thread_watch.h"
+#include "os/system.h"
 #include "report/status.h"
 
 namespace secheap::heap {

@@ -2,7 +2,7 @@
 
 #include <initializer_list>
 
-#include "os/sealed.h"
+#include "os/pages.h"
 
 namespace secheap::heap {
 namespace {

@@ -7,9 +7,9 @@
 #include "heap/region/diagnosis.h"
 #include "heap/region/region.h"
 #include "heap/region/single_use_space.h"
+#include "os/pages.h"
 #include "os/placement.h"
 #include "os/system.h"
-#include "os/zero.h"
 
 namespace secheap::heap {
 namespace {

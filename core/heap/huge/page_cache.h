@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/bits.h"
-#include "os/fork.h"
 #include "os/lock.h"
 
 namespace secheap::heap {

@@ -1,8 +1,8 @@
 #include "heap/region/budgets.h"
 
 #include "config/active.h"
+#include "os/pages.h"
 #include "os/platform.h"
-#include "os/views.h"
 #include "report/status.h"
 
 namespace secheap::heap {

@@ -5,7 +5,7 @@
 
 #include "base/bits.h"
 #include "heap/region/block.h"
-#include "os/sealed.h"
+#include "os/pages.h"
 
 namespace secheap::heap {
 

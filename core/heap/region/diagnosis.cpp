@@ -5,7 +5,7 @@
 #include "heap/region/chunk.h"
 #include "heap/region/region.h"
 #include "heap/region/single_use_space.h"
-#include "os/views.h"
+#include "os/pages.h"
 #include "report/recent_frees.h"
 #include "report/report.h"
 #include "report/verdict.h"

@@ -9,7 +9,7 @@
 #include "base/word_sieve.h"
 #include "heap/region/block.h"
 #include "os/address_map.h"
-#include "os/fork.h"
+#include "os/lock.h"
 
 namespace secheap::heap {
 

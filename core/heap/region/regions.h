@@ -6,7 +6,6 @@
 #include "base/bits.h"
 #include "base/word_sieve.h"
 #include "heap/region/region.h"
-#include "os/fork.h"
 #include "os/lock.h"
 
 namespace secheap::heap {

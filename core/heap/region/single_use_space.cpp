@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "heap/region/budgets.h"
+#include "os/pages.h"
 #include "os/system.h"
-#include "os/views.h"
 
 namespace secheap::heap {
 namespace {

@@ -4,7 +4,6 @@
 #pragma once
 
 #include "heap/region/region.h"
-#include "os/fork.h"
 #include "os/lock.h"
 
 namespace secheap::heap {

@@ -7,7 +7,7 @@
 
 #include "heap/region/regions.h"
 #include "heap/slots/size_classes.h"
-#include "os/sealed.h"
+#include "os/pages.h"
 
 namespace secheap::heap {
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "heap/slots/bag.h"
-#include "os/fork.h"
+#include "os/lock.h"
 
 namespace secheap::heap {
 

@@ -4,7 +4,7 @@
 
 #include "heap/region/canary.h"
 #include "heap/region/diagnosis.h"
-#include "os/zero.h"
+#include "os/pages.h"
 #include "quarantine/scrub.h"
 #include "report/report.h"
 

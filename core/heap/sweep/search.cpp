@@ -6,8 +6,8 @@
 #include "heap/region/region.h"
 #include "heap/slots/bag.h"
 #include "os/careful_copy.h"
+#include "os/safepoint.h"
 #include "os/system.h"
-#include "os/write_watch.h"
 
 namespace secheap::heap {
 namespace {

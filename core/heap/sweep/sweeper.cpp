@@ -2,9 +2,9 @@
 
 #include "base/text.h"
 #include "config/active.h"
-#include "os/signal_block.h"
+#include "os/system.h"
+#include "report/report.h"
 #include "report/status.h"
-#include "report/warning.h"
 
 namespace secheap::heap {
 namespace {
