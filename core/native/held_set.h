@@ -25,7 +25,7 @@ class HeldSet {
     return (before & bit) != 0 ? kAlreadyThere : kAdded;
   }
 
-  // These two take a block that is in the set.
+  // erase() and word_of() take a block that is in the set.
   SECHEAP_INLINE void erase(const void* block) {
     Word& word = bitmaps_.find(block)->word(block);
     if (os::is_only_thread()) {

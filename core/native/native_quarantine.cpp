@@ -31,20 +31,6 @@ bool check(const HeldBlock& block, Noticed noticed) {
 
 }  // namespace
 
-void NativeQuarantine::ReleaseQueue::add(const HeldBlock& block) {
-  if (blocks_.is_full() && gone_ != 0) {
-    std::copy(begin(), end(), blocks_.begin());
-    blocks_.truncate(size());
-    gone_ = 0;
-  }
-  // Without memory for the queue the block is lost: the native heap must not be called under the lock.
-  if (blocks_.make_room()) {
-    blocks_.push(block);
-  } else {
-    held_set.erase(block.start);
-  }
-}
-
 SECHEAP_INLINE HeldBlock NativeQuarantine::ReleaseQueue::take() {
   constexpr size_t kAhead = 8;
   if (size() > kAhead) {
@@ -56,11 +42,6 @@ SECHEAP_INLINE HeldBlock NativeQuarantine::ReleaseQueue::take() {
     prefetch(held_set.word_of(later.start));
   }
   return blocks_[gone_++];
-}
-
-void NativeQuarantine::ReleaseQueue::dispose() {
-  blocks_.dispose();
-  gone_ = 0;
 }
 
 template <class Visit>
@@ -96,15 +77,10 @@ void NativeQuarantine::destroy(NativeQuarantine* quarantine) {
   quarantine_count.fetch_sub(1, std::memory_order_relaxed);
 }
 
-bool NativeQuarantine::holds(const void* block) { return held_set.contains(block); }
-
 SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size, bool reusable) {
   const Options& options = active_options();
   const auto insertion = options.quarantine != 0 ? held_set.insert(block) : HeldSet::kNoMemory;
-  if (insertion == HeldSet::kAlreadyThere) {
-    report_double_free(block, size);
-    return;
-  }
+  if (insertion == HeldSet::kAlreadyThere) return report_double_free(block, size);
   const StackId freed_at = recorded_depth() != 0 ? record_stack(recorded_depth()) : 0;
   HeldBlock held = scrub(block, size, [&] {
     const Exclusive exclusive(*this);
@@ -156,7 +132,7 @@ bool NativeQuarantine::release_queued() {
 }
 
 bool NativeQuarantine::drain() {
-  // This runs when memory is short, so it takes the quarantines whole and needs none.
+  // Memory is short, so the quarantines are taken whole, which needs none.
   SmallQuarantine taken_small;
   MergingQuarantine taken[kSizeGroups];
   {

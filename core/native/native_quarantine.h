@@ -1,6 +1,7 @@
 // HeapRevolver's quarantine over a heap that is not SecHeap's.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "base/change_mark.h"
@@ -29,7 +30,7 @@ class NativeQuarantine {
   static void destroy(NativeQuarantine* quarantine);
 
   // Whether any quarantine holds the block. Takes no lock.
-  static bool holds(const void* block);
+  static bool holds(const void* block) { return held_set.contains(block); }
 
   // Frees a valid block of `size` bytes, later. Reports a double free, and writes to the blocks that leave.
   // A `reusable` block is one that the heap could return for any plain request of that size.
@@ -87,10 +88,26 @@ class NativeQuarantine {
     [[nodiscard]] size_t size() const { return blocks_.size() - gone_; }
     HeldBlock* begin() { return blocks_.begin() + gone_; }
     HeldBlock* end() { return blocks_.end(); }
-    void add(const HeldBlock& block);
+    void add(const HeldBlock& block) {
+      if (blocks_.is_full() && gone_ != 0) {
+        std::copy(begin(), end(), blocks_.begin());
+        blocks_.truncate(size());
+        gone_ = 0;
+      }
+      // Without memory for the queue the block is lost: the native heap must not be called under the lock.
+      if (blocks_.make_room()) {
+        blocks_.push(block);
+      } else {
+        held_set.erase(block.start);
+      }
+    }
+
     // There must be one. It fetches the memory of those that follow.
     HeldBlock take();
-    void dispose();
+    void dispose() {
+      blocks_.dispose();
+      gone_ = 0;
+    }
 
    private:
     os::Array<HeldBlock> blocks_;
@@ -132,7 +149,7 @@ class NativeQuarantine {
       small_;  // With the usual options it stands in for the first of by_size_. Otherwise it accepts nothing.
   MergingQuarantine by_size_[kSizeGroups];
   ReleaseQueue release_queue_;
-  os::Array<char*> leaked_;  // They stay in the held set.
+  os::Array<char*> leaked_;  // Leaked blocks stay in the held set.
   Random random_;
 };
 

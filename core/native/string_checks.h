@@ -33,7 +33,7 @@ struct StringChecks {
     Bounds::check_write(to, bytes_in<Char>(count));
   }
 
-  // These two return the length that is copied.
+  // copy() and padded_copy() return the length that is copied.
   template <class Char>
   static size_t copy(const Char* to, const Char* from) {
     const size_t copied = length(from);

@@ -23,7 +23,7 @@ struct ThresholdRange {
 
 // The configured range, for one of `sharers` quarantines of a kind. The first few each get all of it; beyond
 // them it shrinks, to an eighth at the least, so that many threads or heaps do not multiply the memory held.
-// It also shrinks to a small share of a limit on the process's memory.
+// The range also shrinks to a small share of a limit on the process's memory.
 inline ThresholdRange configured_range(size_t sharers = 1) {
   constexpr size_t kFullShares = 8;
   constexpr size_t kMostForNewest = 96 * kMiB;
@@ -182,7 +182,7 @@ struct HeldBlock {
   uint32_t checksum;
   uint32_t freed_at : 28;  // A StackId.
   uint32_t waits : 3;
-  uint32_t is_discarded : 1;  // Its pages have gone back to the system.
+  uint32_t is_discarded : 1;  // The block's pages have gone back to the system.
 
   [[nodiscard]] size_t charge() const { return size + sizeof(HeldBlock); }
 };

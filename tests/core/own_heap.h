@@ -25,10 +25,13 @@ class Caller {
   [[nodiscard]] size_t slow_calls() const { return slow_calls_; }
 
   char* allocate_slowly(const heap::Request& request) {
-    Call call(*this);
-    return call.path.allocate(request);
+    const heap::CacheUse use(cache_);
+    return slow_path().allocate(request);
   }
-  void deallocate_slowly(void* block, Owner owner = 0) { Call(*this).path.deallocate(block, owner); }
+  void deallocate_slowly(void* block, Owner owner = 0) {
+    const heap::CacheUse use(cache_);
+    slow_path().deallocate(block, owner);
+  }
 
   // These try the fast path first.
   template <bool kZeroed = false>
@@ -42,18 +45,10 @@ class Caller {
   }
 
  private:
-  struct Entry {
-    explicit Entry(heap::ThreadCache& entered) : cache(entered) { cache.enter(); }
-    ~Entry() { cache.leave(); }
-    heap::ThreadCache& cache;
-  };
-  struct Call {
-    explicit Call(Caller& caller) : entry(caller.cache_), path(caller.heap_, caller.cache_) {
-      ++caller.slow_calls_;
-    }
-    Entry entry;
-    heap::SlowPath path;
-  };
+  heap::SlowPath slow_path() {
+    ++slow_calls_;
+    return {heap_, cache_};
+  }
 
   template <bool kZeroed>
   static void* allocate_instead(size_t size, Owner owner) {

@@ -9,8 +9,6 @@
 namespace secheap::heap::alias {
 namespace {
 
-using os::kPageSize;
-
 // Pages are opened this many at a time, less a guard where guards are light. Linux maps shared pages in
 // aligned groups of 16 for each fault, so aligned runs need the fewest.
 constexpr size_t kRunPages = 32;

@@ -9,7 +9,7 @@ namespace secheap::heap::alias {
 
 class AliasArena {
  public:
-  // It shares its budgets with so many arenas, itself included.
+  // `sharers` is the number of arenas that share the budgets, this one included.
   AliasArena(Regions& regions, size_t sharers) : regions_(regions), sharers_(sharers) {}
 
   // Null if something has run out.
@@ -35,7 +35,7 @@ class AliasArena {
 
  private:
   // Blocks that fit a page are kept apart by size, so that small ones do not fragment the room for others.
-  // These are the most grains of a slot in each band. The last band has private pages.
+  // Each band is given by the most grains of a slot in it. The last band has private pages.
   static constexpr size_t kBandGrains[] = {8, 31, 127, kGrainsPerPage - 1};
   static constexpr size_t kBands = std::size(kBandGrains);
 

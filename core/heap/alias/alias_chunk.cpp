@@ -6,8 +6,6 @@
 namespace secheap::heap::alias {
 namespace {
 
-using os::kPageSize;
-
 uint64_t bit_of(Owner owner) { return uint64_t{1} << (owner % 64); }
 
 }  // namespace

@@ -42,7 +42,7 @@ class LifetimePredictor {
   uint8_t freed_share_[1U << kContextBits]{};  // Of the context's recent blocks, in 256ths.
 };
 
-inline constexpr size_t kAliasChunkPages = kAliasChunkSize / os::kPageSize;
+inline constexpr size_t kAliasChunkPages = kAliasChunkSize / kPageSize;
 
 enum PageState : uint8_t {
   kUnused,     // Closed.
@@ -99,13 +99,13 @@ class AliasChunk final : public Region {
   // Only while the chunk is not spent.
   [[nodiscard]] View& view() const { return *view_; }
   [[nodiscard]] size_t page_in_segment(size_t page) const {
-    return static_cast<size_t>(base_ - view_->base) / os::kPageSize + page;
+    return static_cast<size_t>(base_ - view_->base) / kPageSize + page;
   }
 
   [[nodiscard]] bool is_shared() const { return is_shared_; }
-  [[nodiscard]] char* page_start(size_t page) const { return base_ + page * os::kPageSize; }
+  [[nodiscard]] char* page_start(size_t page) const { return base_ + page * kPageSize; }
   [[nodiscard]] size_t page_of(const void* address) const {
-    return (address_of(address) - address_of(base_)) / os::kPageSize;
+    return (address_of(address) - address_of(base_)) / kPageSize;
   }
   [[nodiscard]] size_t first_page_of(const Block& block) const { return page_of(block.start - 1); }
   [[nodiscard]] PageRecord record(size_t page) const {
@@ -131,7 +131,7 @@ class AliasChunk final : public Region {
   // Null when memory has run out.
   LifetimePredictor::Context* context_of(size_t page);
 
-  size_t users = 1;  // Its candidates and its blocks, and whoever still takes pages from it.
+  size_t users = 1;  // Candidates, blocks, and whoever still takes pages from the chunk.
   Link<AliasChunk> link;
 
  private:

@@ -12,8 +12,6 @@
 namespace secheap::heap::alias {
 namespace {
 
-using os::kPageSize;
-
 constexpr size_t kNeighbourReach = 16;  // Pages.
 // A wide load or store may begin this far from the bytes that it is meant for.
 constexpr size_t kWidestAccess = 64;
@@ -109,7 +107,7 @@ Block AliasChunk::running_into(const char* address, bool is_write) const {
   const bool is_freed = here.state == BlockState::kFreed;
   if (is_freed && address >= here.start && address <= here.start + here.size) return {};
 
-  // It takes no lock, so a neighbour that is being freed may fault in turn. The process is ending anyway,
+  // No lock is taken, so a neighbour that is being freed may fault in turn. The process is ending anyway,
   // unless it is audited, and then no canary is read.
   const bool reads_canaries = is_write && !violation_policy().never_stops && active_options().canaries != 0;
   const size_t direction = rising ? ~size_t{0} : 1;

@@ -105,8 +105,8 @@ bool Segment::make_copy() {
   };
   for (size_t from = 0, to = 0; from < pages(); from = ++to) {
     while (is_used(to)) ++to;
-    const size_t offset = from * os::kPageSize;
-    const size_t size = (to - from) * os::kPageSize;
+    const size_t offset = from * kPageSize;
+    const size_t size = (to - from) * kPageSize;
     if (to - from > 2) os::populate(static_cast<char*>(copy_) + offset, size);
     std::memcpy(static_cast<char*>(copy_) + offset, static_cast<char*>(backing_) + offset, size);
   }
@@ -128,16 +128,11 @@ void Segment::switch_to_copy() {
 View* View::create(AliasArena& arena, Segment* segment, size_t size) {
   char* base = single_use_space.take(size);
   if (base == nullptr) return nullptr;
-  auto* view = os::create<View>();
+  auto* view = os::create<View>(View{&arena, segment, base, size, size / kAliasChunkSize});
   if (view == nullptr) {
     single_use_space.retire(base, size);
     return nullptr;
   }
-  view->arena = &arena;
-  view->segment = segment;
-  view->base = base;
-  view->size = size;
-  view->chunks_left = size / kAliasChunkSize;
   mapping_budget.count_views(1);
   if (view->map()) return view;
   view->destroy();

@@ -10,7 +10,7 @@
 namespace secheap::heap::alias {
 
 inline constexpr size_t kGrain = kMinAlignment;
-inline constexpr size_t kGrainsPerPage = os::kPageSize / kGrain;
+inline constexpr size_t kGrainsPerPage = kPageSize / kGrain;
 
 // A slot holds the byte before its block, the block, and at least one byte of canary. It begins one byte
 // before its first grain, which is therefore never a page's first.
@@ -59,7 +59,7 @@ class Segment {
     void flip(size_t first, size_t grains);
   };
 
-  [[nodiscard]] size_t pages() const { return size_ / os::kPageSize; }
+  [[nodiscard]] size_t pages() const { return size_ / kPageSize; }
   void count_try(bool missed);
 
   os::Backing backing_ = nullptr;
@@ -75,9 +75,8 @@ class Segment {
 class AliasArena;
 
 // A view is one mapping: of a segment, or of private memory. Its pages start closed, and are opened once.
-// It is retired whole, when the last of its chunks is spent. Its arena's lock guards it.
-class View {
- public:
+// A view is retired whole, when the last of its chunks is spent. Its arena's lock guards it.
+struct View {
   // `segment` is null for private memory. Null after a fallback.
   static View* create(AliasArena& arena, Segment* segment, size_t size);
   void destroy();
@@ -98,7 +97,7 @@ class View {
   size_t chunks_left = 0;  // Not yet spent.
   ptrdiff_t splits = 0;    // The mappings that its open pages cost.
   bool is_copy = false;    // Private copies stand in for its segment's pages, and no more are opened.
-  Link<View> link;
+  Link<View> link{};
 };
 
 }  // namespace secheap::heap::alias

@@ -4,7 +4,8 @@
 #pragma once
 
 #include "base/random.h"
-#include "heap/slots/record.h"
+#include "heap/slots/bag.h"
+#include "heap/slots/class_map.h"
 #include "os/assertion.h"
 
 namespace secheap::heap {
@@ -48,7 +49,10 @@ class AllocationBuffer {
     for (size_t at = 0; at < present(); ++at) visit(candidates()[at]);
   }
   // Forgets its slots.
-  void clear();
+  void clear() {
+    if (exists()) os::free_metadata(queue_, storage_size());
+    *this = {};
+  }
 
  private:
   [[nodiscard]] SECHEAP_INLINE size_t queued() const { return tail_ - head_; }
@@ -58,8 +62,33 @@ class AllocationBuffer {
   [[nodiscard]] size_t storage_size() const {
     return (size_t{queue_mask_} + candidate_mask_ + 2) * sizeof(Slot);
   }
-  bool allocate_storage(size_t size_class);
-  size_t pick(Slot* out, size_t count, Random& random);
+  bool allocate_storage(size_t size_class) {
+    delay_ = static_cast<uint16_t>(delay_for(size_class));
+    queue_mask_ = static_cast<uint16_t>(std::bit_ceil(delay_ + 2 * kMostDrawn) - 1);
+    missing_ = static_cast<uint32_t>(candidates_for(size_class));
+    candidate_mask_ = static_cast<uint16_t>(missing_ - 1);
+    queue_ = static_cast<Slot*>(os::allocate_metadata(storage_size()));
+    return exists();
+  }
+
+  // Each pick leaves its place among the candidates to the head of the queue.
+  size_t pick(Slot* out, size_t count, Random& random) {
+    Slot* const choice = candidates();
+    const Slot* const queue = queue_;
+    const size_t candidate_mask = candidate_mask_;
+    const size_t queue_mask = queue_mask_;
+    const size_t head = head_;
+    const auto* draws = reinterpret_cast<const char*>(random.take((count + 1) / 2));
+    for (size_t at = 0; at < count; ++at) {
+      uint16_t draw = 0;
+      std::memcpy(&draw, draws + 2 * at, sizeof draw);
+      Slot& chosen = choice[draw & candidate_mask];
+      out[at] = chosen;
+      chosen = queue[(head + at) & queue_mask];
+    }
+    head_ = static_cast<uint32_t>(head + count);
+    return count;
+  }
 
   template <class Supply>
   void fill_queue(size_t count, Supply supply) {

@@ -62,7 +62,7 @@ class Arena {
   Arena(BagPool& pool, uint8_t index)
       : freelists(pool, index), waiting(freelists, pool.regions()), index_(index) {}
 
-  // These take the lock.
+  // Each method takes the lock.
 
   // Picks up to `count` slots, and none only when memory has run out. `user` stands for the thread, and
   // `is_shared` says that another one drew last.
@@ -71,7 +71,7 @@ class Arena {
   size_t take(size_t size_class, Slot* out, size_t count, Random& random);
   // See SlotQuarantine::hold.
   size_t hold(std::span<SlotRef> freed, Random& random);
-  // The same for slots that were picked and not used.
+  // Like hold(), for slots that were picked and not used.
   size_t put_unused(std::span<SlotRef> unused);
 
   // The wiped pages of a class's candidates and quarantined slots go back to the system, if
@@ -96,8 +96,8 @@ class Arena {
   void check_at_exit(size_t& budget);
   void verify();
 
-  // Its own thread has left it in mid-call, by way of a signal handler. Its lock is then not to be waited
-  // for.
+  // For an arena that its thread left in mid-call, by way of a signal handler. Nobody then waits for its
+  // lock.
   void mark_interrupted() { is_interrupted_ = true; }
   [[nodiscard]] bool is_stuck() const { return is_interrupted_ && mutex.is_held(); }
 
@@ -133,7 +133,7 @@ class Arenas {
   // Each in turn, starting with the second.
   size_t next_index();
 
-  // These hand each slot to the arena of its bag.
+  // Both hand each slot to the arena of its bag.
   void hold(std::span<SlotRef> freed, Random& random);
   void put_unused(std::span<SlotRef> unused);
 

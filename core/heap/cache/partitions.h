@@ -16,21 +16,45 @@ struct Partition {
   BagPool bags;
   SpanHeap spans;
   ThreadCache* cache = nullptr;
-  uint8_t index;  // Its arena's.
+  uint8_t index;  // Of the partition's arena.
   bool has_memory = false;
 };
 
 class Partitions {
  public:
-  constexpr Partitions(Regions& regions, Threads& threads) : regions_(regions), threads_(threads) {}
+  constexpr Partitions(BagPool& bags, SpanHeap& spans, Threads& threads)
+      : bags_(bags), spans_(spans), threads_(threads) {}
 
   // `key` is the program's name for it, and not zero. Null if there is no room for another.
-  Partition* open(uintptr_t key);
+  Partition* open(uintptr_t key) {
+    const os::Lock lock(mutex_);
+    if (Partition* partition = find(key)) return partition;
+    empty_closed();
+    size_t at = 0;
+    while (at < count_ && all_[at]->has_memory) ++at;
+    if (at == count_ && !add()) return nullptr;
+    Partition& partition = *all_[at];
+    if (threads_.arenas.open(partition.index, partition.bags) == nullptr) return nullptr;
+    if (partition.cache == nullptr) partition.cache = threads_.create_cache();
+    if (partition.cache == nullptr) return nullptr;
+    partition.cache->confine_to(partition.index);
+    partition.has_memory = true;
+    keys_[at] = key;
+    return &partition;
+  }
+
   // For a partition without live blocks. Its addresses go back to the system once all its blocks are
   // released.
-  void close(uintptr_t key);
+  void close(uintptr_t key) {
+    CacheLease(threads_)->flush();
+    const os::Lock lock(mutex_);
+    for (std::atomic<uintptr_t>& other : std::span(keys_, count_)) {
+      if (other == key) other = 0;
+    }
+    empty_closed();
+  }
 
-  // These take no lock. Null if there is none.
+  // Neither look-up takes a lock. Null if there is no such partition.
   [[nodiscard]] SECHEAP_INLINE Partition* find(uintptr_t key) const {
     for (size_t at = 0, count = count_.load(std::memory_order_acquire); at < count; ++at) {
       if (keys_[at].load(std::memory_order_acquire) == key) return all_[at];
@@ -50,33 +74,54 @@ class Partitions {
     for (Partition* partition : std::span(all_, count_.load(std::memory_order_acquire))) visit(*partition);
   }
 
-  void at_fork(os::ForkStep step);
+  // Calls visit(bags, spans) for the heap's own, and for each partition's.
+  template <class Visit>
+  void for_each_pool(Visit visit) const {
+    visit(bags_, spans_);
+    for_each([&](Partition& partition) { visit(partition.bags, partition.spans); });
+  }
+
+  void at_fork(os::ForkStep step) {
+    if (step == os::ForkStep::kBefore) os::hold_across_fork(mutex_, step);
+    for_each([step](Partition& partition) { os::hold_across_fork(partition.mutex, step); });
+    if (step != os::ForkStep::kBefore) os::hold_across_fork(mutex_, step);
+  }
 
  private:
-  bool add();
-  void empty_closed();
+  bool add() {
+    const size_t at = count_;
+    void* memory = at == kMostPartitions ? nullptr : os::allocate_metadata(sizeof(Partition));
+    if (memory == nullptr) return false;
+    auto* partition = new (memory) Partition(bags_.regions(), static_cast<uint8_t>(kMostArenas + at));
+    partition->bags.keep_chunks();
+    partition->spans.keep_chunks();
+    all_[at] = partition;
+    count_ = at + 1;
+    return true;
+  }
 
-  Regions& regions_;
+  // Other threads and the sweep may still hold freed blocks, so it can take several tries.
+  void empty_closed() {
+    for (size_t at = 0; at < count_; ++at) {
+      Partition& partition = *all_[at];
+      if (keys_[at] != 0 || !partition.has_memory) continue;
+      const os::Lock lock(partition.mutex);
+      const CacheUse use(*partition.cache);
+      partition.cache->empty();
+      threads_.arenas.open(partition.index)->drain();
+      partition.spans.drain();
+      const bool has_bags = !partition.bags.release_chunks();
+      partition.has_memory = !partition.spans.release_chunks() || has_bags;
+    }
+  }
+
+  BagPool& bags_;  // With spans_, for the blocks outside all partitions.
+  SpanHeap& spans_;
   Threads& threads_;
   os::RankedMutex<os::Rank::kPartitions> mutex_;
   std::atomic<size_t> count_{0};
   std::atomic<uintptr_t> keys_[kMostPartitions]{};  // Zero for a closed one.
   Partition* all_[kMostPartitions]{};
-};
-
-// The use of a partition's cache for one slow call. The caller holds its lock.
-class [[nodiscard]] PartitionCall {
- public:
-  explicit PartitionCall(const Partition& partition) : cache_(*partition.cache) {
-    cache_.enter();
-    if (cache_.is_stale()) cache_.refresh();
-  }
-  ~PartitionCall() { cache_.leave(); }
-  PartitionCall(const PartitionCall&) = delete;
-  PartitionCall& operator=(const PartitionCall&) = delete;
-
- private:
-  ThreadCache& cache_;
 };
 
 }  // namespace secheap::heap

@@ -49,12 +49,15 @@ void ThreadCache::mark_stale() {
   if (native != nullptr) native->rekey();
 }
 
-void ThreadCache::refresh() {
+ThreadCache* ThreadCache::enter_refreshed() {
+  enter();
+  if (!is_stale_) return this;
   os::rekey(random);
   canaries_left = 0;
   until_sample_ = gap_to_next_sample(random);
   empty();
   is_stale_ = false;
+  return this;
 }
 
 uint32_t ThreadCache::draw(bool& sample) {
@@ -133,7 +136,7 @@ void Bag::deallocate(const Block& block, const Deallocation& deallocation) {
   ThreadCache& cache = deallocation.cache;
   const size_t index = position_of(block.start).index;
   if (cache.defences.checks_neighbours && !neighbours_look_whole(record(index), block.start, stride))
-    check_neighbours(*this, index);
+    check_neighbours(index);
   if (deallocation.leak) {
     return vacate<Width::kAny>(
         {.wipes = cache.defences.wipes, .records_stacks = cache.defences.records_stacks}, *this, index,

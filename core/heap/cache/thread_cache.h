@@ -23,7 +23,7 @@ class CacheBin {
   [[nodiscard]] SECHEAP_INLINE size_t stride() const { return stride_; }
   [[nodiscard]] size_t batch() const { return batch_; }
 
-  // It must be ready for these three.
+  // The bin must be ready for the next three.
   [[nodiscard]] SECHEAP_INLINE const Slot& next() const { return *next_; }
   // The pick whose memory it is time to fetch.
   [[nodiscard]] SECHEAP_INLINE const Slot& later() const { return next_[ahead_]; }
@@ -107,7 +107,7 @@ enum class Path : uint8_t {
   kNone,
   kLean,     // For kLeanDefences, with few candidates. The thread has its own, and its frees refill them.
   kChecked,  // For kCheckedDefences.
-  kGeneral,  // It asks ThreadCache::defences.
+  kGeneral,  // For any other defences, which are read from the cache.
 };
 
 inline constexpr Defences kLeanDefences{};
@@ -124,7 +124,7 @@ class alignas(kCacheLine) ThreadCache {
   // `number` is not that of another cache. Without `shard`, it counts privately and adds that to shard 0.
   void start(Arenas& arenas, size_t number, Counters* shard, bool is_shared);
 
-  // It draws from that partition's arena alone.
+  // For a partition's cache, which draws from one arena alone.
   void confine_to(size_t arena_index) { arena_index_ = arena_index; }
 
   // A slow path lies between these two. The fast paths are closed meanwhile, for a signal handler's sake.
@@ -143,10 +143,10 @@ class alignas(kCacheLine) ThreadCache {
   [[nodiscard]] bool is_shared() const { return is_shared_; }
   [[nodiscard]] size_t number() const { return number_; }
 
-  // In the child of a fork, which must not share its draws and picks. refresh() then makes them anew.
+  // In the child of a fork, which must not share its draws and picks. enter_refreshed() makes them anew.
   void mark_stale();
   [[nodiscard]] bool is_stale() const { return is_stale_; }
-  void refresh();
+  ThreadCache* enter_refreshed();
 
   // There must be one left.
   SECHEAP_INLINE uint8_t next_canary() {
@@ -202,7 +202,7 @@ class alignas(kCacheLine) ThreadCache {
 
   Path path = Path::kNone;
   Defences defences;
-  FreedState ready_state = FreedState::kClaimed;  // That of its picks, unless they were never used.
+  FreedState ready_state = FreedState::kClaimed;  // Of the slots in the bins, unless never used.
   // The fast path ends when this is zero, which is also how it comes to sample a block.
   size_t canaries_left = 0;
   Counters* counters = nullptr;
@@ -228,7 +228,7 @@ class alignas(kCacheLine) ThreadCache {
   Arenas* arenas_ = nullptr;
   size_t number_ = 0;
   size_t arena_index_ = 0;
-  uint32_t contention_ = 0;  // It rises while another thread draws from the arena by turns.
+  uint32_t contention_ = 0;  // Rises while another thread draws from the arena by turns.
   uint32_t moves_ = 0;
   uint32_t until_sample_ = 0;
   Path fitting_path_ = Path::kNone;
@@ -237,6 +237,18 @@ class alignas(kCacheLine) ThreadCache {
   ChangeMark changing_;
   uint32_t canaries_[kChaChaWords]{};  // Each byte is the first of a canary.
   Counters private_counters_;
+};
+
+// The use of a cache that is bound to no thread, for one slow call. The caller keeps other threads from it.
+class [[nodiscard]] CacheUse {
+ public:
+  explicit CacheUse(ThreadCache& cache) : cache_(cache.enter_refreshed()) {}
+  ~CacheUse() { cache_->leave(); }
+  CacheUse(const CacheUse&) = delete;
+  CacheUse& operator=(const CacheUse&) = delete;
+
+ private:
+  ThreadCache* cache_;
 };
 
 }  // namespace secheap::heap

@@ -13,10 +13,11 @@ constexpr size_t kFirstOwnShard = 2;
 
 constinit os::Sealed<void (*)()> thread_hook{};
 
-ThreadCache* entered(ThreadCache& cache) {
-  cache.enter();
-  if (cache.is_stale()) cache.refresh();
-  return &cache;
+template <class Visit>
+void for_each_in(std::initializer_list<const List<ThreadCache, &ThreadCache::link>*> lists, Visit visit) {
+  for (const auto* list : lists) {
+    for (ThreadCache* cache = list->first(); cache != nullptr; cache = cache->link.next) visit(*cache);
+  }
 }
 
 }  // namespace
@@ -41,7 +42,7 @@ ThreadCache* Threads::create_cache() {
   ThreadCache* cache = make_cache();
   if (cache == nullptr) return nullptr;
   unbound_.push_back(cache);
-  entered(*cache)->leave();
+  cache->enter_refreshed()->leave();
   return cache;
 }
 
@@ -55,12 +56,12 @@ ThreadCache* Threads::lease() {
     cache = adopt_cache();
     if (cache != nullptr && thread_hook.value != nullptr) thread_hook.value();
   }
-  return cache == nullptr || cache->is_shared() ? lease_shared() : entered(*cache);
+  return cache == nullptr || cache->is_shared() ? lease_shared() : cache->enter_refreshed();
 }
 
 ThreadCache* Threads::lease_shared() {
   shared_mutex_.lock();
-  return entered(shared_);
+  return shared_.enter_refreshed();
 }
 
 // A signal handler calls exit(), or leaves by longjmp, in the middle of a slow path. With one thread glibc
@@ -122,10 +123,7 @@ void Threads::end_thread() {
 size_t Threads::live_bytes() {
   const os::Lock lock(mutex_);
   size_t total = lost_bytes_ + shared_.live_bytes();
-  for (const CacheList* list : {&running_, &parked_, &unbound_}) {
-    for (const ThreadCache* cache = list->first(); cache != nullptr; cache = cache->link.next)
-      total += cache->live_bytes();
-  }
+  for_each_in({&running_, &parked_, &unbound_}, [&](ThreadCache& cache) { total += cache.live_bytes(); });
   // While threads run, a free may be seen without its allocation.
   return total > SIZE_MAX - 64 * kMiB ? 0 : total;
 }
@@ -138,10 +136,8 @@ void Threads::empty_shared_cache() {
 
 void Threads::check_at_exit() {
   os::if_unlocked(mutex_, [this] {
-    for (const CacheList* list : {&running_, &parked_, &unbound_}) {
-      for (ThreadCache* cache = list->first(); cache != nullptr; cache = cache->link.next)
-        cache->check_at_exit(list == &running_ && cache != own_cache());
-    }
+    for_each_in({&running_}, [](ThreadCache& cache) { cache.check_at_exit(&cache != own_cache()); });
+    for_each_in({&parked_, &unbound_}, [](ThreadCache& cache) { cache.check_at_exit(false); });
   });
   os::if_unlocked(shared_mutex_, [this] { shared_.check_at_exit(false); });
 }
@@ -149,9 +145,7 @@ void Threads::check_at_exit() {
 void Threads::verify() {
   const os::Lock lock(mutex_);
   shared_.verify();
-  for (const CacheList* list : {&running_, &parked_, &unbound_}) {
-    for (ThreadCache* cache = list->first(); cache != nullptr; cache = cache->link.next) cache->verify();
-  }
+  for_each_in({&running_, &parked_, &unbound_}, [](ThreadCache& cache) { cache.verify(); });
   arenas.for_each([](Arena& arena, size_t /*index*/) { arena.verify(); });
 }
 
@@ -159,9 +153,7 @@ void Threads::verify() {
 // alone, with the slots in them.
 void Threads::keep_only_whole_caches() {
   shared_.mark_stale();
-  for (const CacheList* list : {&parked_, &unbound_}) {
-    for (ThreadCache* cache = list->first(); cache != nullptr; cache = cache->link.next) cache->mark_stale();
-  }
+  for_each_in({&parked_, &unbound_}, [](ThreadCache& cache) { cache.mark_stale(); });
   for (ThreadCache *cache = running_.first(), *next = nullptr; cache != nullptr; cache = next) {
     next = cache->link.next;
     if (cache == own_cache()) cache->watch.begin();

@@ -24,16 +24,16 @@ SECHEAP_INLINE bool is_plainly_in_bounds(const void* start, size_t size) {
   return (word & kLiveBit) != 0 && offset + size <= size_in(word);
 }
 
-// Each does nothing if its option is off or `size` is zero.
+// Each check does nothing if its option is off or `size` is zero.
 void check_read(const void* source, size_t size);
 void check_write(const void* destination, size_t size);
 
 // How many bytes may be read at `source`: a limit for finding the end of a string. SIZE_MAX if there is none.
 size_t readable_bytes(const void* source);
-// The same with the rest of a live block's room, or else zero.
+// The bytes from `source` to the end of a live block's room, or else zero.
 size_t reachable_bytes(const void* source);
 
-// The same, for native/string_checks.h.
+// The four functions, for native/string_checks.h.
 struct Bounds {
   static constexpr auto& check_read = heap::check_read;
   static constexpr auto& check_write = heap::check_write;

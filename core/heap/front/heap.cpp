@@ -7,7 +7,6 @@
 #include "heap/region/budgets.h"
 #include "heap/region/region.h"
 #include "heap/slots/class_map.h"
-#include "heap/slots/neighbours.h"
 #include "os/system.h"
 
 namespace secheap::heap {
@@ -124,13 +123,13 @@ void* allocate_in(Partition& partition, const Request& request) {
     if (block != nullptr) [[likely]]
       return block;
   }
-  const PartitionCall call(partition);
+  const CacheUse use(*partition.cache);
   return SlowPath(process_heap, partition).allocate(request);
 }
 
 void* reallocate_in(Partition& partition, void* block, size_t size, Owner owner) {
   const os::Lock lock(partition.mutex);
-  const PartitionCall call(partition);
+  const CacheUse use(*partition.cache);
   return SlowPath(process_heap, partition).reallocate(block, size, owner);
 }
 

@@ -28,7 +28,7 @@ bool resize_in_place(void* block, size_t size, Owner owner);
 // The requested size, or `otherwise` if `block` is no live block.
 size_t size_of(const void* block, size_t otherwise = 0);
 
-// Walks an owner's live blocks, starting from null. Its state is kVacant after the last.
+// Walks an owner's live blocks, starting from null. After the last, the state is kVacant.
 Block next_block(Owner owner, const void* after);
 // Whether `block` is a live block with whole canaries. Reports nothing.
 bool is_intact(const void* block);

@@ -23,15 +23,14 @@ StackId stack_if(bool sampled) {
 
 // A freed block's pages may be closed, and a fault on them would be reported as a second mistake.
 void recover_contents(const Block& freed, char* to, size_t size) {
-  char* first = align_down(freed.start, os::kPageSize);
+  char* first = align_down(freed.start, kPageSize);
   if (!violation_policy().keeps_freed_contents) {
     // As a read after the free would find it. An alias's slot may be another block's by now.
     const Region* region = region_at(freed.start);
     const bool is_kept = !wipes_freed_blocks() && region != nullptr && region->has(Region::kKeepsFreedOpen);
     is_kept ? std::memmove(to, freed.start, smaller(size, freed.size))
             : std::memset(to, 0, smaller(size, freed.size));
-  } else if (os::unguard(first,
-                         static_cast<size_t>(align_up(freed.start + freed.size, os::kPageSize) - first))) {
+  } else if (os::unguard(first, static_cast<size_t>(align_up(freed.start + freed.size, kPageSize) - first))) {
     std::memmove(to, freed.start, smaller(size, freed.size));
   }
 }
@@ -171,13 +170,13 @@ void* SlowPath::resize_or_move(void* block, size_t size, Owner owner) {
   const CheckedBlock old = check_block(block, owner, Noticed::kAtRealloc);
   if (old.block.start == nullptr) return nullptr;
   // In place, the canary might land on a page that the program has protected or replaced.
-  const bool had_better_move = old && old.block.size >= os::kPageSize &&
+  const bool had_better_move = old && old.block.size >= kPageSize &&
                                (size < old.block.size ? old.region->is_altered() : old.region->is_replaced());
   if (old && !old.suspect && !had_better_move && resize(old, size, false)) return block;
 
   Request request{.size = size, .owner = owner, .headroom = headroom_for(old.block.size, size)};
   if (request.headroom != 0 && size > kLargestSpanRequest && old && old.region->has(Region::kOwnMapping))
-    request.page_offset = (address_of(block) - 1) % os::kPageSize + 1;
+    request.page_offset = (address_of(block) - 1) % kPageSize + 1;
   char* moved = allocate_or_reclaim(request);
   if (moved == nullptr) return old && size <= old.block.size && resize(old, size, true) ? block : nullptr;
 

@@ -36,8 +36,6 @@ size_t most_for_newest() {
 
 }  // namespace
 
-using os::kPageSize;
-
 Block HugeBlock::find(const void* /*address*/) const {
   const bool live = live_.load(std::memory_order_acquire);
   return {live ? BlockState::kLive : BlockState::kFreed,
@@ -243,7 +241,7 @@ void HugeHeap::release(const HeldAddresses& held) {
   if (!regions_.is_sweeping) return destroy(*huge);
   // Addresses without memory are cheap, where there are many.
   const bool is_dear = os::address_space_is_scarce() || violation_policy().keeps_freed_contents;
-  huge->waiting_charge_ = is_dear ? huge->reserved_ : huge->reserved_ / 256 + os::kPageSize;
+  huge->waiting_charge_ = is_dear ? huge->reserved_ : huge->reserved_ / 256 + kPageSize;
   waiting_.push_back(huge);
   ++newly_waiting_;
   regions_.usage.count_waiting(static_cast<ptrdiff_t>(huge->waiting_charge_));

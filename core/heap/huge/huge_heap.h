@@ -44,9 +44,9 @@ class HugeBlock final : public Region {
 
   enum class Fence : uint8_t { kLight, kUncommitted, kNone };
 
-  [[nodiscard]] char* body() const { return align_down(start_ - 1, os::kPageSize); }
+  [[nodiscard]] char* body() const { return align_down(start_ - 1, kPageSize); }
   [[nodiscard]] size_t body_size() const { return static_cast<size_t>(body_end_ - body()); }
-  [[nodiscard]] char* last_page() const { return base_ + reserved_ - os::kPageSize; }
+  [[nodiscard]] char* last_page() const { return base_ + reserved_ - kPageSize; }
   [[nodiscard]] bool suits(size_t size, size_t old_size) const;
   // False when memory has run out.
   bool map(const Request& request);

@@ -1,11 +1,9 @@
 #include "heap/huge/page_cache.h"
 
 #include <iterator>
-#include <utility>
 
 #include "base/vector.h"
 #include "heap/region/budgets.h"
-#include "os/pages.h"
 #include "os/placement.h"
 #include "os/system.h"
 
@@ -23,25 +21,12 @@ bool seems_used(const char* body, size_t size) {
   size_t used = 0;
   for (size_t probe = 0; probe < kProbes; ++probe) {
     used +=
-        is_zero(body + align_down(size / kProbes * probe + size / kProbes / 2, os::kPageSize), os::kPageSize)
-            ? 0
-            : 1;
+        is_zero(body + align_down(size / kProbes * probe + size / kProbes / 2, kPageSize), kPageSize) ? 0 : 1;
   }
   return 2 * used >= kProbes;
 }
 
 }  // namespace
-
-size_t PageCache::Mapping::reserved() const { return align_up(size + 2 * os::kPageSize, os::kGranule); }
-
-void PageCache::Mapping::release() const {
-  if (start != nullptr) os::release(start - os::kPageSize, reserved());
-}
-
-PageCache::Mapping PageCache::exchange(Mapping& place, Mapping mapping) {
-  bytes_.fetch_add(mapping.size - place.size, std::memory_order_relaxed);
-  return std::exchange(place, mapping);
-}
 
 void PageCache::keep(char* body, size_t size) {
   if (os::kIsWindows || size < kSmallestCached || size > kLargestCached || os::address_space_is_scarce() ||
@@ -55,7 +40,7 @@ void PageCache::keep(char* body, size_t size) {
   Mapping mapping{nullptr, size};
   char* reservation = os::reserve_in(os::Zone::kHugeBlocks, mapping.reserved());
   if (reservation == nullptr) return;
-  mapping.start = reservation + os::kPageSize;
+  mapping.start = reservation + kPageSize;
   if (!os::move_pages(body, size, mapping.start, size) ||
       !os::protect(mapping.start, size, os::Access::kReadWrite)) {
     mapping.release();

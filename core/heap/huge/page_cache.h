@@ -2,7 +2,9 @@
 // them over by a move of page tables, which costs far less than a fault on each page.
 #pragma once
 
-#include "base/bits.h"
+#include <utility>
+
+#include "heap/region/region.h"
 #include "os/lock.h"
 
 namespace secheap::heap {
@@ -30,11 +32,16 @@ class PageCache {
     char* start = nullptr;
     size_t size = 0;
 
-    [[nodiscard]] size_t reserved() const;
-    void release() const;
+    [[nodiscard]] size_t reserved() const { return align_up(size + 2 * kPageSize, os::kGranule); }
+    void release() const {
+      if (start != nullptr) os::release(start - kPageSize, reserved());
+    }
   };
 
-  Mapping exchange(Mapping& place, Mapping mapping);
+  Mapping exchange(Mapping& place, Mapping mapping) {
+    bytes_.fetch_add(mapping.size - place.size, std::memory_order_relaxed);
+    return std::exchange(place, mapping);
+  }
 
   os::RankedMutex<os::Rank::kPageCache> mutex_;
   Mapping mappings_[4];

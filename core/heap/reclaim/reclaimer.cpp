@@ -1,8 +1,7 @@
 #include "heap/reclaim/reclaimer.h"
 
-#include <utility>
-
 #include "base/bits.h"
+#include "heap/region/budgets.h"
 #include "heap/region/single_use_space.h"
 #include "os/system.h"
 
@@ -24,16 +23,6 @@ constexpr size_t kFirstPurgedClass = class_of(256);
 size_t excess(size_t bytes, size_t limit) { return bytes - smaller(bytes, limit); }
 
 }  // namespace
-
-bool Activity::is_due_for_purge(uint32_t served) {
-  constexpr size_t kFewBytes = 256 * kKiB;
-  quiet_steps_ = served - std::exchange(at_step_, served) < kFewBytes ? quiet_steps_ + 1 : 0;
-  if (quiet_steps_ <= patience_ || served - at_purge_ < kFewBytes) return false;
-  patience_ = 2 * patience_ + 1;
-  quiet_steps_ = 0;
-  at_purge_ = served;
-  return true;
-}
 
 void Reclaimer::react(ThreadCache& cache) {
   os::if_unlocked(mutex_, [&] {
@@ -60,7 +49,7 @@ void Reclaimer::make_way() {
   growth_since_last_span_ = smaller(growth_since_last_span_ + in_bags, kChunkSize);
   const size_t for_spans = in_huge_blocks + (growth_since_last_span_ == kChunkSize ? in_bags : 0);
 
-  for_each_pool([&](BagPool& bags, SpanHeap& spans) {
+  partitions_.for_each_pool([&](BagPool& bags, SpanHeap& spans) {
     bags.purge(in_bags + in_spans + in_huge_blocks);
     if (for_spans != 0) spans.purge(for_spans);
   });
@@ -75,7 +64,7 @@ void Reclaimer::make_way() {
 void Reclaimer::keep_within_limits() {
   const size_t swept = usage_.expected_reuse();
   const size_t share = partitions_.exist() ? kSharesWithPartitions : 1;
-  for_each_pool([&](BagPool& bags, SpanHeap& spans) {
+  partitions_.for_each_pool([&](BagPool& bags, SpanHeap& spans) {
     if (const size_t bytes = excess(bags.idle_bytes(), kMostInIdleBags / share + swept)) bags.purge(bytes);
     if (spans.idle_bytes() > kMostInFreeSpans / share + swept)
       spans.purge(spans.idle_bytes() - kMostInFreeSpans / share / 2 - swept);
@@ -115,7 +104,7 @@ void Reclaimer::trim() {
     const os::Lock lock(arena.mutex);
     arena.freelists.purge_all();
   });
-  for_each_pool([](BagPool& bags, SpanHeap& spans) {
+  partitions_.for_each_pool([](BagPool& bags, SpanHeap& spans) {
     bags.purge(SIZE_MAX);
     spans.purge(SIZE_MAX);
   });
@@ -124,7 +113,11 @@ void Reclaimer::trim() {
 
 void Reclaimer::release_addresses() {
   single_use_space.release_idle_addresses();
-  for_each_pool([](BagPool& /*bags*/, SpanHeap& spans) { spans.drain(); });
+  drain_large_blocks();
+}
+
+void Reclaimer::drain_large_blocks() {
+  partitions_.for_each_pool([](BagPool& /*bags*/, SpanHeap& spans) { spans.drain(); });
   huge_.drain();
   trim();
 }
@@ -133,18 +126,11 @@ bool Reclaimer::make_up_for(size_t size, ThreadCache& cache, size_t live_bytes) 
   // What the heap cannot give has to be there already.
   const size_t at_most = excess(usage_.mapped(), live_bytes) + 4 * kChunkSize;
   if (size > SIZE_MAX / 2) return false;
-  if (size > at_most) {
-    const size_t rest = align_up(size - at_most, os::kGranule);
-    char* probe = os::map(rest);
-    if (probe == nullptr) return false;
-    os::release(probe, rest);
-  }
+  if (size > at_most && !system_could_serve(align_up(size - at_most, os::kGranule))) return false;
   cache.empty();
   threads_.empty_shared_cache();
   threads_.arenas.for_each([](Arena& arena, size_t /*index*/) { arena.drain(); });
-  for_each_pool([](BagPool& /*bags*/, SpanHeap& spans) { spans.drain(); });
-  huge_.drain();
-  trim();
+  drain_large_blocks();
   return true;
 }
 

@@ -6,31 +6,40 @@
 
 #include <cstdint>
 
+#include <utility>
+
 #include "heap/cache/partitions.h"
 #include "heap/huge/huge_heap.h"
 #include "heap/spans/span_heap.h"
 
 namespace secheap::heap {
 
-// Tells when one store of free memory has fallen quiet.
+// Tells when one size class, or the spans, have fallen quiet.
 class Activity {
  public:
-  // To be asked at each step of growth, with all the bytes that the store has served, which may wrap around.
-  // True if it has served few since the last step, but enough since its last purge to have dirty pages.
-  bool is_due_for_purge(uint32_t served);
+  // To be asked at each step of growth, with all the bytes that were served, which may wrap around.
+  // True if few were served since the last step, but enough since the last purge to have dirty pages.
+  bool is_due_for_purge(uint32_t served) {
+    constexpr size_t kFewBytes = 256 * kKiB;
+    quiet_steps_ = served - std::exchange(at_step_, served) < kFewBytes ? quiet_steps_ + 1 : 0;
+    if (quiet_steps_ <= patience_ || served - at_purge_ < kFewBytes) return false;
+    patience_ = 2 * patience_ + 1;
+    quiet_steps_ = 0;
+    at_purge_ = served;
+    return true;
+  }
 
  private:
   uint32_t at_step_ = 0;
   uint32_t at_purge_ = 0;
   uint32_t quiet_steps_ = 0;
-  uint32_t patience_ = 0;  // It doubles with each purge, since a store that wakes again pays in page faults.
+  uint32_t patience_ = 0;  // Doubles with each purge, since memory that is used again costs page faults.
 };
 
 class Reclaimer {
  public:
-  constexpr Reclaimer(Usage& usage, BagPool& bags, Threads& threads, SpanHeap& spans, HugeHeap& huge,
-                      Partitions& partitions)
-      : usage_(usage), bags_(bags), threads_(threads), spans_(spans), huge_(huge), partitions_(partitions) {}
+  constexpr Reclaimer(Usage& usage, Threads& threads, SpanHeap& spans, HugeHeap& huge, Partitions& partitions)
+      : usage_(usage), threads_(threads), spans_(spans), huge_(huge), partitions_(partitions) {}
 
   // At the end of each slow call, with no lock held but the cache's.
   SECHEAP_INLINE void run_if_due(ThreadCache& cache) {
@@ -48,20 +57,13 @@ class Reclaimer {
   void at_fork(os::ForkStep step) { os::hold_across_fork(mutex_, step); }
 
  private:
-  // Calls visit(bags, spans) for the heap's own, and for each partition's.
-  template <class Visit>
-  void for_each_pool(Visit visit) {
-    visit(bags_, spans_);
-    partitions_.for_each([&](Partition& partition) { visit(partition.bags, partition.spans); });
-  }
-
   void react(ThreadCache& cache);
   void make_way();
   void keep_within_limits();
+  void drain_large_blocks();
   void purge_quiet_memory(ThreadCache& cache);
 
   Usage& usage_;
-  BagPool& bags_;
   Threads& threads_;
   SpanHeap& spans_;
   HugeHeap& huge_;

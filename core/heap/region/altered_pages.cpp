@@ -8,8 +8,6 @@
 namespace secheap::heap {
 namespace {
 
-using os::kPageSize;
-
 // The pages of a block that no other block lies on.
 std::pair<char*, size_t> own_pages_of(const Region& region, const Block& block) {
   if (!block.has_canaries()) return {};

@@ -11,7 +11,7 @@ namespace secheap::heap {
 void note_altered_pages(const void* start, size_t size);
 void note_replaced_pages(const void* start, size_t size);
 
-// These take a live block that is being freed, and its region. False means that its pages are sealed or
+// Both take a live block that is being freed, and its region. False means that its pages are sealed or
 // missing.
 bool reopen_altered_pages(Region& region, const Block& block);
 bool renew_altered_pages(const Region& region, const Block& block);

@@ -16,7 +16,7 @@ inline constexpr size_t kMinAlignment = 16;
 
 enum class BlockState : uint8_t {
   kForeign,  // The address is not in SecHeap's memory.
-  kVacant,   // It is, but no block is known there.
+  kVacant,   // The address is SecHeap's, but no block is known there.
   kLive,
   kFreed,  // If `room` is zero, its record is gone and no more is known.
 };

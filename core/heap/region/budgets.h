@@ -10,6 +10,13 @@
 
 namespace secheap::heap {
 
+// Whether the system has room for one more mapping of this size.
+inline bool system_could_serve(size_t size) {
+  char* probe = os::map(size);
+  if (probe != nullptr) os::release(probe, size);
+  return probe != nullptr;
+}
+
 // What mappings are wanted for. Each may use a larger part of the budget than the one before.
 enum class GuardNeed : uint8_t { kRandom, kPageCache, kRequired };
 
@@ -59,7 +66,7 @@ class MappingBudget {
 
   // False, after a fallback, if there are not so many. A negative count gives some back.
   bool take(ptrdiff_t count, Need need);
-  // The same, without the fallback.
+  // Like take(), without the fallback.
   bool try_to_take(ptrdiff_t count, Need need);
   void give_back(ptrdiff_t count) { taken_.fetch_sub(count, std::memory_order_relaxed); }
 

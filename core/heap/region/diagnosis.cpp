@@ -75,14 +75,12 @@ Kind kind_outside(bool is_write, bool before_block) {
   return before_block ? Kind::kUnderflow : Kind::kOverflow;
 }
 
-using os::kPageSize;
-
 // The byte after a slot's room is the next slot's front canary, or else zero.
 bool runs_into_next_slot(const Region& region, const Block& block) {
   const char* front = block.start + block.room;
   if (region.has(Region::kSlots)) {
     const Block next = find(front + 1);
-    // Its holder may be at work on it, and then the record changes too.
+    // The next block's holder may be at work on it, and then the record changes too.
     if (next.is_live_at(front + 1) && !Canary(next).front_is_whole()) {
       const Block again = find(front + 1);
       if (again.is_live_at(front + 1) && again.canary == next.canary && !Canary(next).front_is_whole())
@@ -183,7 +181,7 @@ Violation diagnose_fault(const void* address, bool is_write) {
   }
   if (!block.is_live()) {
     // A run of accesses meets a guard page at its near end.
-    const bool descending = address_of(address) % os::kPageSize >= os::kPageSize - 256;
+    const bool descending = address_of(address) % kPageSize >= kPageSize - 256;
     block = nearest_live(byte, !descending);
     if (!block.is_live()) block = nearest_live(byte, descending);
     if (is_write && block.start < byte) block = origin_of_overflow(block);
@@ -197,7 +195,7 @@ Violation diagnose_copy(const char* address, size_t size, bool is_write) {
   Block block = find(address);
   const bool inside = block.start != nullptr && address >= block.start && address <= block.start + block.size;
   if (!inside || block.state == BlockState::kVacant) {
-    // It begins between blocks. If it runs into a live one, it was meant for that.
+    // The copy begins between blocks. If it runs into a live one, it was meant for that.
     const Block next = nearest_live(address, false);
     if (next.is_live() && static_cast<size_t>(next.start - address) <= size) block = next;
   }

@@ -13,7 +13,7 @@
 
 namespace secheap::heap {
 
-// What the slow path asks of a kind of region, and which kind can serve it.
+using os::kPageSize;
 
 // A slot holds a block, at least one byte of its canary, and the byte before the next slot.
 inline constexpr size_t kSlotOverhead = 2;
@@ -35,7 +35,7 @@ struct Request {
   // pages.
   size_t page_offset = 0;
   bool sampled = false;
-  uint32_t draw = 0;  // Its top byte is for the canary, and its low 16 bits for the place.
+  uint32_t draw = 0;  // The top byte is for the canary, and the low 16 bits for the place.
   StackId allocated_at = 0;
 
   [[nodiscard]] bool fits_span() const {
@@ -144,13 +144,13 @@ inline Block find(const void* address) {
   return region == nullptr ? Block{} : region->find(address);
 }
 
-// A correct call looks only at the region of its own block, which cannot go away under it. A diagnosis looks
-// at any. So while one is under way, regions that have left the page map are not yet taken apart.
-
 // For a region that is neither listed nor in the page map any longer.
 void dispose_of(Region& region);
 
-// While it lives, every region that the page map gives stays readable, with its chunk. It takes no lock.
+// A correct call looks only at the region of its own block, which cannot go away under it. A diagnosis looks
+// at any, and holds a reader meanwhile. While one lives, regions that have left the page map are not yet
+// taken apart, so every region that the page map gives stays readable, with its chunk. A reader takes no
+// lock.
 class [[nodiscard]] RegionReader {
  public:
   RegionReader();

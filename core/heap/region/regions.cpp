@@ -5,45 +5,16 @@
 namespace secheap::heap {
 namespace {
 
-class Disposal {
- public:
-  void dispose_of(Region& region) {
-    Region* list = deferred_.exchange(nullptr);
-    region.region_link.next = list;
-    // A reader that comes after this look finds none of these in the page map.
-    std::atomic_thread_fence(std::memory_order_seq_cst);
-    const bool is_read = readers.load() != 0;
-    for (Region *item = &region, *next = nullptr; item != nullptr; item = next) {
-      next = item->region_link.next;
-      is_read ? defer(*item) : item->dispose();
-    }
+constinit std::atomic<size_t> region_readers{0};
+constinit std::atomic<Region*> deferred_regions{nullptr};
+
+void defer_disposal(Region& region) {
+  region.region_link.next = deferred_regions.load();
+  while (!deferred_regions.compare_exchange_weak(region.region_link.next, &region)) {
   }
-
-  std::atomic<size_t> readers{0};
-
- private:
-  void defer(Region& region) {
-    region.region_link.next = deferred_.load();
-    while (!deferred_.compare_exchange_weak(region.region_link.next, &region)) {
-    }
-  }
-
-  std::atomic<Region*> deferred_{nullptr};
-};
-
-constinit Disposal disposal;
+}
 
 }  // namespace
-
-void Regions::add(Region& region) {
-  const os::Lock lock(mutex_);
-  list_.push_back(&region);
-}
-
-void Regions::remove(Region& region) {
-  const os::Lock lock(mutex_);
-  list_.remove(&region);
-}
 
 Block Regions::next_block(Owner owner, const void* after) {
   const os::Lock lock(mutex_);
@@ -55,13 +26,22 @@ Block Regions::next_block(Owner owner, const void* after) {
   return {BlockState::kVacant};
 }
 
-void dispose_of(Region& region) { disposal.dispose_of(region); }
+void dispose_of(Region& region) {
+  region.region_link.next = deferred_regions.exchange(nullptr);
+  // A reader that comes after this look finds none of these in the page map.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  const bool is_read = region_readers.load() != 0;
+  for (Region *item = &region, *next = nullptr; item != nullptr; item = next) {
+    next = item->region_link.next;
+    is_read ? defer_disposal(*item) : item->dispose();
+  }
+}
 
-RegionReader::RegionReader() { disposal.readers.fetch_add(1); }
-RegionReader::~RegionReader() { disposal.readers.fetch_sub(1); }
+RegionReader::RegionReader() { region_readers.fetch_add(1); }
+RegionReader::~RegionReader() { region_readers.fetch_sub(1); }
 
 void disposal_at_fork(os::ForkStep step) {
-  if (step == os::ForkStep::kInChild && os::fork_takes_locks) disposal.readers = 0;
+  if (step == os::ForkStep::kInChild && os::fork_takes_locks) region_readers = 0;
 }
 
 }  // namespace secheap::heap

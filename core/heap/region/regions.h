@@ -51,7 +51,7 @@ class Usage {
     return bytes.load(kRelaxed) == 0 ? 0 : bytes.exchange(0, kRelaxed);
   }
 
-  // Also called when some store of idle memory has grown.
+  // Also called when idle memory has grown.
   void note_change() {
     if (!has_changed()) changed_.store(true, kRelaxed);
   }
@@ -64,7 +64,7 @@ class Usage {
   std::atomic<size_t> mapped_{0};
   std::atomic<size_t> in_use_{0};
   std::atomic<size_t> growth_[4]{};
-  // These are read far more often than they change.
+  // The following are read far more often than they change.
   alignas(kCacheLine) std::atomic<size_t> peak_{0};
   std::atomic<bool> changed_{false};
   std::atomic<size_t> waiting_{0};
@@ -96,8 +96,15 @@ class CollectionSet {
 class Regions {
  public:
   // A region is added once it is whole, and removed before it is taken apart.
-  void add(Region& region);
-  void remove(Region& region);
+  void add(Region& region) {
+    const os::Lock lock(mutex_);
+    list_.push_back(&region);
+  }
+
+  void remove(Region& region) {
+    const os::Lock lock(mutex_);
+    list_.remove(&region);
+  }
 
   // No region comes or goes meanwhile.
   template <class Visit>

@@ -41,13 +41,6 @@ uint64_t next_place(uint64_t start, uint64_t size) {
   return start + size > kHighest ? kLowest : start;
 }
 
-// An absurd request must neither use up the space nor end the profile.
-bool system_could_serve(size_t size) {
-  char* probe = os::map(size);
-  if (probe != nullptr) os::release(probe, size);
-  return probe != nullptr;
-}
-
 }  // namespace
 
 struct SingleUseSpace::Zone {
@@ -142,6 +135,7 @@ bool SingleUseSpace::reserve_more(size_t wanted) {
 char* SingleUseSpace::take(size_t size) {
   const os::Lock lock(mutex_);
   const bool needs_more = reserved_end_ - cursor_ < size;
+  // An absurd request must neither use up the space nor end the profile.
   if (needs_more && size > kPieceUnderLimit && !system_could_serve(size)) return nullptr;
   if (!mapping_budget.take(2, MappingBudget::Need::kToAllocate)) return nullptr;
   if ((needs_more && !reserve_more(size)) ||
@@ -200,8 +194,7 @@ void SingleUseSpace::note_opened(char* page) {
   if (page_map.find(page) != this || claimant_of(page) != nullptr) return;
   const os::Lock lock(mutex_);
   char* oldest = std::exchange(opened_pages_[opened_count_++ % std::size(opened_pages_)], page);
-  if (oldest != nullptr && oldest != page && claimant_of(oldest) == nullptr)
-    os::decommit(oldest, os::kPageSize);
+  if (oldest != nullptr && oldest != page && claimant_of(oldest) == nullptr) os::decommit(oldest, kPageSize);
 }
 
 }  // namespace secheap::heap

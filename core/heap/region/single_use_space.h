@@ -23,7 +23,7 @@ class SingleUseSpace final : public Region {
   void retire(char* start, size_t size);
 
   // For a limit that was set late. Addresses that no block has go back to the system, now and from now on.
-  // They are still never used again, and lie where the system maps nothing unasked.
+  // Those addresses are still never used again, and lie where the system maps nothing unasked.
   void release_idle_addresses();
 
   // Has `region` answer for addresses that were taken.

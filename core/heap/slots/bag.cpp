@@ -1,11 +1,29 @@
 // A bag's layout, its blocks as the page map's users see them, its free slots, and its idle pages.
 #include "heap/slots/bag.h"
 
+#include "config/active.h"
 #include "heap/region/diagnosis.h"
+#include "os/lock.h"
 #include "quarantine/scrub.h"
 #include "report/report.h"
 
 namespace secheap::heap {
+namespace {
+
+// With one checker at a time, a pin that is still there is the one that this checker set.
+constinit os::RankedMutex<os::Rank::kNeighbours> pin_mutex;
+
+// The slot's holder stores to the record before it changes the canary, and any store clears the pin. So if
+// the pin outlasts the look, the canary was the live block's.
+bool confirm_damage(Record& record, uint32_t word, const char* canary) {
+  const os::Lock lock(pin_mutex);
+  if (!record.word.compare_exchange_strong(word, word | kPinnedBit)) return false;
+  const bool damaged = peek(canary) != canary_in(word);
+  uint32_t pinned = word | kPinnedBit;
+  return record.word.compare_exchange_strong(pinned, damaged ? word | kReportedBit : word) && damaged;
+}
+
+}  // namespace
 
 Bag* Bag::create(const BagExtent& extent, size_t size_class, Random& random) {
   const size_t stride = kStrides[size_class];
@@ -239,7 +257,7 @@ void Bag::check_unit(size_t unit, Noticed noticed, Idle idle, size_t& checked_to
   slots_in_unit(unit, from, to);
   if (from == to || from >= carved()) return;
   // Reading all of a unit of wide slots would fault in pages that their blocks never had.
-  const bool reads_all = unit_size() == os::kPageSize && (extent.guarded >> unit & 1) == 0 &&
+  const bool reads_all = unit_size() == kPageSize && (extent.guarded >> unit & 1) == 0 &&
                          freed_bytes_must_be_zero() && !any_in_use(from, to, idle);
   if (reads_all && is_zero(extent.base + unit * unit_size(), unit_size())) return;
   for (from = larger(from, std::exchange(checked_to, to)); from < to; ++from) {
@@ -304,5 +322,26 @@ void Bag::verify() const {
   SECHEAP_REQUIRE(free == free_count && out == in_use && purged_bytes_ <= free * stride);
   SECHEAP_REQUIRE(page_map.find(extent.base) == this && page_map.find(extent.base + size() - 1) == this);
 }
+
+void Bag::check_neighbours(size_t index) const {
+  const size_t end = smaller<size_t>(index + kNeighbours + 1, slot_count);
+  for (size_t other = index - smaller(index, kNeighbours); other < end; ++other) {
+    const uint32_t word = record(other).word.load(std::memory_order_acquire);
+    if (other == index || (word & (kLiveBit | kChangingBit | kReportedBit | kPinnedBit)) != kLiveBit)
+      continue;
+    const char* canary = slot(other) + size_in(word);
+    if (peek(canary) == canary_in(word)) continue;
+    const Block block = block_at(other);
+    if (!block.is_live() || postpone_overflow(block)) continue;
+    // Once it is marked, its holder may free it.
+    const bool was_confined = violation_policy().may_carry_on && overflow_is_confined(block);
+    if (!confirm_damage(record(other), word, canary)) continue;
+    Violation violation = late_overflow(block, Noticed::kAtNeighbourFree);
+    violation.is_confined = violation.is_confined || was_confined;
+    report(violation);
+  }
+}
+
+void neighbours_at_fork(os::ForkStep step) { os::hold_across_fork(pin_mutex, step); }
 
 }  // namespace secheap::heap

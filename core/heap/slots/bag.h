@@ -2,16 +2,80 @@
 // A slot's bytes run from one before its address, which is its front canary, to one before the next slot.
 #pragma once
 
+#include <atomic>
+#include <type_traits>
 #include <utility>
 
 #include "base/random.h"
+#include "heap/region/block.h"
 #include "heap/region/canary.h"
 #include "heap/region/regions.h"
-#include "heap/slots/record.h"
 #include "heap/slots/size_classes.h"
 #include "os/assertion.h"
+#include "os/platform.h"
 
 namespace secheap::heap {
+
+// A slot's record. It has one writer at a time, the thread that holds the slot, so it changes by plain
+// stores. The one exception is a flag that a checker sets on a live record, and which the next store clears.
+// heap/slots/life.h has the changes of state.
+
+// Bits 0-15 are the requested size. Bits 16-23 are a live block's first canary byte, or the tag of the
+// thread that keeps a freed slot for itself. A word of zero is a slot that was never used.
+inline constexpr uint32_t kSizeBits = 0xFFFF;
+inline constexpr uint32_t kLiveBit = 1U << 24;
+inline constexpr uint32_t kFreedBit = 1U << 25;
+inline constexpr uint32_t kAbsentBit = 1U << 26;  // There is no slot: a guard page, or the end of the bag.
+// With kLiveBit:
+inline constexpr uint32_t kPinnedBit = 1U << 27;    // A neighbour is taking a second look at the canary.
+inline constexpr uint32_t kReportedBit = 1U << 28;  // See Block::reported.
+inline constexpr uint32_t kChangingBit = 1U << 29;  // The canary is being moved.
+inline constexpr int kFamilyShift = 30;
+// With kFreedBit:
+inline constexpr uint32_t kClaimedBit = 1U << 27;  // An arena has taken the slot, or the tagged thread.
+inline constexpr uint32_t kLeakedBit = 1U << 28;   // In no FreedState, so no allocation takes the slot.
+
+inline bool is_leaked(uint32_t word) { return (word & (kFreedBit | kLeakedBit)) == (kFreedBit | kLeakedBit); }
+SECHEAP_INLINE size_t size_in(uint32_t word) { return word & kSizeBits; }
+SECHEAP_INLINE uint8_t canary_in(uint32_t word) { return static_cast<uint8_t>(word >> 16); }
+
+// Linux's owners fit into the word.
+struct NarrowRecord {
+  std::atomic<uint32_t> word;
+
+  SECHEAP_INLINE void set_live(size_t size, uint8_t canary, Owner owner) {
+    word.store(
+        static_cast<uint32_t>(size) | uint32_t{canary} << 16 | kLiveBit | uint32_t{owner} << kFamilyShift,
+        std::memory_order_release);
+  }
+  [[nodiscard]] static Owner owner_of(uint32_t value) { return static_cast<Owner>(value >> kFamilyShift); }
+  // Live, with no flag, and this owner's.
+  [[nodiscard]] SECHEAP_INLINE static bool is_plainly_live(uint32_t value, Owner owner) {
+    return value >> 24 == (kLiveBit | uint32_t{owner} << kFamilyShift) >> 24;
+  }
+};
+
+struct WideRecord {
+  std::atomic<uint32_t> word;
+  std::atomic<Owner> heap;
+
+  SECHEAP_INLINE void set_live(size_t size, uint8_t canary, Owner owner) {
+    heap.store(owner, std::memory_order_relaxed);
+    word.store(static_cast<uint32_t>(size) | uint32_t{canary} << 16 | kLiveBit, std::memory_order_release);
+  }
+  [[nodiscard]] Owner owner_of(uint32_t /*value*/) const { return heap.load(std::memory_order_relaxed); }
+  [[nodiscard]] SECHEAP_INLINE bool is_plainly_live(uint32_t value, Owner owner) const {
+    return value >> 24 == kLiveBit >> 24 && owner_of(value) == owner;
+  }
+};
+
+using Record = std::conditional_t<os::kIsWindows, WideRecord, NarrowRecord>;
+
+// A slot, with all that an allocation needs of it.
+struct alignas(2 * sizeof(void*)) Slot {
+  char* start;
+  Record* record;
+};
 
 class Bag;
 class BagChunk;
@@ -53,7 +117,7 @@ struct SlotGroup {
   [[nodiscard]] SECHEAP_INLINE Bag& bag() const { return any.bag(); }
   [[nodiscard]] SECHEAP_INLINE size_t word() const { return any.index() / 64; }
   [[nodiscard]] SECHEAP_INLINE bool is_single() const { return (members & (members - 1)) == 0; }
-  // It has at least one member.
+  // For a group with at least one member.
   [[nodiscard]] SECHEAP_INLINE size_t size() const { return is_single() ? 1 : count_bits(members); }
   [[nodiscard]] SECHEAP_INLINE SlotGroup only(uint64_t choice) const { return {any, members & choice}; }
   [[nodiscard]] size_t charge() const;
@@ -102,7 +166,7 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] SECHEAP_INLINE size_t index_of(const Record* own) const {
     return static_cast<size_t>(own - &record(0));
   }
-  // These exist only where the options need them.
+  // Checksums and stacks exist only where the options need them.
   [[nodiscard]] SECHEAP_INLINE uint32_t& checksum(size_t index) const { return checksums_[index]; }
   [[nodiscard]] SECHEAP_INLINE Stacks& stacks(size_t index) const { return stacks_[index]; }
 
@@ -114,7 +178,9 @@ class alignas(kCacheLine) Bag final : public Region {
   [[nodiscard]] const char* first_write(size_t index) const;
   // Reports such a write.
   void check_free_slot(size_t index, Noticed noticed) const;
-  // Its memory can then only ever be this bag's.
+  // Reports a live neighbour whose canary is broken, and never one that is merely changing hands.
+  void check_neighbours(size_t index) const;
+  // The memory of such a bag can never serve another.
   [[nodiscard]] bool has_leaked_slots() const { return has_leaked_slots_.load(std::memory_order_relaxed); }
 
   [[nodiscard]] Block find(const void* address) const override;
@@ -177,7 +243,7 @@ class alignas(kCacheLine) Bag final : public Region {
   void purge();
   // Gives back each unit that has only free slots and gathered ones. They are still checked for writes.
   void discard_around_gathered();
-  // The same for each unit that has only slots which wait for a sweep.
+  // Gives back each unit that has only slots which wait for a sweep.
   void discard_around_waiting() { discard_idle_units(Idle::kWaiting); }
   // The bytes of free slots that purge() has not given back.
   [[nodiscard]] size_t idle_bytes() const { return size_t{free_count} * stride - purged_bytes_; }
@@ -192,9 +258,9 @@ class alignas(kCacheLine) Bag final : public Region {
   uint32_t purge_at = 0;  // The value of in_use at which a purge is next worth a try.
   bool is_offered = false;
   bool is_purge_due = false;
-  bool is_in_demand = false;       // Its class is growing, so its fresh slots are sure to be used.
-  bool keeps_metadata = false;     // Its successor is about to want as much.
-  bool is_kept_for_class = false;  // It is idle, but only its class may take it.
+  bool is_in_demand = false;       // The class is growing, so fresh slots are sure to be used.
+  bool keeps_metadata = false;     // The next bag in the extent is about to want as much.
+  bool is_kept_for_class = false;  // Idle, but only for its own class.
   Age age = Age::kSettled;
 
  private:
@@ -249,6 +315,8 @@ class alignas(kCacheLine) Bag final : public Region {
   uint32_t collection_count = 0;
   bool has_unpurged_waiting = false;
 };
+
+void neighbours_at_fork(os::ForkStep step);
 
 // Each slot counts with its record and its entry in the bitmaps, which are rounded up.
 SECHEAP_INLINE size_t charge_for(size_t stride) { return stride + 8; }

@@ -33,7 +33,7 @@ Block BagChunk::find(const void* address) const {
 // An extent keeps its guards from one bag to the next. A guard costs a large class a whole slot or two, so
 // those bags get a quarter as many.
 void BagChunk::lay_guards(size_t index, Random& random) {
-  const size_t unit_pages = bag_size_ / kBagUnits / os::kPageSize;
+  const size_t unit_pages = bag_size_ / kBagUnits / kPageSize;
   const size_t scale = 100 * unit_pages;
   uint64_t guarded = index == 0 ? 1 : 0;
   if ((index + 1) * bag_size_ == kChunkSize) guarded |= uint64_t{1} << (kBagUnits - 1);

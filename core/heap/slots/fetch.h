@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/vector.h"
-#include "heap/slots/record.h"
+#include "heap/slots/bag.h"
 
 namespace secheap::heap {
 

@@ -85,8 +85,8 @@ bool Freelists::add_bag(size_t size_class, Random& random) {
   growth_ += static_cast<uint32_t>(bag->size() / bag_size_for(0));
   // A block of a page or more may leave some untouched.
   bag->is_in_demand =
-      bag->stride <= os::kPageSize && class_map.bags_of(size_class) * bag->size() >
-                                          2 * candidates_for(size_class) * bag->stride + bag->size();
+      bag->stride <= kPageSize && class_map.bags_of(size_class) * bag->size() >
+                                      2 * candidates_for(size_class) * bag->stride + bag->size();
   bag->arena = arena_;
   bag->age = Bag::Age::kSettled;
   settled_.push_back(bag);
@@ -122,7 +122,7 @@ void Freelists::give_up(Bag& bag) {
 
 void Freelists::purge(Bag& bag) {
   const size_t idle_before = bag.idle_bytes();
-  if (idle_before >= os::kPageSize) bag.purge();
+  if (idle_before >= kPageSize) bag.purge();
   count_idle(bag.idle_bytes() - idle_before);
   set_age(bag, Bag::Age::kSettled);
 }

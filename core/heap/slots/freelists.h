@@ -26,7 +26,7 @@ class Freelists {
   [[nodiscard]] size_t idle_bytes() const { return idle_bytes_.load(std::memory_order_relaxed); }
   [[nodiscard]] bool has_drained_bags() const { return has_drained_bags_.load(std::memory_order_relaxed); }
 
-  // Each gives back the idle pages of some bags.
+  // Each purge gives back the idle pages of some bags.
   void purge_all();
   // Of those that have lost most of their blocks.
   void purge_drained();
@@ -41,8 +41,8 @@ class Freelists {
   using AgeList = List<Bag, &Bag::age_link>;
 
   struct Freelist {
-    Bag* current = nullptr;         // Slots that were used before are being taken from it.
-    Bag* fresh = nullptr;           // It has slots that were never used.
+    Bag* current = nullptr;         // The bag from which used slots are being taken.
+    Bag* fresh = nullptr;           // The bag with slots that were never used.
     List<Bag, &Bag::link> offered;  // Newest first.
   };
 

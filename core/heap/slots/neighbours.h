@@ -32,9 +32,4 @@ SECHEAP_INLINE bool neighbours_look_whole(const Record& record, const char* slot
          canary_difference(own[2], slot + 2 * stride) == 0;
 }
 
-// Reports a live neighbour whose canary is broken, and never one that is merely changing hands.
-void check_neighbours(const Bag& bag, size_t index);
-
-void neighbours_at_fork(os::ForkStep step);
-
 }  // namespace secheap::heap

@@ -11,8 +11,6 @@
 namespace secheap::heap {
 namespace {
 
-using os::kPageSize;
-
 // A block starts at one of at least this many offsets in its first page.
 constexpr size_t kFewestOffsets = 4;
 

@@ -34,7 +34,7 @@ size_t dirty_bytes_of(const Span& span) {
 }  // namespace
 
 size_t Span::page() const { return static_cast<size_t>(this - chunk->spans_); }
-char* Span::start() const { return chunk->base() + page() * os::kPageSize; }
+char* Span::start() const { return chunk->base() + page() * kPageSize; }
 
 Block Span::block() const {
   const bool live = state.load(std::memory_order_acquire) == SpanState::kLive;
@@ -126,7 +126,7 @@ void check_dirty_pages(const Span& span, Noticed noticed) {
     for (const char* end = start + size; start < end;) {
       const char* written = find_write(start, static_cast<size_t>(end - start), kNoChecksum);
       if (written == nullptr) return;
-      start = align_up(written + 1, os::kPageSize);
+      start = align_up(written + 1, kPageSize);
       if (chunk.is_leaked(written, 1)) continue;
       const Block block = chunk.former_block(written, 1);
       report(write_to_freed(block, written, noticed));
@@ -179,8 +179,8 @@ Span* FreeSpans::take(size_t pages, size_t alignment, Random& random) {
   Span* free = choose(padded, random, from_end);
   if (free == nullptr && add_chunk(padded, random)) free = choose(padded, random, from_end);
   if (free == nullptr) return nullptr;
-  const char* lowest = free->start() + (from_end ? free->pages - padded : 0) * os::kPageSize;
-  const char* second = align_up(lowest + os::kPageSize, alignment * os::kPageSize);
+  const char* lowest = free->start() + (from_end ? free->pages - padded : 0) * kPageSize;
+  const char* second = align_up(lowest + kPageSize, alignment * kPageSize);
   Span& span = cut(*free, free->chunk->page_of(second) - 1, pages);
   ++span.chunk->busy_spans;
   return &span;
@@ -212,7 +212,7 @@ bool FreeSpans::has_free_neighbour(const Span& span) {
   return free_before(span) != nullptr || free_after(span) != nullptr;
 }
 
-// Its random guard lies where it splits no span of this length.
+// The new chunk's random guard lies where it splits no span of this length.
 bool FreeSpans::add_chunk(size_t pages, Random& random) {
   auto* chunk = Chunk::create<SpanChunk>(regions_, heap_);
   if (chunk == nullptr) return false;

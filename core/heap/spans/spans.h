@@ -1,4 +1,4 @@
-// The free spans, by length. Its user holds the lock.
+// Spans, their chunks, and the lists of free ones. heap/spans/span_heap.h turns them into blocks.
 #pragma once
 
 #include "base/random.h"
@@ -29,7 +29,7 @@ struct Span {
 
   [[nodiscard]] size_t page() const;
   [[nodiscard]] char* start() const;
-  [[nodiscard]] size_t bytes() const { return pages * os::kPageSize; }
+  [[nodiscard]] size_t bytes() const { return pages * kPageSize; }
   [[nodiscard]] Block block() const;
 };
 
@@ -54,7 +54,7 @@ class SpanChunk final : public Chunk {
   void pin(const char* address) override;
 
   [[nodiscard]] size_t page_of(const void* address) const {
-    return (address_of(address) - address_of(base())) / os::kPageSize;
+    return (address_of(address) - address_of(base())) / kPageSize;
   }
 
   // Calls visit(start, size) for each run of the span's pages that has been used since it was last given
@@ -64,7 +64,7 @@ class SpanChunk final : public Chunk {
     const size_t end = span.page() + span.pages;
     for (size_t from = span.page(), to = from; from < end; from = ++to) {
       while (to < end && dirty_[to]) ++to;
-      if (to > from) visit(base() + from * os::kPageSize, (to - from) * os::kPageSize);
+      if (to > from) visit(base() + from * kPageSize, (to - from) * kPageSize);
     }
   }
   void set_dirty(const Span& span, bool dirty) {
@@ -78,7 +78,7 @@ class SpanChunk final : public Chunk {
   // The last block that covered the address, among those that started at page `from` or later.
   [[nodiscard]] Block former_block(const void* address, size_t from) const;
 
-  size_t busy_spans = 0;  // Those that are not free.
+  size_t busy_spans = 0;  // The spans that are not free.
 
  private:
   friend struct Span;
@@ -91,6 +91,7 @@ class SpanChunk final : public Chunk {
   Span spans_[kChunkPages]{};
 };
 
+// The free spans, by length. The caller holds the lock.
 class FreeSpans {
  public:
   constexpr FreeSpans(Regions& regions, SpanHeap* heap) : regions_(regions), heap_(heap) {}

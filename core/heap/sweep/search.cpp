@@ -45,7 +45,7 @@ Memory kind_of(const Region* region, bool is_watching) {
 
 // Most words are no pointers, and which are is hard to predict. So they are first sifted without a branch.
 void Marker::read(const char* from, const char* to, const char* origin) {
-  constexpr size_t kAhead = 2 * os::kPageSize;
+  constexpr size_t kAhead = 2 * kPageSize;
   const auto* word = reinterpret_cast<const uintptr_t*>(align_up(from, sizeof(uintptr_t)));
   const auto* end = reinterpret_cast<const uintptr_t*>(align_down(to, sizeof(uintptr_t)));
   bytes_read_ += static_cast<size_t>(to - from);
@@ -60,7 +60,7 @@ void Marker::read(const char* from, const char* to, const char* origin) {
 void Marker::read_carefully(const char* from, const char* to) {
   from = align_up(from, sizeof(uintptr_t));
   for (size_t size = 0; from < to; from += size) {
-    size = smaller(static_cast<size_t>(to - from), os::kPageSize - address_of(from) % os::kPageSize);
+    size = smaller(static_cast<size_t>(to - from), kPageSize - address_of(from) % kPageSize);
     if (os::copy_carefully(page_, from, size)) read(page_, page_ + size, from);
   }
 }
@@ -110,7 +110,7 @@ bool Search::read_slice() {
     AddressRange range = unread_.pop();
     if (range.size > kSlice) unread_.push({range.start + kSlice, std::exchange(range.size, kSlice) - kSlice});
     const char* from = pointer_to(range.start);
-    // It may have been given back since, and be the program's by now.
+    // The range may have been given back since, and be the program's by now.
     if (page_map.find(from) == nullptr || page_map.find(from + range.size - 1) == nullptr) continue;
     is_sound = reading.take_written_runs(from, from + range.size, [this](const char* start, const char* end) {
       read_heap(start, end, false);

@@ -1,8 +1,7 @@
 // One search of the process for pointers to the blocks in the collection set.
-//
-// It may begin beside the running threads, a slice at a time, while the system watches the heap for writes.
-// It always ends with the threads stopped. It then reads their registers, all memory that is not the heap's,
-// and whatever of the heap it has not read since its last write.
+// A search may begin beside the running threads, a slice at a time, while the system watches the heap for
+// writes. It always ends with the threads stopped, and then reads their registers, all memory that is not the
+// heap's, and whatever of the heap it has not read since its last write.
 #pragma once
 
 #include "base/word_sieve.h"
@@ -15,7 +14,7 @@ namespace secheap::heap {
 
 // Reads memory, and tells each block in the collection set that a word of it points into.
 
-// It lies in metadata, where its copies of pointers are not found again.
+// A marker lies in metadata, where its copies of pointers are not found again.
 class Marker {
  public:
   // Only words within these bounds can point into a block in the collection set.
@@ -33,12 +32,12 @@ class Marker {
   [[nodiscard]] size_t bytes_read() const { return bytes_read_; }
 
  private:
-  static constexpr size_t kWordsInPage = os::kPageSize / sizeof(uintptr_t);
+  static constexpr size_t kWordsInPage = kPageSize / sizeof(uintptr_t);
 
   // `origin` is where the words were copied from.
   void read(const char* from, const char* to, const char* origin);
 
-  alignas(kCacheLine) char page_[os::kPageSize];
+  alignas(kCacheLine) char page_[kPageSize];
   uintptr_t found_[2 * kWordsInPage + kSpareWords];
   size_t count_ = 0;
   AddressRange suspects_;

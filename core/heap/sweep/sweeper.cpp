@@ -41,8 +41,7 @@ void Sweeper::for_each_part(Visit visit) {
     const os::Lock lock(arena.mutex);
     visit(arena.waiting);
   });
-  visit(spans_);
-  partitions_.for_each([&](Partition& partition) { visit(partition.spans); });
+  partitions_.for_each_pool([&](BagPool& /*bags*/, SpanHeap& spans) { visit(spans); });
   visit(huge_);
 }
 

@@ -7,16 +7,14 @@
 
 #include "heap/cache/partitions.h"
 #include "heap/huge/huge_heap.h"
-#include "heap/spans/span_heap.h"
 #include "heap/sweep/search.h"
 
 namespace secheap::heap {
 
 class Sweeper {
  public:
-  constexpr Sweeper(Regions& regions, Threads& threads, SpanHeap& spans, HugeHeap& huge,
-                    Partitions& partitions)
-      : regions_(regions), threads_(threads), spans_(spans), huge_(huge), partitions_(partitions) {}
+  constexpr Sweeper(Regions& regions, Threads& threads, HugeHeap& huge, Partitions& partitions)
+      : regions_(regions), threads_(threads), huge_(huge), partitions_(partitions) {}
 
   // For active_options().
   void start();
@@ -55,7 +53,6 @@ class Sweeper {
 
   Regions& regions_;
   Threads& threads_;
-  SpanHeap& spans_;
   HugeHeap& huge_;
   Partitions& partitions_;
   // Waiting bytes.
