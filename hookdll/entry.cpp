@@ -108,7 +108,7 @@ bool start_protection(const Options& requested, bool late, TextWriter& cause) {
   if (late) publish_partial(Reason::kLateAttach);
 
   watch_faults();
-  if (recorded_depth() != 0 || may_carry_on()) os::watch_modules_for_stacks();
+  if (recorded_depth() != 0 || violation_policy().may_carry_on) os::watch_modules_for_stacks();
   if (sees_all) known_blocks.enable();
   serves_ordinary_heaps = options.heap == HeapChoice::kSecure;
   add_heap(GetProcessHeap(), {}, true);

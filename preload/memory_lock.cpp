@@ -6,7 +6,7 @@
 
 #include <cerrno>
 
-#include "heap/region/disposal.h"
+#include "heap/region/region.h"
 #include "os/linux/proc.h"
 #include "os/linux/syscall.h"
 #include "os/metadata.h"

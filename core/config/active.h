@@ -53,6 +53,4 @@ inline uint32_t recorded_depth() {
   return active_options().stack_depth | active_options().implied_stack_depth;
 }
 
-inline bool may_carry_on() { return violation_policy().may_carry_on; }
-
 }  // namespace secheap

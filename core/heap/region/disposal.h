@@ -1,3 +1,0 @@
-#pragma once
-
-#include "heap/region/region.h"
