@@ -4,7 +4,7 @@ target_link_libraries(secheap_misuses PUBLIC secheap_config)
 # Each misuse is to show in the frames of its report.
 target_compile_options(secheap_misuses PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-fno-optimize-sibling-calls>)
 
-# All but main and the parser, so that the stubs and the tests can link it too.
+# All but main.cpp, so that the stubs and the tests can link it too.
 if(WIN32)
   secheap_glob(sources common commands events windows rules rules/windows)
 else()
@@ -19,7 +19,7 @@ if(NOT MSVC)
   set(events ${sources})
   list(FILTER events INCLUDE REGEX "/(events/[a-z_]+|log_access)\\.cpp$")
   set_source_files_properties(${events} PROPERTIES UNITY_GROUP events)
-  list(FILTER sources INCLUDE REGEX "/(commands/[a-z_]+|changes|commands|ifeo|program|rules/listing|rule_file|store|bystanders|rule)\\.cpp$")
+  list(FILTER sources INCLUDE REGEX "/(commands/[a-z_]+|commands|ifeo|program|rule_file|store|unprotected|rule)\\.cpp$")
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP commands)
 endif()
 target_link_libraries(secheap_injector PUBLIC secheap_core fmt::fmt-header-only nlohmann_json::nlohmann_json)
@@ -38,7 +38,7 @@ endif()
 
 # One 64-bit command serves programs of both bitnesses.
 if(CMAKE_SIZEOF_VOID_P EQUAL 8)
-  add_executable(secheap_command main.cpp parser.cpp)
+  add_executable(secheap_command main.cpp)
   target_link_libraries(secheap_command PRIVATE secheap_injector CLI11::CLI11)
   set_target_properties(secheap_command PROPERTIES OUTPUT_NAME secheap)
   secheap_stage(secheap_command DESCRIPTION "The SecHeap command")

@@ -1,4 +1,4 @@
-// A subcommand describes itself as plain data, and parser.cpp alone knows the library that reads it.
+// A subcommand describes itself as plain data, and main.cpp alone knows the library that reads it.
 #pragma once
 
 #include <functional>
@@ -41,8 +41,8 @@ struct Arguments {
 };
 
 struct Command {
-  std::string
-      name;  // "auto add" is `add` in the group `auto`, which is a command without `run`, listed earlier.
+  // "auto add" is `add` in the group `auto`, which is a command without `run`, listed earlier.
+  std::string name;
   std::string summary;
   std::vector<Parameter> parameters = {};
   bool takes_settings = false;  // --profile, --audit and --set: see common/settings.h.
@@ -54,5 +54,12 @@ struct Command {
 
 // In the order of the help.
 std::vector<Command> all_commands();
+
+Command status_command();
+Command events_command();
+Command symbolize_command();
+Command selftest_command();
+// The commands that only this system has.
+std::vector<Command> platform_commands();
 
 }  // namespace secheap

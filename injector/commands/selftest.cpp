@@ -5,7 +5,7 @@
 #include <charconv>
 #include <future>
 
-#include "commands/commands.h"
+#include "command.h"
 #include "common/platform.h"
 #include "common/settings.h"
 #include "common/terminal.h"
@@ -59,16 +59,16 @@ int perform_here(const std::string& name, size_t size) {
 
 // Through `run`, so that the test covers the way by which a user's program gets its protection.
 void attempt(Trial& trial) {
-  const selftest::Ending ending = selftest::run_self(
+  const selftest::ChildResult result = selftest::run_self(
       {"run", "--profile", std::string(name_of(trial.profile)), "--set", "system_log=off", "--set",
        "publish_status=off", "--set", selftest::discarded_log(), "--", to_text(own_path()), "selftest",
        "--perform", std::string(trial.misuse->name), "--size", std::to_string(trial.size)});
-  if (ending.exit_code >= kExitOwnFailure && ending.exit_code <= kExitNotFound) {
-    std::string_view cause = std::string_view(ending.errors).substr(0, ending.errors.find_first_of("\r\n"));
+  if (result.exit_code >= kExitOwnFailure && result.exit_code <= kExitNotFound) {
+    std::string_view cause = std::string_view(result.errors).substr(0, result.errors.find_first_of("\r\n"));
     if (cause.starts_with("secheap: ")) cause.remove_prefix(cause.find(' ') + 1);
     throw std::runtime_error("cannot protect a child: " + std::string(cause));
   }
-  trial.stopped = trial.misuse->was_stopped(ending.exit_code, ending.errors);
+  trial.stopped = trial.misuse->was_stopped(result.exit_code, result.errors);
 }
 
 void attempt_all(std::vector<Trial>& trials) {

@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "commands/commands.h"
+#include "command.h"
 #include "common/bypass.h"
 #include "common/json.h"
 #include "common/records.h"
@@ -86,10 +86,12 @@ std::vector<std::string> to_row(const ProcessStatus& status) {
           status.process.image};
 }
 
-std::string_view state_of(const Bystander& other) { return other.is_certain ? "unprotected" : "unknown"; }
+std::string_view state_of(const UnprotectedProcess& other) {
+  return other.is_certain ? "unprotected" : "unknown";
+}
 
-// It has every field that a record gives.
-Json to_json(const Bystander& other) {
+// The object has every field that a record gives.
+Json to_json(const UnprotectedProcess& other) {
   Json fields = to_json(ProcessStatus{other.process});
   for (const char* name : {"version", "requested_profile", "on_violation"}) fields[name] = nullptr;
   fields["state"] = state_of(other);
@@ -98,7 +100,7 @@ Json to_json(const Bystander& other) {
   return fields;
 }
 
-std::vector<std::string> to_row(const Bystander& other) {
+std::vector<std::string> to_row(const UnprotectedProcess& other) {
   return {std::to_string(other.process.key.pid),
           std::to_string(other.process.parent_pid),
           fmt::format("{} ({})", state_of(other), other.reason),
@@ -130,14 +132,14 @@ void print_details(uint32_t pid, const ProcessStatus& status) {
 
 using Processes = std::map<uint32_t, ProcessStatus>;
 
-void print_json(const Processes& processes, const std::vector<Bystander>& others) {
+void print_json(const Processes& processes, const std::vector<UnprotectedProcess>& others) {
   Json list = Json::array();
   for (const auto& [pid, status] : processes) list.push_back(to_json(status));
-  for (const Bystander& other : others) list.push_back(to_json(other));
+  for (const UnprotectedProcess& other : others) list.push_back(to_json(other));
   print(to_json_text(list, 2));
 }
 
-void print_table(const Processes& processes, const std::vector<Bystander>& others) {
+void print_table(const Processes& processes, const std::vector<UnprotectedProcess>& others) {
   Table table{{"PID", "PARENT", "STATE", "PROFILE", "ALLOCATIONS", "FREES", "VIOLATIONS", "IMAGE"}};
   std::set<std::pair<std::string_view, std::string_view>> notes;
   for (const auto& [pid, status] : processes) {
@@ -146,7 +148,7 @@ void print_table(const Processes& processes, const std::vector<Bystander>& other
     if (only_reports(status))
       notes.emplace(stage_of(status.on_violation), "violations are reported, but none stops the program");
   }
-  for (const Bystander& other : others) {
+  for (const UnprotectedProcess& other : others) {
     table.push_back(to_row(other));
     notes.emplace(other.reason, other.note);
   }
@@ -179,9 +181,9 @@ int show_status(const Arguments& arguments) {
       processes.emplace(found.process.key.pid, *status);
   }
   for (auto& [pid, status] : processes) look_for_private_allocator(status);
-  std::vector<Bystander> others;
+  std::vector<UnprotectedProcess> others;
   if (arguments.has("--all") || !targets.empty()) {
-    others = find_bystanders([&](const LiveProcess& process) {
+    others = find_unprotected([&](const LiveProcess& process) {
       return !processes.contains(process.key.pid) && is_wanted(process);
     });
   }

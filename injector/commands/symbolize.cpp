@@ -1,19 +1,108 @@
+// From module+offset to function, file and line, through llvm-symbolizer or addr2line.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
+#include <map>
+#include <set>
 #include <utility>
 
-#include "commands/commands.h"
+#include "command.h"
 #include "common/platform.h"
 #include "common/terminal.h"
-#include "common/text_file.h"
 #include "events/lines.h"
+#include "events/module_finder.h"
 #include "events/parser.h"
-#include "events/symbolizer.h"
 #include "report/modules.h"
 
 namespace secheap {
 namespace {
+
+struct ModuleSymbols {
+  // For each offset, "FUNCTION at FILE:LINE", and then the same for each function that inlined it.
+  std::map<uint64_t, std::vector<std::string>> locations;
+  bool has_file = false;
+  bool has_names = false;
+  bool has_lines = false;
+};
+
+namespace fs = std::filesystem;
+
+using Locations = decltype(ModuleSymbols::locations);
+
+// Windows limits the length of a command line.
+constexpr size_t kAddressesPerRun = 1000;
+
+std::string run_symbolizer(const fs::path& file, const std::vector<std::string>& addresses) {
+  // Both take these options, and print the same. Only the first reads PDB files.
+  for (const char* tool : {"llvm-symbolizer", "addr2line"}) {
+    std::vector<std::string> words{tool, "-a", "-f", "-C", "-i", "-p", "-e", to_text(file)};
+    words.insert(words.end(), addresses.begin(), addresses.end());
+    if (std::optional<std::string> output = output_of_tool(words)) return *output;
+  }
+  throw std::runtime_error("symbolize needs llvm-symbolizer or addr2line on the PATH");
+}
+
+// An address's first line is "0xADDRESS: LOCATION", and further ones are " (inlined by) LOCATION".
+void read_locations(std::string_view output, uint64_t base, Locations& locations) {
+  uint64_t address = 0;
+  for_each_line(output, [&](std::string_view line) {
+    const bool is_first = line.starts_with("0x");
+    if (is_first) std::from_chars(line.data() + 2, line.data() + line.size(), address, 16);
+    const size_t mark = line.find(is_first ? ": " : ") ");
+    if (mark == std::string_view::npos) return;
+    const std::string_view location = line.substr(mark + 2);
+    if (!location.starts_with("??"))
+      locations[address - base].emplace_back(location.substr(0, location.find(" at ??")));
+  });
+}
+
+Locations look_up(const fs::path& file, const std::set<uint64_t>& offsets) {
+  const uint64_t base = image_base_of(file);
+  Locations locations;
+  std::vector<std::string> addresses;
+  for (const uint64_t offset : offsets) {
+    addresses.push_back(fmt::format("{:#x}", base + offset));
+    if (addresses.size() < kAddressesPerRun && offset != *offsets.rbegin()) continue;
+    read_locations(run_symbolizer(file, addresses), base, locations);
+    addresses.clear();
+  }
+  return locations;
+}
+
+void take_locations(const Locations& found, ModuleSymbols& symbols) {
+  for (auto& [offset, locations] : symbols.locations) {
+    const auto known = found.find(offset);
+    if (known == found.end()) continue;
+    locations = known->second;
+    symbols.has_names = true;
+    symbols.has_lines |= locations[0].find(" at ") != std::string::npos;
+  }
+}
+
+// Fills in the offsets that each module comes with. Throws if neither symboliser is installed.
+void symbolize(std::map<Module, ModuleSymbols>& modules, ModuleFinder& finder) {
+  // A stripped file may come before its debug file. Each round tries every module's next, and reads a file
+  // once.
+  std::vector<std::map<fs::path, std::vector<ModuleSymbols*>>> rounds;
+  for (auto& [module, symbols] : modules) {
+    const std::vector<fs::path> files = finder.find(module);
+    symbols.has_file = !files.empty();
+    rounds.resize(std::max(rounds.size(), files.size()));
+    for (size_t round = 0; round < files.size(); ++round) rounds[round][files[round]].push_back(&symbols);
+  }
+  for (auto& round : rounds) {
+    for (auto& [file, waiting] : round) {
+      std::erase_if(waiting, [](const ModuleSymbols* symbols) { return symbols->has_lines; });
+      std::set<uint64_t> offsets;
+      for (const ModuleSymbols* symbols : waiting) {
+        for (const auto& [offset, locations] : symbols->locations) offsets.insert(offset);
+      }
+      const Locations found = look_up(file, offsets);
+      for (ModuleSymbols* symbols : waiting) take_locations(found, *symbols);
+    }
+  }
+}
 
 struct Frame {
   Module module;
@@ -98,7 +187,7 @@ int symbolize_lines(const Arguments& arguments) {
 
   std::map<Module, ModuleSymbols> modules;
   for_each_line(text, [&](std::string_view line) {
-    if (const auto frame = read_frame(line)) modules[frame->module].places.try_emplace(frame->offset);
+    if (const auto frame = read_frame(line)) modules[frame->module].locations.try_emplace(frame->offset);
   });
   symbolize(modules, finder);
 
@@ -108,8 +197,8 @@ int symbolize_lines(const Arguments& arguments) {
     const auto frame = read_frame(line);
     if (!frame) return;
     const char* lead = "in";
-    for (const std::string& place : modules[frame->module].places[frame->offset])
-      printer.add(fmt::format("         {} {}", std::exchange(lead, "inlined by"), printable(place)));
+    for (const std::string& location : modules[frame->module].locations[frame->offset])
+      printer.add(fmt::format("         {} {}", std::exchange(lead, "inlined by"), printable(location)));
   });
   printer.finish();
   if (modules.empty()) throw std::runtime_error("the input holds no frames of a report or an event");

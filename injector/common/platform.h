@@ -30,4 +30,15 @@ bool write_stream(Stream stream, std::string_view text);
 // replaces this process.
 int run_protected(const std::vector<std::string>& program, const Options& options);
 
+// Runs a program from the PATH, without a shell, and gives its standard output. Nothing if it cannot be
+// started.
+std::optional<std::string> output_of_tool(const std::vector<std::string>& words);
+
+// Passes on this user's events that protected processes could not send to the system's log themselves. Only
+// Windows has any: see core/os/windows/event_log.h. Two processes may relay at once, and no event is sent
+// twice.
+void relay_events();
+// Goes on relaying until that process has ended.
+void relay_events_for(uint32_t pid);
+
 }  // namespace secheap

@@ -64,14 +64,14 @@ struct ProcessStatus {
 std::optional<ProcessStatus> decode(const FoundRecord& found);
 
 // A running program that has no record.
-struct Bystander {
+struct UnprotectedProcess {
   LiveProcess process;
   std::string_view reason;  // docs/commands.md lists the words.
   std::string note;
-  bool is_certain = true;  // Otherwise it may be protected all the same.
+  bool is_certain = true;  // Otherwise the process may be protected all the same.
 };
 
-// Those that are wanted, but never the kernel's own or this one. linux/ and windows/ each provide it.
-std::vector<Bystander> find_bystanders(const std::function<bool(const LiveProcess&)>& is_wanted);
+// The processes that are wanted, but never the kernel's own or this one. linux/ and windows/ each provide it.
+std::vector<UnprotectedProcess> find_unprotected(const std::function<bool(const LiveProcess&)>& is_wanted);
 
 }  // namespace secheap

@@ -78,32 +78,37 @@ Options options_with_environment(const Arguments& arguments) {
   }
   const std::string text = inherited + ':' + settings_text(arguments);
   options_from_text(text);
-  const Governed governed = under_policy(text);
-  for (const std::string& slip : governed.slips) complain("warning: " + slip);
-  log_slips(governed, arguments.program.empty() ? "" : arguments.program[0]);
-  const Options& options = governed.options;
+  const EffectiveRule effective = under_policy(text);
+  for (const std::string& message : effective.invalid_settings) complain("warning: " + message);
+  log_invalid_settings(effective, arguments.program.empty() ? "" : arguments.program[0]);
+  const Options& options = effective.options;
   if (options.log_path[0] == '\0') return options;
   OptionsText absolute;
   append_setting(absolute, "log_path", to_text(std::filesystem::absolute(to_path(options.log_path))));
   return options_from_text(options_to_text(options) + ':' + absolute.c_str());
 }
 
-void log_slips(const Governed& governed, std::string_view image) {
-  for (const std::string& slip : governed.slips) {
-    os::find_logs(governed.options.log_path);
+void log_invalid_settings(const EffectiveRule& effective, std::string_view image) {
+  for (const std::string& message : effective.invalid_settings) {
+    os::find_logs(effective.options.log_path);
     const Scratch scratch;
     if (!scratch) return;
     Event event(*scratch, os::Action::kFallback, "fallback", os::process_id(), image);
     event.add("reason", "fallback");
-    event.add("note", slip);
-    event.send_notice(governed.options);
+    event.add("note", message);
+    event.send_notice(effective.options);
   }
 }
 
-Options options_from_text(std::string_view text) {
+Options valid_options_in(std::string_view text) {
   Options options;
-  if (!parse_options(text, options, [](void*, std::string_view) {}, nullptr))
-    throw UsageError(options.first_error);
+  parse_options(text, options, [](void*, std::string_view) {}, nullptr);
+  return options;
+}
+
+Options options_from_text(std::string_view text) {
+  const Options options = valid_options_in(text);
+  if (options.first_error[0] != '\0') throw UsageError(options.first_error);
   return options;
 }
 
@@ -123,8 +128,7 @@ Json overrides_of(const Options& options) {
 }
 
 Json settings_in(std::string_view text) {
-  Options options;
-  parse_options(text, options, [](void*, std::string_view) {}, nullptr);
+  const Options options = valid_options_in(text);
   Json given = Json::object();
   for (const OptionSpec& spec : option_table()) {
     if (sets_option(text, spec)) given[std::string(spec.name)] = value_of(options, spec);

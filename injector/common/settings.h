@@ -1,5 +1,5 @@
 // SETTINGS: [--profile P] [--audit|--rehearse|--enforce] [--tolerate ENTRY]... [--set KEY=VALUE]...
-// Each function throws a UsageError for a bad one.
+// A function throws a UsageError for a bad setting, unless it says that it leaves such settings out.
 #pragma once
 
 #include <string>
@@ -8,9 +8,28 @@
 
 #include "command.h"
 #include "common/json.h"
-#include "common/policy.h"
+#include "config/options.h"
 
 namespace secheap {
+
+// What Group Policy adds to the settings of a rule or a command line. Linux has none.
+
+// What a value of the policy has put into the options: a default, or one more entry of a list.
+struct PolicySetting {
+  std::string option;
+  std::string value;
+  std::string source;  // The name of the policy's value.
+};
+
+struct EffectiveRule {
+  Options options;
+  // A bad value is left out, and stops nothing. Each has a line here.
+  std::vector<std::string> invalid_settings = {};
+  std::vector<PolicySetting> from_policy = {};
+};
+
+// `settings` go on top of the policy's defaults.
+EffectiveRule under_policy(std::string_view settings);
 
 std::vector<Parameter> settings_parameters();
 
@@ -21,9 +40,11 @@ std::string settings_text(const Arguments& arguments);
 Options options_with_environment(const Arguments& arguments);
 
 // One event for each bad value that was left out when that program was started.
-void log_slips(const Governed& governed, std::string_view image);
+void log_invalid_settings(const EffectiveRule& effective, std::string_view image);
 
 Options options_from_text(std::string_view text);
+// Leaves bad settings out. `first_error` tells of the first.
+Options valid_options_in(std::string_view text);
 std::string options_to_text(const Options& options);
 // How people read it: "enforcing", "auditing" or "rehearsing".
 std::string_view stage_of(OnViolation action);
@@ -31,7 +52,7 @@ std::string_view stage_of(OnViolation action);
 Json overrides_of(const Options& options);
 // The options that a text sets, by name and in the table's order. Bad settings are left out.
 Json settings_in(std::string_view text);
-// A value of either, as the parser reads it.
+// A value from overrides_of() or settings_in(), as the parser reads it.
 std::string value_text(const Json& value);
 // NAME=VALUE, with the quotes that it needs.
 std::string setting_text(std::string_view name, std::string_view value);

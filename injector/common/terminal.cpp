@@ -3,42 +3,31 @@
 #include <algorithm>
 #include <bit>
 #include <stdexcept>
+#include <utility>
 
+#include "base/bits.h"
 #include "base/text.h"
 #include "common/platform.h"
 
 namespace secheap {
 namespace {
 
-struct Character {
-  char32_t code = 0;
-  size_t length = 0;  // Zero if the bytes are not UTF-8.
-};
-
-bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
-
-Character first_character(std::string_view text) {
-  static constexpr char32_t kLowest[] = {0, 0, 0x80, 0x800, 0x10000};
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const auto length = static_cast<size_t>(std::countl_one(lead));
-  if (length == 0) return {lead, 1};
-  if (length == 1 || length > 4 || length > text.size()) return {};
-  char32_t code = lead & (0x7FU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if (!is_continuation(byte)) return {};
-    code = code << 6 | (byte & 0x3FU);
-  }
-  if (code < kLowest[length] || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) return {};
-  return {code, length};
-}
-
-bool steers_terminal(char32_t code) {
+bool steers_terminal(uint32_t code) {
   return (code >= 0x80 && code <= 0x9F) || code == 0x061C || code == 0x200E || code == 0x200F ||
          (code >= 0x2028 && code <= 0x202E) || (code >= 0x2066 && code <= 0x2069);
 }
 
-size_t width_of(std::string_view text) {
-  return text.size() - static_cast<size_t>(std::ranges::count_if(text, is_continuation));
+// A wider cell shifts its own row, and pads no other.
+constexpr size_t kWidestColumn = 80;
+
+// Calls visit(column, cell, width).
+template <class Visit>
+void for_each_cell(std::string_view row, Visit visit) {
+  for (size_t column = 0, from = 0; from <= row.size(); ++column) {
+    const std::string_view cell = row.substr(from, row.find('\t', from) - from);
+    visit(column, cell, cell.size() - static_cast<size_t>(std::ranges::count_if(cell, is_continuation_byte)));
+    from += cell.size() + 1;
+  }
 }
 
 }  // namespace
@@ -54,9 +43,9 @@ void complain(std::string_view message) {
 std::string printable(std::string_view text) {
   std::string result;
   while (!text.empty()) {
-    const auto [code, length] = first_character(text);
+    const auto [code, length, is_valid] = decode_utf8(text);
     Text<8> shown;
-    if (length == 0 || code < ' ' || code == 0x7F) {
+    if (!is_valid || code < ' ' || code == 0x7F) {
       shown << "\\x" << Hex{static_cast<unsigned char>(text[0]), 2};
     } else if (steers_terminal(code)) {
       shown << "\\u" << Hex{code, 4};
@@ -64,27 +53,41 @@ std::string printable(std::string_view text) {
       shown << text.substr(0, length);
     }
     result += shown.view();
-    text.remove_prefix(std::max<size_t>(length, 1));
+    text.remove_prefix(length);
   }
   return result;
 }
 
+void LinePrinter::add(std::string_view line) {
+  waiting_.append(line) += '\n';
+  if (waiting_.size() >= 16 * kKiB) finish();
+}
+
+void LinePrinter::finish() { print(std::exchange(waiting_, {})); }
+
+void Columns::measure(std::string_view row) {
+  for_each_cell(row, [this](size_t column, std::string_view /*cell*/, size_t width) {
+    if (column == widths_.size()) widths_.push_back(0);
+    if (width <= kWidestColumn) widths_[column] = std::max(widths_[column], width);
+  });
+}
+
+std::string Columns::align(std::string_view row) const {
+  std::string line;
+  size_t padding = 0;
+  for_each_cell(row, [&](size_t column, std::string_view cell, size_t width) {
+    line.append(padding, ' ').append(cell);
+    padding = std::max(widths_[column], width) - width + 2;
+  });
+  return line;
+}
+
 std::string format_table(const Table& table) {
-  std::vector<size_t> widths;
-  for (const auto& row : table) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(printable(row[i])));
-  }
-  std::string result;
-  for (const auto& row : table) {
-    for (size_t i = 0; i < row.size(); ++i) {
-      const std::string cell = printable(row[i]);
-      result += cell;
-      if (i + 1 < row.size()) result.append(widths[i] - width_of(cell) + 2, ' ');
-    }
-    result += '\n';
-  }
-  return result;
+  Columns columns;
+  for (const auto& row : table) columns.measure(join_cells(row));
+  std::string text;
+  for (const auto& row : table) text += columns.align(join_cells(row)) + '\n';
+  return text;
 }
 
 }  // namespace secheap

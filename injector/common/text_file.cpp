@@ -4,12 +4,20 @@
 #include <fstream>
 
 #include "base/bits.h"
+#include "base/text.h"
 #include "common/platform.h"
 
 namespace secheap {
-namespace {
 
-std::string from_utf16(const std::string& bytes, const std::string& name) {
+std::string in_lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& character : lower)
+    character = character >= 'A' && character <= 'Z' ? static_cast<char>(character | 0x20) : character;
+  return lower;
+}
+
+std::string decode_text(const std::string& bytes, const std::string& name) {
+  if (!is_utf16(bytes)) return std::string(without_utf8_bom(bytes));
   const size_t high = bytes[0] == '\xFE' ? 0 : 1;
   std::u16string units;
   for (size_t i = 2; i + 1 < bytes.size(); i += 2) {
@@ -23,9 +31,10 @@ std::string from_utf16(const std::string& bytes, const std::string& name) {
   }
 }
 
-}  // namespace
-
-std::string read_text(std::istream& stream, const std::string& name, size_t limit_mib) {
+std::string read_text_file(const std::filesystem::path& path, size_t limit_mib) {
+  const std::string name = "'" + to_text(path) + "'";
+  std::ifstream stream(path, std::ios::binary);
+  if (!stream) throw std::runtime_error("cannot read " + name + ": " + std::strerror(errno));
   std::string bytes;
   std::string chunk(64 * kKiB, '\0');
   while (stream) {
@@ -36,26 +45,7 @@ std::string read_text(std::istream& stream, const std::string& name, size_t limi
     }
   }
   if (stream.bad()) throw std::runtime_error("cannot read " + name + ": " + std::strerror(errno));
-  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return from_utf16(bytes, name);
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
-  return bytes;
-}
-
-std::string read_text_file(const std::filesystem::path& path, size_t limit_mib) {
-  const std::string name = "'" + to_text(path) + "'";
-  std::ifstream stream(path, std::ios::binary);
-  if (!stream) throw std::runtime_error("cannot read " + name + ": " + std::strerror(errno));
-  return read_text(stream, name, limit_mib);
-}
-
-void for_each_line(std::string_view text, const std::function<void(std::string_view)>& take) {
-  // A crash of the machine can leave zeros where a line was to be.
-  static constexpr std::string_view kEnds("\r\n\0", 3);
-  while (!text.empty()) {
-    const size_t end = smaller(text.find_first_of(kEnds), text.size());
-    if (text.find_first_not_of(" \t") < end) take(text.substr(0, end));
-    text.remove_prefix(smaller(end + 1, text.size()));
-  }
+  return decode_text(bytes, name);
 }
 
 }  // namespace secheap

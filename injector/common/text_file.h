@@ -1,18 +1,18 @@
+// Text files as people save them: in UTF-8 or, after a byte order mark, in UTF-16.
 #pragma once
 
 #include <filesystem>
-#include <functional>
-#include <iosfwd>
 #include <string>
 
 namespace secheap {
 
-// Each gives UTF-8 for UTF-8 or, after a byte order mark, UTF-16. They throw an error that names the source
-// if it cannot be read or is larger than `limit_mib`.
-std::string read_text(std::istream& stream, const std::string& name, size_t limit_mib);
-std::string read_text_file(const std::filesystem::path& path, size_t limit_mib);
+// Folds ASCII letters only.
+std::string in_lower_case(std::string_view text);
 
-// Calls `take` with each line that is not blank, without its ending.
-void for_each_line(std::string_view text, const std::function<void(std::string_view)>& take);
+// Gives UTF-8 without the mark. Throws an error that starts with `name` if the UTF-16 is not valid.
+std::string decode_text(const std::string& bytes, const std::string& name);
+
+// The file's decoded text. Throws an error that names the file if it cannot be read or passes `limit_mib`.
+std::string read_text_file(const std::filesystem::path& path, size_t limit_mib);
 
 }  // namespace secheap

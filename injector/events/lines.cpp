@@ -3,31 +3,110 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <sstream>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "base/bits.h"
-#include "common/terminal.h"
+#include "base/text.h"
+#include "common/json.h"
 #include "common/text_file.h"
-#include "events/json_splitter.h"
 #include "events/log_access.h"
 
 namespace secheap {
 namespace {
+constexpr std::string_view kBlanks = " \t\r\n";
+
+// Events that a tool has saved as a JSON document and not as lines: an array or single objects, in any
+// layout. Each event comes out as one line, and only one is kept at a time.
+class JsonSplitter {
+ public:
+  explicit JsonSplitter(const std::function<void(std::string_view)>& take) : take_(take) {}
+
+  void add(std::string_view text) {
+    constexpr uint32_t kEventOnItsOwnLine = '\n' << 16 | '{' << 8 | '"';
+    for (const char character : text) {
+      latest_ = latest_ << 8 | static_cast<uint8_t>(character);
+      // An event that was cut short must not swallow the lines that were appended to it.
+      if ((is_in_string_ && character == '\n') ||
+          (depth_ > 1 && (latest_ & 0xFFFFFF) == kEventOnItsOwnLine)) {
+        end_item();
+        if (character == '"') add_between_items('{');
+      }
+      item_.empty() ? add_between_items(character) : add_to_item(character);
+    }
+  }
+
+  // A document that was cut short ends in a line that is no event.
+  void finish() {
+    if (!item_.empty() || is_in_array_) take_("[");
+  }
+
+ private:
+  void add_between_items(char character) {
+    if (character == '[' || character == ']') is_in_array_ = character == '[';
+    if (character == '{' || (character == '"' && is_in_array_)) add_to_item(character);
+  }
+
+  void add_to_item(char character) {
+    if (!is_in_string_ && kBlanks.find(character) != std::string_view::npos) return;
+    if (item_.size() <= kLongestLine) item_ += character;
+    if (is_in_string_) {
+      is_in_string_ = is_escaped_ || character != '"';
+      is_escaped_ = !is_escaped_ && character == '\\';
+    } else if (character == '"') {
+      is_in_string_ = true;
+    } else if (character == '{' || character == '}') {
+      depth_ = character == '{' ? depth_ + 1 : depth_ - 1;
+    } else if (item_ == R"({"value":[)") {
+      // Windows PowerShell wraps an array in such an object.
+      item_.clear();
+      depth_ = 0;
+      is_in_array_ = true;
+      return;
+    }
+    if (depth_ == 0 && !is_in_string_) end_item();
+  }
+
+  void end_item() {
+    // Lines that went to ConvertTo-Json as text have become strings.
+    const Json line = item_.starts_with('"') ? Json::parse(item_, nullptr, false) : Json();
+    take_(line.is_string() ? line.get_ref<const std::string&>() : item_);
+    item_.clear();
+    depth_ = 0;
+    is_in_string_ = is_escaped_ = false;
+  }
+
+  const std::function<void(std::string_view)>& take_;
+  std::string item_;  // Without the blanks between its tokens.
+  size_t depth_ = 0;  // Of the objects that are open in the item.
+  bool is_in_string_ = false;
+  bool is_escaped_ = false;
+  bool is_in_array_ = false;
+  uint32_t latest_ = 0;  // The last four characters.
+};
+
+// Whether a text that starts so is an array of objects or strings, or an object over several lines.
+bool is_json_document(std::string_view start) {
+  start = without_utf8_bom(start);
+  start.remove_prefix(std::min(start.find_first_not_of(kBlanks), start.size()));
+  const size_t second = start.find_first_not_of(kBlanks, 1);
+  if (second == std::string_view::npos) return false;
+  if (start[0] == '[') return start[second] == '{' || start[second] == '"' || start[second] == ']';
+  return start[0] == '{' && (start.find('\n') < second || start.starts_with(R"({"value":[)"));
+}
 
 using namespace std::string_view_literals;
 
 constexpr size_t kPieceSize = 256 * kKiB;
 
 void refuse_archives(std::string_view start, const std::string& name) {
-  static constexpr std::pair<std::string_view, const char*> kArchives[] = {{"\x1F\x8B", "gzip"},
-                                                                           {"\xFD"
-                                                                            "7zXZ",
-                                                                            "xz"},
-                                                                           {"\x28\xB5\x2F\xFD", "zstd"},
-                                                                           {"BZh", "bzip2"},
-                                                                           {"PK\x03\x04", "zip"},
-                                                                           {"\x04\x22\x4D\x18", "lz4"}};
+  static constexpr std::pair<std::string_view, const char*> kArchives[] = {
+      {"\x1F\x8B", "gzip"}, {"\xFD\x37zXZ", "xz"}, {"\x28\xB5\x2F\xFD", "zstd"},
+      {"BZh", "bzip2"},     {"PK\x03\x04", "zip"}, {"\x04\x22\x4D\x18", "lz4"},
+  };
   for (const auto& [magic, format] : kArchives) {
     if (start.starts_with(magic))
       throw std::runtime_error(
@@ -63,7 +142,7 @@ class LineSplitter {
  private:
   void end_line(std::string_view line) {
     // Files that were joined each bring their byte order mark.
-    if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
+    line = without_utf8_bom(line);
     if (line.find_first_not_of(" \t") != std::string_view::npos) {
       take_(line);
       since_last_line_ = 0;
@@ -80,15 +159,21 @@ class LineSplitter {
 std::string take_utf16(std::string& waiting, const std::string& name) {
   size_t size = waiting.size() / 2 * 2;
   if ((waiting[size - (waiting[0] == '\xFE' ? 2 : 1)] & 0xFC) == 0xD8) size -= 2;
-  std::istringstream whole(waiting.substr(0, size));
+  const std::string whole = waiting.substr(0, size);
   waiting.erase(2, size - 2);
-  return read_text(whole, name, 1);
+  return decode_text(whole, name);
 }
 
 }  // namespace
 
 std::string name_of_source(const std::string& file) {
   return file == "-" ? "standard input" : "'" + file + "'";
+}
+
+void for_each_line(std::string_view text, const std::function<void(std::string_view)>& take) {
+  LineSplitter splitter(take);
+  splitter.add(text);
+  splitter.finish();
 }
 
 void read_log_lines(const std::string& file, SizeLimit limit,
@@ -105,15 +190,14 @@ void read_log_lines(const std::string& file, SizeLimit limit,
     if (bytes.empty()) break;
     const bool is_first = total == 0;
     if (is_first) refuse_archives(bytes, name);
-    const bool is_utf16 =
-        is_first ? bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF") : !utf16.empty();
+    const bool is_wide = is_first ? is_utf16(bytes) : !utf16.empty();
     total += bytes.size();
     if (limit == SizeLimit::kMaxEvents && total > kMaxEventsMib * kMiB) {
       throw std::runtime_error(fmt::format(
           "{} is larger than the limit of {} MiB; 'events --summary' has none", name, kMaxEventsMib));
     }
-    const std::string decoded = is_utf16 ? take_utf16(utf16.append(bytes), name) : "";
-    const std::string_view text = is_utf16 ? std::string_view(decoded) : bytes;
+    const std::string decoded = is_wide ? take_utf16(utf16.append(bytes), name) : "";
+    const std::string_view text = is_wide ? std::string_view(decoded) : bytes;
     if (is_first) is_document = is_json_document(text);
     is_document ? document.add(text) : splitter.add(text);
     if (splitter.bytes_since_last_line() > kMaxEventsMib * kMiB)
@@ -122,12 +206,5 @@ void read_log_lines(const std::string& file, SizeLimit limit,
   }
   is_document ? document.finish() : splitter.finish();
 }
-
-void LinePrinter::add(std::string_view line) {
-  waiting_.append(line) += '\n';
-  if (waiting_.size() >= 16 * kKiB) finish();
-}
-
-void LinePrinter::finish() { print(std::exchange(waiting_, {})); }
 
 }  // namespace secheap

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "events/columns.h"
+#include "common/terminal.h"
 #include "events/filter.h"
-#include "events/lines.h"
-#include "events/view.h"
+#include "events/parser.h"
 
 namespace secheap {
 namespace {

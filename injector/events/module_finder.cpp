@@ -9,6 +9,7 @@
 #include "base/bits.h"
 #include "common/platform.h"
 #include "common/terminal.h"
+#include "common/text_file.h"
 #include "events/parser.h"
 
 namespace secheap {
@@ -39,13 +40,6 @@ std::string in_hex(std::string_view bytes) {
   std::string text;
   for (const char byte : bytes) text += fmt::format("{:02x}", static_cast<uint8_t>(byte));
   return text;
-}
-
-std::string in_lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& character : lower)
-    character = character >= 'A' && character <= 'Z' ? static_cast<char>(character | 0x20) : character;
-  return lower;
 }
 
 // What follows "RSDS": a GUID, whose first three fields are little-endian, and an age.

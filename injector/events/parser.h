@@ -1,8 +1,9 @@
-// Reads one line of a log, in time that grows with its length and no faster.
+// An event of a log, its parser, and the views that show it.
 #pragma once
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,13 +30,14 @@ struct LoggedEvent : EventFields {
   std::string_view json;  // The line, without what syslog has put before it.
 
   [[nodiscard]] bool is_of_newer_format() const;
-  // How many hits it stands for.
+  // How many hits the event stands for.
   [[nodiscard]] uint64_t hits() const;
 };
 
+// Reads one line of a log, in time that grows with its length and no faster.
 class EventParser {
  public:
-  // Null unless the line is an object with a numeric `format`. It is valid until the next call.
+  // Null unless the line is an object with a numeric `format`. The event is valid until the next call.
   const LoggedEvent* parse(std::string_view line);
 
  private:
@@ -48,5 +50,24 @@ std::optional<std::string> to_json_line(const LoggedEvent& event);
 
 // What follows the last slash of either kind.
 std::string_view file_name_in(std::string_view path);
+
+// A way of showing events: each by itself, or summed up.
+class EventView {
+ public:
+  EventView() = default;
+  virtual ~EventView() = default;
+  EventView(const EventView&) = delete;
+  EventView& operator=(const EventView&) = delete;
+
+  // False if the event turns out to be damaged.
+  virtual bool add(const LoggedEvent& event) = 0;
+  [[nodiscard]] virtual bool is_empty() const = 0;
+  virtual void show() = 0;
+};
+
+// Oldest first.
+std::unique_ptr<EventView> make_listing(bool as_json);
+// One row for each signature, most frequent first. It keeps no event.
+std::unique_ptr<EventView> make_summary(bool as_json);
 
 }  // namespace secheap

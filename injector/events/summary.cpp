@@ -1,21 +1,78 @@
+// `events --summary`: one row for each signature.
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdint>
+#include <deque>
 #include <numeric>
+#include <string>
+#include <string_view>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "common/json.h"
 #include "common/terminal.h"
-#include "events/columns.h"
-#include "events/entries.h"
+#include "config/tolerate.h"
 #include "events/filter.h"
-#include "events/lines.h"
-#include "events/names.h"
-#include "events/view.h"
+#include "events/parser.h"
 #include "report/event.h"
+#include "report/finding.h"
+#include "report/modules.h"
 
 namespace secheap {
 namespace {
+
+// Keeps each text once, and numbers them from zero.
+class StringPool {
+ public:
+  uint32_t number_of(std::string_view text) {
+    if (const auto known = numbers_.find(text); known != numbers_.end()) return known->second;
+    const auto number = static_cast<uint32_t>(texts_.size());
+    numbers_.emplace(texts_.emplace_back(text), number);
+    return number;
+  }
+
+  std::string_view operator[](uint32_t number) const { return texts_[number]; }
+
+ private:
+  std::deque<std::string> texts_;
+  std::unordered_map<std::string_view, uint32_t> numbers_;
+};
+
+// The `tolerate` entries for an event. A log is a stranger's text, and an entry gets pasted into shells and
+// rule files. So an entry is empty unless it is plainly one entry, which names no more than that bug.
+
+bool is_violation(std::string_view kind) {
+  return std::ranges::find(kKindNames, kind) != std::end(kKindNames);
+}
+
+bool is_plain(char character) {
+  return (character >= '0' && character <= '9') || ((character | 0x20) >= 'a' && (character | 0x20) <= 'z') ||
+         std::string_view("._+-").find(character) != std::string_view::npos;
+}
+
+std::string signature_entry(std::string_view kind, std::string_view signature) {
+  const bool is_sound = signature.size() == 16 &&
+                        signature.find_first_not_of("0123456789abcdefABCDEF") == std::string_view::npos;
+  return std::string(is_sound && is_violation(kind) ? signature : "");
+}
+
+std::string module_entry(std::string_view kind, std::string_view module) {
+  const bool is_sound = !module.empty() && module.size() < 256 && std::ranges::all_of(module, is_plain);
+  return is_sound && is_violation(kind) ? std::string(kind).append("@").append(module) : "";
+}
+
+// The event's field `module` or, where it lacks that field, the same as its frames give it.
+std::string_view culprit_of(const LoggedEvent& event) {
+  if (!event.containable.empty()) return event.module;
+  const auto& [frames, allocated_at, freed_at] = event.stacks;
+  const bool is_late =
+      std::ranges::any_of(kLateMoments, [&](Noticed moment) { return name_of(moment) == event.noticed; });
+  for (const LoggedFrame& frame : !is_late ? frames : freed_at.empty() ? allocated_at : freed_at) {
+    if (!is_runtime_module(file_name_in(frame.module))) return file_name_in(frame.module);
+  }
+  return {};
+}
 
 constexpr size_t kMostLateSignatures = 8;
 
@@ -25,7 +82,7 @@ struct SummaryRow {
   uint64_t hosts = 0;
   int64_t first = INT64_MAX;
   int64_t last = INT64_MIN;
-  // These are the earliest event's.
+  // The fields from here to `stacks` are the earliest event's.
   uint32_t kind = 0;
   uint32_t image = 0;
   uint32_t module = 0;
@@ -61,7 +118,7 @@ class Summary final : public EventView {
     row.last = std::max(row.last, last);
     row.count += std::min(event.hits(), UINT64_MAX - row.count);
     if (!event.host.empty() &&
-        sightings_.insert(uint64_t{number} << 32 | names_.number_of(event.host)).second)
+        rows_hosts_.insert(uint64_t{number} << 32 | names_.number_of(event.host)).second)
       ++row.hosts;
     if (!event.containable.empty())
       row.is_containable = row.is_containable.value_or(true) && event.containable == "true";
@@ -189,10 +246,10 @@ class Summary final : public EventView {
   }
 
   bool as_json_;
-  Names signatures_;  // A signature's number is its row's.
-  Names names_;
+  StringPool signatures_;  // A signature's number is its row's.
+  StringPool names_;
   std::deque<SummaryRow> rows_;
-  std::unordered_set<uint64_t> sightings_;  // A row's number, and a host's.
+  std::unordered_set<uint64_t> rows_hosts_;  // A row's number, and a host's.
 };
 
 }  // namespace

@@ -114,7 +114,7 @@ fs::path interpreter_of(std::istream& file) {
 }
 
 // The loader ignores LD_PRELOAD's paths in a process that gains privilege.
-std::string privilege_obstacle(const fs::path& path) {
+std::string privilege_refusal(const fs::path& path) {
   if (getuid() != geteuid() || getgid() != getegid()) return "would inherit a set-user-ID or set-group-ID";
   struct stat status{};
   struct statvfs mount{};
@@ -154,7 +154,7 @@ Image inspect_program(const fs::path& program) {
     if (!file) return {path, "is unreadable, so SecHeap cannot tell whether it takes the library"};
     if (const std::optional<Elf> elf = read_elf(file)) {
       const Image image = inspect_code(path, *elf);
-      return image.obstacle.empty() ? Image{path, privilege_obstacle(path)} : image;
+      return image.refusal.empty() ? Image{path, privilege_refusal(path)} : image;
     }
     path = interpreter_of(file);
   }
@@ -168,8 +168,8 @@ Image inspect_code_file(const fs::path& program) {
   if (!file.is_open()) return {program};
   if (const std::optional<Elf> elf = read_elf(file)) {
     const Image image = inspect_code(program, *elf);
-    return image.obstacle.empty() && is_old_loader(elf->loader) ? Image{program, "uses a glibc before 2.35"}
-                                                                : image;
+    return image.refusal.empty() && is_old_loader(elf->loader) ? Image{program, "uses a glibc before 2.35"}
+                                                               : image;
   }
   return {weakly_canonical(interpreter_of(file), unseen)};
 }
@@ -183,6 +183,18 @@ bool is_loadable_library(const fs::path& path) {
 uint64_t zeroed_bytes_of(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
   return read_elf(file).value_or(Elf{}).zeroed_bytes;
+}
+
+fs::path find_library() {
+  const fs::path prefix = own_path().parent_path().parent_path();
+  for (const char* folder : {"lib", "lib/x86_64-linux-gnu", "lib64"}) {
+    const fs::path path = prefix / folder / kLibraryName;
+    if (access(path.c_str(), F_OK) != 0) continue;
+    if (!is_loadable_library(path))
+      throw std::runtime_error("'" + path.string() + "' is damaged or unreadable");
+    return path;
+  }
+  throw std::runtime_error("'" + (prefix / "lib" / kLibraryName).string() + "' is missing");
 }
 
 }  // namespace secheap

@@ -6,12 +6,17 @@
 
 namespace secheap {
 
+inline constexpr char kLibraryName[] = "libsecheap.so";
+
+// The library that belongs to this command. Throws if there is none.
+std::filesystem::path find_library();
+
 // Searches PATH as execvp does. Throws a Failure with 126 or 127.
 std::filesystem::path find_program(const std::string& name);
 
 struct Image {
   std::filesystem::path path;  // The machine code that runs: for a script, its interpreter.
-  std::string obstacle;  // Why the library will not load, such as "is statically linked". Empty if it will.
+  std::string refusal;   // Why the library will not load, such as "is statically linked". Empty if it will.
   bool foreign = false;  // Its loader would stumble over the library, not just pass it by.
 };
 

@@ -1,7 +1,8 @@
-#include "common/platform.h"
-
 #include <cstdio>
 #include <cstdlib>
+
+#include "common/platform.h"
+#include "common/settings.h"
 
 namespace secheap {
 
@@ -23,5 +24,12 @@ bool write_stream(Stream stream, std::string_view text) {
   std::FILE* file = stream == Stream::kOutput ? stdout : stderr;
   return std::fwrite(text.data(), 1, text.size(), file) == text.size() && std::fflush(file) == 0;
 }
+
+// Linux has no events to relay, no commands of its own and no Group Policy.
+void relay_events() {}
+void relay_events_for(uint32_t /*pid*/) {}
+std::vector<Command> platform_commands() { return {}; }
+
+EffectiveRule under_policy(std::string_view settings) { return {valid_options_in(settings)}; }
 
 }  // namespace secheap

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "linux/library.h"
+#include "linux/image.h"
 #include "os/linux/beacon.h"
 #include "os/linux/policy_files.h"
 

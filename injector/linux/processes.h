@@ -23,7 +23,7 @@ class ProcessMemory {
  public:
   explicit ProcessMemory(uint32_t pid);
 
-  // That takes the right to trace the process.
+  // Reading takes the right to trace the process.
   [[nodiscard]] bool is_readable() const { return memory_.is_open(); }
   bool read(uint64_t address, void* to, size_t size);
   // What the library's os::Beacon holds. Zero if there is none, or if it may not be read.

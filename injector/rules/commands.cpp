@@ -1,32 +1,73 @@
-#include "rules/commands.h"
+// The commands of the group `auto`.
+#include <fmt/format.h>
 
 #include <algorithm>
+#include <string>
+#include <vector>
 
 #include "common/platform.h"
 #include "common/settings.h"
 #include "common/terminal.h"
+#include "config/options.h"
 #include "config/rule_match.h"
 #include "os/platform.h"
-#include "rules/changes.h"
-#include "rules/listing.h"
+#include "rules/rule.h"
 #include "rules/rule_file.h"
 #include "rules/store.h"
 
-namespace secheap {
+namespace secheap::rules {
 namespace {
 
-using rules::line_about;
-using rules::Purpose;
-using rules::Rule;
+std::vector<std::string> to_row(const ListedRule& listed, const EffectiveRule& effective) {
+  const auto with_origin = [&](std::string_view value, std::string_view option) {
+    const bool is_policys = std::ranges::count(effective.from_policy, option, &PolicySetting::option) != 0;
+    return fmt::format("{}{}", value, is_policys ? " (policy)" : "");
+  };
+  const Rule& rule = listed.rule;
+  const bool applies = listed.health == "ok" && !rule.excludes;
+  return {std::string(listed.health),
+          applies ? with_origin(stage_of(effective.options.on_violation), "on_violation") : "-",
+          with_origin(rule.excludes ? kNoProfile : name_of(effective.options.profile), "profile"),
+          to_text(rule.path)};
+}
+
+std::string lines_of_settings(const Rule& rule, const EffectiveRule& effective) {
+  std::string text;
+  const auto add = [&text](const std::string& line) { text += "  " + printable(line) + '\n'; };
+  const Json own = settings_of(rule);
+  for (const auto& [name, value] : own.items()) add(name + '=' + value_text(value));
+  for (const auto& [option, value, source] : effective.from_policy)
+    add(fmt::format("{}={}  (from the policy {})", option, value, source));
+  if (const Options alone = valid_options_in(rule.options); alone.first_error[0] != '\0')
+    add(std::string("a setting is ignored: ") + alone.first_error);
+  return text;
+}
+
+// A row for each rule, and below it each setting that is in force, with its origin unless that is the rule.
+std::string format_rules(const std::vector<ListedRule>& rules) {
+  if (rules.empty()) return "No rules.\n";
+  static constexpr std::string_view kHeading = "HEALTH\tSTAGE\tPROFILE\tPATH";
+  Columns columns;
+  columns.measure(kHeading);
+  std::vector<std::pair<std::string, std::string>> rows;
+  for (const ListedRule& listed : rules) {
+    const EffectiveRule effective = under_policy(listed.rule.options);
+    rows.emplace_back(join_cells(to_row(listed, effective)), lines_of_settings(listed.rule, effective));
+    columns.measure(rows.back().first);
+  }
+  std::string text = columns.align(kHeading) + '\n';
+  for (const auto& [row, settings] : rows) text += columns.align(row) + '\n' + settings;
+  return text;
+}
 
 std::filesystem::path program_in(const Arguments& arguments) {
-  return rules::normal_path(to_path(arguments.value("PATH")));
+  return normal_path(to_path(arguments.value("PATH")));
 }
 
 // A rule's path may have become a link since.
-const Rule& existing_rule(const rules::RulesByKey& known, const Arguments& arguments, const char* advice) {
-  auto found = known.find(rules::key_of(to_path(arguments.value("PATH"))));
-  if (found == known.end()) found = known.find(rules::key_of(program_in(arguments)));
+const Rule& existing_rule(const RulesByKey& known, const Arguments& arguments, const char* advice) {
+  auto found = known.find(key_of(to_path(arguments.value("PATH"))));
+  if (found == known.end()) found = known.find(key_of(program_in(arguments)));
   if (found == known.end())
     throw std::runtime_error("there is no rule for '" + to_text(program_in(arguments)) + "'" + advice);
   return found->second;
@@ -37,13 +78,13 @@ Rule rule_in(Arguments arguments) {
   const bool excludes = equal_ignoring_case(arguments.value("--profile"), kNoProfile) ||
                         std::erase_if(arguments.given["--set"], is_off) != 0;
   if (excludes) arguments.given.erase("--profile");
-  return rules::make_rule(program_in(arguments), settings_text(arguments), excludes);
+  return make_rule(program_in(arguments), settings_text(arguments), excludes);
 }
 
 // The store also counts it as a change when it mends a rule whose settings stay.
-int commit_one(rules::Store& store, const rules::RulesByKey& before, const Rule& rule, bool changed) {
+int commit_one(Store& store, const RulesByKey& before, const Rule& rule, bool changed) {
   store.commit();
-  const std::string changes = rules::describe_changes(before, rules::rules_in(store));
+  const std::string changes = describe_changes(before, rules_in(store));
   print(changes.empty() ? line_about(changed ? "changed" : "unchanged", rule.path) : changes);
   store.warn_about({rule});
   return 0;
@@ -51,12 +92,12 @@ int commit_one(rules::Store& store, const rules::RulesByKey& before, const Rule&
 
 int add_rule(const Arguments& arguments) {
   const Rule rule = rule_in(arguments);
-  const auto store = rules::open_store(Purpose::kChange);
-  const rules::RulesByKey before = rules::rules_in(*store);
+  const auto store = open_store(Purpose::kChange);
+  const RulesByKey before = rules_in(*store);
   const bool changed = store->put(rule);
-  const bool needs_program = !rule.excludes && !rules::has_star(rule.path);
+  const bool needs_program = !rule.excludes && !has_star(rule.path);
   if (std::error_code ignored; needs_program && !exists(rule.path, ignored))
-    rules::refuse(rule.path, "no such program");
+    refuse(rule.path, "no such program");
   return commit_one(*store, before, rule, changed);
 }
 
@@ -66,21 +107,21 @@ int set_rule(const Arguments& arguments) {
   const auto is_list = [](const std::string& setting) {
     return equal_ignoring_case(setting.substr(0, setting.find('=')), "tolerate");
   };
-  const rules::Edit edit{rule_in(arguments), std::ranges::any_of(arguments.values("--set"), is_list),
-                         arguments.values("--no-tolerate")};
-  const auto store = rules::open_store(Purpose::kChange);
-  const rules::RulesByKey before = rules::rules_in(*store);
-  const Rule rule = rules::edited(existing_rule(before, arguments, "; 'secheap auto add' makes one"), edit);
+  const Edit edit{rule_in(arguments), std::ranges::any_of(arguments.values("--set"), is_list),
+                  arguments.values("--no-tolerate")};
+  const auto store = open_store(Purpose::kChange);
+  const RulesByKey before = rules_in(*store);
+  const Rule rule = edited(existing_rule(before, arguments, "; 'secheap auto add' makes one"), edit);
   return commit_one(*store, before, rule, store->put(rule));
 }
 
 int remove_rule(const Arguments& arguments) {
   const bool removes_all = arguments.has("--all");
   if (removes_all == arguments.has("PATH")) throw UsageError("auto remove takes either PATH or --all");
-  const auto store = rules::open_store(removes_all ? Purpose::kClear : Purpose::kRemove);
-  rules::RulesByKey before;
+  const auto store = open_store(removes_all ? Purpose::kClear : Purpose::kRemove);
+  RulesByKey before;
   try {
-    before = rules::rules_in(*store);
+    before = rules_in(*store);
   } catch (const std::runtime_error& error) {
     if (!removes_all) throw;
     complain(std::string("warning: ") + error.what());
@@ -92,15 +133,15 @@ int remove_rule(const Arguments& arguments) {
   }
   store->commit();
   // An installer gives this process no standard output, and the change is made whether or not it is seen.
-  write_stream(Stream::kOutput, rules::describe_changes(before, rules::rules_in(*store)));
+  write_stream(Stream::kOutput, describe_changes(before, rules_in(*store)));
   return 0;
 }
 
 int list_rules(const Arguments& arguments) {
-  const auto store = rules::open_store(Purpose::kList);
-  std::vector<rules::ListedRule> listed;
+  const auto store = open_store(Purpose::kList);
+  std::vector<ListedRule> listed;
   for (const Rule& rule : store->rules()) listed.push_back({rule, store->health(rule)});
-  print(arguments.has("--json") ? rules::write_rule_file(listed) : rules::format_rules(listed));
+  print(arguments.has("--json") ? write_rule_file(listed) : format_rules(listed));
   store->warn_about({});
   return 0;
 }
@@ -108,8 +149,8 @@ int list_rules(const Arguments& arguments) {
 // The store goes by a rule's effect, which a policy can make equal for a while. A file may still name the
 // profile that the rule has by default.
 bool sets_other_options(const Rule& stored, const Rule& wanted) {
-  const Json own = rules::settings_of(stored);
-  Json others = rules::settings_of(wanted);
+  const Json own = settings_of(stored);
+  Json others = settings_of(wanted);
   if (!own.contains("profile")) others.erase("profile");
   return own != others;
 }
@@ -117,12 +158,12 @@ bool sets_other_options(const Rule& stored, const Rule& wanted) {
 int import_file(const Arguments& arguments) {
   const bool only_check = arguments.has("--check");
   const bool replaces = arguments.has("--replace");
-  const std::vector<Rule> wanted = rules::read_rule_file(to_path(arguments.value("FILE")));
-  const auto store = rules::open_store(only_check ? Purpose::kCheck
-                                       : replaces ? Purpose::kReplace
-                                                  : Purpose::kChange);
-  const rules::RulesByKey before = rules::rules_in(*store);
-  rules::RulesByKey others = before;
+  const std::vector<Rule> wanted = read_rule_file(to_path(arguments.value("FILE")));
+  const auto store = open_store(only_check ? Purpose::kCheck
+                                : replaces ? Purpose::kReplace
+                                           : Purpose::kChange);
+  const RulesByKey before = rules_in(*store);
+  RulesByKey others = before;
   std::string drift;
   std::string mended;
   for (const std::filesystem::path& file : store->damaged_files()) {
@@ -130,7 +171,7 @@ int import_file(const Arguments& arguments) {
     mended += line_about("mended", file);
   }
   for (const Rule& rule : wanted) {
-    const auto known = others.extract(rules::key_of(rule.path));
+    const auto known = others.extract(key_of(rule.path));
     if (!store->put(rule) && !(known && sets_other_options(known.mapped(), rule))) continue;
     drift += line_about(known ? "differs" : "missing", rule.path);
     if (known && known.mapped().options == rule.options && known.mapped().excludes == rule.excludes)
@@ -140,8 +181,7 @@ int import_file(const Arguments& arguments) {
     if (replaces && store->remove(rule.path)) drift += line_about("extra", rule.path);
   }
   if (!only_check) store->commit();
-  const std::string changes =
-      only_check ? drift : mended + rules::describe_changes(before, rules::rules_in(*store));
+  const std::string changes = only_check ? drift : mended + describe_changes(before, rules_in(*store));
   write_stream(Stream::kOutput, changes.empty() ? "The rules are as the file has them.\n" : changes);
   store->warn_about(wanted);
   return only_check && !changes.empty() ? kExitFailure : 0;
@@ -149,9 +189,9 @@ int import_file(const Arguments& arguments) {
 
 }  // namespace
 
-std::vector<Command> auto_commands() {
+std::vector<Command> commands() {
   using enum Parameter::Kind;
-  std::vector<Command> commands{
+  std::vector<Command> list{
       {.name = "auto", .summary = "Protect programs whenever they start"},
       {.name = "auto add",
        .summary = "Add the rule for one program, or replace all of its settings",
@@ -183,8 +223,8 @@ std::vector<Command> auto_commands() {
                       {kFlag, "--check", "Change nothing, and exit 1 if the import would"}},
        .run = import_file},
   };
-  for (const Command& command : rules::own_commands()) commands.push_back(command);
-  return commands;
+  for (const Command& command : own_commands()) list.push_back(command);
+  return list;
 }
 
-}  // namespace secheap
+}  // namespace secheap::rules

@@ -47,8 +47,7 @@ Json parse(const std::string& text) {
     } else if (event == Json::parse_event_t::object_end) {
       names.pop_back();
     } else if (event == Json::parse_event_t::key) {
-      std::string name = value;
-      for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+      const std::string name = in_lower_case(value.get<std::string>());
       const std::string place = depth > 2 ? "rule " + std::to_string(objects) + ": " : "";
       if (!names.back().insert(name).second) throw UsageError(place + shown(value) + " is given twice");
       if (names.back().size() > kMaxMembers) throw UsageError(place + "too many fields");

@@ -1,4 +1,4 @@
-// The machine's rules. rules/linux and rules/windows each provide all of this.
+// The machine's rules. rules/linux and rules/windows each provide all that follows.
 #pragma once
 
 #include <memory>
@@ -52,5 +52,7 @@ std::string key_of(const std::filesystem::path& program);
 
 // The commands of `auto` that only this system has.
 std::vector<Command> own_commands();
+// The group `auto` and all of its commands. The systems share this one.
+std::vector<Command> commands();
 
 }  // namespace secheap::rules

@@ -10,7 +10,7 @@ namespace secheap::selftest {
 // A misuse that corrupts the system's heap may never end.
 inline constexpr unsigned kChildSeconds = 20;
 
-struct Ending {
+struct ChildResult {
   uint32_t exit_code;  // After a signal, 128 plus its number.
   std::string errors;
 };
@@ -22,7 +22,7 @@ void forget_inherited_options();
 std::string discarded_log();
 
 // Runs this program again. Several threads may call at once.
-Ending run_self(const std::vector<std::string>& arguments);
+ChildResult run_self(std::vector<std::string> arguments);
 
 // In a child: its crash is expected, and is to leave no dump and open no window.
 void expect_to_crash();

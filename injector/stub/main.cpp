@@ -1,16 +1,14 @@
 // What a rule's Debugger value starts: STUB "FULL PATH", to which Windows adds the original command line. It
 // is built twice, with and without a console. Whatever is wrong on SecHeap's side, the program still starts.
 #include "common/failure.h"
-#include "common/policy.h"
 #include "common/settings.h"
 #include "common/terminal.h"
 #include "report/event.h"
-#include "rules/windows/ledger.h"
-#include "rules/windows/policy.h"
+#include "rules/windows/database.h"
 #include "windows/command_line.h"
 #include "windows/event_relay.h"
-#include "windows/late_import.h"
 #include "windows/launch.h"
+#include "windows/win32.h"
 
 namespace secheap {
 namespace {
@@ -24,36 +22,35 @@ Launch read_command_line() {
       .command_line = line.substr(words[words.size() > 2 ? 2 : 1].offset),
       .escape_rule = true,
       .start_regardless = true,
-      .end_with_launcher = true,
   };
 }
 
-// Sets the options or the excuse, or neither for an excluded program. Returns the options that say where
+// Sets the options or the refusal, or neither for an excluded program. Returns the options that say where
 // events go.
 Options apply_rule(Launch& start) {
   Options options = options_for(Profile::kBalanced);
   try {
     const std::optional<rules::Rule> rule = rules::find_rule(start.image);
     if (!rule) throw std::runtime_error("its rule is missing from HKLM\\Software\\SecHeap");
-    const Governed governed = under_policy(rule->options);
-    options = governed.options;
+    const EffectiveRule effective = under_policy(rule->options);
+    options = effective.options;
     if (rules::is_disabled()) throw std::runtime_error("SecHeap is disabled by policy");
     if (rules::is_excluded_by_policy(start.image)) return options;
-    log_slips(governed, to_utf8(start.image));
+    log_invalid_settings(effective, to_utf8(start.image));
     start.options = options;
   } catch (const std::exception& error) {
-    start.excuse = Refusal{Reason::kBlocked, error.what()};
+    start.refusal = Refusal{Reason::kBlocked, error.what()};
   }
   return options;
 }
 
-int stand_in() {
+int run_stub() {
   Launch start = read_command_line();
   const EventRelay relay;
   const Options options = apply_rule(start);
   const std::string image = to_utf8(start.image);
   // The streams are the program's, so a refusal is told in the event alone.
-  start.on_refusal = [&](DWORD pid, HANDLE /*process*/, const Refusal& refusal) {
+  start.on_refusal = [&](DWORD pid, const Refusal& refusal) {
     publish_refusal(pid, image, refusal.reason, options, refusal.cause);
   };
   try {
@@ -83,7 +80,7 @@ void tell(const std::string& message) {
 
 int main() {
   try {
-    return secheap::stand_in();
+    return secheap::run_stub();
   } catch (const secheap::Failure& failure) {
     secheap::tell(failure.what());
     return failure.exit_code();

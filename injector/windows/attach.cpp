@@ -1,6 +1,3 @@
-#include "windows/attach.h"
-
-#include <algorithm>
 #include <charconv>
 
 #include "common/platform.h"
@@ -8,17 +5,14 @@
 #include "common/settings.h"
 #include "common/terminal.h"
 #include "config/table.h"
-#include "windows/delivery.h"
 #include "windows/event_relay.h"
-
-// This header must follow windows.h.
-#include <tlhelp32.h>
+#include "windows/launch.h"
+#include "windows/processes.h"
 
 namespace secheap {
 namespace {
 
 using inject::Error;
-using inject::same_name;
 
 constexpr char kTarget[] = "PID|NAME";
 
@@ -27,34 +21,19 @@ struct Target {
   std::wstring name;
 };
 
-std::vector<Target> all_processes() {
-  const Handle snapshot(CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0));
-  if (!snapshot) throw_last_error("cannot list the processes");
-  std::vector<Target> processes;
-  PROCESSENTRY32W entry{.dwSize = sizeof entry};
-  for (BOOL more = Process32FirstW(snapshot.get(), &entry); more;
-       more = Process32NextW(snapshot.get(), &entry)) {
-    if (entry.th32ProcessID != GetCurrentProcessId())
-      processes.push_back({entry.th32ProcessID, entry.szExeFile});
-  }
-  return processes;
-}
-
 // Digits are a pid. A name may leave out ".exe", and a path stands for the processes of that one file.
-bool matches(const Target& process, const std::string& wanted) {
-  if (std::ranges::all_of(wanted, [](char digit) { return digit >= '0' && digit <= '9'; })) {
-    DWORD pid = 0;
-    return std::from_chars(wanted.data(), wanted.data() + wanted.size(), pid).ec == std::errc{} &&
-           pid == process.pid;
-  }
-  const std::filesystem::path path = to_path(wanted);
-  const std::wstring name = path.filename();
-  if (!same_name(process.name, name) && !same_name(process.name, name + L".exe")) return false;
-  if (!path.has_parent_path()) return true;
-  const Handle handle(OpenProcess(PROCESS_QUERY_LIMITED_INFORMATION, FALSE, process.pid));
-  std::error_code ignored;
-  return std::filesystem::equivalent(inject::Path::of_process(handle.get()).view(),
-                                     path.parent_path() / process.name, ignored);
+std::vector<Target> find_targets(const std::string& wanted) {
+  const char* end = wanted.data() + wanted.size();
+  DWORD pid = 0;
+  const auto number = std::from_chars(wanted.data(), end, pid);
+  std::vector<Target> targets;
+  for_each_process([&](const LiveProcess& process, HANDLE /*handle*/) {
+    const bool is_meant =
+        number.ptr == end ? number.ec == std::errc{} && pid == process.key.pid : is_named(process, wanted);
+    if (is_meant && process.key.pid != GetCurrentProcessId())
+      targets.push_back({process.key.pid, to_path(process.image).filename().native()});
+  });
+  return targets;
 }
 
 struct Result {
@@ -63,7 +42,7 @@ struct Result {
 };
 
 // A DLL that came as an import stays loaded even if it could not hook.
-Result describe_earlier_arrival(DWORD pid) {
+Result describe_loaded_dll(DWORD pid) {
   std::optional<Reason> refused;
   for (const FoundRecord& record : find_records()) {
     const std::optional<ProcessStatus> status = record.process.key.pid == pid ? decode(record) : std::nullopt;
@@ -95,12 +74,12 @@ Result attach_to(const Target& target, const Options& options) {
   if (!image.view().empty() && !same_name(image.name(), target.name))
     return {.refusal = refusal_for(Error::kExited)};
 
-  Delivery delivery;
-  const Error error = delivery.send(process.get(), nullptr, options);
-  if (error == Error::kAlreadyLoaded) return describe_earlier_arrival(target.pid);
+  Injection injection;
+  const Error error = injection.send(process.get(), nullptr, options);
+  if (error == Error::kAlreadyLoaded) return describe_loaded_dll(target.pid);
   if (error != Error::kNone) return {.refusal = refusal_for(error, process.get())};
-  const std::optional<Profile> profile = delivery.confirmed();
-  if (!profile) return {.refusal = delivery.refusal()};
+  const std::optional<Profile> profile = injection.confirmed();
+  if (!profile) return {.refusal = injection.refusal()};
   std::string line = "attached, with the profile " + std::string(name_of(*profile));
   if (*profile != options.profile) line += ", as it cannot take " + std::string(name_of(options.profile));
   return {line};
@@ -109,8 +88,7 @@ Result attach_to(const Target& target, const Options& options) {
 int attach(const Arguments& arguments) {
   const Options options = options_with_environment(arguments);
   const std::string wanted = arguments.value(kTarget);
-  std::vector<Target> targets = all_processes();
-  std::erase_if(targets, [&](const Target& process) { return !matches(process, wanted); });
+  const std::vector<Target> targets = find_targets(wanted);
   if (targets.empty()) throw Failure(kExitFailure, "no such process: '" + wanted + "'");
 
   const EventRelay relay;
@@ -134,15 +112,15 @@ int attach(const Arguments& arguments) {
 
 }  // namespace
 
-Command attach_command() {
-  return {
+std::vector<Command> platform_commands() {
+  return {{
       .name = "attach",
       .summary = "Protect running processes",
       .parameters = {{Parameter::Kind::kOperand, kTarget,
                       "A process id, or the file name or path of a program"}},
       .takes_settings = true,
       .run = attach,
-  };
+  }};
 }
 
 }  // namespace secheap

@@ -1,6 +1,7 @@
 #include "common/bypass.h"
 
 #include "common/platform.h"
+#include "windows/processes.h"
 #include "windows/win32.h"
 
 // This header must follow windows.h.
@@ -33,18 +34,9 @@ bool is_heap_segment(HANDLE process, const void* start) {
 
 // The process writes its own list of modules, and so must not make this one open a pipe or a remote file.
 void for_each_loaded_file(uint32_t pid, const std::function<void(const LoadedFile&)>& visit) {
-  constexpr size_t kMostModules = 4096;
   const Handle process = open_to_read(pid);
-  std::vector<HMODULE> modules(kMostModules);
-  DWORD size = 0;
-  if (!process || !EnumProcessModulesEx(process.get(), modules.data(), kMostModules * sizeof(HMODULE), &size,
-                                        LIST_MODULES_ALL))
-    return;
-  modules.resize(smaller<size_t>(size / sizeof(HMODULE), kMostModules));
-  std::wstring name(UNICODE_STRING_MAX_CHARS, L'\0');
-  for (HMODULE module : modules) {
-    const std::filesystem::path path =
-        name.substr(0, GetModuleFileNameExW(process.get(), module, name.data(), UNICODE_STRING_MAX_CHARS));
+  if (!process) return;
+  for (const std::filesystem::path& path : modules_of(process.get())) {
     std::error_code error;
     if (path.root_name().native().ends_with(L':') && is_regular_file(path, error))
       visit({to_text(path.filename()), to_text(path), path});

@@ -1,6 +1,5 @@
 #include "windows/event_relay.h"
 
-#include "common/event_relay.h"
 #include "common/platform.h"
 #include "os/windows/event_log.h"
 #include "report/event.h"

@@ -2,16 +2,22 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <vector>
 
 #include "common/failure.h"
+#include "common/platform.h"
+#include "common/settings.h"
 #include "inject/files.h"
-#include "windows/delivery.h"
+#include "inject/inspect.h"
 #include "windows/inheritance.h"
 #include "windows/program_file.h"
 
 namespace secheap {
 namespace {
+
+using inject::Error;
+using inject::Reply;
 
 constexpr DWORD kAnswerMilliseconds = 60000;
 // MinGW's headers lack these two.
@@ -59,7 +65,7 @@ class Program {
       create(launch, true);
     }
     pass_on_access_list(process());
-    if (launch.end_with_launcher) tie_to_launcher();
+    tie_to_launcher();
     running_program = process();
   }
 
@@ -159,48 +165,41 @@ class Program {
   DWORD pid_ = 0;
 };
 
-void tell(const Launch& launch, const Program& program, const Refusal& refusal) {
-  if (launch.on_refusal) launch.on_refusal(program.pid(), program.process(), refusal);
-}
-
-int run_plainly(const Launch& launch, const std::optional<Refusal>& refusal) {
-  Program program(launch);
-  if (refusal) tell(launch, program, *refusal);
+int run_plainly(const Launch& launch, Program& program, const std::optional<Refusal>& refusal) {
+  if (refusal) launch.on_refusal(program.pid(), *refusal);
   release_inheritance();
   program.resume();
   return program.wait();
 }
 
 int run_hooked(const Launch& launch, const Options& options) {
-  Delivery delivery;
+  Injection injection;
   Program program(launch);
-  const inject::Error error = delivery.send(program.process(), program.first_thread(), options);
-  if (error != inject::Error::kNone) {
+  const Error error = injection.send(program.process(), program.first_thread(), options);
+  if (error != Error::kNone) {
     const Refusal refusal = refusal_for(error, program.process());
     if (is_own_fault(error) && !launch.start_regardless) throw Failure(kExitOwnFailure, refusal.cause);
-    tell(launch, program, refusal);
-    release_inheritance();
-    program.resume();
-    return program.wait();
+    return run_plainly(launch, program, refusal);
   }
 
   program.resume();
-  const HANDLE events[] = {delivery.answered(), program.process()};
+  const HANDLE events[] = {injection.answered(), program.process()};
   const bool late = WaitForMultipleObjects(2, events, FALSE, kAnswerMilliseconds) == WAIT_TIMEOUT;
-  if (!delivery.confirmed()) {
+  if (!injection.confirmed()) {
     // Ended by the loader before the hook's DllMain, the program has done nothing, so it may be started
     // again.
     const auto* failure = std::ranges::find(kLoaderFailures, program.exit_code(), &LoaderFailure::status);
-    if (delivery.is_untouched() && failure != std::end(kLoaderFailures)) {
+    if (injection.is_untouched() && failure != std::end(kLoaderFailures)) {
       const std::string dll = unusable_import(launch.image);
       const std::string cause = failure->cause + (dll.empty() ? "" : ": '" + dll + "'");
       if (!launch.start_regardless) fail(launch, kExitCannotRun, cause);
-      return run_plainly(launch, dll.empty() ? delivery.refusal() : Refusal{Reason::kBlocked, cause});
+      Program again(launch);
+      return run_plainly(launch, again, dll.empty() ? injection.refusal() : Refusal{Reason::kBlocked, cause});
     }
-    tell(launch, program, late ? refusal_for(inject::Error::kTimedOut) : delivery.refusal());
+    launch.on_refusal(program.pid(), late ? refusal_for(Error::kTimedOut) : injection.refusal());
   }
   release_inheritance();
-  delivery.let_go();
+  injection.let_go();
   return program.wait();
 }
 
@@ -208,7 +207,52 @@ int run_hooked(const Launch& launch, const Options& options) {
 
 int launch(const Launch& launch) {
   SetConsoleCtrlHandler(on_console_event, TRUE);
-  return launch.options ? run_hooked(launch, *launch.options) : run_plainly(launch, launch.excuse);
+  if (launch.options) return run_hooked(launch, *launch.options);
+  Program program(launch);
+  return run_plainly(launch, program, launch.refusal);
+}
+
+Refusal refusal_for(Error error) { return {reason_of(error), std::string(describe(error))}; }
+
+Refusal refusal_for(Error error, HANDLE process) {
+  Refusal refusal = refusal_for(error);
+  if (const std::wstring_view name = file_at_fault(error, process); !name.empty())
+    refusal.cause += ": '" + to_text(own_path().replace_filename(name)) + "'";
+  return refusal;
+}
+
+Injection::Injection()
+    : section_(CreateFileMappingW(INVALID_HANDLE_VALUE, nullptr, PAGE_READWRITE, 0, sizeof(Reply), nullptr)),
+      event_(CreateEventW(nullptr, TRUE, FALSE, nullptr)),
+      go_ahead_(CreateEventW(nullptr, TRUE, FALSE, nullptr)),
+      reply_(static_cast<Reply*>(MapViewOfFile(section_.get(), FILE_MAP_WRITE, 0, 0, 0))) {
+  if (!event_ || !go_ahead_ || !reply_) throw_last_error("cannot make a channel to the DLL");
+}
+
+Error Injection::send(HANDLE process, HANDLE first_thread, const Options& options) {
+  const std::string text = options_to_text(options);
+  const Error error = protect({process, first_thread, section_.get(), event_.get(), text},
+                              inject::Path::from(own_path().native()));
+  HANDLE theirs = nullptr;
+  if (error == Error::kNone && first_thread != nullptr &&
+      DuplicateHandle(GetCurrentProcess(), go_ahead_.get(), process, &theirs, SYNCHRONIZE, FALSE, 0)) {
+    reply_->go_ahead_event = HandleToULong(theirs);
+  }
+  return error;
+}
+
+// The other process can write anything into the reply.
+std::optional<Profile> Injection::confirmed() const {
+  if (reply_->state != Reply::State::kConfirmed) return std::nullopt;
+  const Profile profile = reply_->profile;
+  return profile <= Profile::kSweep ? std::optional(profile) : std::nullopt;
+}
+
+Refusal Injection::refusal() const {
+  if (reply_->state != Reply::State::kRefused) return refusal_for(Error::kNotLoaded);
+  const Reason reason = reply_->reason;
+  return {reason <= Reason::kAccessDenied ? reason : Reason::kBlocked,
+          std::string(reply_->cause, strnlen(reply_->cause, sizeof reply_->cause))};
 }
 
 }  // namespace secheap

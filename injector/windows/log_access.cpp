@@ -12,15 +12,6 @@ namespace {
 
 constexpr wchar_t kProfileList[] = LR"(Software\Microsoft\Windows NT\CurrentVersion\ProfileList)";
 
-// Empty if there is none. Variables in it are expanded.
-std::filesystem::path listed_folder(const std::wstring& key, const wchar_t* name) {
-  wchar_t text[MAX_PATH] = {};
-  DWORD size = sizeof text;
-  const LSTATUS status =
-      RegGetValueW(HKEY_LOCAL_MACHINE, key.c_str(), name, RRF_RT_REG_SZ, nullptr, text, &size);
-  return status == ERROR_SUCCESS ? text : L"";
-}
-
 // A user's link could lead to a share, and merely looking there would sign in to its server.
 bool passes_no_link(const std::filesystem::path& path) {
   std::filesystem::path walked = path.root_path();
@@ -37,10 +28,7 @@ ByteSource open_log(const std::string& file) {
   const std::string failure = "cannot read " + name_of_source(file);
   // A protected program may append to it, or rename it, meanwhile.
   const auto opened = std::make_shared<Handle>(
-      file == "-" ? nullptr
-                  : CreateFileW(to_path(file).c_str(), GENERIC_READ,
-                                FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr,
-                                OPEN_EXISTING, FILE_FLAG_SEQUENTIAL_SCAN, nullptr));
+      file == "-" ? Handle() : open_shared(to_path(file), GENERIC_READ, FILE_FLAG_SEQUENTIAL_SCAN));
   if (file != "-" && !*opened) throw_last_error(failure);
   return [opened, failure](std::span<char> buffer) {
     HANDLE handle = *opened ? opened->get() : GetStdHandle(STD_INPUT_HANDLE);
@@ -63,16 +51,12 @@ std::vector<std::filesystem::path> other_accounts_log_folders() {
   std::vector<fs::path> folders;
   std::error_code unseen;
   for (const fs::path& profile :
-       fs::directory_iterator(listed_folder(kProfileList, L"ProfilesDirectory"), unseen))
+       fs::directory_iterator(registry_text(HKEY_LOCAL_MACHINE, kProfileList, L"ProfilesDirectory"), unseen))
     folders.push_back(profile);
   // Service accounts' profiles lie elsewhere.
-  if (HKEY list = nullptr;
-      RegOpenKeyExW(HKEY_LOCAL_MACHINE, kProfileList, 0, KEY_ENUMERATE_SUB_KEYS, &list) == ERROR_SUCCESS) {
-    wchar_t account[256];
-    for (DWORD index = 0; RegEnumKeyW(list, index, account, ARRAYSIZE(account)) == ERROR_SUCCESS; ++index)
-      folders.push_back(listed_folder(std::wstring(kProfileList) + L'\\' + account, L"ProfileImagePath"));
-    RegCloseKey(list);
-  }
+  for (const std::wstring& account : subkeys_of(HKEY_LOCAL_MACHINE, kProfileList))
+    folders.emplace_back(
+        registry_text(HKEY_LOCAL_MACHINE, kProfileList + (L'\\' + account), L"ProfileImagePath"));
   for (fs::path& folder : folders) folder /= LR"(AppData\Local\SecHeap)";
   std::erase_if(folders,
                 [](const fs::path& folder) { return !folder.is_absolute() || !passes_no_link(folder); });

@@ -4,7 +4,8 @@
 #include "inject/files.h"
 #include "windows/win32.h"
 
-// This header must follow windows.h.
+// These headers must follow windows.h.
+#include <psapi.h>
 #include <tlhelp32.h>
 
 namespace secheap {
@@ -30,10 +31,25 @@ bool is_named(const LiveProcess& process, const std::string& name) {
   for (const std::filesystem::path& wanted : {to_path(name), to_path(name + ".exe")}) {
     std::error_code unseen;
     if (wanted.has_parent_path() ? image.is_absolute() && equivalent(image, wanted, unseen)
-                                 : inject::same_name(image.filename().native(), wanted.native()))
+                                 : same_name(image.filename().native(), wanted.native()))
       return true;
   }
   return false;
+}
+
+std::vector<std::filesystem::path> modules_of(HANDLE process) {
+  constexpr size_t kMostModules = 4096;
+  std::vector<HMODULE> modules(kMostModules);
+  DWORD size = 0;
+  if (!EnumProcessModulesEx(process, modules.data(), kMostModules * sizeof(HMODULE), &size, LIST_MODULES_ALL))
+    return {};
+  modules.resize(smaller<size_t>(size / sizeof(HMODULE), kMostModules));
+  std::wstring name(UNICODE_STRING_MAX_CHARS, L'\0');
+  std::vector<std::filesystem::path> paths;
+  for (HMODULE module : modules)
+    paths.emplace_back(
+        name.substr(0, GetModuleFileNameExW(process, module, name.data(), UNICODE_STRING_MAX_CHARS)));
+  return paths;
 }
 
 }  // namespace secheap

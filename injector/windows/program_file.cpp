@@ -30,7 +30,7 @@ std::wstring system_folder_for(const ProgramFile& program) {
 // search.
 bool is_redirected(const std::wstring& dll) {
   ACTCTX_SECTION_KEYED_DATA found{.cbSize = sizeof found};
-  return inject::same_name(dll.substr(0, 4), L"api-") || inject::same_name(dll.substr(0, 4), L"ext-") ||
+  return same_name(dll.substr(0, 4), L"api-") || same_name(dll.substr(0, 4), L"ext-") ||
          FindActCtxSectionStringW(0, nullptr, ACTIVATION_CONTEXT_SECTION_DLL_REDIRECTION, dll.c_str(),
                                   &found);
 }
@@ -48,7 +48,7 @@ std::string search_imports(const std::filesystem::path& program) {
     if (!seen.insert(needed[i]).second || is_redirected(name)) continue;
     wchar_t found[inject::Path::kCapacity] = {};
     SearchPathW(folders.c_str(), name.c_str(), L".dll", inject::Path::kCapacity, found, nullptr);
-    if (inject::same_name(found, (system / name).native())) continue;
+    if (same_name(found, (system / name).native())) continue;
     const ProgramFile dll(found);
     if (!dll || dll.is_32_bit() != file.is_32_bit()) return needed[i];
     for (const std::string& next : dll.imports()) needed.push_back(next);
@@ -59,9 +59,7 @@ std::string search_imports(const std::filesystem::path& program) {
 }  // namespace
 
 ProgramFile::ProgramFile(const std::filesystem::path& path) {
-  const Handle file(CreateFileW(path.c_str(), GENERIC_READ,
-                                FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr,
-                                OPEN_EXISTING, 0, nullptr));
+  const Handle file = open_shared(path, GENERIC_READ);
   if (!file) return;
   const Handle section(CreateFileMappingW(file.get(), nullptr, PAGE_READONLY, 0, 0, nullptr));
   const DWORD size = GetFileSize(file.get(), nullptr);

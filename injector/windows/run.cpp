@@ -44,9 +44,8 @@ int run_protected(const std::vector<std::string>& program, const Options& option
       .image = image,
       .command_line = line.substr(name.offset),
       .options = options,
-      .end_with_launcher = true,
       .on_refusal =
-          [&](DWORD pid, HANDLE /*process*/, const Refusal& refusal) {
+          [&](DWORD pid, const Refusal& refusal) {
             complain("'" + program[0] + "' runs unprotected: " + refusal.cause);
             publish_refusal(pid, to_utf8(image), refusal.reason, options, refusal.cause);
           },

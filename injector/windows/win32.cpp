@@ -40,4 +40,28 @@ void throw_last_error(std::string_view action) {
   throw_error(std::string(action), error);
 }
 
+Handle open_shared(const std::filesystem::path& path, DWORD access, DWORD flags) {
+  return Handle(CreateFileW(path.c_str(), access, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE,
+                            nullptr, OPEN_EXISTING, flags, nullptr));
+}
+
+std::wstring registry_text(HKEY root, const std::wstring& key, const std::wstring& name) {
+  wchar_t text[4096] = {};
+  DWORD size = sizeof text;
+  return RegGetValueW(root, key.c_str(), name.c_str(), RRF_RT_REG_SZ, nullptr, text, &size) == ERROR_SUCCESS
+             ? text
+             : L"";
+}
+
+std::vector<std::wstring> subkeys_of(HKEY root, const wchar_t* key) {
+  std::vector<std::wstring> names;
+  HKEY open = nullptr;
+  if (RegOpenKeyExW(root, key, 0, KEY_ENUMERATE_SUB_KEYS, &open) != ERROR_SUCCESS) return names;
+  wchar_t name[MAX_PATH] = {};
+  for (DWORD index = 0; RegEnumKeyW(open, index, name, MAX_PATH) == ERROR_SUCCESS; ++index)
+    names.emplace_back(name);
+  RegCloseKey(open);
+  return names;
+}
+
 }  // namespace secheap

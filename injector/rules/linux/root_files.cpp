@@ -17,10 +17,10 @@ namespace fs = std::filesystem;
 }
 
 // The lock keeps others from using the same name.
-fs::path draft_of(const fs::path& path) {
-  const fs::path draft = path.string() + ".secheap-new";
-  fs::remove(draft);
-  return draft;
+fs::path temporary_for(const fs::path& path) {
+  const fs::path temporary = path.string() + ".secheap-new";
+  fs::remove(temporary);
+  return temporary;
 }
 
 // Zero, or the error.
@@ -71,19 +71,48 @@ void make_public_folders(const fs::path& folder) {
 }
 
 void replace_file(const fs::path& file, std::string_view contents) {
-  const fs::path draft = draft_of(file);
-  int error = write_whole(draft, O_CREAT | O_EXCL, contents);
-  if (error == 0 && rename(draft.c_str(), file.c_str()) != 0) error = errno;
-  unlink(draft.c_str());
-  // It is mounted by itself, as in a container.
+  const fs::path temporary = temporary_for(file);
+  int error = write_whole(temporary, O_CREAT | O_EXCL, contents);
+  if (error == 0 && rename(temporary.c_str(), file.c_str()) != 0) error = errno;
+  unlink(temporary.c_str());
+  // The file is mounted by itself, as in a container.
   if (error == EBUSY) error = write_whole(file, O_TRUNC, contents);
   if (error != 0) cannot_write(file, error);
 }
 
 void replace_link(const fs::path& link, const fs::path& target) {
-  const fs::path draft = draft_of(link);
-  fs::create_symlink(target, draft);
-  fs::rename(draft, link);
+  const fs::path temporary = temporary_for(link);
+  fs::create_symlink(target, temporary);
+  fs::rename(temporary, link);
+}
+
+RulesInForce::RulesInForce() {
+  std::error_code error;
+  if (std::filesystem::symlink_status(os::kRuleFile, error).type() == std::filesystem::file_type::not_found)
+    return;
+  size_t size = 0;
+  const os::File file = os::open_rule_file(size);
+  is_trusted_ = file.is_open();
+  if (!is_trusted_) {
+    flaw_ = "it must be an ordinary file that all can read, and that only root can change, like its folder";
+    return;
+  }
+  text_.resize(size <= kMaxRuleFileBytes ? size : 0);
+  if (read(static_cast<int>(file.descriptor()), text_.data(), text_.size()) < 0) text_.clear();
+  if (is_utf16(text_)) {
+    std::string room(3 * text_.size(), '\0');
+    TextWriter ascii(room.data(), room.size());
+    write_utf16_as_ascii(ascii, text_);
+    text_ = ascii.view();
+  }
+  if (match_rule(text_, {}).verdict == RuleVerdict::kBroken) flaw_ = "it is not a whole rule file";
+}
+
+RuleVerdict RulesInForce::verdict_on(const std::filesystem::path& program, bool is_init) const {
+  if (text_.empty() && flaw_.empty()) return RuleVerdict::kNoRule;
+  const RuleMatch match = match_rule(text_, program.native());
+  return match.verdict == RuleVerdict::kProtected && match.has_star && is_init ? RuleVerdict::kSpared
+                                                                               : match.verdict;
 }
 
 }  // namespace secheap::rules

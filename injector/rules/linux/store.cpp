@@ -8,8 +8,6 @@
 #include "common/terminal.h"
 #include "linux/image.h"
 #include "os/linux/policy_files.h"
-#include "rules/linux/in_force.h"
-#include "rules/linux/loader.h"
 #include "rules/linux/root_files.h"
 #include "rules/rule_file.h"
 
@@ -19,9 +17,9 @@ namespace {
 constexpr size_t kLongestPath = 4095;
 
 // Empty if a rule can protect the program.
-std::string obstacle_in(const std::filesystem::path& program) {
+std::string refusal_of(const std::filesystem::path& program) {
   const Image image = inspect_code_file(program);
-  if (image.path == program) return image.obstacle.empty() ? "" : "it " + image.obstacle;
+  if (image.path == program) return image.refusal.empty() ? "" : "it " + image.refusal;
   return "it is a script, and the kernel knows it as '" + image.path.string() + "'";
 }
 
@@ -75,7 +73,7 @@ class FileStore final : public Store {
     if (normal_path(rule.path) != rule.path) return "stale";
     if (has_star(rule.path)) return "ok";
     if (std::error_code ignored; !exists(rule.path, ignored)) return "program-missing";
-    return rule.excludes || obstacle_in(rule.path).empty() ? "ok" : "unsupported";
+    return rule.excludes || refusal_of(rule.path).empty() ? "ok" : "unsupported";
   }
 
   [[nodiscard]] std::vector<std::filesystem::path> damaged_files() const override {
@@ -88,8 +86,8 @@ class FileStore final : public Store {
   void warn_about(const std::vector<Rule>& added) override {
     for (const Rule& rule : added) {
       if (std::error_code ignored; rule.excludes || !is_regular_file(rule.path, ignored)) continue;
-      if (const std::string obstacle = obstacle_in(rule.path); !obstacle.empty())
-        complain("warning: no rule can protect '" + rule.path.string() + "': " + obstacle);
+      if (const std::string refusal = refusal_of(rule.path); !refusal.empty())
+        complain("warning: no rule can protect '" + rule.path.string() + "': " + refusal);
     }
     if (rules_.empty()) return;
     if (preloading_ != Preloading::kOn) complain("note: no rule applies until you run 'secheap auto enable'");

@@ -1,9 +1,9 @@
-#include "rules/windows/conflicts.h"
-
+// Programs that the stub would disturb: those that are elevated, are services, or start a sandbox.
 #include <algorithm>
 #include <map>
 #include <vector>
 
+#include "rules/windows/program.h"
 #include "rules/windows/registry.h"
 #include "windows/program_file.h"
 
@@ -13,31 +13,11 @@ namespace {
 constexpr wchar_t kLayers[] = LR"(\Microsoft\Windows NT\CurrentVersion\AppCompatFlags\Layers)";
 constexpr wchar_t kServices[] = LR"(System\CurrentControlSet\Services\)";
 
-// With its variables expanded. Empty if there is none.
-std::wstring text_at(HKEY root, const std::wstring& key, const std::wstring& name) {
-  wchar_t text[4096] = {};
-  DWORD size = sizeof text;
-  return RegGetValueW(root, key.c_str(), name.c_str(), RRF_RT_REG_SZ, nullptr, text, &size) == ERROR_SUCCESS
-             ? text
-             : L"";
-}
-
 DWORD machine_number(const std::wstring& key, const wchar_t* name) {
   DWORD number = 0;
   DWORD size = sizeof number;
   RegGetValueW(HKEY_LOCAL_MACHINE, key.c_str(), name, RRF_RT_REG_DWORD, nullptr, &number, &size);
   return number;
-}
-
-std::vector<std::wstring> subkeys_of(HKEY root, const wchar_t* key) {
-  std::vector<std::wstring> names;
-  HKEY open = nullptr;
-  if (RegOpenKeyExW(root, key, 0, KEY_ENUMERATE_SUB_KEYS, &open) != ERROR_SUCCESS) return names;
-  wchar_t name[MAX_PATH] = {};
-  for (DWORD index = 0; RegEnumKeyW(open, index, name, MAX_PATH) == ERROR_SUCCESS; ++index)
-    names.emplace_back(name);
-  RegCloseKey(open);
-  return names;
 }
 
 // The file that a service's command line starts, with long names. Without quotes, Windows tries each space as
@@ -65,7 +45,7 @@ std::map<std::wstring, std::wstring, IgnoringCase> find_services() {
   for (const std::wstring& name : subkeys_of(HKEY_LOCAL_MACHINE, kServices)) {
     const std::wstring key = kServices + name;
     if (machine_number(key, L"Start") != SERVICE_DISABLED)
-      services.emplace(program_of_command(text_at(HKEY_LOCAL_MACHINE, key, L"ImagePath")), name);
+      services.emplace(program_of_command(registry_text(HKEY_LOCAL_MACHINE, key, L"ImagePath")), name);
   }
   return services;
 }
@@ -83,7 +63,7 @@ bool seems_an_installer(const std::filesystem::path& program) {
 // What makes Windows elevate the program. Null if nothing does.
 const char* cause_of_elevation(const std::filesystem::path& program) {
   const auto layers_in = [&](HKEY root, const std::wstring& software) {
-    return in_upper_case(text_at(root, software + kLayers, program)) + L' ';
+    return in_upper_case(registry_text(root, software + kLayers, program)) + L' ';
   };
   const std::wstring for_all =
       layers_in(HKEY_LOCAL_MACHINE, L"Software") + layers_in(HKEY_LOCAL_MACHINE, LR"(Software\WOW6432Node)");
@@ -107,6 +87,38 @@ const char* cause_of_elevation(const std::filesystem::path& program) {
   return nullptr;
 }
 
+// A lesser token alone would pass through the stub unharmed. A sandbox also confines or changes the very
+// process that it has created.
+constexpr const char* kTokenCalls[] = {"CreateRestrictedToken", "NtFilterToken", "NtCreateLowBoxToken",
+                                       "CreateAppContainer", "DeriveAppContainerSid"};
+constexpr const char* kConfiningCalls[] = {"AssignProcessToJobObject", "UpdateProcThreadAttribute",
+                                           "WriteProcessMemory"};
+// The last comes with Electron.
+constexpr const wchar_t* kChromiumFiles[] = {L"chrome_elf.dll", L"msedge_elf.dll", L"nw_elf.dll",
+                                             L"libcef.dll", L"chrome_100_percent.pak"};
+
+bool holds_chromium(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  return std::ranges::any_of(kChromiumFiles,
+                             [&](const wchar_t* file) { return exists(folder / file, ignored); });
+}
+
+// Chromium's installers put all but the program in a folder that is named after the version.
+bool comes_with_chromium(const std::filesystem::path& folder) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error); entry != end(entry);
+       entry.increment(error)) {
+    const std::wstring name = entry->path().filename();
+    if (name.find_first_not_of(L"0123456789.") == std::wstring::npos && holds_chromium(*entry)) return true;
+  }
+  return holds_chromium(folder);
+}
+
+bool has_name(const std::filesystem::path& program, std::initializer_list<const wchar_t*> names) {
+  return std::ranges::any_of(
+      names, [&](const wchar_t* name) { return same_name(program.filename().native(), name); });
+}
+
 }  // namespace
 
 std::string conflict_with_stub(const std::filesystem::path& program) {
@@ -118,6 +130,27 @@ std::string conflict_with_stub(const std::filesystem::path& program) {
   if (service == kByProgram.end()) return {};
   return "it is the program of the service '" + to_utf8(service->second) +
          "', and under a rule the service manager would start and watch the stub in its place";
+}
+
+bool starts_sandbox(const std::filesystem::path& program) {
+  const ProgramFile file(program);
+  if (!file)
+    return has_name(program, {L"chrome.exe", L"msedge.exe", L"msedgewebview2.exe", L"brave.exe",
+                              L"vivaldi.exe", L"opera.exe"});
+  const auto is_called = [&](const char* function) { return file.names(function); };
+  if (std::ranges::any_of(kTokenCalls, is_called) && std::ranges::any_of(kConfiningCalls, is_called))
+    return true;
+  // Many rules may name programs of one folder.
+  static std::map<std::filesystem::path, bool> folders;
+  const auto [folder, is_new] = folders.try_emplace(program.parent_path());
+  if (is_new) folder->second = comes_with_chromium(folder->first);
+  return folder->second;
+}
+
+bool restores_imports(const std::filesystem::path& program) {
+  std::error_code ignored;
+  return exists(program.parent_path() / L"mozglue.dll", ignored) ||
+         has_name(program, {L"firefox.exe", L"thunderbird.exe"});
 }
 
 }  // namespace secheap::rules

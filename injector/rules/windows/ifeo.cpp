@@ -4,14 +4,10 @@
 
 #include <algorithm>
 
-#include "common/policy.h"
 #include "common/settings.h"
 #include "inject/files.h"
-#include "rules/windows/conflicts.h"
-#include "rules/windows/ledger.h"
-#include "rules/windows/policy.h"
+#include "rules/windows/database.h"
 #include "rules/windows/program.h"
-#include "rules/windows/sandboxes.h"
 #include "windows/command_line.h"
 #include "windows/program_file.h"
 #include "windows/win32.h"
@@ -28,7 +24,9 @@ constexpr wchar_t kUseFilter[] = L"UseFilter";
 // Empty unless the key's Debugger is a stub of SecHeap's.
 std::filesystem::path stub_in(const Key& key) {
   const std::vector<Word> words = split_command_line(key.text(kDebugger));
-  return !words.empty() && is_stub(words[0].text) ? words[0].text : L"";
+  return !words.empty() && inject::is_stub(std::filesystem::path(words[0].text).filename().native())
+             ? words[0].text
+             : L"";
 }
 
 bool has_other_debugger(const Key& key) { return !key.text(kDebugger).empty() && stub_in(key).empty(); }
@@ -116,11 +114,11 @@ void undo(const std::wstring& path, const Key& original, const Key& wanted) {
 
 }  // namespace
 
-Ifeo::Ifeo() : stored_{read_key(kIfeoPath), read_key(kLedgerPath)}, now_(stored_) {}
+Ifeo::Ifeo() : stored_{read_key(kIfeoPath), read_key(kDatabasePath)}, now_(stored_) {}
 
 std::vector<Rule> Ifeo::rules() const {
   std::vector<Rule> rules;
-  if (const Key* entries = now_.ledger.find(L"Rules")) {
+  if (const Key* entries = now_.database.find(L"Rules")) {
     for (const auto& [id, entry] : entries->children) rules.push_back(from_entry(entry));
   }
   std::ranges::sort(rules, IgnoringCase(), [](const Rule& rule) { return rule.path.native(); });
@@ -156,9 +154,9 @@ Ifeo::State Ifeo::part_for(const std::filesystem::path& program) const {
   const std::wstring id = id_of(program);
   State part;
   for (const auto& [list, key] : {std::pair{L"Rules", id}, {L"Images", name}}) {
-    const Key* all = now_.ledger.find(list);
+    const Key* all = now_.database.find(list);
     if (const Key* own = all != nullptr ? all->find(key) : nullptr)
-      part.ledger.children[list].children[key] = *own;
+      part.database.children[list].children[key] = *own;
   }
   const Key* image = now_.ifeo.find(name);
   if (image == nullptr) return part;
@@ -179,9 +177,9 @@ bool Ifeo::put(Rule rule, const std::filesystem::path& stub_folder) {
   const std::string options = rule.options;
   const std::wstring id = id_of(rule.path);
   // Another letter case is no change, and nor are other words for the same settings.
-  if (const Key* entries = before.ledger.find(L"Rules")) {
+  if (const Key* entries = before.database.find(L"Rules")) {
     const Rule known = from_entry(entries->children.at(id));
-    if (same_name(known.path, rule.path)) rule.path = known.path;
+    if (same_name(known.path.native(), rule.path.native())) rule.path = known.path;
     if (have_same_effect(known.options, options)) rule.options = known.options;
   }
   const std::wstring debugger = debugger_for(rule.path, stub_folder);
@@ -213,7 +211,7 @@ void Ifeo::write_rule(const Rule& rule, const std::wstring& debugger) {
 
   Key entry = to_entry(rule);
   entry.children[L"Written"] = written;
-  now_.ledger.children[L"Rules"].children[id] = entry;
+  now_.database.children[L"Rules"].children[id] = entry;
 }
 
 bool Ifeo::remove(const std::filesystem::path& program) {
@@ -225,10 +223,10 @@ bool Ifeo::remove(const std::filesystem::path& program) {
 void Ifeo::erase_rule(const std::filesystem::path& program) {
   const std::wstring name = program.filename();
   const std::wstring id = id_of(program);
-  Key& entries = now_.ledger.children[L"Rules"];
+  Key& entries = now_.database.children[L"Rules"];
   const Key written = entries.children[id].children[L"Written"];
   entries.children.erase(id);
-  erase_if_empty(now_.ledger, L"Rules");
+  erase_if_empty(now_.database, L"Rules");
 
   if (now_.ifeo.children.contains(name)) {
     Key& image = now_.ifeo.children[name];
@@ -242,7 +240,7 @@ void Ifeo::erase_rule(const std::filesystem::path& program) {
 }
 
 void Ifeo::remove_all() {
-  if (const Key* found = now_.ledger.find(L"Rules")) {
+  if (const Key* found = now_.database.find(L"Rules")) {
     const Key entries = *found;
     for (const auto& [id, entry] : entries.children) erase_rule(entry.text(L"Path"));
   }
@@ -257,13 +255,13 @@ void Ifeo::remove_all() {
              filter.values.contains(kFilterFullPath);
     });
   }
-  now_.ledger.children.erase(L"Rules");
-  now_.ledger.children.erase(L"Images");
+  now_.database.children.erase(L"Rules");
+  now_.database.children.erase(L"Images");
 }
 
 Key& Ifeo::claim_image(const std::wstring& name) {
   const auto note = [&](const wchar_t* what) {
-    now_.ledger.children[L"Images"].children[name].values[what] = Value::of(DWORD{1});
+    now_.database.children[L"Images"].children[name].values[what] = Value::of(DWORD{1});
   };
   if (!now_.ifeo.children.contains(name)) note(L"MadeKey");
   Key& image = now_.ifeo.children[name];
@@ -275,25 +273,25 @@ Key& Ifeo::claim_image(const std::wstring& name) {
 void Ifeo::release_image(const std::wstring& name) {
   const auto image = now_.ifeo.children.find(name);
   if (image != now_.ifeo.children.end() && has_filters(image->second)) return;
-  Key& notes = now_.ledger.children[L"Images"];
+  Key& notes = now_.database.children[L"Images"];
   if (image != now_.ifeo.children.end()) {
     if (notes.children[name].number(L"MadeUseFilter") != 0) image->second.values.erase(kUseFilter);
     if (notes.children[name].number(L"MadeKey") != 0) erase_if_empty(now_.ifeo, name);
   }
   notes.children.erase(name);
-  erase_if_empty(now_.ledger, L"Images");
+  erase_if_empty(now_.database, L"Images");
 }
 
 void Ifeo::commit() const {
   try {
-    write_difference(kLedgerPath, stored_.ledger, now_.ledger);
+    write_difference(kDatabasePath, stored_.database, now_.database);
     write_difference(kIfeoPath, stored_.ifeo, now_.ifeo);
   } catch (const std::runtime_error&) {
     undo(kIfeoPath, stored_.ifeo, now_.ifeo);
-    undo(kLedgerPath, stored_.ledger, now_.ledger);
+    undo(kDatabasePath, stored_.database, now_.database);
     throw;
   }
-  if (now_.ledger.empty()) RegDeleteKeyW(HKEY_LOCAL_MACHINE, kLedgerPath);
+  if (now_.database.empty()) RegDeleteKeyW(HKEY_LOCAL_MACHINE, kDatabasePath);
 }
 
 }  // namespace secheap::rules

@@ -21,7 +21,7 @@ class Ifeo {
   // another product's values.
   bool put(Rule rule, const std::filesystem::path& stub_folder);
   bool remove(const std::filesystem::path& program);
-  // Also clears any Debugger value that names a stub, whatever the ledger says.
+  // Also clears any Debugger value that names a stub, whatever the database says.
   void remove_all();
 
   // Writes all of the changes, or throws and leaves none.
@@ -30,7 +30,7 @@ class Ifeo {
  private:
   struct State {
     Key ifeo;
-    Key ledger;
+    Key database;
 
     bool operator==(const State&) const = default;
   };

@@ -1,11 +1,10 @@
-#include "rules/windows/policy.h"
-
 #include <algorithm>
 #include <optional>
 
 #include "common/settings.h"
 #include "config/options.h"
 #include "config/parser.h"
+#include "rules/windows/database.h"
 #include "rules/windows/registry.h"
 #include "windows/win32.h"
 
@@ -22,11 +21,7 @@ constexpr const wchar_t* kTextValues[] = {L"DefaultOptions", L"DefaultProfile", 
                                           L"Exclusions", L"Tolerate"};
 
 // A string, or the lines of a multi-string, without the blanks around it.
-std::string text_of(const wchar_t* name) {
-  std::string text = to_utf8(policy_key().lines(name));
-  text.erase(text.find_last_not_of(" \t\r\n") + 1);
-  return text.erase(0, text.find_first_not_of(" \t\r\n"));
-}
+std::string text_of(const wchar_t* name) { return std::string(trimmed(to_utf8(policy_key().lines(name)))); }
 
 // Nothing if `Disabled` cannot be read. Tools other than the templates may write it as any type.
 std::optional<bool> read_kill_switch() {
@@ -67,44 +62,44 @@ std::vector<std::string> parse_leniently(std::string_view text, Options& options
   return errors;
 }
 
-void note_slip(Governed& governed, const wchar_t* value, const std::string& cause) {
-  governed.slips.push_back("the policy " + to_utf8(value) + ": " + cause);
+void note_invalid(EffectiveRule& effective, const wchar_t* value, const std::string& cause) {
+  effective.invalid_settings.push_back("the policy " + to_utf8(value) + ": " + cause);
 }
 
-void check_names_and_types(Governed& governed) {
-  if (!read_kill_switch()) note_slip(governed, kDisabled, "takes 1 or 0, not '" + text_of(kDisabled) + "'");
+void check_names_and_types(EffectiveRule& effective) {
+  if (!read_kill_switch())
+    note_invalid(effective, kDisabled, "takes 1 or 0, not '" + text_of(kDisabled) + "'");
   for (const auto& entry : policy_key().values) {
     const std::wstring& name = entry.first;
     const DWORD type = entry.second.type;
-    if (name.empty() || rules::same_name(name, kDisabled)) continue;
-    if (std::ranges::none_of(kTextValues,
-                             [&](const wchar_t* known) { return rules::same_name(name, known); })) {
-      note_slip(governed, name.c_str(), "SecHeap has no such policy");
+    if (name.empty() || same_name(name, kDisabled)) continue;
+    if (std::ranges::none_of(kTextValues, [&](const wchar_t* known) { return same_name(name, known); })) {
+      note_invalid(effective, name.c_str(), "SecHeap has no such policy");
     } else if (type != REG_SZ && type != REG_EXPAND_SZ && type != REG_MULTI_SZ) {
-      note_slip(governed, name.c_str(), "its type must be a string");
+      note_invalid(effective, name.c_str(), "its type must be a string");
     }
   }
 }
 
 // `settings` go last, so that they win.
-std::string with_defaults(Governed& governed, std::string_view settings) {
+std::string with_defaults(EffectiveRule& effective, std::string_view settings) {
   std::string text;
   const auto add = [&](const wchar_t* value, const std::string& part) {
     Options alone;
-    for (const std::string& error : parse_leniently(part, alone)) note_slip(governed, value, error);
+    for (const std::string& error : parse_leniently(part, alone)) note_invalid(effective, value, error);
     // An open quote, or too long a text, would take all that follows with it.
     parse_leniently(part + ":log_path=end", alone);
     if (std::string_view(alone.log_path) != "end") return;
     if (text.size() + part.size() + settings.size() >= kMaxOptionsText)
-      return note_slip(governed, value, "too long to go under the program's own settings");
+      return note_invalid(effective, value, "too long to go under the program's own settings");
     text += part + ':';
     const Json defaults = settings_in(part);
     for (const auto& item : defaults.items()) {
       const std::string& option = item.key();
-      std::erase_if(governed.from_policy,
+      std::erase_if(effective.from_policy,
                     [&](const PolicySetting& earlier) { return earlier.option == option; });
       if (!sets_option(settings, *find_option(option)))
-        governed.from_policy.push_back({option, value_text(item.value()), to_utf8(value)});
+        effective.from_policy.push_back({option, value_text(item.value()), to_utf8(value)});
     }
   };
   if (std::string options = text_of(L"DefaultOptions"); !options.empty()) {
@@ -119,37 +114,37 @@ std::string with_defaults(Governed& governed, std::string_view settings) {
 }
 
 // Adds the policy's entries to an option's own.
-void extend_list(Governed& governed, const wchar_t* value, std::string_view option) {
+void extend_list(EffectiveRule& effective, const wchar_t* value, std::string_view option) {
   for (const std::string& entry : entries_of(value)) {
     const OptionSpec& spec = *find_option(option);
     Text<kMaxOptionsText> list;
-    write_value(list, governed.options, spec);
+    write_value(list, effective.options, spec);
     if ((';' + std::string(list.view()) + ';').find(';' + entry + ';') != std::string::npos) continue;
     list << (list.size() == 0 ? "" : ";") << entry;
     Text<2 * kMaxOptionsText> text;
-    write_options(text, governed.options);
+    write_options(text, effective.options);
     append_setting(text, option, list.view());
     Options extended;
     if (const auto errors = parse_leniently(text.view(), extended); errors.empty()) {
-      governed.options = extended;
-      governed.from_policy.push_back({std::string(option), entry, to_utf8(value)});
+      effective.options = extended;
+      effective.from_policy.push_back({std::string(option), entry, to_utf8(value)});
     } else {
-      note_slip(governed, value, "'" + entry + "' is left out: " + errors[0]);
+      note_invalid(effective, value, "'" + entry + "' is left out: " + errors[0]);
     }
   }
 }
 
 }  // namespace
 
-Governed under_policy(std::string_view settings) {
-  Governed governed{};
-  for (const std::string& error : parse_leniently(settings, governed.options))
-    governed.slips.push_back("a setting is ignored: " + error);
-  check_names_and_types(governed);
-  parse_leniently(with_defaults(governed, settings), governed.options);
-  extend_list(governed, L"Exclusions", "exclude");
-  extend_list(governed, L"Tolerate", "tolerate");
-  return governed;
+EffectiveRule under_policy(std::string_view settings) {
+  EffectiveRule effective{};
+  for (const std::string& error : parse_leniently(settings, effective.options))
+    effective.invalid_settings.push_back("a setting is ignored: " + error);
+  check_names_and_types(effective);
+  parse_leniently(with_defaults(effective, settings), effective.options);
+  extend_list(effective, L"Exclusions", "exclude");
+  extend_list(effective, L"Tolerate", "tolerate");
+  return effective;
 }
 
 bool rules::is_disabled() { return read_kill_switch().value_or(false); }

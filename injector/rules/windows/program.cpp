@@ -10,10 +10,7 @@
 #include "common/platform.h"
 #include "os/windows/log_file.h"
 #include "rules/store.h"
-#include "rules/windows/conflicts.h"
 #include "rules/windows/registry.h"
-#include "rules/windows/sandboxes.h"
-#include "windows/late_import.h"
 #include "windows/program_file.h"
 #include "windows/win32.h"
 
@@ -22,8 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr wchar_t kConsoleStub[] = L"secheap-stub.exe";
-constexpr wchar_t kWindowedStub[] = L"secheap-stubw.exe";
+using inject::kConsoleStub;
+using inject::kWindowedStub;
 
 // Parts of Windows that live under Program Files.
 constexpr const wchar_t* kWindowsFolders[] = {
@@ -44,9 +41,7 @@ fs::path known_folder(int id) {
 }
 
 Handle open_to_inspect(const fs::path& path) {
-  return Handle(CreateFileW(path.c_str(), READ_CONTROL,
-                            FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr, OPEN_EXISTING,
-                            FILE_FLAG_BACKUP_SEMANTICS, nullptr));
+  return open_shared(path, READ_CONTROL, FILE_FLAG_BACKUP_SEMANTICS);
 }
 
 // Past links, junctions and substituted drives, if the file exists.
@@ -64,7 +59,7 @@ bool lies_in(const fs::path& path, const fs::path& folder) {
 bool is_windowed(const fs::path& program) {
   std::error_code ignored;
   if (!exists(program, ignored)) {
-    if (!same_name(program.extension(), L".exe"))
+    if (!same_name(program.extension().native(), L".exe"))
       refuse(program, "it does not exist, and is not named as a program");
     return false;
   }
@@ -128,23 +123,18 @@ bool belongs_to_windows(const fs::path& program) {
          lies_in(program, known_folder(CSIDL_COMMON_APPDATA) / L"Microsoft\\Windows Defender");
 }
 
-bool is_stub(const fs::path& file) {
-  return same_name(file.filename(), kConsoleStub) || same_name(file.filename(), kWindowedStub);
-}
-
 std::wstring debugger_for(const fs::path& program, const fs::path& stub_folder) {
   const fs::path real = real_path(program);
   if (belongs_to_windows(program) || (real != program && belongs_to_windows(real))) {
     refuse(program, "it is one of Windows' own programs");
   }
-  if (is_stub(program) || lies_in(real, real_path(stub_folder))) {
+  if (inject::is_stub(program.filename().native()) || lies_in(real, real_path(stub_folder))) {
     refuse(program, "it is one of SecHeap's own programs");
   }
   if (restores_imports(program)) {
     refuse(program,
            "the launcher of Firefox and its kin takes SecHeap's DLL out of the main process's imports, so a "
-           "rule "
-           "would break every tab; use 'secheap attach'");
+           "rule would break every tab; use 'secheap attach'");
   }
   if (const std::string conflict = conflict_with_stub(program); !conflict.empty())
     refuse(program, conflict + "; use 'secheap attach'");

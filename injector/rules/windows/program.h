@@ -6,8 +6,20 @@
 
 namespace secheap::rules {
 
+// Why a rule would keep the program from starting as it should, as a phrase. Empty if it would not.
+std::string conflict_with_stub(const std::filesystem::path& program);
+
+// A program with a sandbox starts its own file once more in it. If the program has no hook, a rule gives it
+// the stub in place of that child, and the child fails.
+// This goes by the functions that the program calls, or by the library that it comes with. One that is not
+// installed yet has only its name.
+bool starts_sandbox(const std::filesystem::path& program);
+
+// Firefox and its kin start their main process through a launcher that restores its import table, so that
+// process never has the hook.
+bool restores_imports(const std::filesystem::path& program);
+
 bool belongs_to_windows(const std::filesystem::path& program);
-bool is_stub(const std::filesystem::path& file);
 
 // The Debugger value for a program, with the stub of its kind. Refuses a program of Windows or of SecHeap,
 // one that its rule would break, and a file that is no program. One that is not installed gets the console

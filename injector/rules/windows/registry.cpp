@@ -16,11 +16,6 @@ struct CloseKey {
 };
 using OpenKey = Owned<HKEY, CloseKey>;
 
-int compare(const std::wstring& a, const std::wstring& b) {
-  return CompareStringOrdinal(a.data(), static_cast<int>(a.size()), b.data(), static_cast<int>(b.size()),
-                              TRUE);
-}
-
 std::wstring characters_in(const Value& value) {
   std::wstring text(value.bytes.size() / sizeof(wchar_t), L'\0');
   std::memcpy(text.data(), value.bytes.data(), text.size() * sizeof(wchar_t));
@@ -85,11 +80,8 @@ void write_values(const std::wstring& path, const Key& before, const Key& after)
 }  // namespace
 
 bool IgnoringCase::operator()(const std::wstring& a, const std::wstring& b) const {
-  return compare(a, b) == CSTR_LESS_THAN;
-}
-
-bool same_name(const std::wstring& a, const std::wstring& b) {
-  return a.size() == b.size() && compare(a, b) == CSTR_EQUAL;
+  return CompareStringOrdinal(a.data(), static_cast<int>(a.size()), b.data(), static_cast<int>(b.size()),
+                              TRUE) == CSTR_LESS_THAN;
 }
 
 std::wstring in_upper_case(const std::wstring& name) {

@@ -13,7 +13,6 @@ namespace secheap::rules {
 struct IgnoringCase {
   bool operator()(const std::wstring& a, const std::wstring& b) const;
 };
-bool same_name(const std::wstring& a, const std::wstring& b);
 std::wstring in_upper_case(const std::wstring& name);
 
 struct Value {
@@ -28,7 +27,7 @@ struct Value {
 struct Key {
   std::map<std::wstring, Value, IgnoringCase> values;
   std::map<std::wstring, Key, IgnoringCase> children;
-  bool is_hidden = false;  // It exists, but may not be read.
+  bool is_hidden = false;  // The key exists, but may not be read.
 
   // Empty, zero or null if there is none. A number may be stored as text.
   [[nodiscard]] std::wstring text(const std::wstring& name) const;

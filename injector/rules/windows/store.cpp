@@ -1,14 +1,12 @@
 #include "rules/store.h"
 
 #include "common/platform.h"
-#include "common/policy.h"
+#include "common/settings.h"
 #include "common/terminal.h"
-#include "rules/changes.h"
+#include "rules/rule.h"
+#include "rules/windows/database.h"
 #include "rules/windows/ifeo.h"
-#include "rules/windows/ledger.h"
-#include "rules/windows/policy.h"
 #include "rules/windows/program.h"
-#include "rules/windows/sandboxes.h"
 #include "windows/win32.h"
 
 namespace secheap::rules {
@@ -22,7 +20,7 @@ class RegistryStore final : public Store {
   std::string_view health(const Rule& rule) override { return ifeo_.health(rule); }
 
   void warn_about(const std::vector<Rule>& added) override {
-    for (const std::string& slip : under_policy({}).slips) complain("warning: " + slip);
+    for (const std::string& message : under_policy({}).invalid_settings) complain("warning: " + message);
     if (is_disabled()) complain("warning: no rule applies while the policy Disabled is on");
     for (const Rule& rule : added) {
       if (!starts_sandbox(rule.path)) continue;

@@ -1,4 +1,4 @@
-// SecHeap's own account of its rules, under HKLM\Software\SecHeap. It holds each rule's options, shows when
+// SecHeap's database of its rules, under HKLM\Software\SecHeap. It holds each rule's options, shows when
 // another product has removed a rule, and tells SecHeap's values from the others in the keys that they share.
 //
 //   (the key itself)    ProductCode, which is the installer's
@@ -8,6 +8,7 @@
 //   Saved               Rules: the copy that `auto save` keeps
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <vector>
 
@@ -16,7 +17,7 @@
 
 namespace secheap::rules {
 
-inline constexpr wchar_t kLedgerPath[] = LR"(Software\SecHeap)";
+inline constexpr wchar_t kDatabasePath[] = LR"(Software\SecHeap)";
 
 // The same for a path in any letter case.
 std::wstring id_of(const std::filesystem::path& program);
@@ -30,5 +31,13 @@ std::optional<Rule> find_rule(const std::filesystem::path& program);
 // One copy of the rules, for an installation that fails. saved_copy() throws if there is none.
 void save_copy(const std::vector<Rule>& rules);
 std::vector<Rule> saved_copy();
+
+// HKLM\Software\Policies\SecHeap, as installer/windows/policy/SecHeap.admx writes it. It is read once.
+// common/settings.h has the part that concerns settings.
+
+// Whether `Disabled` turns all rules off.
+bool is_disabled();
+// Whether `Exclusions` names the program.
+bool is_excluded_by_policy(const std::filesystem::path& program);
 
 }  // namespace secheap::rules

@@ -5,26 +5,24 @@
 
 #include "common/records.h"
 #include "linux/image.h"
-#include "linux/library.h"
 #include "linux/processes.h"
 #include "os/linux/beacon.h"
 #include "os/linux/policy_files.h"
-#include "rules/linux/in_force.h"
-#include "rules/linux/loader.h"
+#include "rules/linux/root_files.h"
 
 namespace secheap {
 namespace {
 
-// Whether an item of a file in /proc starts with `start` and names the library.
-bool names_library(const std::filesystem::path& path, char separator, std::string_view start) {
-  std::ifstream file(path);
-  for (std::string item; std::getline(file, item, separator);) {
-    if (item.starts_with(start) && item.find(kLibraryName) != std::string::npos) return true;
+bool has_library(uint32_t pid) {
+  std::ifstream maps(proc_folder(pid) / "maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find(kLibraryName) != std::string::npos) return true;
   }
   return false;
 }
 
-Bystander by_the_rules(const LiveProcess& process, const rules::RulesInForce& in_force, bool is_enabled) {
+UnprotectedProcess by_the_rules(const LiveProcess& process, const rules::RulesInForce& in_force,
+                                bool is_enabled) {
   switch (in_force.verdict_on(os::without_deletion_mark(process.image), process.key.pid == 1)) {
     case RuleVerdict::kBroken:
       return {process, "rules-ignored", std::string(os::kRuleFile) + " is ignored: " + in_force.flaw()};
@@ -43,13 +41,13 @@ Bystander by_the_rules(const LiveProcess& process, const rules::RulesInForce& in
   return {process, "needs-restart", "a rule matches, but did not apply when the process started"};
 }
 
-Bystander explain(const LiveProcess& process, const rules::RulesInForce& in_force, bool is_enabled) {
+UnprotectedProcess explain(const LiveProcess& process, const rules::RulesInForce& in_force, bool is_enabled) {
   const std::filesystem::path folder = proc_folder(process.key.pid);
-  Bystander denied{process, "access-denied", "you may not look into the process; use sudo", false};
+  UnprotectedProcess denied{process, "access-denied", "you may not look into the process; use sudo", false};
   if (!std::ifstream(folder / "environ")) return denied;
-  if (const Image image = inspect_code_file(folder / "exe"); !image.obstacle.empty())
-    return {process, "unsupported", "the program " + image.obstacle};
-  if (names_library(folder / "maps", '\n', "")) {
+  if (const Image image = inspect_code_file(folder / "exe"); !image.refusal.empty())
+    return {process, "unsupported", "the program " + image.refusal};
+  if (has_library(process.key.pid)) {
     ProcessMemory memory(process.key.pid);
     if (!memory.is_readable()) return denied;
     const uint64_t beacon = memory.follow_beacon();
@@ -68,10 +66,10 @@ Bystander explain(const LiveProcess& process, const rules::RulesInForce& in_forc
 
 }  // namespace
 
-std::vector<Bystander> find_bystanders(const std::function<bool(const LiveProcess&)>& is_wanted) {
+std::vector<UnprotectedProcess> find_unprotected(const std::function<bool(const LiveProcess&)>& is_wanted) {
   const rules::RulesInForce in_force;
   const bool is_enabled = rules::preloading() == rules::Preloading::kOn;
-  std::vector<Bystander> found;
+  std::vector<UnprotectedProcess> found;
   for (const uint32_t pid : all_pids()) {
     // The kernel's threads and ended processes have no command line.
     if (pid == os::process_id() ||

@@ -1,19 +1,67 @@
+// `secheap run`: replaces this process by the program, with the library in LD_PRELOAD.
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 #include <sstream>
+#include <stdexcept>
+#include <string>
 
 #include "common/failure.h"
 #include "common/platform.h"
 #include "common/settings.h"
 #include "common/terminal.h"
 #include "linux/image.h"
-#include "linux/library.h"
 #include "report/status.h"
 
 namespace secheap {
 namespace {
+
+namespace fs = std::filesystem;
+
+// LD_PRELOAD has no escapes: spaces and colons part its entries, and a dollar sign starts a variable.
+bool fits_preload(const fs::path& path) {
+  return path.is_absolute() && path.native().find_first_of(" :$") == std::string::npos;
+}
+
+// Whoever can replace the link chooses the code that is loaded. Others may read it, for children that drop
+// root.
+bool make_own_folder(const fs::path& folder) {
+  struct stat parent{};
+  if (stat(folder.parent_path().c_str(), &parent) != 0) return false;
+  const bool shared = (parent.st_mode & (S_IWGRP | S_IWOTH)) != 0 && (parent.st_mode & S_ISVTX) == 0;
+  if (shared || (parent.st_uid != 0 && parent.st_uid != geteuid())) return false;
+  if (mkdir(folder.c_str(), 0755) == 0) chmod(folder.c_str(), 0755);
+  struct stat own{};
+  return lstat(folder.c_str(), &own) == 0 && S_ISDIR(own.st_mode) && own.st_uid == geteuid() &&
+         (own.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+std::string link_to(const fs::path& library) {
+  const std::string name =
+      "secheap-link-" + std::to_string(geteuid()) + '-' + std::to_string(hash_value(library));
+  for (const std::string& base :
+       {environment_variable("XDG_RUNTIME_DIR").value_or(""),
+        environment_variable("HOME").value_or("") + "/.cache", std::string("/tmp")}) {
+    const fs::path link = fs::path(base) / name / kLibraryName;
+    if (!fits_preload(link) || !make_own_folder(link.parent_path())) continue;
+    std::error_code ignored;
+    fs::create_symlink(library, link, ignored);
+    if (fs::read_symlink(link, ignored) == library) return link;
+  }
+  throw std::runtime_error(
+      "LD_PRELOAD cannot hold '" + library.string() +
+      "', and there is no private folder for a link to it; move SecHeap to a path without "
+      "spaces, colons and dollar signs");
+}
+
+// SecHeap's library, by a path that LD_PRELOAD can hold.
+std::string preloadable_library() {
+  const fs::path library = find_library();
+  return fits_preload(library) ? library.string() : link_to(library);
+}
 
 void set_variable(const char* name, const std::string& value) {
   if (setenv(name, value.c_str(), 1) != 0) throw std::system_error(errno, std::generic_category(), name);
@@ -37,10 +85,10 @@ int run_protected(const std::vector<std::string>& program, const Options& option
   const std::string library = preloadable_library();
   const std::filesystem::path file = find_program(program[0]);
   const Image image = inspect_program(file);
-  if (!image.obstacle.empty()) {
+  if (!image.refusal.empty()) {
     const bool is_script = !std::filesystem::equivalent(file, image.path);
     const std::string cause =
-        (is_script ? "its interpreter '" + image.path.string() + "' " : "it ") + image.obstacle;
+        (is_script ? "its interpreter '" + image.path.string() + "' " : "it ") + image.refusal;
     complain("'" + program[0] + "' runs unprotected: " + cause);
     publish_refusal(static_cast<uint32_t>(getpid()), image.path.native(), Reason::kBlocked, options, cause);
   }

@@ -1,4 +1,4 @@
-#include "rules/windows/ledger.h"
+#include "rules/windows/database.h"
 
 #include <iomanip>
 #include <sstream>
@@ -38,7 +38,7 @@ Rule from_entry(const Key& entry) {
 }
 
 std::optional<Rule> find_rule(const std::filesystem::path& program) {
-  const Key entry = read_key(kLedgerPath + (LR"(\Rules\)" + id_of(program)));
+  const Key entry = read_key(kDatabasePath + (LR"(\Rules\)" + id_of(program)));
   if (entry.empty()) return std::nullopt;
   return from_entry(entry);
 }

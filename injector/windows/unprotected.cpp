@@ -1,6 +1,5 @@
 // Why a process has no record: what would keep the DLL out of it, else what the rules say of it now.
 #include <algorithm>
-#include <map>
 
 #include "common/platform.h"
 #include "inject/inspect.h"
@@ -9,24 +8,14 @@
 #include "windows/processes.h"
 #include "windows/win32.h"
 
-// This header must follow windows.h.
-#include <psapi.h>
-
 namespace secheap {
 namespace {
 
 constexpr DWORD kSystemPid = 4;
 
 bool has_dll(HANDLE process, inject::Bitness bitness) {
-  std::vector<HMODULE> modules(4096);
-  DWORD size = 0;
-  const auto room = static_cast<DWORD>(modules.size() * sizeof(HMODULE));
-  if (!EnumProcessModulesEx(process, modules.data(), room, &size, LIST_MODULES_ALL)) return false;
-  modules.resize(smaller(size, room) / sizeof(HMODULE));
-  return std::ranges::any_of(modules, [&](HMODULE module) {
-    wchar_t name[MAX_PATH] = {};
-    GetModuleBaseNameW(process, module, name, MAX_PATH);
-    return inject::same_name(name, inject::dll_name(bitness));
+  return std::ranges::any_of(modules_of(process), [&](const std::filesystem::path& module) {
+    return same_name(module.filename().native(), inject::dll_name(bitness));
   });
 }
 
@@ -44,7 +33,7 @@ inject::Error injection_error(HANDLE process) {
 }
 
 // `health` is that of the program's rule, or empty.
-Bystander by_its_rule(const LiveProcess& process, std::string_view health) {
+UnprotectedProcess by_its_rule(const LiveProcess& process, std::string_view health) {
   if (health.empty() && rules::belongs_to_windows(to_path(process.image)))
     return {process, "essential", "Windows' own programs get no rule"};
   if (health.empty())
@@ -59,12 +48,11 @@ Bystander by_its_rule(const LiveProcess& process, std::string_view health) {
 
 }  // namespace
 
-std::vector<Bystander> find_bystanders(const std::function<bool(const LiveProcess&)>& is_wanted) {
+std::vector<UnprotectedProcess> find_unprotected(const std::function<bool(const LiveProcess&)>& is_wanted) {
   const auto store = rules::open_store(rules::Purpose::kList);
-  std::map<std::string, rules::Rule> by_path;
-  for (const rules::Rule& rule : store->rules()) by_path[rules::key_of(rule.path)] = rule;
+  const rules::RulesByKey by_path = rules::rules_in(*store);
 
-  std::vector<Bystander> found;
+  std::vector<UnprotectedProcess> found;
   for_each_process([&](const LiveProcess& process, HANDLE /*handle*/) {
     const DWORD pid = process.key.pid;
     if (pid <= kSystemPid || pid == GetCurrentProcessId() || !is_wanted(process)) return;

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "command.h"
-
-namespace secheap {
-
-Command attach_command();
-
-}  // namespace secheap
