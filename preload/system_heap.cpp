@@ -12,7 +12,6 @@
 #include "preload/libc_symbols.h"
 #include "preload/limits.h"
 #include "preload/next.h"
-#include "report/recent_frees.h"
 #include "report/report.h"
 
 extern "C" {
@@ -145,10 +144,11 @@ SECHEAP_COLD void report_late_free(void* block, Noticed noticed) {
 }
 
 SECHEAP_COLD void report_stranger(void* pointer, Noticed noticed) {
-  report(in_hindsight({.kind = Kind::kInvalidFree,
-                       .noticed = noticed,
-                       .address = pointer,
-                       .note = "no heap knows it; it may be from a second allocator in this process"}));
+  report(
+      refine_invalid_free({.kind = Kind::kInvalidFree,
+                           .noticed = noticed,
+                           .address = pointer,
+                           .note = "no heap knows it; it may be from a second allocator in this process"}));
 }
 
 // glibc would only unmap a block that it has mapped alone, so the program may have protected its pages or

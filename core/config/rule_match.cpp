@@ -14,36 +14,14 @@ using Scalar = JsonReader::Scalar;
 constexpr size_t kPathRoom = 4096;
 
 // By file name. Not apt-*, which would take in servers such as apt-cacher-ng.
-constexpr std::string_view kSparedPrograms[] = {"init",
-                                                "systemd",
-                                                "systemd-executor",
-                                                "systemd-shutdown",
-                                                "openrc-init",
-                                                "runit",
-                                                "sudo",
-                                                "sudo.ws",
-                                                "sudo-rs",
-                                                "secheap",
-                                                "dpkg",
-                                                "dpkg-deb",
-                                                "dpkg-split",
-                                                "dpkg-query",
-                                                "dpkg-divert",
-                                                "dpkg-trigger",
-                                                "apt",
-                                                "apt-get",
-                                                "apt-cache",
-                                                "apt-config",
-                                                "apt-mark",
-                                                "aptitude",
-                                                "aptitude-curses",
-                                                "rpm",
-                                                "dnf",
-                                                "dnf5",
-                                                "microdnf",
-                                                "yum",
-                                                "zypper",
-                                                "pacman"};
+// clang-format off
+constexpr std::string_view kSparedPrograms[] = {
+    "init", "systemd", "systemd-executor", "systemd-shutdown", "openrc-init", "runit",
+    "sudo", "sudo.ws", "sudo-rs", "secheap",
+    "dpkg", "dpkg-deb", "dpkg-split", "dpkg-query", "dpkg-divert", "dpkg-trigger",
+    "apt", "apt-get", "apt-cache", "apt-config", "apt-mark", "aptitude", "aptitude-curses",
+    "rpm", "dnf", "dnf5", "microdnf", "yum", "zypper", "pacman"};
+// clang-format on
 
 bool is_spared(std::string_view program) {
   return program.starts_with("/usr/lib/apt/") ||

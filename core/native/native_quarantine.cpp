@@ -2,7 +2,6 @@
 
 #include "os/system.h"
 #include "quarantine/scrub.h"
-#include "report/recent_frees.h"
 #include "report/report.h"
 #include "report/stacks.h"
 

@@ -9,9 +9,9 @@
 namespace secheap::os {
 
 // What keeps a search from being complete.
-struct Obstacle {
-  std::string_view cause;  // Empty if nothing does.
-  bool lasts = false;      // There is no point in trying again.
+struct SafepointFailure {
+  std::string_view cause;     // Empty if nothing does.
+  bool is_permanent = false;  // There is no point in trying again.
 
   explicit operator bool() const { return !cause.empty(); }
 };
@@ -39,11 +39,11 @@ class [[nodiscard]] Safepoint {
   void for_each_changed_run(const char* from, const char* to, RangeVisitor visit);
 
   // To be asked at the start and at the end.
-  [[nodiscard]] Obstacle obstacle() const { return obstacle_; }
+  [[nodiscard]] SafepointFailure failure() const { return failure_; }
   [[nodiscard]] size_t stopped_threads() const { return stopped_threads_; }
 
  private:
-  Obstacle obstacle_;
+  SafepointFailure failure_;
   size_t stopped_threads_ = 0;
 };
 

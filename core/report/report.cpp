@@ -225,6 +225,16 @@ void count_hit(const Finding& finding, const Verdict& verdict) {
   bug.update(false);
 }
 
+constexpr size_t kRecentFrees = 8192;
+
+struct RecentFree {
+  std::atomic<uintptr_t> block;  // Inverted, or a sweep would take it for the program's pointer.
+  std::atomic<size_t> size;
+};
+
+constinit RecentFree recent_frees[kRecentFrees]{};
+constinit std::atomic<size_t> recent_count{0};
+
 }  // namespace
 
 bool report(const Violation& violation) {
@@ -255,6 +265,24 @@ SECHEAP_NOINLINE void warn(std::string_view message) {
   write_printable(out << "secheap: warning: ", message);
   line[out.size()] = '\n';  // In place of the NUL, so that a cut line ends too.
   os::write_error({line, out.size() + 1});
+}
+
+void note_recent_free(const void* block, size_t size) {
+  RecentFree& entry = recent_frees[recent_count.fetch_add(1, std::memory_order_relaxed) % kRecentFrees];
+  entry.size.store(size, std::memory_order_relaxed);
+  entry.block.store(~address_of(block), std::memory_order_relaxed);
+}
+
+Violation refine_invalid_free(const Violation& violation) {
+  if (violation.kind != Kind::kInvalidFree) return violation;
+  const size_t count = recent_count.load(std::memory_order_relaxed);
+  for (size_t age = 1; age <= smaller(count, kRecentFrees); ++age) {
+    const RecentFree& entry = recent_frees[(count - age) % kRecentFrees];
+    if (entry.block.load(std::memory_order_relaxed) != ~address_of(violation.address)) continue;
+    return {Kind::kDoubleFree, violation.noticed, violation.address, violation.address,
+            entry.size.load(std::memory_order_relaxed)};
+  }
+  return violation;
 }
 
 }  // namespace secheap

@@ -19,4 +19,12 @@ void flush_hit_counts();
 // One line on standard error, after "secheap: warning: ".
 void warn(std::string_view message);
 
+// Notes where large blocks have lately been freed. Their memory is soon cut up anew or unmapped, and with it
+// goes the record by which a second free would get its name. This only ever refines a report that is due
+// anyway.
+void note_recent_free(const void* block, size_t size);
+
+// Turns an invalid free of such an address into a double free. For addresses in no live block.
+Violation refine_invalid_free(const Violation& violation);
+
 }  // namespace secheap

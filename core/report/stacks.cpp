@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <new>
 
 #include "base/bits.h"
 #include "config/active.h"
@@ -21,13 +22,17 @@ constexpr size_t kMostRemembered = 256;
 
 struct Remembered {
   std::atomic<bool> is_ready;
-  uintptr_t start;
-  size_t size;
   uintptr_t bias;
-  char path[os::kPathCapacity];
-  char name[256];
-  char build_id[65];
+  os::Location location;
 };
+
+void copy_module(os::Location& to, const os::Location& from) {
+  to.module << from.module.view();
+  to.name << from.name.view();
+  to.build_id << from.build_id.view();
+  to.start = from.start;
+  to.size = from.size;
+}
 
 constinit LazyTable<Remembered, kMostRemembered> remembered;
 constinit std::atomic<size_t> remembered_count{0};
@@ -35,7 +40,7 @@ constinit std::atomic<size_t> remembered_count{0};
 const Remembered* recall(uintptr_t address) {
   for (size_t index = smaller(remembered_count.load(), kMostRemembered); index-- > 0;) {
     const Remembered& module = remembered.get()[index];
-    if (module.is_ready && address - module.start < module.size) return &module;
+    if (module.is_ready && address - module.location.start < module.location.size) return &module;
   }
   return nullptr;
 }
@@ -49,12 +54,8 @@ void remember(uintptr_t address) {
   if (index >= kMostRemembered) return;
   os::complete_path(location, (*scratch).path_search);
   Remembered& module = remembered.get()[index];
-  module.start = location.start;
-  module.size = location.size;
+  copy_module(*new (&module.location) os::Location, location);
   module.bias = address - location.offset;
-  TextWriter(module.path, sizeof module.path) << location.module.view();
-  TextWriter(module.name, sizeof module.name) << location.name.view();
-  TextWriter(module.build_id, sizeof module.build_id) << location.build_id.view();
   module.is_ready = true;
 }
 
@@ -156,12 +157,8 @@ bool locate_frame(uintptr_t frame, os::Location& location) {
   if (os::locate(frame - 1, location)) return true;
   const Remembered* module = recall(frame - 1);
   if (module == nullptr) return false;
-  location.module << module->path;
-  location.name << module->name;
-  location.build_id << module->build_id;
+  copy_module(location, module->location);
   location.offset = frame - 1 - module->bias;
-  location.start = module->start;
-  location.size = module->size;
   return true;
 }
 

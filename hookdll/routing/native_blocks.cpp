@@ -3,7 +3,6 @@
 #include <span>
 
 #include "hooks.h"
-#include "report/recent_frees.h"
 #include "report/report.h"
 #include "report/status.h"
 #include "routing/call_state.h"
@@ -101,7 +100,7 @@ SECHEAP_COLD void report_invalid(const void* block, Noticed noticed, HANDLE owne
   Violation violation{Kind::kInvalidFree, noticed, block};
   if (owner != nullptr)
     violation = {Kind::kWrongHeap, noticed, block, block, native.size_of(owner, 0, block)};
-  report(in_hindsight(violation));
+  report(refine_invalid_free(violation));
   fail_for_parameter();
 }
 

@@ -6,7 +6,6 @@
 #include "heap/slots/class_map.h"
 #include "heap/slots/fetch.h"
 #include "os/system.h"
-#include "report/recent_frees.h"
 #include "report/report.h"
 #include "report/stacks.h"
 

@@ -6,7 +6,6 @@
 #include "heap/region/region.h"
 #include "heap/region/single_use_space.h"
 #include "os/pages.h"
-#include "report/recent_frees.h"
 #include "report/report.h"
 #include "report/verdict.h"
 
@@ -108,7 +107,7 @@ bool check_pointer(const Block& block, const void* pointer, Noticed noticed) {
   if (block.is_live() && block.start == pointer) return true;
   const Violation violation =
       about(block, block.start == pointer ? Kind::kDoubleFree : Kind::kInvalidFree, noticed, pointer);
-  report(block.is_live() ? violation : in_hindsight(violation));
+  report(block.is_live() ? violation : refine_invalid_free(violation));
   return false;
 }
 

@@ -169,7 +169,7 @@ Search::Outcome Search::finish() {
   const size_t read_before = marker_.bytes_read();
   {
     os::Safepoint safepoint([this](const char* from, const char* to) { marker_.read(from, to); });
-    if (!safepoint.obstacle()) {
+    if (!safepoint.failure()) {
       // The walk leaves the bounds of mappings in its frames, where they would pin the blocks that lie there.
       // So that part of the stack is read before it. Any bounds are sound, since nobody else can write there.
       own_frames_ = {align_down(address_of(&safepoint), sizeof(uintptr_t)) - 5 * kKiB / 2, 3 * kKiB};
@@ -178,7 +178,7 @@ Search::Outcome Search::finish() {
           [&](const char* from, const char* to) { read_range(from, to, safepoint, outcome); });
     }
     marker_.flush();
-    outcome.obstacle = safepoint.obstacle();
+    outcome.failure = safepoint.failure();
     const size_t read = marker_.bytes_read() - read_before;
     outcome.heap_bytes = read - smaller(read, outcome.other_bytes);
     outcome.other_bytes += safepoint.stopped_threads() * kBytesPerThread;

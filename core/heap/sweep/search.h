@@ -47,7 +47,7 @@ class Marker {
 class Search {
  public:
   struct Outcome {
-    os::Obstacle obstacle;
+    os::SafepointFailure failure;
     uint64_t pause = 0;  // In microseconds.
     // What it cost, as bytes to read.
     size_t heap_bytes = 0;

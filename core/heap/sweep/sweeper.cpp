@@ -110,8 +110,8 @@ bool Sweeper::finish_collection() {
   wipe_dead_frames();
   const Search::Outcome outcome = search_->finish();
   note_pause(outcome.pause);
-  if (outcome.obstacle) {
-    outcome.obstacle.lasts ? give_up(outcome.obstacle.cause) : postpone(outcome.obstacle);
+  if (outcome.failure) {
+    outcome.failure.is_permanent ? give_up(outcome.failure.cause) : postpone(outcome.failure);
     return false;
   }
   size_t released = 0;
@@ -134,7 +134,7 @@ void Sweeper::purge_waiting(size_t bytes) {
 }
 
 // No block leaves unsearched. As a rule the first failure is a thread that was just starting or ending.
-void Sweeper::postpone(os::Obstacle obstacle) {
+void Sweeper::postpone(os::SafepointFailure failure) {
   const size_t waiting = regions_.usage.waiting();
   next_look_ = waiting + (++failures_ == 1 ? kBetweenLooks / 4 : threshold_);
   overdue_at_ = next_look_ + threshold_;
@@ -143,7 +143,7 @@ void Sweeper::postpone(os::Obstacle obstacle) {
   note_pinned(waiting);
   if (failures_ < kFailuresBeforeWarning || std::exchange(has_warned_, true)) return;
   Text<160> line;
-  warn((line << "freed memory is held back until it can be swept: " << obstacle.cause).view());
+  warn((line << "freed memory is held back until it can be swept: " << failure.cause).view());
 }
 
 void Sweeper::give_up(std::string_view cause) {

@@ -48,7 +48,7 @@ class Sweeper {
   void begin_collection(bool beside_threads);
   bool finish_collection();
   void purge_waiting(size_t bytes);
-  void postpone(os::Obstacle obstacle);
+  void postpone(os::SafepointFailure failure);
   void give_up(std::string_view cause);
 
   Regions& regions_;

@@ -125,7 +125,7 @@ constinit std::atomic<bool> is_probing{false};
 constinit std::atomic<uint32_t> pause_round{0};  // Odd while threads are to stand still.
 constinit std::atomic<uint32_t> answers{0};
 constinit std::atomic<long> watched_thread{0};
-constinit long laggard = 0;
+constinit long lagging_thread = 0;
 
 // Where the wait itself fails, the caller must still get to its deadline.
 bool times_out(std::atomic<uint32_t>& word, uint32_t value, const timespec& timeout) {
@@ -149,7 +149,7 @@ long processor_time(long thread) {
   return time.tv_sec * 1'000'000'000 + time.tv_nsec;
 }
 
-void stand_still(uint32_t current) {
+void wait_until_resumed(uint32_t current) {
   for (long seen = -1; pause_round == current;) {
     if (!times_out(pause_round, current, kStallInterval) || watched_thread == 0) continue;
     const long now = processor_time(watched_thread);
@@ -158,7 +158,7 @@ void stand_still(uint32_t current) {
   }
 }
 
-// One of the program's own would have ended the wait anyway.
+// A signal of the program's own would have ended the wait anyway.
 bool has_signal_due(const ucontext_t& context) {
   uint64_t pending = 0;
   system_call(SYS_rt_sigpending, &pending, sizeof pending);
@@ -170,10 +170,10 @@ void answer(uint32_t current, Thread& self) {
   self.paused_in = current;
   ++answers;
   wake_all(answers);
-  stand_still(current);
+  wait_until_resumed(current);
 }
 
-// Such a signal names no round, so a late one stands for this round's.
+// A signal without a value names no round, so a late one stands for this round's.
 bool answer_plain_signal(const siginfo_t& info) {
   const long id = is_probing && info.si_code == SI_TKILL ? system_call(SYS_gettid) : 0;
   if (id <= 0 || !thread_probe::take_signal(id)) return false;
@@ -199,7 +199,7 @@ void on_signal(int number, siginfo_t* info, void* context) {
   if (result && !has_signal_due(interrupted)) result_at_pause = *result;
 }
 
-// glibc installs its own with the first thread, so this looks each time.
+// glibc installs its own handler with the first thread, so this looks each time.
 long install_handler() {
   SignalAction action{};
   if (SIGRTMIN <= kPauseSignal || !exchange_action(kPauseSignal, nullptr, &action)) return EPERM;
@@ -264,10 +264,10 @@ bool await_answers(uint64_t deadline, bool needs_registers) {
     bool is_done = threads[index].paused_in == pause_round;
     if (!is_done && has_waited) {
       const ThreadState state(id);
-      is_done = state.runs_no_program() || threads[index].paused_in == pause_round ||
-                (state.is_asleep() && !needs_registers);
-      if (!is_done && ((state.is_asleep() && has_signal_pending(id, kPauseSignal)) || ticks() > deadline)) {
-        laggard = id;
+      is_done = state.runs_no_program || threads[index].paused_in == pause_round ||
+                (state.is_asleep && !needs_registers);
+      if (!is_done && ((state.is_asleep && has_signal_pending(id, kPauseSignal)) || ticks() > deadline)) {
+        lagging_thread = id;
         return false;
       }
     }
@@ -285,7 +285,7 @@ long pause_threads(bool needs_registers) {
   pause_round += 1 + pause_round % 2;
   watched_thread = 0;
   thread_count = 0;
-  laggard = 0;
+  lagging_thread = 0;
   if (!prepare_pauses()) return ENOMEM;
   // A thread may start another before it stops.
   const uint64_t deadline =
@@ -307,7 +307,8 @@ bool prepare_pauses() {
 }
 
 bool is_thread_lagging() {
-  return laggard != 0 && !ThreadState(laggard).runs_no_program() && has_signal_pending(laggard, kPauseSignal);
+  return lagging_thread != 0 && !ThreadState(lagging_thread).runs_no_program &&
+         has_signal_pending(lagging_thread, kPauseSignal);
 }
 
 long pause_every_thread(size_t& count) {

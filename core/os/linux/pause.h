@@ -10,8 +10,8 @@ namespace secheap::os {
 inline constexpr int kPauseSignal = 33;
 
 // A handled signal ends sleep, poll and their kin with EINTR, whatever SA_RESTART says, and cuts a long write
-// short. This is the result of a system call that the pause alone may have ended, for preload/waits.h to take
-// it up again.
+// short. This is the result of a system call that the pause alone may have ended, for the preload library to
+// take it up again.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local volatile long result_at_pause = 0;
 
 // False when memory has run out.

@@ -137,17 +137,17 @@ ThreadState::ThreadState(long id) {
   const File file = open_about(id, "stat");
   char text[128];
   const long length = system_call(SYS_read, file.descriptor(), text, sizeof text);
-  runs_no_program_ = file.descriptor() == -ENOENT || file.descriptor() == -ESRCH || length == -ESRCH ||
-                     length == 0 ||
-                     (!file.is_open() && system_call(SYS_tgkill, process_id(), id, 0) == -ESRCH);
+  runs_no_program = file.descriptor() == -ENOENT || file.descriptor() == -ESRCH || length == -ESRCH ||
+                    length == 0 ||
+                    (!file.is_open() && system_call(SYS_tgkill, process_id(), id, 0) == -ESRCH);
   const std::string_view line(text, static_cast<size_t>(larger(length, 0L)));
   if (stat_field(line, 0).empty()) return;
   const char state = stat_field(line, 0).front();
   const std::string_view flags_field = stat_field(line, 6);
   unsigned flags = 0;
   std::from_chars(flags_field.begin(), flags_field.end(), flags);
-  runs_no_program_ = state == 'Z' || state == 'X' || (flags & kWorkerFlag) != 0;
-  is_asleep_ = state != 'R' && state != 'D';
+  runs_no_program = state == 'Z' || state == 'X' || (flags & kWorkerFlag) != 0;
+  is_asleep = state != 'R' && state != 'D';
 }
 
 bool has_signal_pending(long id, int number) {

@@ -74,18 +74,12 @@ class ThreadList {
   alignas(dirent64) char entries_[512] = {};
 };
 
-class ThreadState {
- public:
+struct ThreadState {
   explicit ThreadState(long id);
 
-  // The thread is gone, a zombie, or a worker that the kernel keeps for io_uring.
-  [[nodiscard]] bool runs_no_program() const { return runs_no_program_; }
-  // The thread sleeps where a signal would wake it, or is stopped.
-  [[nodiscard]] bool is_asleep() const { return is_asleep_; }
-
- private:
-  bool runs_no_program_ = false;
-  bool is_asleep_ = false;
+  bool runs_no_program =
+      false;               // The thread is gone, a zombie, or a worker that the kernel keeps for io_uring.
+  bool is_asleep = false;  // The thread sleeps where a signal would wake it, or is stopped.
 };
 
 bool has_signal_pending(long id, int number);

@@ -145,11 +145,11 @@ void on_fault(int number, siginfo_t* info, void* context) {
 }
 
 // Only what the sandbox refuses, and a missing /proc, are taken to last.
-Obstacle obstacle_for(long error, std::string_view cause) {
+SafepointFailure failure_for(long error, std::string_view cause) {
   return {cause, error == EPERM || error == EACCES || error == ENOENT || error == ENOSYS};
 }
 
-Obstacle take_over_faults() {
+SafepointFailure take_over_faults() {
   const SignalAction ours = SignalAction::of(on_fault);
   for (size_t& at = state->handled_faults; at < std::size(kFaults); ++at) {
     if (!exchange_action(kFaults[at], &ours, &state->actions[at]))
@@ -215,13 +215,12 @@ Safepoint::Safepoint(RangeVisitor registers) {
 
   state->has_mask = is_allowed({SYS_rt_sigreturn, {}}) && admit_only_faults(state->mask);
   if (!state->has_mask) {
-    obstacle_ = {"the system refuses to block signals, or to return from one", true};
+    failure_ = {"the system refuses to block signals, or to return from one", true};
   } else if (const long error = pause_every_thread(stopped_threads_)) {
-    obstacle_ =
-        obstacle_for(error, error == ETIMEDOUT ? "a thread does not stop"
-                                               : "the threads cannot be listed in /proc, or signalled");
+    failure_ = failure_for(error, error == ETIMEDOUT ? "a thread does not stop"
+                                                     : "the threads cannot be listed in /proc, or signalled");
   } else {
-    obstacle_ = take_over_faults();
+    failure_ = take_over_faults();
     state->pages = open_page_table();
   }
 }
@@ -247,7 +246,7 @@ void Safepoint::for_each_private_range(RangeVisitor visit) {
   for (Mapping mapping{}; mappings.next(mapping);) {
     if (!may_hold_pointers(mapping, state->pages.is_open())) continue;
     if (!state->pages.is_open() && static_cast<size_t>(mapping.end - mapping.start) > kLargestBlindRead) {
-      obstacle_ = {"a vast mapping would have to be read whole, since /proc's pagemap is closed"};
+      failure_ = {"a vast mapping would have to be read whole, since /proc's pagemap is closed"};
       return;
     }
     state->is_in_file = mapping.name.starts_with('/');
@@ -255,7 +254,7 @@ void Safepoint::for_each_private_range(RangeVisitor visit) {
     done = mapping.end;
   }
   if (mappings.error() != 0 || done == nullptr)
-    obstacle_ = obstacle_for(mappings.error(), "the mappings cannot be read from /proc");
+    failure_ = failure_for(mappings.error(), "the mappings cannot be read from /proc");
 }
 
 // NOLINTBEGIN(readability-convert-member-functions-to-static): they work only during a safepoint.

@@ -80,20 +80,20 @@ Safepoint::Safepoint(RangeVisitor registers) {
 
   state->has_mutex = RtlDllShutdownInProgress() == 0 && suspension_mutex.try_lock();
   if (!state->has_mutex) {
-    obstacle_ = {"the program is suspending a thread"};
+    failure_ = {"the program is suspending a thread"};
     return;
   }
   // The walk would pass over a thread that denies what it asks for.
   OtherThreads others(0);
-  while (!obstacle_ && others.advance()) {
+  while (!failure_ && others.advance()) {
     HANDLE thread = nullptr;
     const bool is_stopped =
         state->threads.add(others.handle(), THREAD_GET_CONTEXT, thread) && thread != nullptr;
     const bool is_read = is_stopped && read_registers(thread, registers);
     if (is_stopped) ++stopped_threads_;
-    if (!is_read && teb_of_other_thread(others.handle()) != nullptr) obstacle_ = {"a thread does not stop"};
+    if (!is_read && teb_of_other_thread(others.handle()) != nullptr) failure_ = {"a thread does not stop"};
   }
-  if (others.has_skipped_starting()) obstacle_ = {"a thread is just starting"};
+  if (others.has_skipped_starting()) failure_ = {"a thread is just starting"};
 }
 
 Safepoint::~Safepoint() {
@@ -109,7 +109,7 @@ void Safepoint::for_each_private_range(RangeVisitor visit) {
   for (const char* at = static_cast<const char*>(system.lpMinimumApplicationAddress);
        at < system.lpMaximumApplicationAddress; at += region.RegionSize) {
     if (VirtualQuery(at, &region, sizeof region) == 0) {
-      obstacle_ = {"the process's memory cannot be listed"};
+      failure_ = {"the process's memory cannot be listed"};
       return;
     }
     if (may_hold_pointers(region) && !is_metadata(at, at + region.RegionSize))
