@@ -1,4 +1,4 @@
-// One event, as a line of JSON. docs/reports.md lists its fields.
+// One event, as a line of JSON. docs/events.md lists its fields.
 #pragma once
 
 #include <span>

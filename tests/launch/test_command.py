@@ -35,7 +35,7 @@ def test_options_shows_each_profile():
 
 
 def test_the_reference_names_every_option():
-    reference = (paths.SOURCE / "docs/commands.md").read_text()
+    reference = (paths.SOURCE / "docs/options.md").read_text()
     names = [line.split()[0] for line in secheap("options").stdout.splitlines()[1:]]
     assert [name for name in names if f"`{name}`" not in reference] == []
 
