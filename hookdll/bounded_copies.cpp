@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "config/active.h"
-#include "engine/annex.h"
 #include "engine/hook.h"
+#include "engine/trampolines.h"
 #include "heap/front/bounds.h"
 #include "hooks.h"
 #include "native/string_checks.h"
@@ -145,7 +145,7 @@ struct Checked<kCheck> {
 struct Runtime {
   uintptr_t base;  // Zero if the entry is free.
   Hook hooks[kFunctions];
-  Annex annex;
+  Trampolines trampolines;
 };
 
 constinit Runtime runtimes[kMaxRuntimes] = {};
@@ -188,29 +188,13 @@ std::span<Hook> list_hooks(size_t runtime) {
   return hooks;
 }
 
-// The function that `code` merely passes its arguments to, by a jump or by a call. Null if it does more.
-void* wrapped_by(BYTE* code) {
-  constexpr BYTE kJump = 0xE9;
-  constexpr BYTE kBeforeCall[] = {0x48, 0x83, 0xEC, 0x28, 0xE8};  // sub rsp, 40; call
-  constexpr BYTE kAfterCall[] = {0x48, 0x83, 0xC4, 0x28, 0xC3};   // add rsp, 40; ret
-  if (std::memcmp(code, kBeforeCall, sizeof kBeforeCall) == 0 &&
-      std::memcmp(code + sizeof kBeforeCall + sizeof(int32_t), kAfterCall, sizeof kAfterCall) == 0) {
-    code += sizeof kBeforeCall - 1;
-  } else if (*code != kJump) {
-    return nullptr;
-  }
-  void* target = nullptr;
-  DetourCopyInstruction(nullptr, nullptr, code, &target, nullptr);
-  return target;
-}
-
 // Wrappers are seen through: shared code must be checked only once, and an exception could not unwind through
 // a call that has been moved to a trampoline. Null if the code lies in another module.
 BYTE* code_of(const Module& module, const char* name) {
   auto* code = static_cast<BYTE*>(DetourCodeFromPointer(module.find_export(name), nullptr));
   if (!module.contains(code)) return nullptr;
-  void* inner = wrapped_by(code);
-  return module.contains(inner) ? static_cast<BYTE*>(inner) : code;
+  BYTE* inner = arch::wrapped_by(code);
+  return module.contains(inner) ? inner : code;
 }
 
 // The functions whose code is the module's own.
@@ -223,15 +207,15 @@ Functions functions_in(const Module& module) {
   return found;
 }
 
-void* through_annexes(void* function) {
-  for (const Runtime& runtime : runtimes) function = runtime.annex.redirect(function);
+void* through_trampolines(void* function) {
+  for (const Runtime& runtime : runtimes) function = runtime.trampolines.redirect(function);
   return function;
 }
 
 void redirect_imports(const Module& module) {
-  if (std::ranges::none_of(runtimes, [](const Runtime& runtime) { return runtime.annex.redirects(); }))
+  if (std::ranges::none_of(runtimes, [](const Runtime& runtime) { return runtime.trampolines.redirects(); }))
     return;
-  if (!patch_imports(module, through_annexes)) publish_partial(Reason::kFallback);
+  if (!patch_imports(module, through_trampolines)) publish_partial(Reason::kFallback);
 }
 
 // Each function gets the first of these that is safe for it: Detours' jump, a short jump, or the tables.
@@ -254,16 +238,16 @@ Functions hook_functions(const Module& module, size_t index, Threads threads) {
   if (Text<128> cause; !install_inline(hooks, threads, cause)) std::ranges::fill(is_patched, false);
 
   Functions missed = 0;
-  Annex& annex = runtimes[index].annex;
+  Trampolines& trampolines = runtimes[index].trampolines;
   for (size_t i = 0; i < kFunctions; ++i) {
     if (is_patched[i]) continue;
     // Only Detours' hooks stay in the list, for remove_inline().
     const Hook hook = std::exchange(hooks[i], {});
     if (prologues[i].code == nullptr || is_patched[first_of(i)]) continue;
-    is_patched[i] = first_of(i) == i && annex.hook_by_short_jump(module, hook, prologues[i]);
-    if (!is_patched[i] && !annex.hook_by_export(module, hook)) missed |= 1U << i;
+    is_patched[i] = first_of(i) == i && trampolines.hook_by_short_jump(module, hook, prologues[i]);
+    if (!is_patched[i] && !trampolines.hook_by_export(module, hook)) missed |= 1U << i;
   }
-  if (annex.redirects()) for_each_module(redirect_imports);
+  if (trampolines.redirects()) for_each_module(redirect_imports);
   return missed;
 }
 
@@ -304,7 +288,7 @@ void unhook_copies(const Module& module) {
   const size_t index = index_of(module.base());
   if (index == kMaxRuntimes) return;
   remove_inline(runtimes[index].hooks);
-  runtimes[index].annex.release();
+  runtimes[index].trampolines.release();
   runtimes[index].base = 0;
 }
 

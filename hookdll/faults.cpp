@@ -1,6 +1,4 @@
 // The vectored exception handler, which reports faults on the heap's own pages.
-#include <tuple>
-
 #include "api/runtime.h"
 #include "base/bits.h"
 #include "hooks.h"
@@ -30,19 +28,10 @@ bool is_in_probe(uintptr_t instruction) {
 }
 
 bool ends_careful_copy(const EXCEPTION_RECORD& record, CONTEXT& context) {
-#ifdef _WIN64
-  auto [source, destination, count] = std::tie(context.Rsi, context.Rdi, context.Rcx);
-#else
-  auto [source, destination, count] = std::tie(context.Esi, context.Edi, context.Ecx);
-#endif
   const bool is_fault =
       record.ExceptionCode == EXCEPTION_ACCESS_VIOLATION || record.ExceptionCode == EXCEPTION_IN_PAGE_ERROR;
-  if (!is_fault || record.NumberParameters < 2 ||
-      !os::end_careful_copy(pointer_to(record.ExceptionInformation[1]), pointer_to(source),
-                            pointer_to(destination)))
-    return false;
-  count = 0;
-  return true;
+  return is_fault && record.NumberParameters >= 2 &&
+         os::end_careful_copy(pointer_to(record.ExceptionInformation[1]), &context);
 }
 
 LONG CALLBACK on_exception(EXCEPTION_POINTERS* exception) {

@@ -31,11 +31,14 @@ inline char* align_up(const char* pointer, size_t alignment) {
   return pointer_to(align_up(address_of(pointer), alignment));
 }
 
-SECHEAP_INLINE uint64_t load_word(const void* from) {
-  uint64_t word = 0;
-  std::memcpy(&word, from, sizeof word);
-  return word;
+template <class T>
+SECHEAP_INLINE T load_as(const void* from) {
+  T value{};
+  std::memcpy(&value, from, sizeof value);
+  return value;
 }
+
+SECHEAP_INLINE uint64_t load_word(const void* from) { return load_as<uint64_t>(from); }
 
 SECHEAP_INLINE void store_word(void* to, uint64_t word) { std::memcpy(to, &word, sizeof word); }
 

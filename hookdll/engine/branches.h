@@ -4,11 +4,10 @@
 
 #include <span>
 
+#include "arch/code.h"
 #include "engine/module.h"
 
 namespace secheap::hook {
-
-inline constexpr size_t kJumpSize = 5;
 
 struct Prologue {
   // More than any patch takes.
@@ -17,14 +16,14 @@ struct Prologue {
   BYTE* code = nullptr;   // Null for none.
   size_t sealed = kSize;  // No branch leads into this many bytes, other than to the first.
 
-  // Whether the instructions that make way for a jump of kJumpSize are all sealed.
+  // Whether the instructions that make way for a jump are all sealed.
   [[nodiscard]] bool has_room_for_jump() const;
 };
 
 // Lowers each `sealed` for the module's jumps, calls, jump tables, pointers and exports.
 void find_branches(const Module& module, std::span<Prologue> prologues);
 
-// kJumpSize bytes of padding that a short jump at `code` can reach. Null if there are none.
-BYTE* find_padding(const Module& module, BYTE* code);
+// The section that holds `address`. Empty unless it has code that can be read.
+arch::Code code_around(const Module& module, uintptr_t address);
 
 }  // namespace secheap::hook

@@ -29,7 +29,7 @@ class BlockLog {
   static constexpr size_t kFewAllocations = 4096;
   static constexpr size_t kRecent = 256;
 
-  // A user's address has at most 47 bits.
+  static_assert((uint64_t{1} << arch::kAddressBits) / os::kGranule <= UINT32_MAX);
   static uint32_t granule_of(const void* address) {
     return static_cast<uint32_t>(address_of(address) / os::kGranule);
   }

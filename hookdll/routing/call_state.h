@@ -45,7 +45,7 @@ class [[nodiscard]] ScopedCallState {
 // Sets the call state before it reads the heap's slow_flags, so that wait_for_calls() misses no one.
 SECHEAP_INLINE uint32_t begin_call(const Heap& heap) {
   call_state.set(address_of(&heap));
-  std::atomic_signal_fence(std::memory_order_seq_cst);
+  arch::compiler_fence();
   return heap.slow_flags.load(std::memory_order_relaxed);
 }
 

@@ -2,117 +2,29 @@
 
 #include <sys/mman.h>
 
-#include <cstring>
 #include <utility>
 
+#include "arch/code.h"
 #include "base/bits.h"
 #include "os/linux/syscall.h"
 #include "os/pages.h"
 #include "os/platform.h"
-#include "preload/private/instruction.h"
 
 namespace secheap::preload {
 namespace {
 
-using Flow = Instruction::Flow;
+using arch::Assembler, arch::kJumpSize, arch::patch_site;
 
-constexpr size_t kJumpSize = 5;
-constexpr uint8_t kJump = 0xE9;
-constexpr uint8_t kLandingPad[] = {0xF3, 0x0F, 0x1E, 0xFA};  // endbr64
-constexpr uintptr_t kReach = 1024 * kMiB;
+constexpr uintptr_t kReach = arch::kJumpReach / 2;
 
 // What one function gets, within a jump's reach of it.
 struct Stub {
-  uint8_t to_replacement[8];
+  uint8_t to_replacement[arch::kIndirectJumpSize];
   const void* replacement;
   const void* return_address;
-  uint8_t displaced[72];  // Its first instructions, and a jump to the rest.
+  uint8_t displaced[arch::kMostMovedBytes];  // Its first instructions, and a jump to the rest.
 };
 static_assert(families::kMostPatches * sizeof(Stub) <= os::kGranule);
-
-class Assembler {
- public:
-  explicit Assembler(uint8_t* at) : at_(at) {}
-
-  void copy(const uint8_t* bytes, size_t count) {
-    std::memcpy(at_, bytes, count);
-    at_ += count;
-  }
-  // An instruction that ends in the distance to `target`.
-  void relative(std::initializer_list<uint8_t> opcode, const void* target) {
-    copy(opcode.begin(), opcode.size());
-    at_ += sizeof(int32_t);
-    aim(sizeof(int32_t), target);
-  }
-  // Sets the distance that starts this many bytes before the end of the last instruction.
-  void aim(size_t from_end, const void* target) const {
-    const auto distance = static_cast<int32_t>(address_of(target) - address_of(at_));
-    std::memcpy(at_ - from_end, &distance, sizeof distance);
-  }
-
- private:
-  uint8_t* at_;
-};
-
-bool has_shadow_stack() {
-  uintptr_t pointer = 0;
-  asm volatile("rdsspq %0" : "+r"(pointer));  // It does nothing without one.
-  return pointer != 0;
-}
-
-uint8_t* patch_site(void* function) {
-  auto* code = static_cast<uint8_t*>(function);
-  return std::memcmp(code, kLandingPad, sizeof kLandingPad) == 0 ? code + sizeof kLandingPad : code;
-}
-
-// The jump may cover padding after a short function, but nothing that a branch leads to.
-bool has_room(const uint8_t* site, const uint8_t* end) {
-  if (end <= site) return false;
-  const uint8_t* at = site;
-  while (at < end || at < site + kJumpSize) {
-    const Instruction instruction = decode(at);
-    if (at >= end && instruction.flow != Flow::kPadding) return false;
-    if (instruction.is_direct_branch() && instruction.target > site && instruction.target < site + kJumpSize)
-      return false;
-    if (at < end && at + instruction.length > end) return false;
-    at += instruction.length;
-  }
-  return true;
-}
-
-// A call has to return into the function itself, where an exception can unwind.
-bool move_call(const Instruction& call, const uint8_t* next, Stub& stub, Assembler& out) {
-  if (call.target == nullptr || has_shadow_stack()) return false;
-  stub.return_address = next;
-  out.relative({0xFF, 0x35}, static_cast<const void*>(&stub.return_address));
-  call.flow == Flow::kCall ? out.relative({kJump}, call.target) : out.relative({0xFF, 0x25}, call.target);
-  return true;
-}
-
-bool move_first_instructions(const uint8_t* site, Stub& stub) {
-  Assembler out(stub.displaced);
-  out.copy(kLandingPad, sizeof kLandingPad);
-  const uint8_t* at = site;
-  while (at < site + kJumpSize) {
-    const Instruction instruction = decode(at);
-    const uint8_t* next = at + instruction.length;
-    if (instruction.flow == Flow::kLoop) return false;
-    if (instruction.flow == Flow::kCall || instruction.flow == Flow::kIndirectCall)
-      return move_call(instruction, next, stub, out);
-    if (instruction.flow == Flow::kJump) {
-      out.relative({kJump}, instruction.target);
-    } else if (instruction.flow == Flow::kConditionalJump) {
-      out.relative({0x0F, static_cast<uint8_t>(0x80 | instruction.condition)}, instruction.target);
-    } else {
-      out.copy(at, instruction.length);
-      if (instruction.displacement_at != 0)
-        out.aim(instruction.length - instruction.displacement_at, instruction.target);
-    }
-    at = next;
-  }
-  out.relative({kJump}, at);
-  return true;
-}
 
 Stub* map_near(uintptr_t module) {
   for (uintptr_t gap = os::kGranule; gap < smaller(kReach / 2, module); gap *= 2) {
@@ -134,14 +46,13 @@ bool prepare(std::span<const families::Patch> patches, const size_t* sizes, Stub
   for (size_t at = 0; at < patches.size(); ++at) {
     auto* function = static_cast<uint8_t*>(*patches[at].original);
     const uintptr_t distance = address_of(function) - address_of(stubs) + kReach + kReach / 2;
-    if (distance > 3 * kReach || !has_room(patch_site(function), function + sizes[at]) ||
-        !move_first_instructions(patch_site(function), stubs[at])) {
+    if (distance > 3 * kReach || !arch::has_room_for_jump(patch_site(function), function + sizes[at]) ||
+        !Assembler(stubs[at].displaced).move_prologue(patch_site(function), stubs[at].return_address)) {
       cause << "its " << patches[at].name << " has no room for a jump";
       return false;
     }
     stubs[at].replacement = patches[at].replacement;
-    Assembler(stubs[at].to_replacement)
-        .relative({0xFF, 0x25}, static_cast<const void*>(&stubs[at].replacement));
+    Assembler(stubs[at].to_replacement).jump_through(&stubs[at].replacement);
   }
   return true;
 }
@@ -161,7 +72,7 @@ bool write_jumps(std::span<const families::Patch> patches, Stub* stubs, TextWrit
   }
   for (size_t at = 0; at < patches.size(); ++at) {
     uint8_t* site = patch_site(std::exchange(*patches[at].original, stubs[at].displaced));
-    Assembler(site).relative({kJump}, stubs[at].to_replacement);
+    Assembler(site).jump(stubs[at].to_replacement);
   }
   if (!protect(low, high, PROT_READ | PROT_EXEC)) protect(low, high, PROT_READ | PROT_EXEC);
   return true;

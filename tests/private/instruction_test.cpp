@@ -1,4 +1,4 @@
-#include "preload/private/instruction.h"
+#include "arch/x86/instruction.h"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace secheap::preload {
+namespace secheap::arch {
 namespace {
 
 // ADDRESS:<tab>BYTES<tab>TEXT, for each instruction of glibc's.
@@ -44,4 +44,4 @@ TEST(Instructions, HaveTheLengthsAndTargetsThatObjdumpFinds) {
 }
 
 }  // namespace
-}  // namespace secheap::preload
+}  // namespace secheap::arch

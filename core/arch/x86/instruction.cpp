@@ -1,12 +1,10 @@
-#include "preload/private/instruction.h"
+#include "arch/x86/instruction.h"
 
 #include <cstring>
 #include <initializer_list>
 
-namespace secheap::preload {
+namespace secheap::arch {
 namespace {
-
-using Flow = Instruction::Flow;
 
 struct Range {
   constexpr Range(int only) : first(only), last(only) {}  // NOLINT(google-explicit-constructor)
@@ -27,15 +25,18 @@ struct Opcode {
   int value = 0;
   bool is_narrow = false;
   bool is_wide = false;
+  bool has_short_address = false;
 };
 
 Opcode read_opcode(const uint8_t*& at) {
   Opcode opcode;
-  for (; among(*at, {0x26, 0x2E, 0x36, 0x3E, {0x40, 0x4F}, {0x64, 0x67}, 0xF0, 0xF2, 0xF3}); ++at) {
+  for (; among(*at, {0x26, 0x2E, 0x36, 0x3E, {0x64, 0x67}, 0xF0, 0xF2, 0xF3}) || is_rex(*at); ++at) {
+    opcode.has_short_address |= *at == 0x67;
     opcode.is_narrow |= *at == 0x66;
     opcode.is_wide = (*at & 0xF8) == 0x48;
   }
-  if (*at == 0xC5 || *at == 0xC4 || *at == 0x62) {
+  // In 32 bits these three are older instructions, unless a form follows that those do not have.
+  if (among(*at, {0x62, 0xC4, 0xC5}) && (kIs64Bit || at[1] >= 0xC0)) {
     opcode.map = *at == 0xC5 ? 1 : at[1] & 7;
     at += *at == 0xC5 ? 2 : *at == 0xC4 ? 3 : 4;
   } else if (*at == 0x0F) {
@@ -49,39 +50,20 @@ Opcode read_opcode(const uint8_t*& at) {
 bool has_operand_byte(Opcode opcode) {
   const int value = opcode.value;
   if (opcode.map == 1) {
-    return !among(value, {{0x05, 0x09},
-                          0x0B,
-                          0x0E,
-                          {0x30, 0x37},
-                          0x77,
-                          {0x80, 0x8F},
-                          {0xA0, 0xA2},
-                          {0xA8, 0xAA},
-                          {0xC8, 0xCF}});
+    return !among(value, {{0x05, 0x09}, 0x0B, 0x0E, {0x30, 0x37}, 0x77}) &&
+           !among(value, {{0x80, 0x8F}, {0xA0, 0xA2}, {0xA8, 0xAA}, {0xC8, 0xCF}});
   }
   if (opcode.map != 0) return true;
-  return value < 0x40 ? (value & 7) < 4
-                      : among(value, {0x63,
-                                      0x69,
-                                      0x6B,
-                                      {0x80, 0x8F},
-                                      0xC0,
-                                      0xC1,
-                                      0xC6,
-                                      0xC7,
-                                      {0xD0, 0xD3},
-                                      {0xD8, 0xDF},
-                                      0xF6,
-                                      0xF7,
-                                      0xFE,
-                                      0xFF});
+  if (value < 0x40) return (value & 7) < 4;
+  return among(value, {0x62, 0x63, 0x69, 0x6B, {0x80, 0x8F}, 0xC0, 0xC1, {0xC4, 0xC7}}) ||
+         among(value, {{0xD0, 0xD3}, {0xD8, 0xDF}, 0xF6, 0xF7, 0xFE, 0xFF});
 }
 
 // For the opcodes that start with 0F.
 size_t escaped_immediate_size(Opcode opcode) {
   if (opcode.map != 1) return opcode.map == 3 ? 1 : 0;
   if (among(opcode.value, {{0x80, 0x8F}})) return 4;
-  return among(opcode.value, {{0x70, 0x73}, 0xA4, 0xAC, 0xBA, 0xC2, {0xC4, 0xC6}}) ? 1 : 0;
+  return among(opcode.value, {0x0F, {0x70, 0x73}, 0xA4, 0xAC, 0xBA, 0xC2, {0xC4, 0xC6}}) ? 1 : 0;
 }
 
 // `extension` is the middle field of the operand byte.
@@ -93,11 +75,12 @@ size_t immediate_size(Opcode opcode, int extension) {
   if (value == 0xF6 || value == 0xF7) return extension > 1 ? 0 : value == 0xF6 ? 1 : full;
   if (among(value, {{0xB8, 0xBF}})) return opcode.is_wide ? 8 : full;
   if (among(value, {0x68, 0x69, 0x81, 0xA9, 0xC7})) return full;
-  if (among(value,
-            {0x6A, 0x6B, {0x70, 0x80}, 0x83, 0xA8, {0xB0, 0xB7}, 0xC0, 0xC1, 0xC6, 0xCD, {0xE0, 0xE7}, 0xEB}))
+  if (among(value, {0x6A, 0x6B, {0x70, 0x80}, 0x82, 0x83, 0xA8, {0xB0, 0xB7}}) ||
+      among(value, {0xC0, 0xC1, 0xC6, 0xCD, 0xD4, 0xD5, {0xE0, 0xE7}, 0xEB}))
     return 1;
-  if (among(value, {{0xA0, 0xA3}})) return 8;
-  return value == 0xE8 || value == 0xE9 ? 4 : value == 0xC2 ? 2 : value == 0xC8 ? 3 : 0;
+  if (among(value, {{0xA0, 0xA3}})) return sizeof(void*) / (opcode.has_short_address ? 2 : 1);
+  if (!kIs64Bit && among(value, {0x9A, 0xEA})) return full + 2;
+  return among(value, {0xE8, 0xE9}) ? 4 : among(value, {0xC2, 0xCA}) ? 2 : value == 0xC8 ? 3 : 0;
 }
 
 Flow flow_of(Opcode opcode, int extension) {
@@ -130,9 +113,11 @@ Instruction decode(const uint8_t* code) {
     const int mode = *at >> 6;
     extension = *at >> 3 & 7;
     int base = *at++ & 7;
-    if (mode == 0 && base == 5) instruction.displacement_at = static_cast<size_t>(at - code);
-    if (mode != 3 && base == 4) base = *at++ & 7;
-    at += mode == 1 ? 1 : mode == 2 || (mode == 0 && base == 5) ? 4 : 0;
+    if (kIs64Bit && mode == 0 && base == 5) instruction.displacement_at = static_cast<size_t>(at - code);
+    const bool is_16_bit = !kIs64Bit && opcode.has_short_address;
+    if (!is_16_bit && mode != 3 && base == 4) base = *at++ & 7;
+    if (mode == 2 || (mode == 0 && base == (is_16_bit ? 6 : 5))) at += is_16_bit ? 2 : 4;
+    if (mode == 1) ++at;
   }
   const size_t immediate = immediate_size(opcode, extension);
   const uint8_t* next = at + immediate;
@@ -145,4 +130,4 @@ Instruction decode(const uint8_t* code) {
   return instruction;
 }
 
-}  // namespace secheap::preload
+}  // namespace secheap::arch

@@ -8,9 +8,9 @@
 
 namespace secheap::hook {
 
-class Annex {
+class Trampolines {
  public:
-  // Turns the function's first instruction into a two-byte jump to padding nearby, which leads on to the
+  // Turns the function's first instruction into a short jump to padding nearby, which leads on to the
   // hook. Like any inline hook, it catches every caller.
   bool hook_by_short_jump(const Module& module, const Hook& hook, const Prologue& prologue);
 
@@ -26,12 +26,12 @@ class Annex {
   void release();
 
  private:
-  struct Gate;
+  struct Trampoline;
 
   // Null if there is no room.
-  Gate* next_gate(const Module& module);
+  Trampoline* next(const Module& module);
 
-  Gate* gates_ = nullptr;
+  Trampoline* page_ = nullptr;
   size_t count_ = 0;
   bool redirects_ = false;
 };
