@@ -19,7 +19,7 @@ class HeapRaces : public CoreTest {
     Caller callers[] = {Caller(own), Caller(own)};
     for (Caller& caller : callers) caller.deallocate(caller.allocate(size));
     char* block = callers[0].allocate(size);
-    heap::SoundSlot found{};
+    heap::ValidSlot found{};
     if (!found.find(block, 0)) _exit(2);
     for (Caller& caller : callers) {
       heap::ThreadCache& cache = caller.cache();
