@@ -61,11 +61,12 @@ class Exports final : public families::Exporter {
     return is_code(code) ? code : nullptr;
   }
 
-  void for_each_function(Visit visit, void* context) const override {
+  [[nodiscard]] const char* find_name(Test test, const void* context) const override {
     for (const DWORD name : module_.export_names()) {
       const char* text = module_.at<const char>(name);
-      if (module_.contains(text) && find(text) != nullptr) visit(context, text);
+      if (module_.contains(text) && find(text) != nullptr && test(context, text)) return text;
     }
+    return nullptr;
   }
 
   [[nodiscard]] bool is_program() const override { return module_.is_program(); }

@@ -1,4 +1,4 @@
-secheap_glob(sources . private)
+secheap_glob(sources .)
 secheap_add_core_library(secheap SHARED ${sources})
 target_include_directories(secheap PRIVATE ..)
 add_library(SecHeap::secheap ALIAS secheap)

@@ -1,5 +1,6 @@
-#include "preload/children.h"
-
+// Children inherit the library through the environment, so each applies `children` and `exclude` to itself.
+// Where a program's choice of environment keeps the library but drops its settings, they are added. Where it
+// drops the library, an event says so.
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/auxv.h>
@@ -23,17 +24,17 @@
 #include "os/identity.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
-#include "preload/arrival.h"
-#include "preload/environment.h"
-#include "preload/libc_symbols.h"
-#include "preload/mode.h"
+#include "preload/heaps.h"
 #include "preload/next.h"
+#include "preload/parts.h"
+#include "preload/process.h"
+#include "preload/symbols.h"
 #include "report/status.h"
 
 namespace secheap::preload {
 namespace {
 
-using Words = char* const*;
+using Strings = char* const*;
 
 constexpr std::string_view kOptionsPrefix = "SECHEAP_OPTIONS=";
 constexpr std::string_view kRootPrefix = "SECHEAP_ROOT=";
@@ -43,7 +44,7 @@ constexpr std::string_view kRootPrefix = "SECHEAP_ROOT=";
 constinit char options_entry[kOptionsPrefix.size() + kMaxOptionsText + 2] = {};
 constinit char root_entry[os::kPathCapacity + 32] = {};
 constinit bool is_preloaded = false;
-constinit std::atomic<uint64_t> last_told{0};
+constinit std::atomic<uint64_t> last_reported{0};
 
 // Checks a call's arguments before they are read, with one question to the kernel for each new page. The
 // kernel answers a bad one with EFAULT, and so must a wrapper.
@@ -56,7 +57,7 @@ class ArgumentChecker {
     return false;
   }
 
-  bool has_words(Words words) {
+  bool has_strings(Strings words) {
     ArgumentChecker texts;
     for (; words != nullptr; ++words) {
       if (!has_byte(words) || !has_byte(pointer_to(address_of(words + 1) - 1))) return false;
@@ -80,7 +81,7 @@ class ArgumentChecker {
   uintptr_t last_page_ = 1;
 };
 
-bool preloads_library(Words environment) {
+bool preloads_library(Strings environment) {
   return variable_in(environment, "LD_PRELOAD=").find("libsecheap") != std::string_view::npos;
 }
 
@@ -91,17 +92,17 @@ bool is_missing(const char* path) {
 }
 
 // A program that is given by a descriptor has no path, and goes by its first word.
-SECHEAP_COLD void tell_of_loss(const char* path, Words words) {
+SECHEAP_COLD void report_unprotected_child(const char* path, Strings words) {
   if (path != nullptr && !ArgumentChecker().has_text(path)) return;
   if (path == nullptr || *path == '\0')
-    path = words != nullptr && ArgumentChecker().has_words(words) ? words[0] : nullptr;
+    path = words != nullptr && ArgumentChecker().has_strings(words) ? words[0] : nullptr;
   if (path == nullptr) return;
   Text<os::kPathCapacity> own_image;
   os::write_image_path(own_image);
   if (!protects_child(active_options(), path, own_image.view() == path, false) || is_missing(path)) return;
   Hash hash;
   hash.add(path);
-  if (last_told.exchange(hash.value()) == hash.value()) return;
+  if (last_reported.exchange(hash.value()) == hash.value()) return;
   publish_refusal(os::process_id(), path, Reason::kBlocked, active_options(),
                   "protection ends here: it is started with an environment that lacks LD_PRELOAD");
 }
@@ -112,12 +113,12 @@ struct Additions {
 };
 
 // What a child's environment lacks of this process's settings. One that has other options lacks nothing.
-Additions additions_to(Words environment, const char* path, Words words) {
+Additions additions_to(Strings environment, const char* path, Strings words) {
   Additions found{};
   const bool tells = is_preloaded && sealed_mode.value != Mode::kIdle;
-  if ((!tells && options_entry[0] == '\0') || !ArgumentChecker().has_words(environment)) return found;
+  if ((!tells && options_entry[0] == '\0') || !ArgumentChecker().has_strings(environment)) return found;
   if (!preloads_library(environment)) {
-    if (tells) tell_of_loss(path, words);
+    if (tells) report_unprotected_child(path, words);
     return found;
   }
   if (options_entry[0] == '\0') return found;
@@ -131,7 +132,7 @@ Additions additions_to(Words environment, const char* path, Words words) {
 
 // Calls call(environment), with the additions. The child of a vfork may take no memory but the stack's.
 template <class Call>
-auto with_settings(const char* path, Words words, Words environment, Call call) {
+auto with_settings(const char* path, Strings words, Strings environment, Call call) {
   const Additions additions = additions_to(environment, path, words);
   if (additions.count == 0) return call(environment);
   size_t count = 0;
@@ -144,8 +145,8 @@ auto with_settings(const char* path, Words words, Words environment, Call call) 
 // The same for an exec. A sweep's signal that is still pending then would kill the new program. The child of
 // a vfork gets none.
 template <class Call>
-auto replace_process(const char* path, Words words, Words environment, Call call) {
-  return with_settings(path, words, environment, [&](Words whole) {
+auto replace_process(const char* path, Strings words, Strings environment, Call call) {
+  return with_settings(path, words, environment, [&](Strings whole) {
     const bool is_exposed = active_options().pointer_sweep != 0 && !os::is_only_thread() &&
                             os::process_id() == os::noted_process_id();
     const heap::ThreadCache* cache = heap::own_cache();
@@ -229,29 +230,29 @@ long exec_by_number(os::Call call, long (*make)(const os::Call&)) {
     return pointer_to<char* const>(static_cast<uintptr_t>(given[index]));
   };
   return replace_process(pointer_to(static_cast<uintptr_t>(given[0])), words_at(1), words_at(2),
-                         [&](Words whole) {
+                         [&](Strings whole) {
                            given[2] = os::to_register(whole);
                            return make(call);
                          });
 }
 
-#define SECHEAP_START(name, how, parameters, path, call)                   \
-  SECHEAP_EXPORT int name parameters {                                     \
-    return how(path, words, variables, [&](Words whole) { return call; }); \
+#define SECHEAP_START(name, how, parameters, path, call)                     \
+  SECHEAP_EXPORT int name parameters {                                       \
+    return how(path, words, variables, [&](Strings whole) { return call; }); \
   }
 #define SECHEAP_SPAWN(name, next)                                                            \
   SECHEAP_START(name, with_settings,                                                         \
                 (pid_t * child, const char* path, const posix_spawn_file_actions_t* actions, \
-                 const posix_spawnattr_t* attributes, Words words, Words variables),         \
+                 const posix_spawnattr_t* attributes, Strings words, Strings variables),     \
                 path, next(child, path, actions, attributes, words, whole))
 // Before glibc 2.15 these two gave a script without "#!" to the shell, and programs of that time rely on it.
 #define SECHEAP_OLD(name) reinterpret_cast<decltype(&::name)>(find_in_later_library(#name, true))
 
 // clang-format off
-SECHEAP_START(execve, replace_process, (const char* path, Words words, Words variables) noexcept, path, SECHEAP_NEXT(execve)(path, words, whole))
-SECHEAP_START(execvpe, replace_process, (const char* path, Words words, Words variables) noexcept, path, SECHEAP_NEXT(execvpe)(path, words, whole))
-SECHEAP_START(fexecve, replace_process, (int file, Words words, Words variables) noexcept, nullptr, SECHEAP_NEXT(fexecve)(file, words, whole))
-SECHEAP_START(execveat, replace_process, (int folder, const char* path, Words words, Words variables, int flags) noexcept, path, SECHEAP_NEXT(execveat)(folder, path, words, whole, flags))
+SECHEAP_START(execve, replace_process, (const char* path, Strings words, Strings variables) noexcept, path, SECHEAP_NEXT(execve)(path, words, whole))
+SECHEAP_START(execvpe, replace_process, (const char* path, Strings words, Strings variables) noexcept, path, SECHEAP_NEXT(execvpe)(path, words, whole))
+SECHEAP_START(fexecve, replace_process, (int file, Strings words, Strings variables) noexcept, nullptr, SECHEAP_NEXT(fexecve)(file, words, whole))
+SECHEAP_START(execveat, replace_process, (int folder, const char* path, Strings words, Strings variables, int flags) noexcept, path, SECHEAP_NEXT(execveat)(folder, path, words, whole, flags))
 SECHEAP_SPAWN(posix_spawn, SECHEAP_NEXT(posix_spawn))
 SECHEAP_SPAWN(posix_spawnp, SECHEAP_NEXT(posix_spawnp))
 SECHEAP_SPAWN(old_posix_spawn, SECHEAP_OLD(posix_spawn))
@@ -261,14 +262,14 @@ SECHEAP_EXPORT_AS(old_posix_spawn, "posix_spawn@" SECHEAP_FIRST_GLIBC);
 SECHEAP_EXPORT_AS(old_posix_spawnp, "posix_spawnp@" SECHEAP_FIRST_GLIBC);
 
 // A library behind this one may wrap these two as well, so they stay what they are where they can.
-SECHEAP_EXPORT int execv(const char* path, Words words) noexcept {
-  return replace_process(path, words, environ, [&](Words whole) {
+SECHEAP_EXPORT int execv(const char* path, Strings words) noexcept {
+  return replace_process(path, words, environ, [&](Strings whole) {
     return whole == environ ? SECHEAP_NEXT(execv)(path, words) : SECHEAP_NEXT(execve)(path, words, whole);
   });
 }
 
-SECHEAP_EXPORT int execvp(const char* path, Words words) noexcept {
-  return replace_process(path, words, environ, [&](Words whole) {
+SECHEAP_EXPORT int execvp(const char* path, Strings words) noexcept {
+  return replace_process(path, words, environ, [&](Strings whole) {
     return whole == environ ? SECHEAP_NEXT(execvp)(path, words) : SECHEAP_NEXT(execvpe)(path, words, whole);
   });
 }
@@ -279,17 +280,17 @@ SECHEAP_EXPORT FILE* popen(const char* command, const char* mode) {
   return with_shell_settings(command, [&](const char* whole) { return SECHEAP_NEXT(popen)(whole, mode); });
 }
 
-#define SECHEAP_START_BY_LIST(name, call)                                              \
-  SECHEAP_EXPORT int name(const char* path, const char* first, ...) noexcept {         \
-    va_list more;                                                                      \
-    va_start(more, first);                                                             \
-    const int result = with_arguments(first, more, [&](Words words) { return call; }); \
-    va_end(more);                                                                      \
-    return result;                                                                     \
+#define SECHEAP_START_BY_LIST(name, call)                                                \
+  SECHEAP_EXPORT int name(const char* path, const char* first, ...) noexcept {           \
+    va_list more;                                                                        \
+    va_start(more, first);                                                               \
+    const int result = with_arguments(first, more, [&](Strings words) { return call; }); \
+    va_end(more);                                                                        \
+    return result;                                                                       \
   }
 
 SECHEAP_START_BY_LIST(execl, execv(path, words))
 SECHEAP_START_BY_LIST(execlp, execvp(path, words))
-SECHEAP_START_BY_LIST(execle, execve(path, words, va_arg(more, Words)))
+SECHEAP_START_BY_LIST(execle, execve(path, words, va_arg(more, Strings)))
 
 }  // namespace secheap::preload

@@ -1,12 +1,13 @@
 // memcpy and its family, checked against the exact size of each block before a byte moves. The fortified
 // forms make their own check after ours, so that a heap block's overflow gets its report.
-#include "preload/copies.h"
-
 #include <cwchar>
 
+#include "config/active.h"
 #include "heap/front/bounds.h"
 #include "native/string_checks.h"
-#include "preload/mode.h"
+#include "preload/next.h"
+#include "preload/parts.h"
+#include "preload/symbols.h"
 
 extern "C" [[noreturn]] void __chk_fail();
 
@@ -15,14 +16,39 @@ namespace {
 
 constexpr size_t kUnknown = SIZE_MAX;
 
-SECHEAP_NOINLINE void* move_carefully(void* to, const void* from, size_t size, size_t capacity) {
+// Two loops serve until glibc's functions have been looked up.
+void* early_move(void* to, const void* from, size_t size) {
+  auto* target = static_cast<volatile char*>(to);
+  const auto* source = static_cast<const char*>(from);
+  for (size_t i = 0; i < size; ++i) {
+    const size_t at = target < source ? i : size - 1 - i;
+    target[at] = source[at];
+  }
+  return to;
+}
+
+void* early_fill(void* to, int value, size_t size) {
+  for (size_t i = 0; i < size; ++i) static_cast<volatile char*>(to)[i] = static_cast<char>(value);
+  return to;
+}
+
+// glibc's own copy and fill, behind the bounded ones that this library exports.
+struct Copies {
+  void* (*move)(void*, const void*, size_t) = early_move;
+  void* (*fill)(void*, int, size_t) = early_fill;
+  bool bounded = false;
+};
+
+constinit os::Sealed<Copies> copies{};
+
+SECHEAP_NOINLINE void* move_slowly(void* to, const void* from, size_t size, size_t capacity) {
   heap::check_write(to, size);
   heap::check_read(from, size);
   if (size > capacity) __chk_fail();
   return copies.value.move(to, from, size);
 }
 
-SECHEAP_NOINLINE void* fill_carefully(void* to, int value, size_t size, size_t capacity) {
+SECHEAP_NOINLINE void* fill_slowly(void* to, int value, size_t size, size_t capacity) {
   heap::check_write(to, size);
   if (size > capacity) __chk_fail();
   return copies.value.fill(to, value, size);
@@ -30,10 +56,10 @@ SECHEAP_NOINLINE void* fill_carefully(void* to, int value, size_t size, size_t c
 
 SECHEAP_INLINE void* move(void* to, const void* from, size_t size, size_t capacity) {
   if (size > capacity) [[unlikely]]
-    return move_carefully(to, from, size, capacity);
+    return move_slowly(to, from, size, capacity);
   if (!copies.value.bounded) return copies.value.move(to, from, size);
   if (!heap::is_plainly_in_bounds(to, size) || !heap::is_plainly_in_bounds(from, size)) [[unlikely]]
-    return move_carefully(to, from, size, capacity);
+    return move_slowly(to, from, size, capacity);
   if (size > kTinyRun) return copies.value.move(to, from, size);
   move_tiny(static_cast<char*>(to), static_cast<const char*>(from), size);
   return to;
@@ -41,7 +67,7 @@ SECHEAP_INLINE void* move(void* to, const void* from, size_t size, size_t capaci
 
 SECHEAP_INLINE void* fill(void* to, int value, size_t size, size_t capacity) {
   if (size > capacity || (copies.value.bounded && !heap::is_plainly_in_bounds(to, size)))
-    return fill_carefully(to, value, size, capacity);
+    return fill_slowly(to, value, size, capacity);
   return copies.value.fill(to, value, size);
 }
 
@@ -101,6 +127,28 @@ using Wide = wchar_t;
 using Size = size_t;
 
 }  // namespace
+
+void resolve_copies() {
+  // memmove stands in for memcpy too: it is as fast, and old programs expect a memcpy that allows overlap.
+  void* move = find_next("memmove");
+  void* fill = find_next("memset");
+  // A library that comes after glibc finds none, and is not called either.
+  if (move != nullptr) copies.value.move = reinterpret_cast<decltype(Copies::move)>(move);
+  if (fill != nullptr) copies.value.fill = reinterpret_cast<decltype(Copies::fill)>(fill);
+  copies.value.bounded = active_options().bound_reads != 0 || active_options().bound_writes != 0;
+  copies.seal();
+}
+
+// The linker sends this library's own copies here, past the checks: they touch freed slots and canaries.
+extern "C" void* __wrap_memcpy(void* to, const void* from, size_t size) {
+  return copies.value.move(to, from, size);
+}
+extern "C" void* __wrap_memmove(void* to, const void* from, size_t size) {
+  return copies.value.move(to, from, size);
+}
+extern "C" void* __wrap_memset(void* to, int value, size_t size) {
+  return copies.value.fill(to, value, size);
+}
 
 // Each row defines a function and its fortified form, which has the capacity as one more argument.
 #define SECHEAP_UNPACK(...) __VA_ARGS__

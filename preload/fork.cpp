@@ -1,9 +1,8 @@
-#include "preload/fork.h"
-
+// The fork handlers. They are to be the innermost, because others' may allocate.
 #include <pthread.h>
+#include <sched.h>
 #include <sys/single_threaded.h>
 
-#include <sched.h>
 #include <csignal>
 #include <cstdarg>
 #include <utility>
@@ -16,8 +15,8 @@
 #include "os/linux/signals.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
-#include "preload/mode.h"
 #include "preload/next.h"
+#include "preload/parts.h"
 #include "report/report.h"
 #include "report/status.h"
 
@@ -34,8 +33,8 @@ namespace {
 
 constexpr heap::alias::ForkCopies& kForkCopies = heap::process_heap.fork_copies;
 
-// The heap's locks guard this.
-struct Copying {
+// The copy of the alias heap that is made for a child. The heap's locks guard it.
+struct ForkState {
   std::atomic<bool> is_under_way;
   uint64_t signal_mask;
   bool has_blocked_signals;
@@ -43,7 +42,7 @@ struct Copying {
   bool all_paused;
 };
 
-constinit Copying copying{};
+constinit ForkState fork_state{};
 constinit os::ForkKeys keys{};
 constinit std::atomic<bool> has_warned{false};
 
@@ -52,10 +51,10 @@ void block_signals() {
   uint64_t child_action[4] = {};
   os::system_call(SYS_rt_sigaction, SIGCHLD, nullptr, child_action, sizeof(uint64_t));
   const uint64_t blocked = ~(uint64_t{child_action[0] == 0 ? 1U : 0U} << (SIGCHLD - 1));
-  copying.has_blocked_signals =
-      os::system_call(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &copying.signal_mask, sizeof blocked) == 0;
-  const uint64_t faults = uint64_t{1} << (SIGSEGV - 1);  // For mend_early_fault.
-  if (copying.has_blocked_signals)
+  fork_state.has_blocked_signals =
+      os::system_call(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &fork_state.signal_mask, sizeof blocked) == 0;
+  const uint64_t faults = uint64_t{1} << (SIGSEGV - 1);  // For handle_fault_after_fork.
+  if (fork_state.has_blocked_signals)
     os::system_call(SYS_rt_sigprocmask, SIG_UNBLOCK, &faults, nullptr, sizeof faults);
 }
 
@@ -63,11 +62,11 @@ void block_signals() {
 void copy_aliases() {
   if (!kForkCopies.is_needed()) return;
   block_signals();
-  copying.is_under_way = true;
-  copying.has_threads = __libc_single_threaded == 0;
-  copying.all_paused = !copying.has_threads || os::pause_other_threads();
+  fork_state.is_under_way = true;
+  fork_state.has_threads = __libc_single_threaded == 0;
+  fork_state.all_paused = !fork_state.has_threads || os::pause_other_threads();
   kForkCopies.prepare();
-  if (copying.has_threads) os::limit_pause();
+  if (fork_state.has_threads) os::limit_pause();
 }
 
 // A thread may allocate while it holds the lock on the list of streams, which fork takes after these
@@ -81,14 +80,14 @@ void before_fork() {
 }
 
 void in_parent() {
-  const bool copied = copying.is_under_way.exchange(false);
-  const uint64_t mask = copying.signal_mask;
-  const bool restores_mask = copied && copying.has_blocked_signals;
+  const bool copied = fork_state.is_under_way.exchange(false);
+  const uint64_t mask = fork_state.signal_mask;
+  const bool restores_mask = copied && fork_state.has_blocked_signals;
   os::rekey_process(std::exchange(keys, {}).parent);
   if (copied) {
-    const bool stayed_paused = !copying.has_threads || os::resume_other_threads();
+    const bool stayed_paused = !fork_state.has_threads || os::resume_other_threads();
     kForkCopies.drop();
-    if (!(copying.all_paused && stayed_paused) && !has_warned.exchange(true))
+    if (!(fork_state.all_paused && stayed_paused) && !has_warned.exchange(true))
       warn("a thread could not be paused for fork, so the child may lack its last writes to the heap");
   }
   runtime::at_fork(os::ForkStep::kInParent);
@@ -104,8 +103,8 @@ void in_child() {
   kForkCopies.settle();
   if (!os::may_open_for_writing()) counters(0).cannot_log = 1;
   if (os::fork_takes_locks) _IO_list_resetlock();
-  if (copying.is_under_way.exchange(false) && copying.has_blocked_signals)
-    os::restore_signal_mask(copying.signal_mask);
+  if (fork_state.is_under_way.exchange(false) && fork_state.has_blocked_signals)
+    os::restore_signal_mask(fork_state.signal_mask);
 }
 
 struct Start {
@@ -121,8 +120,8 @@ int start_clone(void* start) {
 
 }  // namespace
 
-// The browsers' fork servers use this in place of fork, which alone runs the handlers. With more threads than
-// one, libc leaves the child no use of the heap.
+// The browsers' fork servers use clone in place of fork, which alone runs the handlers. With more threads
+// than one, libc leaves the child no use of the heap.
 SECHEAP_EXPORT int clone(int (*function)(void*), void* stack, int flags, void* argument, ...) noexcept {
   va_list more;
   va_start(more, argument);
@@ -142,8 +141,8 @@ SECHEAP_EXPORT int clone(int (*function)(void*), void* stack, int flags, void* a
 
 void start_fork_handlers() { __register_atfork(before_fork, in_parent, in_child, nullptr); }
 
-bool mend_early_fault() {
-  return copying.is_under_way && os::process_id() != os::noted_process_id() && kForkCopies.take();
+bool handle_fault_after_fork() {
+  return fork_state.is_under_way && os::process_id() != os::noted_process_id() && kForkCopies.take();
 }
 
 }  // namespace secheap::preload

@@ -5,9 +5,9 @@
 
 #include "base/text.h"
 #include "os/linux/syscall.h"
-#include "preload/environment.h"
-#include "preload/libc_symbols.h"
 #include "preload/next.h"
+#include "preload/process.h"
+#include "preload/symbols.h"
 
 namespace secheap::preload {
 namespace {

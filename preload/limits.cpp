@@ -1,18 +1,27 @@
-#include "preload/limits.h"
-
+// Limits on addresses, data and locked memory. What the heap holds idle goes back when the program needs it.
+#include <sys/mman.h>
 #include <sys/resource.h>
+
+#include <cerrno>
 
 #include "api/runtime.h"
 #include "config/active.h"
 #include "heap/front/heap.h"
+#include "heap/region/region.h"
 #include "os/identity.h"
+#include "os/linux/proc.h"
+#include "os/linux/syscall.h"
 #include "os/linux/system.h"
+#include "os/metadata.h"
 #include "os/system.h"
 #include "preload/glibc_chunk.h"
+#include "preload/heaps.h"
 #include "preload/next.h"
-#include "preload/private/allocators.h"
-#include "preload/system_heap.h"
+#include "preload/parts.h"
 #include "report/status.h"
+
+// The linker's names for the ends of this library's data.
+extern "C" [[gnu::visibility("hidden")]] const char __bss_start[], _end[];  // NOLINT
 
 namespace secheap::preload {
 namespace {
@@ -34,8 +43,53 @@ bool has_room(size_t size) {
 }
 
 int after_setting(int result) {
-  if (result == 0) heed_limits();
+  if (result == 0) reread_limits();
   return result;
+}
+
+// Calls visit(start, size, is_needed) for each mapping. False if they cannot be listed.
+template <class Visit>
+bool for_each_mapping(Visit visit) {
+  char buffer[os::Mappings::kBufferSize];
+  os::Mappings mappings(buffer);
+  for (os::Mapping mapping; mappings.next(mapping);) {
+    const bool is_own = heap::owns(mapping.start) || os::is_metadata(mapping.start, mapping.end) ||
+                        (mapping.start >= __bss_start && mapping.end <= align_up(_end, os::kPageSize));
+    visit(mapping.start, static_cast<size_t>(mapping.end - mapping.start), mapping.is_readable && !is_own);
+  }
+  return mappings.error() == 0;
+}
+
+// False, with nothing changed, if that is too much as well.
+bool lock_what_is_needed(int flags) {
+  rlimit limit{};
+  size_t needed = heap::live_bytes();
+  const auto add = [&needed](const char* /*start*/, size_t size, bool is_needed) {
+    needed += is_needed ? size : 0;
+  };
+  if (os::system_call(SYS_prlimit64, 0, RLIMIT_MEMLOCK, nullptr, &limit) != 0 || !for_each_mapping(add) ||
+      needed > limit.rlim_cur)
+    return false;
+
+  bool is_whole = true;
+  const auto lock = [&](const char* start, size_t size) {
+    if (os::system_call(SYS_mlock2, start, size, (flags & MCL_ONFAULT) != 0 ? MLOCK_ONFAULT : 0) != 0)
+      is_whole = false;
+  };
+  for_each_mapping([](const char* start, size_t size, bool is_needed) {
+    if (!is_needed) os::system_call(SYS_munlock, start, size);
+  });
+  for_each_mapping([&](const char* start, size_t size, bool is_needed) {
+    if (is_needed) lock(start, size);
+  });
+  const heap::RegionReader reader;
+  for (const Owner family : {kMalloc, kNew, kNewArray}) {
+    for (Block block = heap::next_block(family, nullptr); block.state == BlockState::kLive;
+         block = heap::next_block(family, block.start)) {
+      if (block.size != 0) lock(block.start, block.size);
+    }
+  }
+  return is_whole;
 }
 
 }  // namespace
@@ -47,7 +101,7 @@ bool set_heap_budget() {
   return heap_budget != 0;
 }
 
-bool heed_limits() {
+bool reread_limits() {
   // The child of a vfork has limits of its own, but its parent's heap.
   if (!is_serving() || os::process_id() != os::noted_process_id() || !os::read_memory_limit()) return false;
   if (os::memory_limit() != SIZE_MAX) release_addresses();
@@ -61,7 +115,7 @@ bool release_addresses() {
   return true;
 }
 
-bool step_down() {
+bool switch_to_glibc() {
   static constinit std::atomic<bool> has_begun{false};
   // A replaced allocator would take glibc's blocks for its own.
   if (active_options().private_allocators == PrivateAllocators::kReplace && has_known_allocator())
@@ -100,6 +154,27 @@ SECHEAP_EXPORT int prlimit64(pid_t process, __rlimit_resource resource, const rl
                              rlimit64* old) noexcept {
   const int result = SECHEAP_NEXT(prlimit64)(process, resource, limit, old);
   return limit == nullptr ? result : after_setting(result);
+}
+
+// The kernel counts all of a process's addresses against the limit on locked memory, and SecHeap's idle ones
+// would use it up. So under a tight limit, the program's own memory and its live blocks are locked instead.
+SECHEAP_EXPORT int mlockall(int flags) noexcept {
+  const int saved_errno = errno;
+  const int result = SECHEAP_NEXT(mlockall)(flags);
+  if (passes_through() || (result != 0 && errno != ENOMEM)) return result;
+  if (result != 0) {
+    release_addresses();
+    if (SECHEAP_NEXT(mlockall)(flags) != 0) {
+      if (!lock_what_is_needed(flags)) return -1;
+      if ((flags & MCL_FUTURE) != 0 && SECHEAP_NEXT(mlockall)(flags & ~MCL_CURRENT) != 0) return -1;
+    }
+  }
+  if (reread_limits() && heap_budget == 0) {
+    if (mode() == Mode::kSecure) switch_to_glibc();
+    if ((flags & MCL_CURRENT) != 0) lock_what_is_needed(flags);
+  }
+  errno = saved_errno;
+  return 0;
 }
 
 }  // namespace secheap::preload

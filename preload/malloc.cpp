@@ -2,14 +2,15 @@
 #include <malloc.h>
 
 #include <cerrno>
+#include <climits>
+#include <cstdio>
 #include <cstdlib>
 
 #include "base/text.h"
 #include "heap/front/heap.h"
-#include "preload/blocks.h"
-#include "preload/limits.h"
+#include "preload/heaps.h"
 #include "preload/next.h"
-#include "preload/system_heap.h"
+#include "preload/symbols.h"
 #include "report/report.h"
 
 namespace secheap::preload {
@@ -27,7 +28,7 @@ template <class Secure, class System>
 SECHEAP_INLINE void* from_heap_in_use(Secure secure, System system) {
   if (uses_secure_heap()) {
     void* block = secure();
-    if (block != nullptr || !heed_limits() || uses_secure_heap()) return or_no_memory(block);
+    if (block != nullptr || !reread_limits() || uses_secure_heap()) return or_no_memory(block);
   }
   return system();
 }
@@ -39,13 +40,13 @@ void* allocate_roughly_aligned(size_t size, size_t alignment) {
 }
 
 SECHEAP_NOINLINE void* allocate_zeroed_slowly(size_t size, Owner family) {
-  if (is_left_alone()) return SECHEAP_NEXT(calloc)(1, size);
+  if (passes_through()) return SECHEAP_NEXT(calloc)(1, size);
   return from_heap_in_use([=] { return heap::allocate_zeroed_slowly(size, family); },
                           [=] { return system_allocate_zeroed(size); });
 }
 
 void* reallocate(void* block, size_t size) {
-  if (is_left_alone() && !heap::owns(block)) return SECHEAP_NEXT(realloc)(block, size);
+  if (passes_through() && !heap::owns(block)) return SECHEAP_NEXT(realloc)(block, size);
   if (block == nullptr) return allocate(size, kMalloc);
   if (size == 0) {
     deallocate(block, kMalloc);
@@ -65,16 +66,24 @@ void* reallocate(void* block, size_t size) {
   });
 }
 
+// Null where the secure heap is in use.
+template <class Function>
+Function* glibc_function(const char* name) {
+  return mode() == Mode::kSecure ? nullptr : reinterpret_cast<Function*>(find_next(name));
+}
+
+int clamped(size_t value) { return static_cast<int>(smaller<size_t>(value, INT_MAX)); }
+
 }  // namespace
 
 SECHEAP_NOINLINE void* allocate_slowly(size_t size, Owner family) {
-  if (is_left_alone()) return SECHEAP_NEXT(malloc)(size);
+  if (passes_through()) return SECHEAP_NEXT(malloc)(size);
   return from_heap_in_use([=] { return heap::allocate_slowly(size, family); },
                           [=] { return system_allocate(size); });
 }
 
 void* allocate_aligned(size_t size, size_t alignment, Owner family) {
-  if (is_left_alone()) return SECHEAP_NEXT(memalign)(alignment, size);
+  if (passes_through()) return SECHEAP_NEXT(memalign)(alignment, size);
   return from_heap_in_use([=] { return heap::allocate_aligned(size, alignment, family); },
                           [=] { return system_allocate_aligned(size, alignment); });
 }
@@ -83,7 +92,7 @@ SECHEAP_NOINLINE void deallocate_slowly(void* block, Owner family) {
   if (block == nullptr) return;
   if (heap::owns(block)) {
     heap::deallocate_slowly(block, family);
-  } else if (is_left_alone()) {
+  } else if (passes_through()) {
     SECHEAP_NEXT(free)(block);
   } else {
     system_free(block);
@@ -126,7 +135,7 @@ SECHEAP_EXPORT void* reallocarray(void* block, size_t count, size_t size) noexce
 }
 
 SECHEAP_EXPORT int posix_memalign(void** result, size_t alignment, size_t size) noexcept {
-  if (is_left_alone()) return SECHEAP_NEXT(posix_memalign)(result, alignment, size);
+  if (passes_through()) return SECHEAP_NEXT(posix_memalign)(result, alignment, size);
   if (alignment < sizeof(void*) || !std::has_single_bit(alignment)) return EINVAL;
   const int saved_errno = errno;
   void* block = allocate_aligned(size, alignment, kMalloc);
@@ -141,8 +150,8 @@ SECHEAP_EXPORT void* memalign(size_t alignment, size_t size) noexcept {
 }
 
 SECHEAP_EXPORT void* aligned_alloc(size_t alignment, size_t size) noexcept {
-  return is_left_alone() ? SECHEAP_NEXT(aligned_alloc)(alignment, size)
-                         : allocate_roughly_aligned(size, alignment);
+  return passes_through() ? SECHEAP_NEXT(aligned_alloc)(alignment, size)
+                          : allocate_roughly_aligned(size, alignment);
 }
 
 SECHEAP_EXPORT void* valloc(size_t size) noexcept { return allocate_aligned(size, os::kPageSize, kMalloc); }
@@ -156,7 +165,52 @@ SECHEAP_EXPORT void* pvalloc(size_t size) noexcept {
 SECHEAP_EXPORT size_t malloc_usable_size(void* block) noexcept {
   if (block == nullptr) return 0;
   if (heap::owns(block)) return heap::size_of(block);
-  return is_left_alone() ? SECHEAP_NEXT(malloc_usable_size)(block) : system_usable_size(block);
+  return passes_through() ? SECHEAP_NEXT(malloc_usable_size)(block) : system_usable_size(block);
+}
+
+// The calls that inspect and tune glibc's heap are passed on where that heap is in use.
+SECHEAP_EXPORT struct mallinfo2 mallinfo2() noexcept {
+  if (auto* next = glibc_function<decltype(mallinfo2)>("mallinfo2")) return next();
+  const size_t used = heap::live_bytes();
+  const size_t mapped = larger(heap::mapped_bytes(), used);
+  return {.arena = mapped, .uordblks = used, .fordblks = mapped - used};
+}
+
+SECHEAP_EXPORT struct mallinfo mallinfo() noexcept {
+  if (auto* next = glibc_function<struct mallinfo()>("mallinfo")) return next();
+  const struct mallinfo2 info = mallinfo2();
+  return {clamped(info.arena),    clamped(info.ordblks), clamped(info.smblks),  clamped(info.hblks),
+          clamped(info.hblkhd),   clamped(info.usmblks), clamped(info.fsmblks), clamped(info.uordblks),
+          clamped(info.fordblks), clamped(info.keepcost)};
+}
+
+SECHEAP_EXPORT int mallopt(int parameter, int value) noexcept {
+  auto* next = glibc_function<decltype(mallopt)>("mallopt");
+  return next != nullptr ? next(parameter, value) : 1;
+}
+
+SECHEAP_EXPORT int malloc_trim(size_t padding) noexcept {
+  if (auto* next = glibc_function<decltype(malloc_trim)>("malloc_trim")) return next(padding);
+  heap::trim();
+  return 1;
+}
+
+SECHEAP_EXPORT void malloc_stats() noexcept {
+  if (auto* next = glibc_function<decltype(malloc_stats)>("malloc_stats")) return next();
+  const struct mallinfo2 info = mallinfo2();
+  fprintf(stderr, "Total (incl. mmap):\nsystem bytes     = %10zu\nin use bytes     = %10zu\n", info.arena,
+          info.uordblks);
+}
+
+SECHEAP_EXPORT int malloc_info(int options, FILE* stream) noexcept {
+  if (auto* next = glibc_function<decltype(malloc_info)>("malloc_info")) return next(options, stream);
+  if (options != 0) return EINVAL;
+  const struct mallinfo2 info = mallinfo2();
+  fprintf(stream,
+          "<malloc version=\"1\">\n<total type=\"rest\" count=\"0\" size=\"%zu\"/>\n<system type=\"current\" "
+          "size=\"%zu\"/>\n</malloc>\n",
+          info.fordblks, info.arena);
+  return 0;
 }
 
 }  // namespace secheap::preload

@@ -7,6 +7,9 @@
 #include "arch/compiler.h"
 #include "os/pages.h"
 
+// Marks a definition that takes the place of libc's.
+#define SECHEAP_EXPORT extern "C" [[gnu::visibility("default")]]
+
 namespace secheap::preload {
 
 // clang-format off
@@ -30,7 +33,7 @@ enum class Next : uint8_t { SECHEAP_NEXT_FUNCTIONS(SECHEAP_ENUMERATOR) kCount };
 
 inline constinit os::Sealed<void* [static_cast<size_t>(Next::kCount)]> next_functions {};
 
-// Looks them all up, so that a signal handler or the child of a vfork never has to.
+// Looks up every next function, so that a signal handler or the child of a vfork never has to.
 void resolve_next_functions();
 void* look_up(Next function);
 

@@ -1,7 +1,5 @@
 // Every replaceable operator new and delete. This library has no C++ runtime, so the program's own does what
 // needs one: calling the new-handler, throwing and catching.
-#include "preload/operators.h"
-
 #include <dlfcn.h>
 
 #include <initializer_list>
@@ -9,10 +7,10 @@
 
 #include "heap/front/heap.h"
 #include "os/system.h"
-#include "preload/arrival.h"
-#include "preload/blocks.h"
-#include "preload/libc_symbols.h"
-#include "preload/mode.h"
+#include "preload/heaps.h"
+#include "preload/parts.h"
+#include "preload/process.h"
+#include "preload/symbols.h"
 #include "report/report.h"
 
 namespace secheap::preload {
@@ -127,13 +125,13 @@ void resolve_operators(bool are_kept) {
   bool replaced = false;
   // Without a runtime behind us there is nothing to pass calls to, and nothing to look for.
   if (find_in_later_library(kNames[0]) != nullptr) {
-    replaced = are_kept || is_left_alone() || !is_ours("malloc");
-    for (const char* name : kNames) replaced = replaced || !is_ours(name);
+    replaced = are_kept || passes_through() || !is_interposed("malloc");
+    for (const char* name : kNames) replaced = replaced || !is_interposed(name);
   } else if (mode() != Mode::kIdle && own_library() != nullptr && !is_linked() &&
              active_options().check_family == 0 && active_options().check_sized_delete == 0) {
     // A plugin of a C program gets the operators that it brings along. Its runtime's call malloc, and its
     // allocator's give blocks that only that allocator's functions take.
-    withdraw_operators();
+    unexport_operators();
   }
   for (size_t i = 0; replaced && i < kOperatorCount; ++i)
     routing.value.runtime[i] = find_in_later_library(kNames[i]);

@@ -1,5 +1,5 @@
-#include "preload/rules.h"
-
+// What /etc/secheap says of this program. Any program on the machine may ask, inside any sandbox that it has
+// inherited, so this makes only the system calls that the loader has just made.
 #include <sys/mman.h>
 
 #include <climits>
@@ -7,7 +7,8 @@
 #include "base/bits.h"
 #include "config/rule_match.h"
 #include "os/linux/policy_files.h"
-#include "preload/arrival.h"
+#include "preload/parts.h"
+#include "preload/process.h"
 
 namespace secheap::preload {
 namespace {

@@ -1,5 +1,5 @@
-#include "preload/signals.h"
-
+// SecHeap's handler sees every SIGSEGV first, and passes on those that are not on its own pages. The program
+// sees, and may change, the handler that it would have had without SecHeap.
 #include <ucontext.h>
 
 #include <atomic>
@@ -7,21 +7,80 @@
 #include <csignal>
 
 #include "api/runtime.h"
+#include "base/bits.h"
 #include "config/active.h"
 #include "os/careful_copy.h"
 #include "os/identity.h"
 #include "os/linux/signals.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
-#include "preload/fork.h"
-#include "preload/masks.h"
-#include "preload/mode.h"
 #include "preload/next.h"
+#include "preload/parts.h"
 
 extern "C" int __sigaction(int, const struct sigaction*, struct sigaction*);
 
 namespace secheap::preload {
 namespace {
+
+// The kernel kills a thread that faults while it blocks SIGSEGV, and audit mode has to carry on. So there the
+// signal is never really blocked, though the program is told what it asked for.
+constinit bool keeps_segv_unblocked = false;
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool blocks_faults = false;
+constinit std::atomic<bool> handler_blocks_faults[NSIG]{};
+
+bool has_faults(const sigset_t& set) { return sigismember(&set, SIGSEGV) == 1; }
+
+template <class Change>
+int change_mask(Change change, int how, const sigset_t* wanted, sigset_t* old) {
+  if (!keeps_segv_unblocked) return change(how, wanted, old);
+  const bool blocked_before = blocks_faults;
+  const bool names_faults = wanted != nullptr && has_faults(*wanted);
+  sigset_t open{};
+  if (wanted != nullptr) {
+    store_word(&open, load_word(wanted));  // libc and the kernel read no more.
+    if (how != SIG_UNBLOCK) sigdelset(&open, SIGSEGV);
+    // A deferred signal may arrive within the call.
+    if (names_faults || how == SIG_SETMASK) blocks_faults = names_faults && how != SIG_UNBLOCK;
+  }
+  const int result = change(how, wanted != nullptr ? &open : nullptr, old);
+  // A bad `old` fails the call only after the mask has changed.
+  if (how != SIG_BLOCK && how != SIG_UNBLOCK && how != SIG_SETMASK) blocks_faults = blocked_before;
+  if (result == 0 && old != nullptr && blocked_before) sigaddset(old, SIGSEGV);
+  return result;
+}
+
+void start_masks() {
+  if (!violation_policy().may_carry_on) return;
+  constexpr uint64_t kFaults = uint64_t{1} << (SIGSEGV - 1);
+  uint64_t inherited = 0;
+  keeps_segv_unblocked =
+      os::system_call(SYS_rt_sigprocmask, SIG_UNBLOCK, &kFaults, &inherited, sizeof kFaults) == 0;
+  blocks_faults = (inherited & kFaults) != 0;
+}
+
+// sigaction, for a signal other than SIGSEGV.
+int exchange_other_action(int number, const struct sigaction* wanted, struct sigaction* old) {
+  // libc refuses the two signals that it keeps for itself before it reads the action.
+  if (!keeps_segv_unblocked || number <= 0 || number >= NSIG || number == __SIGRTMIN ||
+      number == __SIGRTMIN + 1)
+    return SECHEAP_NEXT(sigaction)(number, wanted, old);
+  struct sigaction open = {};
+  if (wanted != nullptr) open = *wanted;
+  const bool names_faults = has_faults(open.sa_mask);
+  sigdelset(&open.sa_mask, SIGSEGV);
+  if (SECHEAP_NEXT(sigaction)(number, wanted != nullptr ? &open : nullptr, old) != 0) return -1;
+  if (old != nullptr && handler_blocks_faults[number]) sigaddset(&old->sa_mask, SIGSEGV);
+  if (wanted != nullptr) handler_blocks_faults[number] = names_faults;
+  return 0;
+}
+
+// For a SIGSEGV that was sent. True if the thread means to block it, and so it is now blocked and pending.
+bool defer_sent_fault(ucontext_t& context) {
+  if (!blocks_faults) return false;
+  sigaddset(&context.uc_sigmask, SIGSEGV);
+  SECHEAP_NEXT(pthread_sigmask)(SIG_SETMASK, &context.uc_sigmask, nullptr);
+  return os::system_call(SYS_tgkill, os::process_id(), os::system_call(SYS_gettid), SIGSEGV) == 0;
+}
 
 // A handler of one argument is called with three too, which the calling convention allows.
 using Handler = void (*)(int, siginfo_t*, void*);
@@ -48,7 +107,7 @@ void on_fault(int number, siginfo_t* info, void* context) {
   auto& machine = *static_cast<ucontext_t*>(context);
   if (info->si_code <= 0 && defer_sent_fault(machine)) return;
   if (info->si_code > 0) {
-    if (os::end_careful_copy(info->si_addr, context) || mend_early_fault()) return;
+    if (os::end_careful_copy(info->si_addr, context) || handle_fault_after_fork()) return;
     if (runtime::handle_fault(info->si_addr, arch::is_write_fault(machine), arch::program_counter(machine)))
       return;
   }
@@ -123,6 +182,14 @@ SECHEAP_EXPORT sighandler_t signal(int number, sighandler_t handler) noexcept {
 // What `signal` means in a program that was compiled as strict ISO C.
 SECHEAP_EXPORT sighandler_t __sysv_signal(int number, sighandler_t handler) noexcept {
   return exchange_handler(number, handler, kResetOnEntry | SA_NODEFER);
+}
+
+SECHEAP_EXPORT int sigprocmask(int how, const sigset_t* wanted, sigset_t* old) noexcept {
+  return change_mask(SECHEAP_NEXT(sigprocmask), how, wanted, old);
+}
+
+SECHEAP_EXPORT int pthread_sigmask(int how, const sigset_t* wanted, sigset_t* old) noexcept {
+  return change_mask(SECHEAP_NEXT(pthread_sigmask), how, wanted, old);
 }
 
 }  // namespace secheap::preload

@@ -16,23 +16,12 @@
 #include "os/placement.h"
 #include "os/shared_memory.h"
 #include "os/system.h"
-#include "preload/arrival.h"
-#include "preload/children.h"
-#include "preload/copies.h"
-#include "preload/environment.h"
-#include "preload/fork.h"
 #include "preload/glibc_chunk.h"
-#include "preload/libc_symbols.h"
-#include "preload/limits.h"
-#include "preload/mode.h"
+#include "preload/heaps.h"
 #include "preload/next.h"
-#include "preload/operators.h"
-#include "preload/private/allocators.h"
-#include "preload/rules.h"
-#include "preload/sanitizers.h"
-#include "preload/scanners.h"
-#include "preload/signals.h"
-#include "preload/system_heap.h"
+#include "preload/parts.h"
+#include "preload/process.h"
+#include "preload/symbols.h"
 #include "report/report.h"
 #include "report/status.h"
 
@@ -64,7 +53,7 @@ bool read_options(std::string_view rule, bool by_rule, Options& options, OptionE
 }
 
 // Empty if there is none.
-std::string_view obstacle_to(const Options& options) {
+std::string_view refusal_cause(const Options& options) {
   if (has_sanitizer()) return "it has a sanitizer, which brings its own heap";
   if (options.heap == HeapChoice::kSecure || knows_glibcs_layout()) return {};
   constexpr std::string_view kUnknown = "this glibc lays out its heap in a way that compat does not know";
@@ -82,7 +71,7 @@ void watch_thread() {
   const int saved_errno = errno;
   if (environ == nullptr) environ = variables;
   let_sanitizer_start(arguments);
-  const bool has_other_malloc = can_serve() && !is_ours("malloc");
+  const bool has_other_malloc = has_supported_glibc() && !is_interposed("malloc");
   if (has_other_malloc && !has_known_allocator()) os::leave_placement_to_system();
   const Mode current = mode();
   resolve_next_functions();
@@ -90,14 +79,14 @@ void watch_thread() {
   if (current == Mode::kIdle) {
     resolve_operators();
     if (passes_settings_on) watch_children();
-    withdraw_replacements(passes_settings_on);
+    unexport_replacements(passes_settings_on);
     errno = saved_errno;
     return;
   }
   resolve_system_heap();
   has_thread_key = pthread_key_create(&thread_key, [](void* /*value*/) { runtime::end_thread(); }) == 0;
   start_fork_handlers();
-  const bool keeps_operators = runtime::is_active() && meet_private_allocators(has_other_malloc);
+  const bool keeps_operators = runtime::is_active() && hook_private_allocators(has_other_malloc);
   resolve_operators(keeps_operators);
   start_signals(mode() == Mode::kSecure);
   watch_children();
@@ -127,7 +116,7 @@ SECHEAP_NOINLINE Mode start_runtime(std::string_view rule, bool by_rule) {
   const bool is_sound = read_options(rule, by_rule, options, [](void*, std::string_view) {});
   const bool excluded = is_excluded(options);
   // A program that links the library needs a heap for the C interface.
-  if (excluded && !(can_serve() && is_linked())) {
+  if (excluded && !(has_supported_glibc() && is_linked())) {
     os::point_out_memory(pointer_to(os::Beacon::kExcluded));
     return Mode::kIdle;
   }
@@ -139,11 +128,11 @@ SECHEAP_NOINLINE Mode start_runtime(std::string_view rule, bool by_rule) {
   os::trust_unseen_filters(options.trust_sandbox != 0 ? os::Trust::kEverything
                            : options.aliases != 0     ? os::Trust::kMemoryCalls
                                                       : os::Trust::kNothing);
-  if (!can_serve()) return refuse_other_libc(options);
-  const std::string_view obstacle = excluded ? "" : obstacle_to(options);
-  const bool left_alone = excluded || !obstacle.empty();
+  if (!has_supported_glibc()) return refuse_other_libc(options);
+  const std::string_view refusal = excluded ? "" : refusal_cause(options);
+  const bool steps_aside = excluded || !refusal.empty();
   if (excluded) options.publish_status = 0;
-  if (left_alone) {
+  if (steps_aside) {
     fall_back(options, Profile::kCompat);
     os::leave_placement_to_system();
   }
@@ -152,13 +141,13 @@ SECHEAP_NOINLINE Mode start_runtime(std::string_view rule, bool by_rule) {
   hide_data_from_scanners();
   runtime::start(options, requested, watch_thread);
   if (lacks_room) announce_fallback(Profile::kCompat, kLacksRoom);
-  if (left_alone) runtime::mark_bypassed(Reason::kBlocked);
+  if (steps_aside) runtime::mark_bypassed(Reason::kBlocked);
   if (excluded) os::point_out_memory(pointer_to(os::Beacon::kExcluded));
-  if (!obstacle.empty()) {
+  if (!refusal.empty()) {
     options.profile = requested;
-    publish_refusal(os::process_id(), {}, Reason::kBlocked, options, obstacle);
+    publish_refusal(os::process_id(), {}, Reason::kBlocked, options, refusal);
   }
-  if (left_alone || has_allocator_behind()) return Mode::kLeftAlone;
+  if (steps_aside || has_allocator_behind()) return Mode::kPassThrough;
   return options.heap == HeapChoice::kSecure ? Mode::kSecure : Mode::kSystem;
 }
 
@@ -168,12 +157,12 @@ void start_heap() {
   const int saved_errno = errno;
   find_environment();
   os::glibc_release = find_glibc_release();
-  const Arrival arrival = find_arrival();
+  const LoadSource source = find_load_source();
   Text<kMaxOptionsText + 2> settings;
-  const bool by_rule = arrival == Arrival::kMachineWide && find_own_rule(settings);
-  passes_settings_on = arrival == Arrival::kAskedFor;
-  const bool is_wanted = by_rule || arrival == Arrival::kAskedFor;
-  if (arrival == Arrival::kMachineWide && !by_rule) os::point_out_memory(pointer_to(os::Beacon::kIdle));
+  const bool by_rule = source == LoadSource::kMachineWide && find_own_rule(settings);
+  passes_settings_on = source == LoadSource::kExplicit;
+  const bool is_wanted = by_rule || source == LoadSource::kExplicit;
+  if (source == LoadSource::kMachineWide && !by_rule) os::point_out_memory(pointer_to(os::Beacon::kIdle));
   sealed_mode.value = is_wanted ? start_runtime(settings.view(), by_rule) : Mode::kIdle;
   sealed_mode.seal();
   errno = saved_errno;

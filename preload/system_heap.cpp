@@ -1,5 +1,5 @@
-#include "preload/system_heap.h"
-
+// glibc's heap, behind the quarantine. It serves all blocks where `heap=system`, and otherwise the few that
+// reach us from code which is bound to glibc directly.
 #include <dlfcn.h>
 #include <malloc.h>
 
@@ -9,9 +9,10 @@
 #include "os/pages.h"
 #include "os/placement.h"
 #include "preload/glibc_chunk.h"
-#include "preload/libc_symbols.h"
-#include "preload/limits.h"
+#include "preload/heaps.h"
 #include "preload/next.h"
+#include "preload/parts.h"
+#include "preload/symbols.h"
 #include "report/report.h"
 
 extern "C" {
@@ -47,7 +48,7 @@ struct Glibc {
   decltype(&__libc_memalign) memalign = __libc_memalign;
   decltype(&__libc_realloc) realloc = __libc_realloc;
   decltype(&__libc_free) free = __libc_free;
-  uint64_t cache_mark = 1;  // What glibc writes into the second word of a block in a thread's cache.
+  uint64_t tcache_key = 1;  // What glibc writes into the second word of a block in a thread's cache.
 };
 
 constinit os::Sealed<Glibc> glibc{};
@@ -57,14 +58,14 @@ void bind(Function*& function, void* address) {
   if (address != nullptr) function = reinterpret_cast<Function*>(address);
 }
 
-void learn_cache_mark() {
+void learn_tcache_key() {
   auto* block = static_cast<char*>(glibc.value.calloc(1, 16));
   if (block == nullptr) return;
   // Under a low mmap_threshold even this block may be mapped alone, and is gone once freed.
   const bool is_mapped = GlibcChunk(block).is_mapped();
   glibc.value.free(block);
   const uint64_t mark = is_mapped ? 0 : load_word(block + 8);
-  if (mark != 0) glibc.value.cache_mark = mark;
+  if (mark != 0) glibc.value.tcache_key = mark;
 }
 
 // From the outside, a block that glibc has mapped alone looks like a private allocator's memory.
@@ -86,7 +87,7 @@ bool can_go_alone(const void* block) {
 template <class Allocate>
 SECHEAP_INLINE void* counted(size_t size, Allocate allocate) {
   void* block = allocate();
-  if (block == nullptr && size <= PTRDIFF_MAX && (heed_limits() || drain_system_quarantine()))
+  if (block == nullptr && size <= PTRDIFF_MAX && (reread_limits() || drain_system_quarantine()))
     block = allocate();
   if (block == nullptr) return nullptr;
   CacheLease(kThreads)->counters->allocations.bump();
@@ -115,7 +116,7 @@ SECHEAP_INLINE void* reuse_or_ask(size_t size) {
   return block;
 }
 
-enum class Origin : uint8_t { kGlibc, kFreedByGlibc, kForGlibcToJudge, kUnreadable, kLinked, kNowhere };
+enum class Origin : uint8_t { kGlibc, kFreedByGlibc, kMaybeFreed, kUnreadable, kLinked, kNowhere };
 
 // Where glibc serves everything, it is the likely source, and so gets the benefit of the doubt.
 SECHEAP_INLINE bool glibc_is_likely() { return mode() == Mode::kSystem && linked.value.free == nullptr; }
@@ -124,10 +125,10 @@ SECHEAP_INLINE bool glibc_is_likely() { return mode() == Mode::kSystem && linked
 SECHEAP_INLINE Origin state_of(void* block) {
   // Wiping a block that has left the quarantine would hide its second free from glibc's own checks.
   if (GlibcChunk(block).is_binned())
-    return active_options().quarantine != 0 ? Origin::kFreedByGlibc : Origin::kForGlibcToJudge;
-  // A live block may hold a stale copy of the mark. Only glibc can tell, by searching its cache.
-  return !GlibcChunk(block).is_mapped() && load_word(static_cast<char*>(block) + 8) == glibc.value.cache_mark
-             ? Origin::kForGlibcToJudge
+    return active_options().quarantine != 0 ? Origin::kFreedByGlibc : Origin::kMaybeFreed;
+  // A live block may hold a stale copy of the tcache key. Only glibc can tell, by searching its cache.
+  return !GlibcChunk(block).is_mapped() && load_word(static_cast<char*>(block) + 8) == glibc.value.tcache_key
+             ? Origin::kMaybeFreed
              : Origin::kGlibc;
 }
 
@@ -143,7 +144,7 @@ SECHEAP_COLD void report_late_free(void* block, Noticed noticed) {
   report({Kind::kDoubleFree, noticed, block, block, GlibcChunk(block).usable_size()});
 }
 
-SECHEAP_COLD void report_stranger(void* pointer, Noticed noticed) {
+SECHEAP_COLD void report_unknown_pointer(void* pointer, Noticed noticed) {
   report(
       refine_invalid_free({.kind = Kind::kInvalidFree,
                            .noticed = noticed,
@@ -167,12 +168,12 @@ bool reopen_if_mapped(void* block) {
 }
 
 // Many threads share one quarantine for large blocks, or each idle one would keep megabytes.
-SECHEAP_INLINE bool is_held_in_common(size_t size) {
+SECHEAP_INLINE bool uses_shared_quarantine(size_t size) {
   return size > SmallBlock::kLargest && kThreads.arenas.is_crowded();
 }
 
 void hold(void* block) {
-  const CacheLease cache = is_held_in_common(GlibcChunk(block).usable_size())
+  const CacheLease cache = uses_shared_quarantine(GlibcChunk(block).usable_size())
                                ? CacheLease(kThreads, CacheLease::Shared())
                                : CacheLease(kThreads);
   if (cache->native == nullptr) [[unlikely]]
@@ -213,7 +214,7 @@ void* move(void* block, size_t size) {
   // glibc shrinks in place.
   if (!freed && size <= usable) return size >= usable / 2 ? block : glibc.value.realloc(block, size);
   // glibc would often grow in place too, but cannot be asked for that alone. Some slack keeps a run of small
-  // growths from copying the block each time.
+  // growths from fork_state the block each time.
   const size_t roomy = usable >= kKiB && size > usable ? larger(size, usable + usable / 2) : size;
   void* moved = system_allocate(roomy);
   if (moved == nullptr && roomy != size) moved = system_allocate(size);
@@ -228,7 +229,7 @@ void* move(void* block, size_t size) {
   return moved;
 }
 
-SECHEAP_NOINLINE void free_carefully(void* block) {
+SECHEAP_NOINLINE void free_slowly(void* block) {
   switch (origin_of(block)) {
     case Origin::kGlibc:
       hold(block);
@@ -236,7 +237,7 @@ SECHEAP_NOINLINE void free_carefully(void* block) {
     case Origin::kFreedByGlibc:
       report_late_free(block, Noticed::kAtFree);
       break;
-    case Origin::kForGlibcToJudge:
+    case Origin::kMaybeFreed:
       if (!violation_policy().never_stops) glibc.value.free(block);
       break;
     case Origin::kUnreadable:
@@ -246,7 +247,7 @@ SECHEAP_NOINLINE void free_carefully(void* block) {
       linked.value.free(block);
       break;
     case Origin::kNowhere:
-      report_stranger(block, Noticed::kAtFree);
+      report_unknown_pointer(block, Noticed::kAtFree);
   }
 }
 
@@ -261,7 +262,7 @@ SECHEAP_COLD bool drain_system_quarantine() {
 }
 
 void prepare_glibc() {
-  if (glibc.unseal()) learn_cache_mark();
+  if (glibc.unseal()) learn_tcache_key();
   glibc.seal();
   // Blocks come back in batches, just after they were read. Merging them then saves glibc a second pass.
   __libc_mallopt(M_MXFAST, 0);
@@ -282,7 +283,7 @@ void resolve_system_heap() {
     bind(linked.value.free, next_free);
     bind(linked.value.realloc, dlsym(RTLD_NEXT, "realloc"));
     bind(linked.value.usable_size, dlsym(RTLD_NEXT, "malloc_usable_size"));
-  } else if (!is_left_alone() && is_ours("free")) {
+  } else if (!passes_through() && is_interposed("free")) {
     serve_deep_bound_plugins();
   }
   linked.seal();
@@ -299,7 +300,7 @@ void* system_allocate_aligned(size_t size, size_t alignment) {
 void* system_reallocate(void* block, size_t size) {
   switch (origin_of(block)) {
     case Origin::kGlibc:
-    case Origin::kForGlibcToJudge:
+    case Origin::kMaybeFreed:
       return move(block, size);
     case Origin::kFreedByGlibc:
       report_late_free(block, Noticed::kAtRealloc);
@@ -309,7 +310,7 @@ void* system_reallocate(void* block, size_t size) {
     case Origin::kLinked:
       return linked.value.realloc(block, size);
     case Origin::kNowhere:
-      report_stranger(block, Noticed::kAtRealloc);
+      report_unknown_pointer(block, Noticed::kAtRealloc);
   }
   errno = ENOMEM;
   return nullptr;
@@ -318,8 +319,9 @@ void* system_reallocate(void* block, size_t size) {
 void system_free(void* block) {
   heap::ThreadCache* cache = cache_with_quarantine();
   if (cache == nullptr || !glibc_is_likely() || !looks_like_glibc_block(block) ||
-      state_of(block) != Origin::kGlibc || is_held_in_common(GlibcChunk(block).usable_size())) [[unlikely]]
-    return free_carefully(block);
+      state_of(block) != Origin::kGlibc || uses_shared_quarantine(GlibcChunk(block).usable_size()))
+      [[unlikely]]
+    return free_slowly(block);
   cache->counters->frees.bump();
   cache->native->hold(block, GlibcChunk(block).usable_size(), true);
 }
@@ -327,7 +329,7 @@ void system_free(void* block) {
 size_t system_usable_size(void* block) {
   switch (origin_of(block)) {
     case Origin::kGlibc:
-    case Origin::kForGlibcToJudge:
+    case Origin::kMaybeFreed:
       return NativeQuarantine::holds(block) ? 0 : GlibcChunk(block).usable_size();
     case Origin::kUnreadable:
       return SECHEAP_NEXT(malloc_usable_size)(block);

@@ -13,7 +13,6 @@
 #include <span>
 
 #include "os/linux/syscall.h"
-#include "preload/mode.h"
 #include "preload/next.h"
 #include "preload/waits.h"
 

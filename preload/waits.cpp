@@ -13,7 +13,6 @@
 #include <threads.h>
 #include <unistd.h>
 
-#include "preload/mode.h"
 #include "preload/next.h"
 
 extern "C" {

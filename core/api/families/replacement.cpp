@@ -79,19 +79,13 @@ bool has_known_functions(const Exporter& module, const Family& family, TextWrite
   }
   if (any_word(family.needed, lacks)) return false;
 
-  struct Search {
-    const Family& family;
-    TextWriter& cause;
-  } search{family, cause};
-  module.for_each_function(
-      [](void* context, std::string_view name) {
-        const auto& [known, unknown] = *static_cast<Search*>(context);
-        if (unknown.size() == 0 && is_listed(known.guarded, name) && !is_listed(known.harmless, name) &&
-            !has_row(known, name))
-          unknown << "its function " << name << " is unknown";
-      },
-      &search);
-  return cause.size() == 0;
+  const auto is_unknown = [](const void* context, const char* name) {
+    const Family& known = *static_cast<const Family*>(context);
+    return is_listed(known.guarded, name) && !is_listed(known.harmless, name) && !has_row(known, name);
+  };
+  const char* unknown = module.find_name(is_unknown, &family);
+  if (unknown != nullptr) cause << "its function " << unknown << " is unknown";
+  return unknown == nullptr;
 }
 
 // Writes the major and minor version, or nothing if the allocator does not tell them.

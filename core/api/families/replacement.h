@@ -19,11 +19,12 @@ inline constexpr size_t kMostPatches = 120;
 // A module of the process.
 class Exporter {
  public:
-  using Visit = void (*)(void* context, std::string_view name);
+  using Test = bool (*)(const void* context, const char* name);
 
   // Null unless the module itself has a function of that name.
   [[nodiscard]] virtual void* find(const char* name) const = 0;
-  virtual void for_each_function(Visit visit, void* context) const = 0;
+  // The first name of a function that passes the test, or null.
+  [[nodiscard]] virtual const char* find_name(Test test, const void* context) const = 0;
   [[nodiscard]] virtual bool is_program() const = 0;
   // All or none. False comes with the cause.
   virtual bool apply(std::span<const Patch> patches, TextWriter& cause) const = 0;

@@ -1,5 +1,4 @@
-#include "preload/private/patcher.h"
-
+// Puts a jump at the start of functions. A program calls its own allocator directly, so no symbol would do.
 #include <sys/mman.h>
 
 #include <utility>
@@ -9,6 +8,7 @@
 #include "os/linux/syscall.h"
 #include "os/pages.h"
 #include "os/platform.h"
+#include "preload/parts.h"
 
 namespace secheap::preload {
 namespace {

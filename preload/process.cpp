@@ -1,25 +1,28 @@
-#include "preload/arrival.h"
+#include "preload/process.h"
 
 #include <link.h>
 #include <pthread.h>
 #include <sys/auxv.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <string_view>
 
 #include "base/bits.h"
+#include "base/text.h"
 #include "os/identity.h"
 #include "os/linux/policy_files.h"
 #include "os/linux/proc.h"
 #include "os/pages.h"
-#include "preload/libc_symbols.h"
-#include "preload/sanitizers.h"
+#include "preload/parts.h"
+#include "preload/symbols.h"
+
+extern "C" void* __libc_stack_end;
 
 namespace secheap::preload {
 namespace {
 
 constexpr std::string_view kOwnName = "libsecheap.so";
-constexpr std::string_view kStarters[] = {"exec", "fexecve", "posix_spawn", "system", "popen", "syscall"};
 
 // `tag` is DT_NEEDED or DT_SONAME.
 bool names_secheap(const link_map& library, Elf64_Sxword tag) {
@@ -31,33 +34,38 @@ bool names_secheap(const link_map& library, Elf64_Sxword tag) {
   return false;
 }
 
-// The loader passes over a symbol without a value. The table of names follows that of the symbols.
-template <class Test>
-void withdraw(Test is_withdrawn) {
-  const link_map& own = *own_library();
-  const uintptr_t symbols = dynamic_address(own, DT_SYMTAB);
-  const uintptr_t names = dynamic_address(own, DT_STRTAB);
-  if (symbols == 0 || names <= symbols || !is_read_only_data(own, pointer_to(names))) return;
-  char* pages = pointer_to(align_down(symbols, os::kPageSize));
-  const size_t size = align_up(names, os::kPageSize) - address_of(pages);
-  if (!os::protect(pages, size, os::Access::kReadWrite)) return;
-  for (auto* symbol = pointer_to<Elf64_Sym>(symbols); address_of(symbol + 1) <= names; ++symbol) {
-    if (is_withdrawn(pointer_to(names + symbol->st_name))) symbol->st_value = 0;
-  }
-  os::protect(pages, size, os::Access::kRead);
-}
-
 }  // namespace
 
+// The kernel starts a stack with the count of arguments, the arguments, a null and the environment.
+void find_environment() {
+  constexpr long kMostArguments = 1 << 24;
+  if (environ != nullptr) return;
+  auto* start = static_cast<long*>(__libc_stack_end);
+  if (start[0] >= 0 && start[0] < kMostArguments && start[1 + start[0]] == 0)
+    environ = reinterpret_cast<char**>(start + 1) + start[0] + 1;
+}
+
+std::string_view variable_in(char* const* environment, std::string_view prefix) {
+  for (char* const* entry = environment; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (text.starts_with(prefix)) return slice(text, prefix.size(), text.size());
+  }
+  return {};
+}
+
+std::string_view variable(std::string_view prefix) {
+  return getauxval(AT_SECURE) != 0 ? std::string_view() : variable_in(environ, prefix);
+}
+
 // LD_PRELOAD comes before /etc/ld.so.preload, and a file keeps the name by which it was first loaded.
-Arrival find_arrival() {
+LoadSource find_load_source() {
   const link_map* own = own_library();
   if (own == nullptr || !std::string_view(own->l_name).starts_with(os::kPreloadFolder))
-    return Arrival::kAskedFor;
+    return LoadSource::kExplicit;
   for (const link_map* earlier = own->l_prev; earlier != nullptr; earlier = earlier->l_prev) {
-    if (names_secheap(*earlier, DT_SONAME)) return Arrival::kSecondCopy;
+    if (names_secheap(*earlier, DT_SONAME)) return LoadSource::kSecondCopy;
   }
-  return is_linked() ? Arrival::kAskedFor : Arrival::kMachineWide;
+  return is_linked() ? LoadSource::kExplicit : LoadSource::kMachineWide;
 }
 
 bool is_linked() {
@@ -84,20 +92,9 @@ SECHEAP_NOINLINE void write_own_path(TextWriter& out) {
 // starting stands in front of that function.
 uint32_t own_pid() {
   clockid_t clock = 0;
-  const bool is_known = can_serve() && !has_sanitizer() && pthread_getcpuclockid(pthread_self(), &clock) == 0;
+  const bool is_known =
+      has_supported_glibc() && !has_sanitizer() && pthread_getcpuclockid(pthread_self(), &clock) == 0;
   return is_known ? static_cast<uint32_t>(~(clock >> 3)) : os::process_id();
-}
-
-void withdraw_replacements(bool keeps_starters) {
-  withdraw([keeps_starters](std::string_view name) {
-    const auto begins_name = [name](std::string_view start) { return name.starts_with(start); };
-    return !begins_name("secheap_") && !begins_name("__asan_") &&
-           !(keeps_starters && std::ranges::any_of(kStarters, begins_name));
-  });
-}
-
-void withdraw_operators() {
-  withdraw([](std::string_view name) { return name.starts_with("_Zn") || name.starts_with("_Zd"); });
 }
 
 }  // namespace secheap::preload
