@@ -21,37 +21,24 @@ class Suspension {
   Suspension& operator=(const Suspension&) = delete;
 
   ~Suspension() {
-    for (size_t i = 0; i < count_; ++i) ResumeThread(Handle(list_->threads[i]).get());
+    if (threads_) threads_->resume_all();
   }
 
   bool add_other_threads() {
-    list_ = make_pages<List>();
-    if (!list_) return false;
-    for (os::OtherThreads others(THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT | THREAD_SET_CONTEXT);
-         others.advance();) {
-      Handle thread;
-      if (count_ == ARRAYSIZE(list_->threads) ||
-          DuplicateHandle(GetCurrentProcess(), others.handle(), GetCurrentProcess(), thread.put(), 0, FALSE,
-                          DUPLICATE_SAME_ACCESS) == FALSE) {
+    constexpr ACCESS_MASK kAccess = THREAD_SUSPEND_RESUME | THREAD_GET_CONTEXT | THREAD_SET_CONTEXT;
+    threads_ = make_pages<os::SuspendedThreads>();
+    if (!threads_) return false;
+    for (os::OtherThreads others(kAccess); others.advance();) {
+      HANDLE thread = nullptr;
+      if (!threads_->add(others.handle(), kAccess | THREAD_QUERY_LIMITED_INFORMATION, thread)) return false;
+      if (thread != nullptr && os::await_suspension(thread) && DetourUpdateThread(thread) != NO_ERROR)
         return false;
-      }
-      if (SuspendThread(thread.get()) == MAXDWORD) continue;
-      list_->threads[count_++] = thread.release();
-      if (os::await_suspension(others.handle()) &&
-          DetourUpdateThread(list_->threads[count_ - 1]) != NO_ERROR) {
-        return false;
-      }
     }
     return true;
   }
 
  private:
-  struct List {
-    HANDLE threads[32768];
-  };
-
-  Pages<List> list_;
-  size_t count_ = 0;
+  Pages<os::SuspendedThreads> threads_;
 };
 
 bool attach_all(Hooks hooks, TextWriter& cause) {

@@ -144,10 +144,10 @@ def test_a_spoilt_record_harms_neither_the_reader_nor_the_program(system, log):
 
 
 @linux_only
-def test_a_record_of_format_1_is_listed(system):
+def test_a_record_is_listed_as_it_is_laid_out(system):
     start = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19])
-    header = struct.pack("<4sIQ6I16sQ", b"Heap", 1, start, os.getpid(), 3, 2, 3, 1, 0, b"0.1.0", 7)
-    sample = (header + struct.pack("<QQ48x", 1000, 900) * 128).ljust(8256, b"\0")
+    header = struct.pack("<4sIQ6I16sQ", b"Heap", 2, start, os.getpid(), 3, 2, 3, 1, 0, b"0.1.0", 7)
+    sample = (header + struct.pack("<QQ48x", 1000, 900) * 128).ljust(12 * 1024, b"\0")
     libc = ctypes.CDLL(None)
     libc.shmat.restype = ctypes.c_void_p
     segment = libc.shmget(0, len(sample), 0o600)
