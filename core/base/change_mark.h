@@ -8,7 +8,7 @@ namespace secheap {
 
 class ChangeMark {
  public:
-  // These nest.
+  // Changes may nest.
   SECHEAP_INLINE void begin() {
     state_ += kOneChange + 1;
     arch::store_fence();

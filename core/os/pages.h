@@ -18,7 +18,7 @@ enum class Access : uint8_t { kNone, kRead, kReadWrite };
 
 // Inaccessible address space, at `hint` if that is not null and is free. Null when there is none.
 char* reserve(size_t size, void* hint = nullptr);
-// The same, as high as there is room.
+// As reserve, but as high as there is room.
 char* reserve_high(size_t size);
 // As reserve, then commit.
 char* map(size_t size, void* hint = nullptr);
@@ -103,8 +103,8 @@ void destroy_backing(Backing backing, size_t size);
 // Makes the first `size` bytes of a reservation a reservation of their own.
 [[nodiscard]] bool split_reservation(char* start, size_t size, size_t total);
 
-// These take the place of a whole reservation. The pages are accessible. After a failure the range is fit for
-// retire_range() alone.
+// Both kinds of view take the place of a whole reservation. The pages are accessible. After a failure the
+// range is fit for retire_range() alone.
 [[nodiscard]] bool map_view(Backing backing, char* start, size_t size);
 // Private pages, which are not counted against memory until they are used.
 [[nodiscard]] bool map_private_view(char* start, size_t size);

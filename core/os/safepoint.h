@@ -35,7 +35,7 @@ class [[nodiscard]] Safepoint {
   void for_each_private_range(RangeVisitor visit);
   // The parts of such a range that were ever written, where the system tells.
   void for_each_used_run(const char* from, const char* to, RangeVisitor visit);
-  // The same for the heap's own memory. It leaves out what the write watch has seen unwritten.
+  // As for_each_used_run(), for the heap's own memory, without what the write watch has seen unwritten.
   void for_each_changed_run(const char* from, const char* to, RangeVisitor visit);
 
   // To be asked at the start and at the end.

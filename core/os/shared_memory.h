@@ -8,7 +8,7 @@
 
 namespace secheap::os {
 
-// This process's own. Null if there can be none.
+// Makes this process's own shared memory. Null if there can be none.
 void* share_memory(const ProcessKey& self, size_t size);
 
 // In the child of a fork: puts new memory in place of the parent's.

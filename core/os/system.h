@@ -9,8 +9,6 @@
 
 namespace secheap::os {
 
-// What the core needs to know of the process. No call uses the heap, or changes errno or the last error.
-//
 // Called once, before anything else in os/.
 void start();
 
@@ -25,7 +23,7 @@ size_t memory_limit();
 inline bool address_space_is_scarce() { return sizeof(void*) == 4 || memory_limit() != SIZE_MAX; }
 // Milliseconds since some fixed moment. Coarse and cheap.
 uint64_t ticks();
-// The same, finely.
+// Microseconds since some fixed moment.
 uint64_t microseconds();
 
 // Writes the return addresses of this thread, innermost first, leaving out those in SecHeap's own library.

@@ -16,7 +16,7 @@ inline constexpr uint32_t kEventFormat = 1;
 // By the number of an os::Action.
 inline constexpr std::string_view kActionNames[] = {"", "blocked", "audited", "fallback", "refused"};
 
-// Such as 2026-03-01T17:05:09.250Z, from os::wall_clock().
+// Writes a time such as 2026-03-01T17:05:09.250Z, from os::wall_clock().
 void write_time(TextWriter& out, uint64_t milliseconds);
 
 // The last fields of a violation's event. They have a fixed length, so that a log's line can be updated.

@@ -18,7 +18,7 @@ std::span<const uintptr_t> frames_of(StackId stack);
 // Frames are return addresses. This finds the call before one, which is what a symboliser should be given.
 // False if it is in no module.
 bool locate_frame(uintptr_t frame, os::Location& location);
-// The same, in `buffers.location` and with a full path.
+// As locate_frame(), but into `buffers.location` and with a full path.
 bool locate_frame_fully(uintptr_t frame, Buffers& buffers);
 
 // Whether this file name is that of a C or C++ runtime, the loader, or a library through which those reach

@@ -118,13 +118,13 @@ void note_pinned(size_t bytes);
 
 // The process is only partly protected. Of several reasons, the record keeps the one that matters most.
 void publish_partial(Reason reason);
-// The same for an interpreter's pools, which may turn out to be off.
+// As publish_partial(), for an interpreter's pools, which may turn out to be off.
 void publish_pooled(bool is_pooled);
 // The setting that would cover more, and what is not covered. Either may be empty.
 void publish_advice(std::string_view hint, std::string_view note);
-// These private allocators are replaced: a bit for each FamilyIndex.
+// The private allocators that are replaced: a bit for each FamilyIndex.
 void publish_served(uint32_t families);
-// These functions have no bounds in some C runtime: a bit for each of kCopierNames.
+// The functions that have no bounds in some C runtime: a bit for each of kCopierNames.
 void publish_unbounded(uint32_t functions);
 // Makes a fallback visible: one line, one event, and the truth in the record.
 void announce_fallback(Profile now, std::string_view cause);

@@ -87,7 +87,8 @@ long refresh() {
   return -missing;
 }
 
-// Such a sandbox also forbids a signal that carries a value, so `owed` counts the signals that are SecHeap's.
+// A sandbox that hides the list also forbids a signal that carries a value, so `owed` counts the signals that
+// are SecHeap's.
 long send_signal(long id, int number) {
   Known& thread = *entry_of(id);
   ++thread.owed;

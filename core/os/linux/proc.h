@@ -30,7 +30,7 @@ struct Mapping {
   bool is_readable;
   bool is_writable;
   bool is_private;
-  std::string_view name;  // Its beginning. Empty for most anonymous memory.
+  std::string_view name;  // May be cut short. Empty for most anonymous memory.
 };
 
 class Mappings {

@@ -298,7 +298,7 @@ WatchedReading::~WatchedReading() {
 
 bool WatchedReading::take_written_runs(const char* from, const char* to, RangeVisitor visit) const {
   uffdio_register range{{address_of(from), static_cast<uint64_t>(to - from)}, UFFDIO_REGISTER_MODE_WP};
-  // This also fails if another watch has the range, whose word on the pages would mean nothing here.
+  // Registering also fails if another watch has the range, whose record of writes would mean nothing here.
   if (!is_sound_ || system_call(SYS_ioctl, watch.descriptor, UFFDIO_REGISTER, &range) != 0) return false;
   for_each_page_run(reading->pages, from, to, Pages::kWritten, visit);
   return true;
