@@ -95,8 +95,6 @@ void fortified(Arguments... arguments, size_t /*room*/) {
   kCheck(arguments...);
 }
 
-constexpr std::string_view kRuntimeFiles[] = {"ucrtbase*", "vcruntime*", "msvcr*", "crtdll.dll",
-                                              "libssp-0.dll"};
 constexpr size_t kMaxRuntimes = 10;
 constexpr size_t kFunctions = std::size(kCopierNames);
 
@@ -267,7 +265,7 @@ size_t index_of(uintptr_t base) {
 }  // namespace
 
 bool is_c_runtime(const Module& module) {
-  return std::ranges::any_of(kRuntimeFiles, [&](std::string_view file) { return module.is_named(file); });
+  return module.is_named({"ucrtbase*", "vcruntime*", "msvcr*", "crtdll.dll", "libssp-0.dll"});
 }
 
 void hook_copies(const Module& module, Threads threads) {

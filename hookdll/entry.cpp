@@ -11,7 +11,7 @@
 #include "os/windows/threads.h"
 #include "report/status.h"
 #include "routing/call_state.h"
-#include "routing/known_blocks.h"
+#include "routing/native_blocks.h"
 
 namespace secheap::hook {
 namespace {
@@ -70,7 +70,7 @@ void on_unloading(const Module& module) {
 // A C runtime's heap is known to be ordinary, unlike other pre-existing heaps. A runtime that
 // has not started gives null, but for a debug one, which would assert.
 void serve_runtime_heap(const Module& module) {
-  const bool is_debug = module.is_named("*d.dll");
+  const bool is_debug = module.is_named({"*d.dll"});
   void* found = is_c_runtime(module) && !is_debug ? module.find_export("_get_heap_handle") : nullptr;
   HANDLE heap = found != nullptr ? reinterpret_cast<HANDLE(__cdecl*)()>(found)() : nullptr;
   if (heap != nullptr && find_heap_quickly(heap) == nullptr) add_heap(heap, {}, true);

@@ -7,7 +7,7 @@
 #include "os/windows/handle.h"
 #include "report/report.h"
 
-// It must follow windows.h.
+// Detours needs windows.h first.
 #include <detours.h>
 
 namespace secheap::handshake {

@@ -85,7 +85,7 @@ void check_capacity(size_t count, size_t capacity) {
   if (count > capacity) __chk_fail();
 }
 
-// These two return the end of the copy.
+// copy_string() and copy_padded() return the end of the copy.
 template <class Char>
 Char* copy_string(Char* to, const Char* from, size_t capacity) {
   const size_t length = Checks::copy(to, from);

@@ -48,12 +48,12 @@ constinit std::atomic<bool> has_warned{false};
 
 // A SIGCHLD that nobody handles must stay ignored: while blocked it would be kept, and wake another thread.
 void block_signals() {
-  uint64_t child_action[4] = {};
-  os::system_call(SYS_rt_sigaction, SIGCHLD, nullptr, child_action, sizeof(uint64_t));
-  const uint64_t blocked = ~(uint64_t{child_action[0] == 0 ? 1U : 0U} << (SIGCHLD - 1));
+  os::SignalAction on_child{};
+  static_cast<void>(os::exchange_action(SIGCHLD, nullptr, &on_child));
+  const uint64_t blocked = ~(on_child.handler == nullptr ? os::signal_bit(SIGCHLD) : 0);
   fork_state.has_blocked_signals =
       os::system_call(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &fork_state.signal_mask, sizeof blocked) == 0;
-  const uint64_t faults = uint64_t{1} << (SIGSEGV - 1);  // For handle_fault_after_fork.
+  const uint64_t faults = os::signal_bit(SIGSEGV);  // For handle_fault_after_fork.
   if (fork_state.has_blocked_signals)
     os::system_call(SYS_rt_sigprocmask, SIG_UNBLOCK, &faults, nullptr, sizeof faults);
 }

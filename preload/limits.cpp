@@ -32,7 +32,7 @@ constexpr size_t kLeastRoom = 64 * kMiB;
 constexpr size_t kAmpleRoom = 192 * kMiB;
 constexpr size_t kGrowthInLittleRoom = 16 * kMiB;
 
-// This does not start the heap: a sanitizer that is still starting may be the caller.
+// Unlike mode(), is_serving() does not start the heap: a sanitizer that is still starting may be the caller.
 bool is_serving() { return sealed_mode.value == Mode::kSecure || sealed_mode.value == Mode::kSystem; }
 
 bool has_room(size_t size) {

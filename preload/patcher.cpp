@@ -22,7 +22,7 @@ struct Stub {
   uint8_t to_replacement[arch::kIndirectJumpSize];
   const void* replacement;
   const void* return_address;
-  uint8_t displaced[arch::kMostMovedBytes];  // Its first instructions, and a jump to the rest.
+  uint8_t displaced[arch::kMostMovedBytes];  // The function's first instructions, and a jump to the rest.
 };
 static_assert(families::kMostPatches * sizeof(Stub) <= os::kGranule);
 

@@ -11,10 +11,10 @@ namespace secheap::preload {
 // This library starts before libc, which would set `environ` to the same.
 void find_environment();
 
-// Empty if there is none. `prefix` ends in the equals sign. libc's getenv is not used, since a program may
-// define its own.
+// A variable's value, or empty. `prefix` ends in the equals sign. libc's getenv is not used, since a program
+// may define its own.
 std::string_view variable_in(char* const* environment, std::string_view prefix);
-// One of this process's own. A privileged process has none.
+// A variable of this process. A privileged process has none.
 std::string_view variable(std::string_view prefix);
 
 // How the library came into this process.
@@ -28,8 +28,8 @@ LoadSource find_load_source();
 // Whether the program or one of its libraries links this one, and so may call its C interface.
 bool is_linked();
 
-// These two make only the calls that the loader makes, since any program may ask inside any sandbox.
-// The path that /proc/self/exe leads to. It writes nothing without /proc.
+// The path that /proc/self/exe leads to, or nothing without /proc, and the process id. Both make only the
+// calls that the loader makes, since any program may ask inside any sandbox.
 void write_own_path(TextWriter& out);
 uint32_t own_pid();
 

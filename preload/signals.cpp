@@ -51,7 +51,7 @@ int change_mask(Change change, int how, const sigset_t* wanted, sigset_t* old) {
 
 void start_masks() {
   if (!violation_policy().may_carry_on) return;
-  constexpr uint64_t kFaults = uint64_t{1} << (SIGSEGV - 1);
+  constexpr uint64_t kFaults = os::signal_bit(SIGSEGV);
   uint64_t inherited = 0;
   keeps_segv_unblocked =
       os::system_call(SYS_rt_sigprocmask, SIG_UNBLOCK, &kFaults, &inherited, sizeof kFaults) == 0;
@@ -83,7 +83,7 @@ bool defer_sent_fault(ucontext_t& context) {
 }
 
 // A handler of one argument is called with three too, which the calling convention allows.
-using Handler = void (*)(int, siginfo_t*, void*);
+using Handler = os::SignalAction::Handler;
 
 constinit os::Sealed<bool> handles_faults{};
 

@@ -52,7 +52,7 @@ bool read_options(std::string_view rule, bool by_rule, Options& options, OptionE
   return parse_options(settings.view(), options, on_error, &source) && fits;
 }
 
-// Empty if there is none.
+// Why the process cannot be protected, or empty.
 std::string_view refusal_cause(const Options& options) {
   if (has_sanitizer()) return "it has a sanitizer, which brings its own heap";
   if (options.heap == HeapChoice::kSecure || knows_glibcs_layout()) return {};

@@ -1,6 +1,9 @@
+// Finds out whether a function's first bytes may be overwritten. Hand-written code often enters another
+// function just past its start, and a compiler may put the head of a loop there.
+//
 // Code cannot be told from data, and decoding a whole module would slow every start. So each byte that looks
 // like a branch is followed, and only the few that lead into a prologue are decoded.
-#include "engine/branches.h"
+#include "engine/hook.h"
 
 namespace secheap::hook {
 namespace {
@@ -48,8 +51,8 @@ class Search {
       if (block.SizeOfBlock < sizeof block || block.SizeOfBlock > rest.size()) return;
       for (size_t at = sizeof block; at + sizeof(WORD) <= block.SizeOfBlock; at += sizeof(WORD)) {
         const auto entry = load_as<WORD>(&rest[at]);
-        const DWORD place = block.VirtualAddress + (entry & 0xFFF);
-        if (entry >> 12 == kPointer) note(load_as<uintptr_t>(module_.at<BYTE>(place)));
+        const DWORD offset = block.VirtualAddress + (entry & 0xFFF);
+        if (entry >> 12 == kPointer) note(load_as<uintptr_t>(module_.at<BYTE>(offset)));
       }
       rest = rest.subspan(block.SizeOfBlock);
     }
@@ -78,8 +81,8 @@ class Search {
     if (!watched_[bucket_of(target)]) return;
     for (Prologue& prologue : prologues_) {
       const size_t offset = target - address_of(prologue.code);
-      if (prologue.code == nullptr || offset == 0 || offset >= prologue.sealed) continue;
-      if (opcode == nullptr || arch::may_be_instruction(code_, opcode)) prologue.sealed = offset;
+      if (prologue.code == nullptr || offset == 0 || offset >= prologue.patchable) continue;
+      if (opcode == nullptr || arch::may_be_instruction(code_, opcode)) prologue.patchable = offset;
     }
   }
 
@@ -112,7 +115,7 @@ class Search {
 bool Prologue::has_room_for_jump() const {
   const BYTE* end = code;
   while (end < code + arch::kJumpSize) end += arch::instruction_size(end);
-  return end <= code + sealed;
+  return end <= code + patchable;
 }
 
 void find_branches(const Module& module, std::span<Prologue> prologues) {

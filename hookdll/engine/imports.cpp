@@ -3,7 +3,6 @@
 // Slots are matched by the address they hold, which sees through API sets and forwarders. Wrappers such as
 // malloc, free and LocalFree are caught at the slots of the DLLs that define them.
 #include "engine/hook.h"
-#include "engine/overwrite.h"
 
 namespace secheap::hook {
 namespace {

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "base/bits.h"
-#include "engine/branches.h"
 #include "engine/hook.h"
 #include "os/windows/threads.h"
 

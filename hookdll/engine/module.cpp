@@ -29,25 +29,17 @@ void CALLBACK notify(ULONG reason, const Notification* about, void* /*context*/)
 
 }  // namespace
 
-Module::Module(const void* base, const UNICODE_STRING& path)
-    : base_(address_of(base)), name_(path.Buffer, path.Length / sizeof(wchar_t)) {
-  size_t start = name_.size();
-  while (start != 0 && name_[start - 1] != L'\\') --start;
-  name_.remove_prefix(start);
+// The patterns are ASCII, so all other characters may become one.
+Module::Module(const void* base, const UNICODE_STRING& path) : base_(address_of(base)) {
+  size_t start = path.Length / sizeof(wchar_t);
+  while (start != 0 && path.Buffer[start - 1] != L'\\') --start;
+  for (; start < path.Length / sizeof(wchar_t); ++start)
+    name_ << (path.Buffer[start] < 0x80 ? static_cast<char>(path.Buffer[start]) : '#');
 }
 
-bool Module::is_named(std::string_view pattern) const {
-  std::wstring_view name = name_;
-  if (pattern.back() == '*') {
-    pattern.remove_suffix(1);
-    name.remove_suffix(name.size() - smaller(name.size(), pattern.size()));
-  } else if (pattern.front() == '*') {
-    pattern.remove_prefix(1);
-    name.remove_prefix(name.size() - smaller(name.size(), pattern.size()));
-  }
-  return std::ranges::equal(name, pattern, [](wchar_t found, char wanted) {
-    return found + (found >= L'A' && found <= L'Z' ? 'a' - 'A' : 0) == wanted;
-  });
+bool Module::is_named(std::initializer_list<std::string_view> patterns) const {
+  return std::ranges::any_of(
+      patterns, [this](std::string_view pattern) { return matches_pattern(pattern, name_.view(), true); });
 }
 
 // A .NET assembly for any processor keeps its 32-bit headers in a 64-bit process.

@@ -1,10 +1,12 @@
 // A loaded module, read from its own headers. Nothing here enters the loader, so it is safe in its callbacks.
 #pragma once
 
+#include <initializer_list>
 #include <span>
 #include <string_view>
 
 #include "base/bits.h"
+#include "base/text.h"
 #include "os/windows/ntdll.h"
 
 namespace secheap::hook {
@@ -14,9 +16,8 @@ class Module {
   Module(const void* base, const UNICODE_STRING& path);
   explicit Module(const void* base) : base_(address_of(base)) {}
 
-  // Matches the file name to a lower-case pattern, which may start or end with "*".
-  [[nodiscard]] bool is_named(std::string_view pattern) const;
-  [[nodiscard]] std::wstring_view name() const { return name_; }
+  // Whether the file name matches any of the patterns, in which "*" stands for any text.
+  [[nodiscard]] bool is_named(std::initializer_list<std::string_view> patterns) const;
   [[nodiscard]] uintptr_t base() const { return base_; }
   [[nodiscard]] bool is_program() const {
     return (headers().FileHeader.Characteristics & IMAGE_FILE_DLL) == 0;
@@ -71,7 +72,7 @@ class Module {
   [[nodiscard]] IMAGE_EXPORT_DIRECTORY exports() const;  // All zero if the module exports nothing.
 
   uintptr_t base_;
-  std::wstring_view name_;
+  Text<MAX_PATH> name_;
 };
 
 using ModuleVisitor = void (*)(const Module& module);

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "engine/overwrite.h"
+#include "engine/hook.h"
 #include "os/pages.h"
 
 namespace secheap::hook {
@@ -32,10 +32,10 @@ struct alignas(16) Trampolines::Trampoline {
   void* replacement;
   void* exported;  // The function, if imports of it are to be redirected.
 
-  // The contents for a trampoline at `place`.
-  static Trampoline to(void* replacement, const Trampoline* place) {
+  // The contents for a trampoline at `slot`.
+  static Trampoline to(void* replacement, const Trampoline* slot) {
     Trampoline made{{}, {}, replacement, nullptr};
-    arch::Assembler(made.entry, place->entry).jump_through(&place->replacement);
+    arch::Assembler(made.entry, slot->entry).jump_through(&slot->replacement);
     return made;
   }
 };
@@ -49,24 +49,24 @@ bool Trampolines::hook_by_short_jump(const Module& module, const Hook& hook, con
   // The jump must replace one instruction at one stroke, so that no thread can be halfway through it.
   BYTE* code = prologue.code;
   static_assert(arch::kShortJumpSize == sizeof(WORD));
-  if (prologue.sealed < sizeof(WORD) || address_of(code + 1) % kCacheLine == 0) return false;
+  if (prologue.patchable < sizeof(WORD) || address_of(code + 1) % kCacheLine == 0) return false;
   const arch::Code section = code_around(module, address_of(code));
   BYTE* padding = section.empty() ? nullptr : arch::find_padding(section, code);
-  Trampoline* place = padding != nullptr ? next(module) : nullptr;
+  Trampoline* slot = padding != nullptr ? next(module) : nullptr;
   const size_t size = arch::instruction_size(code);
-  if (place == nullptr || size < sizeof(WORD) || size + arch::kJumpSize > sizeof place->moved ||
+  if (slot == nullptr || size < sizeof(WORD) || size + arch::kJumpSize > sizeof slot->moved ||
       !arch::is_movable(code))
     return false;
 
-  Trampoline made = Trampoline::to(hook.replacement, place);
-  arch::Assembler moved(made.moved, place->moved);
+  Trampoline made = Trampoline::to(hook.replacement, slot);
+  arch::Assembler moved(made.moved, slot->moved);
   moved.copy(code, size);
   moved.jump(code + size);
-  if (!overwrite(place, made)) return false;
+  if (!overwrite(slot, made)) return false;
   ++count_;
-  *hook.original = place->moved;
+  *hook.original = slot->moved;
   std::array<BYTE, arch::kJumpSize> jump{};
-  arch::Assembler(jump.data(), padding).jump(place->entry);
+  arch::Assembler(jump.data(), padding).jump(slot->entry);
   BYTE short_jump[sizeof(WORD)];
   arch::Assembler(short_jump, code).short_jump(padding);
   return overwrite(reinterpret_cast<decltype(jump)*>(padding), jump) &&
@@ -75,19 +75,19 @@ bool Trampolines::hook_by_short_jump(const Module& module, const Hook& hook, con
 
 bool Trampolines::hook_by_export(const Module& module, const Hook& hook) {
   void* function = module.find_export(hook.name);
-  // It shares its address with a function that has been hooked here.
+  // The export may share its address with one that has been hooked here.
   if (address_of(function) - address_of(page_) < count_ * sizeof(Trampoline)) return true;
-  Trampoline* place = next(module);
-  if (place == nullptr) return false;
-  Trampoline made = Trampoline::to(hook.replacement, place);
+  Trampoline* slot = next(module);
+  if (slot == nullptr) return false;
+  Trampoline made = Trampoline::to(hook.replacement, slot);
   made.exported = *hook.original = function;
-  if (!overwrite(place, made)) return false;
+  if (!overwrite(slot, made)) return false;
   ++count_;
   redirects_ = true;
   bool complete = true;
   for (DWORD& offset : module.export_table()) {
     if (module.at<void>(offset) == function)
-      complete &= overwrite(&offset, static_cast<DWORD>(address_of(place->entry) - module.base()));
+      complete &= overwrite(&offset, static_cast<DWORD>(address_of(slot->entry) - module.base()));
   }
   return complete;
 }

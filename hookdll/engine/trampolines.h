@@ -3,7 +3,6 @@
 // loader lock.
 #pragma once
 
-#include "engine/branches.h"
 #include "engine/hook.h"
 
 namespace secheap::hook {

@@ -3,7 +3,6 @@
 #include "heap/front/heap.h"
 #include "hooks.h"
 #include "routing/call_state.h"
-#include "routing/known_blocks.h"
 #include "routing/native_blocks.h"
 
 namespace secheap::hook {

@@ -6,7 +6,6 @@
 #include "report/report.h"
 #include "report/status.h"
 #include "routing/call_state.h"
-#include "routing/known_blocks.h"
 
 namespace secheap::hook {
 namespace {
