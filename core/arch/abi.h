@@ -10,6 +10,16 @@
 
 #include "arch/cpu.h"
 
+namespace secheap::arch {
+
+struct FrameRegisters {
+  uintptr_t pc;
+  uintptr_t sp;
+  uintptr_t fp;
+};
+
+}  // namespace secheap::arch
+
 #ifdef _WIN32
 #include "arch/x86/windows/abi.h"
 #else

@@ -23,20 +23,13 @@ bool copy_carefully(char* to, const char* from, size_t size) {
   return is_whole;
 }
 
-bool end_careful_copy(const void* address, const void* source, const void* to_now) {
-  const char* to = destination.load(std::memory_order_relaxed);
-  if (to == nullptr || address_of(to_now) - address_of(to) >= kPageSize ||
-      address_of(address) / kPageSize != address_of(source) / kPageSize)
-    return false;
-  destination.store(nullptr, std::memory_order_relaxed);
-  return true;
-}
-
 bool end_careful_copy(const void* address, void* context) {
   auto& registers = *static_cast<arch::Context*>(context);
-  if (!end_careful_copy(address, pointer_to(arch::copy_source(registers)),
-                        pointer_to(arch::copy_destination(registers))))
+  const char* to = destination.load(std::memory_order_relaxed);
+  if (to == nullptr || arch::copy_destination(registers) - address_of(to) >= kPageSize ||
+      address_of(address) / kPageSize != arch::copy_source(registers) / kPageSize)
     return false;
+  destination.store(nullptr, std::memory_order_relaxed);
   arch::abandon_copy(registers);
   return true;
 }

@@ -11,6 +11,5 @@ namespace secheap::os {
 // For a fault handler, with the address and its arch::Context. True if the fault was such a copy's: the
 // handler then only has to return.
 bool end_careful_copy(const void* address, void* context);
-bool end_careful_copy(const void* address, const void* source, const void* to_now);
 
 }  // namespace secheap::os

@@ -1,56 +1,19 @@
-// What it takes to leave an x86-64 frame, and a cache of that by return address.
+// The two ways to walk a stack: by rules that are cached by return address, and by whole rows of the unwind
+// tables.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
+#include "arch/unwind.h"
 #include "base/bits.h"
 
 namespace secheap::os {
 
-// The canonical frame address (CFA) is the caller's stack pointer. The return address lies just below it.
-class FrameRule {
- public:
-  enum class Kind : uint8_t {
-    kUnknown,
-    kFromSp,
-    kFromFp,
-    kOutermost,
-    kUnusual,  // Only a full unwinder can leave this frame.
-  };
-  static constexpr unsigned kBits = 27;
+using arch::FrameRule, arch::RegisterRule, arch::UnwindRow;
 
-  constexpr FrameRule() = default;
-  constexpr explicit FrameRule(Kind kind) : bits_(static_cast<uint32_t>(kind) << 24) {}
-
-  // The CFA is `cfa_offset` bytes above rsp or rbp. The caller's rbp is `fp_offset` bytes from the CFA.
-  static constexpr FrameRule make(Kind base, int64_t cfa_offset, bool saves_fp, int64_t fp_offset) {
-    const int64_t words = cfa_offset / 8;
-    const int64_t slot = saves_fp ? fp_offset / 8 : kNoSlot;
-    const bool slot_fits = fp_offset % 8 == 0 && slot != kNoSlot && slot >= INT8_MIN && slot <= INT8_MAX;
-    if (cfa_offset % 8 != 0 || words <= 0 || words > UINT16_MAX || (saves_fp && !slot_fits))
-      return FrameRule(Kind::kUnusual);
-    return from_bits(FrameRule(base).bits_ | static_cast<uint32_t>((slot & 0xff) << 16 | words));
-  }
-
-  static constexpr FrameRule from_bits(uint64_t word) {
-    FrameRule rule;
-    rule.bits_ = static_cast<uint32_t>(word);
-    return rule;
-  }
-
-  [[nodiscard]] constexpr uint32_t bits() const { return bits_ & ((1U << kBits) - 1); }
-  [[nodiscard]] constexpr Kind kind() const { return static_cast<Kind>(bits() >> 24); }
-  [[nodiscard]] constexpr uintptr_t cfa_offset() const { return uintptr_t{bits_ & 0xffff} * 8; }
-  [[nodiscard]] constexpr bool saves_fp() const { return fp_slot() != kNoSlot; }
-  [[nodiscard]] constexpr intptr_t fp_offset() const { return intptr_t{fp_slot()} * 8; }
-
- private:
-  static constexpr int8_t kNoSlot = -1;  // The return address is there.
-
-  [[nodiscard]] constexpr int8_t fp_slot() const { return static_cast<int8_t>(bits_ >> 16); }
-
-  uint32_t bits_ = 0;
-};
+// From the system's tables, for the frame that `pc` returns into. Never unknown.
+FrameRule read_frame_rule(uintptr_t pc);
 
 // An entry is one word that holds both its key and its rule, so threads and signal handlers need no order
 // among them. A key has four places in one cache line, and nearly always takes the first.
@@ -96,23 +59,17 @@ class RuleCache {
   std::atomic<uint64_t> entries_[kEntries];
 };
 
-struct FrameRegisters {
-  uintptr_t pc;
-  uintptr_t sp;
-  uintptr_t fp;
-};
-
 // Walks outwards from `start`, and is false if it meets a frame that needs a full unwinder. `stack` has:
 //
 //   add(pc)           takes a frame; false if it wants no more
 //   find_rule(pc)     the rule for an address that is not in its first place in the cache
 //   can_read(address) whether a word there may be read
 template <class Stack>
-SECHEAP_INLINE bool follow_rules(const RuleCache& cache, const FrameRegisters& start, Stack& stack) {
+SECHEAP_INLINE bool follow_rules(const RuleCache& cache, const arch::FrameRegisters& start, Stack& stack) {
   using enum FrameRule::Kind;
   uintptr_t pc = start.pc;
   uintptr_t sp = start.sp;
-  // Most frames save rbp and few need it, so it is read only then.
+  // Most frames save the frame pointer and few need it, so it is read only then.
   uintptr_t fp_place = address_of(&start.fp);
   while (pc != 0 && stack.add(pc)) {
     FrameRule rule = cache.find_in(0, pc);
@@ -125,13 +82,51 @@ SECHEAP_INLINE bool follow_rules(const RuleCache& cache, const FrameRegisters& s
       // A change of stacks, or a loop.
       if (cfa <= sp) return false;
     }
-    if (!stack.can_read(cfa - sizeof pc)) return false;
+    if (!stack.can_read(cfa + FrameRule::return_offset())) return false;
     // A branch here would often be mispredicted.
     fp_place += (cfa + rule.fp_offset() - fp_place) & (0 - uintptr_t{rule.saves_fp()});
-    pc = *pointer_to<uintptr_t>(cfa - sizeof pc);
+    pc = *pointer_to<uintptr_t>(cfa + FrameRule::return_offset());
     sp = cfa;
   }
   return true;
+}
+
+// Zero stands for a value that is not known. `values` has the registers, and then the CFA.
+template <class Stack>
+uintptr_t evaluate(RegisterRule rule, const uintptr_t* values, Stack& stack) {
+  if (rule.base > RegisterRule::kCfa) return 0;
+  const uintptr_t sum = values[rule.base] + rule.offset;
+  if (!rule.is_saved) return sum;
+  return stack.can_read(sum) ? load_word(pointer_to(sum)) + rule.addend : 0;
+}
+
+// The full unwinder. It adds at most `capacity` frames, from the caller's caller on. `stack` has add() and
+// can_read(), and:
+//
+//   read_row(pc, row) false if no sound table covers the call that returns to `pc`
+//   kMayChange        whether a caller's frame may lie on another stack
+template <class Stack>
+SECHEAP_INLINE void follow_rows(Stack& stack, size_t capacity) {
+  using arch::kRegisterCount, arch::kReturnAddress, arch::kStackPointer;
+  // Wrong tables may lead round in a circle, through frames that are left out.
+  constexpr size_t kMostOwnFrames = 64;
+  uintptr_t values[kRegisterCount + 1] = {};
+  arch::read_own_registers(values);
+  UnwindRow row;
+  for (size_t step = 0; step < capacity + kMostOwnFrames; ++step) {
+    if (!stack.read_row(values[kReturnAddress] + (row.is_signal_frame ? 1 : 0), row)) break;
+    const uintptr_t cfa = values[RegisterRule::kCfa] = evaluate(row.cfa, values, stack);
+    if (!Stack::kMayChange && cfa <= values[kStackPointer]) break;
+    values[kReturnAddress] = 0;
+    uintptr_t caller[kRegisterCount];
+    for (size_t at = 0; at < kRegisterCount; ++at) {
+      const RegisterRule rule = row.registers[at];
+      const uintptr_t unchanged = at == kStackPointer ? cfa : values[at];
+      caller[at] = rule.base == RegisterRule::kUnchanged ? unchanged : evaluate(rule, values, stack);
+    }
+    std::ranges::copy(caller, values);
+    if (values[kReturnAddress] == 0 || !stack.add(values[kReturnAddress])) break;
+  }
 }
 
 }  // namespace secheap::os

@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include "os/linux/checked_memory.h"
-
 namespace secheap::os {
 namespace {
 
@@ -119,7 +117,7 @@ Cie read_cie(Reader& reader) {
   while (reader.byte() != 0) continue;
   cie.code_factor = reader.uleb();
   cie.data_factor = reader.sleb();
-  if ((version != 1 && version != 3) || reader.byte() != kReturnAddress) reader.fail();
+  if ((version != 1 && version != 3) || reader.byte() != arch::kReturnAddress) reader.fail();
 
   const uint8_t first = letters.byte();
   if (first == 0) return cie;
@@ -142,12 +140,6 @@ Cie read_cie(Reader& reader) {
   return cie;
 }
 
-RegisterRule rule_from(uint64_t base, int64_t offset = 0, bool is_saved = false) {
-  if (base > RegisterRule::kUnchanged || offset != static_cast<int32_t>(offset))
-    return {RegisterRule::kUndefined};
-  return {static_cast<uint8_t>(base), is_saved, 0, static_cast<int32_t>(offset)};
-}
-
 // Compilers, glibc's signal frames and OpenSSL's assembly use one form: a register and an offset, then
 // perhaps a load, and then perhaps a constant.
 RegisterRule read_expression(Reader expression) {
@@ -155,17 +147,12 @@ RegisterRule read_expression(Reader expression) {
   constexpr uint8_t kPlusConstant = 0x23;
   constexpr uint8_t kFirstRegister = 0x70;
   const auto base = static_cast<uint8_t>(expression.byte() - kFirstRegister);
-  RegisterRule rule = rule_from(base, expression.sleb());
+  RegisterRule rule = RegisterRule::from(base, expression.sleb());
   rule.is_saved = expression.has_more();
-  if (base >= kRegisterCount || (rule.is_saved && expression.byte() != kDeref)) expression.fail();
+  if (base >= arch::kRegisterCount || (rule.is_saved && expression.byte() != kDeref)) expression.fail();
   if (expression.has_more() && expression.byte() != kPlusConstant) expression.fail();
   if (expression.has_more()) rule.addend = expression.byte();
   return expression.has_more() || expression.failed() ? RegisterRule{RegisterRule::kUndefined} : rule;
-}
-
-RegisterRule saved_at(RegisterRule address) {
-  return address.is_saved ? RegisterRule{RegisterRule::kUndefined}
-                          : rule_from(address.base, address.offset, true);
 }
 
 // Runs a function's call frame instructions, up to `pc`.
@@ -182,7 +169,7 @@ class Interpreter {
 
  private:
   void set(uint64_t column, RegisterRule rule) {
-    if (column < kRegisterCount) row_.registers[column] = rule;
+    if (column < arch::kRegisterCount) row_.registers[column] = rule;
   }
 
   [[nodiscard]] int64_t scaled(uint64_t factored) const {
@@ -213,13 +200,13 @@ class Interpreter {
         break;
 
       case kOffset:
-        set(operand, rule_from(RegisterRule::kCfa, scaled(reader.uleb()), true));
+        set(operand, RegisterRule::from(RegisterRule::kCfa, scaled(reader.uleb())).saved());
         break;
       case kOffsetExtended:
       case kOffsetExtendedSf: {
         const uint64_t column = reader.uleb();
         const int64_t offset = scaled(code == kOffsetExtended ? reader.uleb() : reader.sleb());
-        set(column, rule_from(RegisterRule::kCfa, offset, true));
+        set(column, RegisterRule::from(RegisterRule::kCfa, offset).saved());
         break;
       }
       // To restore, libgcc does not go back to the CIE's rule either.
@@ -235,31 +222,31 @@ class Interpreter {
         break;
       case kRegister: {
         const uint64_t column = reader.uleb();
-        set(column, rule_from(reader.uleb()));
+        set(column, RegisterRule::from(reader.uleb()));
         break;
       }
       case kExpression:
       case kValExpression: {
         const uint64_t column = reader.uleb();
         const RegisterRule value = read_expression(reader.block());
-        set(column, code == kExpression ? saved_at(value) : value);
+        set(column, code == kExpression ? value.saved() : value);
         break;
       }
 
       case kDefCfa:
-        row_.cfa = rule_from(reader.uleb());
+        row_.cfa = RegisterRule::from(reader.uleb());
         [[fallthrough]];
       case kDefCfaOffset:
-        row_.cfa = rule_from(row_.cfa.base, static_cast<int64_t>(reader.uleb()));
+        row_.cfa = RegisterRule::from(row_.cfa.base, static_cast<int64_t>(reader.uleb()));
         break;
       case kDefCfaSf:
-        row_.cfa = rule_from(reader.uleb());
+        row_.cfa = RegisterRule::from(reader.uleb());
         [[fallthrough]];
       case kDefCfaOffsetSf:
-        row_.cfa = rule_from(row_.cfa.base, scaled(reader.sleb()));
+        row_.cfa = RegisterRule::from(row_.cfa.base, scaled(reader.sleb()));
         break;
       case kDefCfaRegister:
-        row_.cfa = rule_from(reader.uleb(), row_.cfa.offset);
+        row_.cfa = RegisterRule::from(reader.uleb(), row_.cfa.offset);
         break;
       case kDefCfaExpression:
         row_.cfa = read_expression(reader.block());
@@ -347,20 +334,10 @@ bool read_unwind_row(uintptr_t pc, UnwindRow& row) {
 }
 
 FrameRule read_frame_rule(uintptr_t pc) {
-  using enum FrameRule::Kind;
   UnwindRow row;
-  const RegisterRule& return_address = row.registers[kReturnAddress];
-  if (!read_unwind_row(pc, row) || return_address.base == RegisterRule::kUndefined)
-    return FrameRule(kOutermost);
-
-  const auto is_in_frame = [](RegisterRule rule) { return rule.base == RegisterRule::kCfa && rule.is_saved; };
-  const RegisterRule& rbp = row.registers[kRbp];
-  const bool is_plain = is_in_frame(return_address) && return_address.offset == -8 && !row.is_signal_frame &&
-                        row.registers[kRsp].base == RegisterRule::kUnchanged &&
-                        (is_in_frame(rbp) || rbp.base == RegisterRule::kUnchanged) && !row.cfa.is_saved &&
-                        (row.cfa.base == kRsp || row.cfa.base == kRbp);
-  if (!is_plain) return FrameRule(kUnusual);
-  return FrameRule::make(row.cfa.base == kRsp ? kFromSp : kFromFp, row.cfa.offset, rbp.is_saved, rbp.offset);
+  const bool has_caller =
+      read_unwind_row(pc, row) && row.registers[arch::kReturnAddress].base != RegisterRule::kUndefined;
+  return has_caller ? FrameRule::of(row) : FrameRule(FrameRule::Kind::kOutermost);
 }
 
 }  // namespace secheap::os

@@ -2,39 +2,38 @@
 #pragma once
 
 #include "os/frame_rules.h"
+#include "os/linux/syscall.h"
+#include "os/pages.h"
 
 namespace secheap::os {
 
-// DWARF's numbers for the registers of x86-64.
-inline constexpr uint8_t kRbp = 6;
-inline constexpr uint8_t kRsp = 7;
-inline constexpr uint8_t kReturnAddress = 16;
-inline constexpr uint8_t kRegisterCount = 17;
+// Memory that unwind tables lead to. The tables may be wrong, and a fault ends a thread that blocks SIGSEGV,
+// so the kernel is asked about each page before it is read.
+class CheckedMemory {
+ public:
+  CheckedMemory() = default;
+  // The caller knows that the words from `low` up to `high` can be read.
+  CheckedMemory(uintptr_t low, uintptr_t high) : low_(low), starts_(high - low - 7) {}
 
-// How to compute the canonical frame address (CFA), or a register of the caller: `base` plus `offset`, or the
-// word that is saved there plus `addend`.
-struct RegisterRule {
-  // The bases that are no registers.
-  static constexpr uint8_t kCfa = kRegisterCount;
-  static constexpr uint8_t kUnchanged = kCfa + 1;
-  static constexpr uint8_t kUndefined = kCfa + 2;
+  // Whether the word at `address` can be read.
+  SECHEAP_INLINE bool has_word(uintptr_t address) { return address - low_ < starts_ || has(address, 8); }
 
-  uint8_t base = kUnchanged;
-  bool is_saved = false;
-  uint8_t addend = 0;
-  int32_t offset = 0;
-};
+  SECHEAP_NOINLINE bool has(uintptr_t address, size_t size) {
+    if (address + size < address) return false;
+    for (uintptr_t page = align_down(address, kPageSize); page < address + size; page += kPageSize) {
+      if (page != last_page_ && !is_readable(pointer_to(page))) return false;
+      last_page_ = page;
+    }
+    return true;
+  }
 
-struct UnwindRow {
-  RegisterRule cfa{RegisterRule::kUndefined};
-  RegisterRule registers[kRegisterCount];
-  bool is_signal_frame = false;  // Its return address is the interrupted instruction.
+ private:
+  uintptr_t low_ = 0;
+  size_t starts_ = 0;
+  uintptr_t last_page_ = 1;
 };
 
 // The row for the frame that `pc` returns into. False if no sound table covers the call.
 bool read_unwind_row(uintptr_t pc, UnwindRow& row);
-
-// The same in the form that the cache holds. Never unknown.
-FrameRule read_frame_rule(uintptr_t pc);
 
 }  // namespace secheap::os

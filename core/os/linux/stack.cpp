@@ -1,12 +1,12 @@
 // Stack capture by cached rules, or else by the whole rows of the unwind tables. Neither allocates, faults or
 // needs frame pointers.
+#include <dlfcn.h>
+#include <link.h>
 #include <sys/auxv.h>
 
-#include <algorithm>
+#include <span>
 
-#include "os/linux/checked_memory.h"
 #include "os/linux/eh_frame.h"
-#include "os/linux/rule_finder.h"
 #include "os/linux/syscall.h"
 #include "os/system.h"
 
@@ -15,6 +15,108 @@ extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], __etext[];  
 
 namespace secheap::os {
 namespace {
+
+using Kind = FrameRule::Kind;
+
+// Keys from here up are no addresses.
+constexpr uint64_t kFirstBuildKey = uint64_t{1} << (RuleCache::kKeyBits - 1);
+
+// The loader lists modules in the order of their loading. Those ahead of its own entry came with the program,
+// and their links never change.
+bool is_permanent(const void* module) {
+  dl_find_object loader;
+  if (_dl_find_object(pointer_to(getauxval(AT_BASE)), &loader) != 0) return false;
+  for (const link_map* entry = loader.dlfo_link_map; entry != nullptr; entry = entry->l_prev) {
+    if (entry == module) return true;
+  }
+  return false;
+}
+
+uint64_t hash_of_build_note(uintptr_t notes, size_t size, size_t alignment) {
+  constexpr size_t kHeaderSize = sizeof(Elf64_Nhdr) + sizeof ELF_NOTE_GNU;
+  constexpr uint32_t kGnu = 'G' | 'N' << 8 | 'U' << 16;
+  for (size_t at = 0; at + kHeaderSize <= size;) {
+    const auto& note = *pointer_to<const Elf64_Nhdr>(notes + at);
+    const size_t id = align_up(at + sizeof note + note.n_namesz, alignment);
+    const size_t end = id + note.n_descsz;
+    if (note.n_type == NT_GNU_BUILD_ID && note.n_namesz == sizeof ELF_NOTE_GNU && note.n_descsz >= 8 &&
+        end <= size && *pointer_to<const uint32_t>(address_of(&note + 1)) == kGnu) {
+      const uint64_t hash =
+          load_word(pointer_to(notes + id)) * 0x9e3779b97f4a7c15 + load_word(pointer_to(notes + end - 8));
+      return hash ^ hash >> 32;
+    }
+    at = align_up(end, alignment);
+  }
+  return 0;
+}
+
+// Zero if the module has none.
+uint64_t hash_of_build_id(uintptr_t start, size_t size, uintptr_t bias) {
+  const auto& header = *pointer_to<const Elf64_Ehdr>(start);
+  constexpr uint32_t kMagic = ELFMAG0 | ELFMAG1 << 8 | ELFMAG2 << 16 | ELFMAG3 << 24;
+  if (static_cast<uint32_t>(load_word(header.e_ident)) != kMagic || header.e_phoff > kPageSize ||
+      header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr) > kPageSize)
+    return 0;
+  for (const auto& segment :
+       std::span(pointer_to<const Elf64_Phdr>(start + header.e_phoff), header.e_phnum)) {
+    if (segment.p_type != PT_NOTE) continue;
+    const size_t offset = bias + segment.p_vaddr - start;
+    if (offset > size || segment.p_memsz > size - offset) continue;
+    const uint64_t hash = hash_of_build_note(start + offset, segment.p_memsz, segment.p_align == 8 ? 8 : 4);
+    if (hash != 0) return hash;
+  }
+  return 0;
+}
+
+// Finds rules for one walk, in the cache or else in the unwind tables.
+//
+// No entry of the cache can go stale, so nothing has to watch dlclose. Only code that can never be unloaded
+// is keyed by its address. Other code is keyed by its module's build id and its offset, and code that has no
+// build id is not cached.
+class RuleFinder {
+ public:
+  // Never unknown.
+  FrameRule find(RuleCache& cache, uintptr_t pc);
+
+ private:
+  bool enter_module(uintptr_t pc);
+
+  // The last module that was looked up. It has a frame on this stack, and so stays loaded during the walk.
+  uintptr_t start_ = 0;
+  size_t size_ = 0;
+  const void* link_map_ = nullptr;
+  uint64_t build_ = 0;
+};
+
+bool RuleFinder::enter_module(uintptr_t pc) {
+  dl_find_object found;
+  if (_dl_find_object(pointer_to(pc - 1), &found) != 0) return false;
+  start_ = address_of(found.dlfo_map_start);
+  size_ = address_of(found.dlfo_map_end) - start_;
+  link_map_ = found.dlfo_link_map;
+  build_ = hash_of_build_id(start_, size_, found.dlfo_link_map->l_addr);
+  return true;
+}
+
+SECHEAP_NOINLINE FrameRule RuleFinder::find(RuleCache& cache, uintptr_t pc) {
+  if (pc - 1 - start_ >= size_) {
+    if (const FrameRule known = cache.find(pc); known.kind() != Kind::kUnknown) return known;
+    if (!enter_module(pc)) return FrameRule(Kind::kOutermost);  // Generated code, or no code at all.
+  }
+
+  const uint64_t build_key = kFirstBuildKey + (build_ + pc - start_) % kFirstBuildKey;
+  FrameRule rule = build_ != 0 ? cache.find(build_key) : FrameRule();
+  if (rule.kind() == Kind::kUnknown) rule = cache.find(pc);
+  if (rule.kind() != Kind::kUnknown) return rule;
+
+  rule = read_frame_rule(pc);
+  if (is_permanent(link_map_)) {
+    if (pc < kFirstBuildKey) cache.add(pc, rule);
+  } else if (build_ != 0) {
+    cache.add(build_key, rule);
+  }
+  return rule;
+}
 
 // The pages of the thread's own stack that are known to be readable, from its top down.
 struct KnownStack {
@@ -46,8 +148,10 @@ SECHEAP_INLINE CheckedMemory memory_above(uintptr_t sp) {
   return {sp, sp - known.low < known.high - known.low ? known.high : align_up(sp + 8, kPageSize)};
 }
 
-// What follow_rules() asks for.
+// What follow_rules() and follow_rows() ask for.
 struct Walk {
+  static constexpr bool kMayChange = true;
+
   SECHEAP_INLINE bool add(uintptr_t pc) {
     if (pc - address_of(__ehdr_start) < address_of(__etext) - address_of(__ehdr_start)) return true;
     frames[count++] = pc;
@@ -55,6 +159,7 @@ struct Walk {
   }
   SECHEAP_INLINE FrameRule find_rule(uintptr_t pc) { return finder.find(*RuleCache::get(), pc); }
   SECHEAP_INLINE bool can_read(uintptr_t address) { return memory.has_word(address); }
+  static bool read_row(uintptr_t pc, UnwindRow& row) { return read_unwind_row(pc, row); }
 
   uintptr_t* frames;
   size_t capacity;
@@ -63,38 +168,8 @@ struct Walk {
   size_t count = 0;
 };
 
-// Zero stands for a value that is not known. `values` has the registers, and then the CFA.
-uintptr_t evaluate(RegisterRule rule, const uintptr_t* values, CheckedMemory& memory) {
-  if (rule.base > RegisterRule::kCfa) return 0;
-  const uintptr_t sum = values[rule.base] + rule.offset;
-  if (!rule.is_saved) return sum;
-  return memory.has_word(sum) ? load_word(pointer_to(sum)) + rule.addend : 0;
-}
-
-SECHEAP_NOINLINE size_t follow_rows(Walk walk) {
-  // Wrong tables may lead round in a circle, through frames that are left out.
-  constexpr size_t kMostOwnFrames = 64;
-  uintptr_t values[kRegisterCount + 1] = {};
-  asm volatile(
-      "mov %%rbx, 3*8(%0); mov %%rbp, 6*8(%0); mov %%rsp, 7*8(%0); mov %%r12, 12*8(%0); mov %%r13, 13*8(%0);"
-      "mov %%r14, 14*8(%0); mov %%r15, 15*8(%0); lea (%%rip), %%rax; mov %%rax, 16*8(%0)"
-      :
-      : "D"(values)
-      : "rax", "memory");
-  UnwindRow row;
-  for (size_t step = 0; step < walk.capacity + kMostOwnFrames; ++step) {
-    const uintptr_t pc = values[kReturnAddress];
-    if (pc == 0 || !walk.add(pc) || !read_unwind_row(row.is_signal_frame ? pc + 1 : pc, row)) break;
-    const uintptr_t cfa = values[RegisterRule::kCfa] = evaluate(row.cfa, values, walk.memory);
-    values[kReturnAddress] = 0;
-    uintptr_t caller[kRegisterCount];
-    for (size_t at = 0; at < kRegisterCount; ++at) {
-      const RegisterRule rule = row.registers[at];
-      const uintptr_t unchanged = at == kRsp ? cfa : values[at];
-      caller[at] = rule.base == RegisterRule::kUnchanged ? unchanged : evaluate(rule, values, walk.memory);
-    }
-    std::ranges::copy(caller, values);
-  }
+SECHEAP_NOINLINE size_t unwind_slowly(Walk walk) {
+  follow_rows(walk, walk.capacity);
   return walk.count;
 }
 
@@ -104,15 +179,15 @@ void start_stack_cache() { RuleCache::open(); }
 
 SECHEAP_NOINLINE size_t capture_stack(uintptr_t* frames, size_t capacity) {
   if (capacity == 0) return 0;
-  // Asking for the frame's address makes this function save its caller's rbp there.
-  const FrameRegisters start{address_of(__builtin_return_address(0)), address_of(__builtin_dwarf_cfa()),
-                             *static_cast<const uintptr_t*>(__builtin_frame_address(0))};
+  // Asking for the frame's address makes this function save its caller's frame pointer there.
+  const arch::FrameRegisters start{address_of(__builtin_return_address(0)), address_of(__builtin_dwarf_cfa()),
+                                   *static_cast<const uintptr_t*>(__builtin_frame_address(0))};
   CheckedMemory memory = memory_above(address_of(&start));
   RuleFinder finder;
   Walk walk{frames, capacity, memory, finder};
   const RuleCache* cache = RuleCache::get();
   if (cache != nullptr && follow_rules(*cache, start, walk)) return walk.count;
-  return follow_rows({frames, capacity, memory, finder});
+  return unwind_slowly({frames, capacity, memory, finder});
 }
 
 }  // namespace secheap::os

@@ -5,10 +5,10 @@
 #include "base/bits.h"
 #include "os/frame_rules.h"
 #include "os/identity.h"
+#include "os/pages.h"
 #include "os/system.h"
 #include "os/windows/ntdll.h"
 #include "os/windows/platform.h"
-#include "os/windows/unwind_info.h"
 
 namespace secheap::os {
 namespace {
@@ -75,6 +75,46 @@ uint64_t module_stamp(uintptr_t /*address*/) { return module_changes; }
 
 namespace {
 
+// RtlPcToFileHeader would know, but it can wait for the loader lock.
+bool is_in_module(uintptr_t address) {
+  MEMORY_BASIC_INFORMATION region;
+  return VirtualQuery(pointer_to(address), &region, sizeof region) != 0 && region.Type == MEM_IMAGE;
+}
+
+// Where the readable pages that begin at `address` end. Zero if there are none.
+uintptr_t end_of_readable(uintptr_t address) {
+  MEMORY_BASIC_INFORMATION region;
+  const bool is_readable = VirtualQuery(pointer_to(address), &region, sizeof region) != 0 &&
+                           region.State == MEM_COMMIT &&
+                           (region.Protect & (PAGE_NOACCESS | PAGE_EXECUTE | PAGE_GUARD)) == 0;
+  return is_readable ? address_of(region.BaseAddress) + region.RegionSize : 0;
+}
+
+// Says whether a part of the tables can be read, and remembers the last range that could.
+class TableMemory {
+ public:
+  bool has(const void* start, size_t size) {
+    const uintptr_t at = address_of(start);
+    if (at - start_ >= size_) {
+      start_ = align_down(at, kPageSize);
+      size_ = larger(end_of_readable(at), start_) - start_;
+    }
+    // No table is as long as a page.
+    return size_ != 0 && (at + size <= start_ + size_ || end_of_readable(start_ + size_) != 0);
+  }
+
+ private:
+  uintptr_t start_ = 0;
+  size_t size_ = 0;
+};
+
+bool read_unwind_row(uintptr_t pc, TableMemory& tables, UnwindRow& row) {
+  DWORD64 base = 0;
+  const RUNTIME_FUNCTION* function = RtlLookupFunctionEntry(pc, &base, nullptr);
+  // A module's function that has no table is a leaf, which a fault has interrupted.
+  return (function != nullptr || is_in_module(pc)) && arch::read_unwind_row(base, function, pc, tables, row);
+}
+
 SECHEAP_NOINLINE FrameRule find_or_read_rule(RuleCache& cache, uintptr_t pc) {
   FrameRule rule = cache.find(pc);
   if (rule.kind() != FrameRule::Kind::kUnknown) return rule;
@@ -94,29 +134,37 @@ struct CachedStack : FrameList {
   uintptr_t high;
 };
 
-SECHEAP_INLINE FrameRegisters current_registers() {
-#ifdef __GNUC__
-  FrameRegisters registers;
-  asm volatile("mov %%rbp, %2; mov %%rsp, %1; lea 0(%%rip), %0; nop"
-               : "=r"(registers.pc), "=r"(registers.sp), "=r"(registers.fp));
-  return registers;
-#else
-  CONTEXT context;
-  RtlCaptureContext(&context);
-  return {context.Rip, context.Rsp, context.Rbp};
-#endif
-}
+struct UncachedStack : FrameList {
+  static constexpr bool kMayChange = false;
 
-SECHEAP_NOINLINE size_t unwind_slowly(FrameList list) {
+  bool read_row(uintptr_t pc, UnwindRow& row) { return read_unwind_row(pc, tables, row); }
+  [[nodiscard]] bool can_read(uintptr_t address) const {
+    return address >= low && address < high && address % sizeof address == 0;
+  }
+
+  uintptr_t low;
+  uintptr_t high;
+  TableMemory tables{};
+};
+
+SECHEAP_NOINLINE size_t unwind_slowly(uintptr_t* frames, size_t capacity) {
   const KeepLastError keep;
-  CONTEXT context;
-  RtlCaptureContext(&context);
-  Unwinder unwinder(context);
-  for (uintptr_t pc = unwinder.step(); pc != 0 && list.add(pc);) pc = unwinder.step();
-  return list.count();
+  const uintptr_t sp = arch::own_frame_registers().sp;
+  UncachedStack stack{{frames, capacity}, sp, end_of_readable(sp)};
+  follow_rows(stack, capacity);
+  return stack.count();
 }
 
 }  // namespace
+
+// Code that is in no module gets kUnusual, since nothing tells when it goes.
+FrameRule read_frame_rule(uintptr_t pc) {
+  const KeepLastError keep;
+  TableMemory tables;
+  UnwindRow row;
+  return is_in_module(pc) && read_unwind_row(pc, tables, row) ? FrameRule::of(row)
+                                                              : FrameRule(FrameRule::Kind::kUnusual);
+}
 
 void start_stack_cache() { RuleCache::open(); }
 
@@ -124,14 +172,14 @@ SECHEAP_NOINLINE size_t capture_stack(uintptr_t* frames, size_t capacity) {
   if (capacity == 0) return 0;
   RuleCache* cache = RuleCache::get();
   if (cache != nullptr && watches_modules.load(std::memory_order_acquire)) {
-    const FrameRegisters start = current_registers();
+    const arch::FrameRegisters start = arch::own_frame_registers();
     CachedStack stack{{frames, capacity}, *cache, start.sp, read_teb(offsetof(NT_TIB, StackBase))};
     // A program may switch stacks without telling the system.
     const bool is_on_known_stack =
         start.sp >= read_teb(offsetof(NT_TIB, StackLimit)) && start.sp < stack.high;
     if (is_on_known_stack && follow_rules(*cache, start, stack)) return stack.count();
   }
-  return unwind_slowly({frames, capacity});
+  return unwind_slowly(frames, capacity);
 }
 
 #else
@@ -146,11 +194,7 @@ SECHEAP_NOINLINE size_t capture_stack(uintptr_t* frames, size_t capacity) {
     uintptr_t caller;
     uintptr_t pc;
   };
-#ifdef __GNUC__
-  uintptr_t at = address_of(__builtin_frame_address(0));
-#else
-  uintptr_t at = address_of(_AddressOfReturnAddress()) - offsetof(Frame, pc);
-#endif
+  uintptr_t at = SECHEAP_FRAME_RECORD;
   // A program may switch stacks without telling the system.
   if (capacity == 0 || at < read_teb(offsetof(NT_TIB, StackLimit))) return 0;
   const uintptr_t last = read_teb(offsetof(NT_TIB, StackBase)) - sizeof(Frame);

@@ -3,8 +3,8 @@
 #include <thread>
 
 #include "os/system.h"
+#include "os/windows/ntdll.h"
 #include "os/windows/system.h"
-#include "os/windows/unwind_info.h"
 #include "stack_test.h"
 #include "support/latch.h"
 

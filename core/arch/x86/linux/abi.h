@@ -1,4 +1,4 @@
-// The side of arch/abi.h for Linux on x86-64.
+// The side of arch/abi.h for Linux on x86-64, which includes this.
 #pragma once
 
 #include <elf.h>
@@ -6,8 +6,6 @@
 #include <ucontext.h>
 
 #include <optional>
-
-#include "arch/cpu.h"
 
 namespace secheap::arch {
 

@@ -1,9 +1,7 @@
-// The side of arch/abi.h for Windows on x86 and x64.
+// The side of arch/abi.h for Windows on x86 and x64, which includes this.
 #pragma once
 
 #include <windows.h>
-
-#include "arch/cpu.h"
 
 namespace secheap::arch {
 
@@ -13,11 +11,41 @@ inline constexpr WORD kMachine = kIs64Bit ? kMachine64 : kMachine32;
 
 using Context = CONTEXT;
 
+// The numbers of x64's unwind tables. x86 has no such tables.
+inline constexpr uint8_t kStackPointer = 4;
+inline constexpr uint8_t kFramePointer = 5;
+inline constexpr uint8_t kReturnAddress = 16;
+inline constexpr uint8_t kRegisterCount = 17;
+
 #ifdef _WIN64
+// Stores the registers and the program counter, each at its number. That is their order in a context.
+SECHEAP_INLINE void read_own_registers(uintptr_t* values) {
+  static_assert(offsetof(Context, Rip) - offsetof(Context, Rax) == kReturnAddress * sizeof *values);
+  Context context;
+  RtlCaptureContext(&context);
+  std::memcpy(values, reinterpret_cast<const char*>(&context) + offsetof(Context, Rax),
+              kRegisterCount * sizeof *values);
+}
+
+SECHEAP_INLINE FrameRegisters own_frame_registers() {
+#ifdef __GNUC__
+  FrameRegisters registers;
+  asm volatile("mov %%rbp, %2; mov %%rsp, %1; lea 0(%%rip), %0; nop"
+               : "=r"(registers.pc), "=r"(registers.sp), "=r"(registers.fp));
+  return registers;
+#else
+  CONTEXT context;
+  RtlCaptureContext(&context);
+  return {context.Rip, context.Rsp, context.Rbp};
+#endif
+}
+
 inline uintptr_t copy_source(const Context& context) { return context.Rsi; }
 inline uintptr_t copy_destination(const Context& context) { return context.Rdi; }
 inline void abandon_copy(Context& context) { context.Rcx = 0; }
 #else
+void read_own_registers(uintptr_t* values);  // Never called, since there are no tables.
+
 inline uintptr_t copy_source(const Context& context) { return context.Esi; }
 inline uintptr_t copy_destination(const Context& context) { return context.Edi; }
 inline void abandon_copy(Context& context) { context.Ecx = 0; }
@@ -37,3 +65,10 @@ inline Context* make_whole_context(void* buffer, DWORD size) {
 }
 
 }  // namespace secheap::arch
+
+// Where a function that keeps a frame pointer has saved its caller's. Its return address follows.
+#ifdef __GNUC__
+#define SECHEAP_FRAME_RECORD address_of(__builtin_frame_address(0))
+#else
+#define SECHEAP_FRAME_RECORD (address_of(_AddressOfReturnAddress()) - sizeof(void*))
+#endif
