@@ -1,6 +1,6 @@
 #include "api/runtime.h"
 
-#include "base/vector.h"
+#include "arch/vector.h"
 #include "config/active.h"
 #include "heap/front/heap.h"
 #include "heap/region/diagnosis.h"
@@ -19,7 +19,7 @@ constinit std::atomic<bool> bypassed{false};
 }  // namespace
 
 void start(const Options& options, Profile requested, void (*on_new_thread)()) {
-  use_vector_level(detect_vector_level());
+  arch::use_vector_level(arch::detect_vector_level());
   set_active_options(options);
   const bool lacks_addresses = options.aliases != 0 && !kIs64Bit;
   if (lacks_addresses) fall_back(sealed_options.value, Profile::kBalanced);

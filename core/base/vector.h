@@ -8,7 +8,6 @@ namespace secheap {
 
 using arch::AddressRange, arch::kSpareWords, arch::sift_words;
 using arch::chacha_batch, arch::kChaChaWords;
-using arch::detect_vector_level, arch::use_vector_level;
 using arch::is_zero, arch::prefetch, arch::wipe;
 
 // For 16 to kShortRun bytes, with one branch and no call.

@@ -181,7 +181,7 @@ SECHEAP_COLD void* NativeQuarantine::reuse_written(char* block, size_t size) {
 
 void NativeQuarantine::check_all(Noticed noticed, bool may_be_running) {
   if (!mutex_.try_lock()) return;
-  std::atomic_thread_fence(std::memory_order_seq_cst);
+  arch::full_fence();
   if (!changing_.is_set())
     for_each([noticed](const HeldBlock& block) { check(block, noticed); }, !may_be_running);
   mutex_.unlock();

@@ -70,7 +70,7 @@ class NativeQuarantine {
         : owner_(owner), shared_(owner.shared_) {
       shared_ ? owner_.mutex_.lock() : owner_.changing_.begin();
       if (shared_ || only_appends || os::is_only_thread()) return;
-      std::atomic_thread_fence(std::memory_order_seq_cst);
+      arch::full_fence();
       if (owner_.mutex_.is_held()) const os::Lock wait(owner_.mutex_);
     }
     SECHEAP_INLINE ~Exclusive() { shared_ ? owner_.mutex_.unlock() : owner_.changing_.end(); }

@@ -22,11 +22,11 @@ inline constexpr uint32_t kNoChecksum = 0;
 
 // Fletcher's sums, in two lanes of 64 bits. It is there to notice a bug, not to withstand an attacker.
 SECHEAP_INLINE uint32_t checksum_of(const char* bytes, size_t size) {
-  __m128i sum = _mm_setzero_si128();
-  __m128i weighted = sum;
+  arch::Vector sum = arch::splat(0);
+  arch::Vector weighted = sum;
   const auto add = [&](size_t offset) {
-    sum = _mm_add_epi64(sum, _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes + offset)));
-    weighted = _mm_add_epi64(weighted, sum);
+    sum = arch::add_words(sum, arch::load(bytes + offset));
+    weighted = arch::add_words(weighted, sum);
   };
   if (size < 16) {
     std::memcpy(&sum, bytes, size);

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
+#include "arch/compiler.h"
 #include "base/bits.h"
-#include "base/compiler.h"
 #include "os/windows/ntdll.h"
 
 namespace secheap::hook {

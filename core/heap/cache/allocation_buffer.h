@@ -34,7 +34,7 @@ class AllocationBuffer {
   SECHEAP_INLINE void enqueue(const Slot& slot) {
     const uint32_t tail = tail_;
     queue_[tail & queue_mask_] = slot;
-    std::atomic_signal_fence(std::memory_order_release);
+    arch::store_fence();
     tail_ = tail + 1;
   }
 

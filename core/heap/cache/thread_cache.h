@@ -84,7 +84,7 @@ class DeallocationBuffer {
   SECHEAP_INLINE void add(SlotRef slot, size_t stride) {
     const size_t count = count_;
     slots_[count] = slot;
-    std::atomic_signal_fence(std::memory_order_release);
+    arch::store_fence();
     count_ = count + 1;
     room_ -= static_cast<ptrdiff_t>(larger(stride, kLeastCharge));
   }

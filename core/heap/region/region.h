@@ -6,7 +6,7 @@
 #include "base/list.h"
 #include "base/random.h"
 #include "base/range_visitor.h"
-#include "base/word_sieve.h"
+#include "base/vector.h"
 #include "heap/region/block.h"
 #include "os/address_map.h"
 #include "os/lock.h"

@@ -29,7 +29,7 @@ Block Regions::next_block(Owner owner, const void* after) {
 void dispose_of(Region& region) {
   region.region_link.next = deferred_regions.exchange(nullptr);
   // A reader that comes after this look finds none of these in the page map.
-  std::atomic_thread_fence(std::memory_order_seq_cst);
+  arch::full_fence();
   const bool is_read = region_readers.load() != 0;
   for (Region *item = &region, *next = nullptr; item != nullptr; item = next) {
     next = item->region_link.next;

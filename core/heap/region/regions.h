@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "base/bits.h"
-#include "base/word_sieve.h"
+#include "base/vector.h"
 #include "heap/region/region.h"
 #include "os/lock.h"
 

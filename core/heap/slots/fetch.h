@@ -29,8 +29,6 @@ SECHEAP_INLINE void fetch_body(const char* slot, size_t size) {
   } while (slot < end);
 }
 
-using arch::fault_in_for_writing;
-
 // What an allocation touches in any profile. `size` is a guess.
 SECHEAP_INLINE void fetch_ends(const Slot& slot, size_t size) {
   prefetch(slot.record);

@@ -62,7 +62,7 @@ template <Width kWidth>
 SECHEAP_INLINE bool is_untouched(Defences defences, const Slot& slot, size_t stride, uint32_t word) {
   const char* bytes = slot.start - 1;
   const size_t size = kWidth == Width::kShort ? stride : footprint(size_in(word), stride);
-  if (kWidth == Width::kAny && defences.checks_for_zeros) fault_in_for_writing(slot.start - 1);
+  if (kWidth == Width::kAny && defences.checks_for_zeros) arch::fault_in_for_writing(slot.start - 1);
   if (defences.checks_for_zeros)
     return kWidth == Width::kShort ? is_zero_short(bytes, size) : is_zero(bytes, size);
   if (!defences.keeps_checksums) return true;
@@ -99,7 +99,7 @@ SECHEAP_INLINE void vacate(Defences defences, const Bag& bag, size_t index, char
   // on. Neighbour checks rely on the record changing before the bytes do.
   bag.record(index).word.store(static_cast<uint32_t>(size) | static_cast<uint32_t>(state),
                                std::memory_order_relaxed);
-  std::atomic_signal_fence(std::memory_order_seq_cst);  // x86 keeps stores in order; this holds the compiler.
+  arch::store_fence();
   if (defences.wipes) kWidth == Width::kShort ? wipe_short(start - 1, bytes) : wipe(start - 1, bytes);
   if (defences.keeps_checksums) bag.checksum(index) = checksum_of(start - 1, bytes);
   if (defences.records_stacks) bag.stacks(index).freed = freed_at;
@@ -112,7 +112,7 @@ inline void resize_slot(const Slot& slot, size_t stride, size_t size, Owner owne
   const size_t old_size = size_in(word);
   // This store takes the pin from a neighbour that is looking, and keeps others from starting.
   slot.record->word.store((word & ~kPinnedBit) | kChangingBit, std::memory_order_relaxed);
-  std::atomic_signal_fence(std::memory_order_seq_cst);
+  arch::store_fence();
   if (size < old_size && stride > kShortRun && wipes_freed_blocks()) wipe(slot.start + size, old_size - size);
   Canary(slot.start, old_size, stride - 1, canary_in(word)).erase();
   Canary(slot.start, size, stride - 1, canary_in(word)).place_keeping_contents();

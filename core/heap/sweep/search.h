@@ -4,7 +4,7 @@
 // heap's, and whatever of the heap it has not read since its last write.
 #pragma once
 
-#include "base/word_sieve.h"
+#include "base/vector.h"
 #include "heap/region/regions.h"
 #include "os/metadata.h"
 #include "os/pages.h"
