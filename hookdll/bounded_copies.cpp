@@ -8,9 +8,8 @@
 #include "heap/front/bounds.h"
 #include "hooks.h"
 #include "native/string_checks.h"
-#include "report/copiers.h"
+#include "report/report.h"
 #include "report/status.h"
-#include "report/warning.h"
 
 // Detours needs windows.h first.
 #include <detours.h>

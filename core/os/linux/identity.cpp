@@ -28,24 +28,39 @@ Segments segments_of(const dl_find_object& found, bool is_program) {
   if (is_program) return {pointer_to<const Elf64_Phdr>(getauxval(AT_PHDR)), getauxval(AT_PHNUM)};
   const auto* header = static_cast<const Elf64_Ehdr*>(found.dlfo_map_start);
   if (static_cast<uint32_t>(load_word(header)) != 0x464C457F) return {};
-  if (header->e_phoff + header->e_phnum * sizeof(Elf64_Phdr) > 4 * kKiB) return {};
+  if (header->e_phoff > 4 * kKiB || header->e_phoff + header->e_phnum * sizeof(Elf64_Phdr) > 4 * kKiB)
+    return {};
   return {pointer_to<const Elf64_Phdr>(address_of(header) + header->e_phoff), header->e_phnum};
 }
 
-void write_build_id(TextWriter& out, uintptr_t bias, const Elf64_Phdr& notes) {
-  const size_t alignment = notes.p_align == 8 ? 8 : 4;
-  const uintptr_t end = bias + notes.p_vaddr + notes.p_memsz;
-  for (uintptr_t at = bias + notes.p_vaddr; at + sizeof(Elf64_Nhdr) <= end;) {
-    const auto* note = pointer_to<const Elf64_Nhdr>(at);
-    const uintptr_t contents = align_up(at + sizeof *note + note->n_namesz, alignment);
-    at = align_up(contents + note->n_descsz, alignment);
-    if (at > end || note->n_type != NT_GNU_BUILD_ID || note->n_namesz != sizeof ELF_NOTE_GNU) continue;
-    for (size_t i = 0; i < note->n_descsz; ++i) out << Hex{*pointer_to<const uint8_t>(contents + i), 2};
-    return;
+std::span<const uint8_t> build_id_in(uintptr_t notes, size_t size, size_t alignment) {
+  constexpr uint32_t kGnu = 'G' | 'N' << 8 | 'U' << 16;
+  for (size_t at = 0; at + sizeof(Elf64_Nhdr) + sizeof ELF_NOTE_GNU <= size;) {
+    const auto& note = *pointer_to<const Elf64_Nhdr>(notes + at);
+    const size_t id = align_up(at + sizeof note + note.n_namesz, alignment);
+    const size_t end = id + note.n_descsz;
+    if (note.n_type == NT_GNU_BUILD_ID && note.n_namesz == sizeof ELF_NOTE_GNU && end <= size &&
+        *pointer_to<const uint32_t>(address_of(&note + 1)) == kGnu)
+      return {pointer_to<const uint8_t>(notes + id), note.n_descsz};
+    at = align_up(end, alignment);
   }
+  return {};
 }
 
 }  // namespace
+
+std::span<const uint8_t> build_id_of(const dl_find_object& found, bool is_program) {
+  const uintptr_t start = address_of(found.dlfo_map_start);
+  const uintptr_t end = address_of(found.dlfo_map_end);
+  for (const Elf64_Phdr& segment : segments_of(found, is_program)) {
+    const uintptr_t notes = found.dlfo_link_map->l_addr + segment.p_vaddr;
+    const bool is_mapped = is_program || (notes >= start && notes <= end && segment.p_memsz <= end - notes);
+    if (segment.p_type != PT_NOTE || !is_mapped) continue;
+    const std::span<const uint8_t> id = build_id_in(notes, segment.p_memsz, segment.p_align == 8 ? 8 : 4);
+    if (!id.empty()) return id;
+  }
+  return {};
+}
 
 void note_process_id() { noted_id = process_id(); }
 
@@ -113,11 +128,7 @@ bool locate(uintptr_t address, Location& location) {
   location.offset = address - module.l_addr;
   location.start = address_of(found.dlfo_map_start);
   location.size = address_of(found.dlfo_map_end) - location.start;
-  for (const Elf64_Phdr& segment : segments_of(found, is_program)) {
-    if (segment.p_type == PT_NOTE && location.build_id.size() == 0) {
-      write_build_id(location.build_id, module.l_addr, segment);
-    }
-  }
+  for (const uint8_t byte : build_id_of(found, is_program)) location.build_id << Hex{byte, 2};
   return true;
 }
 

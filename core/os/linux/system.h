@@ -2,10 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "base/random.h"
 #include "os/output.h"
+
+struct dl_find_object;
 
 namespace secheap::os {
 
@@ -20,6 +23,10 @@ inline constexpr int kGuardRemove = 103;
 void note_process_id();
 void note_process_id_in_child();
 uint32_t noted_process_id();
+
+// Empty if the module has none. Only with `is_program` does it find a program's that has gaps between
+// segments.
+std::span<const uint8_t> build_id_of(const dl_find_object& found, bool is_program);
 
 // For a program that later shuts itself off from /proc.
 void note_host_name();
