@@ -34,8 +34,7 @@ Error protect(const Job& job, const Path& own_file);
 // Has a suspended process load the DLL when it resumes: as its first import where the loader can spell the
 // path and the program's header allows, else by inject_call.
 Error inject_at_start(const Job& job, const Path& dll);
-// Queues LoadLibrary on its first thread. That runs after the imports have started, and before the entry
-// point.
+// Queues LoadLibrary on its first thread, to run after the imports have started and before the entry point.
 Error inject_call(const Job& job, const Path& dll);
 // Has a running process load the DLL, and waits for that.
 Error attach(const Job& job, const Path& dll);

@@ -1,14 +1,12 @@
 #include "inject/inspect.h"
 
 #include "os/windows/handle.h"
+#include "os/windows/ntdll.h"
 
 // advapi32 has documented forms of these, but it would bring a C runtime into every protected process.
 extern "C" {
-NTSYSAPI LONG NTAPI NtOpenProcessToken(HANDLE process, ACCESS_MASK access, HANDLE* token);
 NTSYSAPI LONG NTAPI NtDuplicateToken(HANDLE token, ACCESS_MASK access, void* attributes,
                                      BOOLEAN effective_only, TOKEN_TYPE type, HANDLE* copy);
-NTSYSAPI LONG NTAPI NtQuerySecurityObject(HANDLE object, SECURITY_INFORMATION parts, void* descriptor,
-                                          ULONG size, ULONG* needed);
 NTSYSAPI LONG NTAPI NtAccessCheck(void* descriptor, HANDLE token, ACCESS_MASK access,
                                   GENERIC_MAPPING* mapping, PRIVILEGE_SET* privileges, ULONG* privileges_size,
                                   ACCESS_MASK* granted, LONG* verdict);
@@ -16,15 +14,6 @@ NTSYSAPI LONG NTAPI NtAccessCheck(void* descriptor, HANDLE token, ACCESS_MASK ac
 
 namespace secheap::inject {
 namespace {
-
-struct ObjectAttributes {
-  ULONG size = sizeof(ObjectAttributes);
-  HANDLE root = nullptr;
-  void* name = nullptr;
-  ULONG flags = 0;
-  void* descriptor = nullptr;
-  SECURITY_QUALITY_OF_SERVICE* quality = nullptr;
-};
 
 struct AccessQuery {
   alignas(8) char descriptor[0x11000];  // An ACL holds at most 64 KiB.
@@ -62,7 +51,7 @@ Handle identity_of(HANDLE process) {
   Handle identity;
   SECURITY_QUALITY_OF_SERVICE quality{sizeof quality, SecurityIdentification, SECURITY_STATIC_TRACKING,
                                       FALSE};
-  ObjectAttributes attributes{.quality = &quality};
+  OBJECT_ATTRIBUTES attributes{.Length = sizeof attributes, .SecurityQualityOfService = &quality};
   if (NtOpenProcessToken(process, TOKEN_DUPLICATE, token.put()) >= 0) {
     NtDuplicateToken(token.get(), TOKEN_QUERY, &attributes, FALSE, TokenImpersonation, identity.put());
   }

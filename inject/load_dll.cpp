@@ -18,8 +18,7 @@
 namespace secheap::inject {
 namespace {
 
-// A job's Request and the DLL's path, written into the job's process. What is not handed over is taken out
-// again.
+// A job's Request and the DLL's path, written into the job's process. What is not handed over is freed.
 class Payload {
  public:
   explicit Payload(const Job& job);
@@ -252,8 +251,8 @@ Error attach(const Job& job, const Path& dll) {
   const Handle thread(CreateRemoteThread(job.process, nullptr, 0, start, path, 0, nullptr));
   if (!thread) return Error::kAccessDenied;
 
-  // Killing a late thread could leave the loader lock held. It stays, and the DLL finds the request
-  // withdrawn.
+  // Killing a late thread could leave the loader lock held. So the thread stays, and the DLL finds the
+  // request withdrawn.
   const bool ended = WaitForSingleObject(thread.get(), kAttachMilliseconds) == WAIT_OBJECT_0;
   const bool taken = !reply->leave_sent(Reply::State::kWithdrawn);
   if (taken || !ended) payload.hand_over_request();

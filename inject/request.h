@@ -1,5 +1,4 @@
-// What an injecting process exchanges with the DLL and with the helper. The layout is the same in 32 and 64
-// bits.
+// What an injecting process exchanges with the DLL and the helper, in one layout for 32 and 64 bits.
 #pragma once
 
 #include <windows.h>

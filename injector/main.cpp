@@ -3,8 +3,6 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
-#include <string>
-#include <vector>
 
 #include "command.h"
 #include "common/platform.h"

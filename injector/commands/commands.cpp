@@ -4,7 +4,7 @@
 #include "common/settings.h"
 #include "common/terminal.h"
 #include "config/options.h"
-#include "rules/store.h"
+#include "rules/rule.h"
 
 namespace secheap {
 namespace {
@@ -34,9 +34,8 @@ int list_options(const Arguments& /*arguments*/) {
     std::vector<std::string>& row = table.emplace_back();
     row.emplace_back(spec.name);
     for (size_t profile = 0; profile < kProfileCount; ++profile) {
-      Text<kTextOptionCapacity> value;
-      write_value(value, options_for(static_cast<Profile>(profile)), spec);
-      row.emplace_back(value.size() == 0 ? "-" : value.view());
+      const std::string value = value_text(options_for(static_cast<Profile>(profile)), spec);
+      row.push_back(value.empty() ? "-" : value);
     }
     Text<512> meaning;
     write_syntax(meaning << spec.meaning << " [", spec);

@@ -3,18 +3,14 @@
 
 #include <algorithm>
 #include <charconv>
-#include <string>
-#include <vector>
 
 #include "command.h"
 #include "common/platform.h"
 #include "common/settings.h"
 #include "common/terminal.h"
+#include "common/text_file.h"
 #include "config/options.h"
-#include "events/filter.h"
-#include "events/lines.h"
-#include "events/log_access.h"
-#include "events/parser.h"
+#include "events/event.h"
 #include "os/identity.h"
 #include "os/output.h"
 #include "os/platform.h"
@@ -23,11 +19,11 @@ namespace secheap {
 namespace {
 
 template <class Test>
-std::vector<std::filesystem::path> files_beside(const std::filesystem::path& file, Test is_wanted) {
-  std::vector<std::filesystem::path> found;
+std::vector<fs::path> files_beside(const fs::path& file, Test is_wanted) {
+  std::vector<fs::path> found;
   std::error_code unseen;
-  for (const std::filesystem::path& other :
-       std::filesystem::directory_iterator(file.has_parent_path() ? file.parent_path() : ".", unseen)) {
+  for (const fs::path& other :
+       fs::directory_iterator(file.has_parent_path() ? file.parent_path() : ".", unseen)) {
     if (is_wanted(to_text(other.filename()))) found.push_back(other);
   }
   std::ranges::sort(found);
@@ -35,7 +31,7 @@ std::vector<std::filesystem::path> files_beside(const std::filesystem::path& fil
 }
 
 // SecHeap's own .1, and logrotate's .2.gz or -20260301.gz.
-std::vector<std::filesystem::path> rotated_parts(const std::filesystem::path& log) {
+std::vector<fs::path> rotated_parts(const fs::path& log) {
   const std::string own = to_text(log.filename());
   return files_beside(log, [&own](std::string_view name) {
     if (!name.starts_with(own)) return false;
@@ -49,10 +45,10 @@ std::vector<std::filesystem::path> rotated_parts(const std::filesystem::path& lo
 // rotated parts.
 std::vector<std::string> usual_logs() {
   std::vector<std::string> files;
-  const auto add = [&](const std::filesystem::path& log, bool is_own) {
-    std::vector<std::filesystem::path> parts = rotated_parts(log);
+  const auto add = [&](const fs::path& log, bool is_own) {
+    std::vector<fs::path> parts = rotated_parts(log);
     parts.push_back(log);
-    for (const std::filesystem::path& part : parts) {
+    for (const fs::path& part : parts) {
       std::error_code unseen;
       const bool is_log = is_own ? is_regular_file(part, unseen) : is_plain_log(part);
       const auto is_same = [&](const std::string& other) { return equivalent(to_path(other), part, unseen); };
@@ -70,8 +66,7 @@ std::vector<std::string> usual_logs() {
     if (path.size() != 0 && is_chosen == (log == os::Log::kChosen)) add(to_path(path.view()), true);
   }
   if (is_chosen) return files;
-  for (const std::filesystem::path& folder : other_accounts_log_folders())
-    add(folder / "events.jsonl", false);
+  for (const fs::path& folder : other_accounts_log_folders()) add(folder / "events.jsonl", false);
   return files;
 }
 
@@ -83,8 +78,7 @@ std::vector<std::string> expand_wildcards(const std::vector<std::string>& files)
     const std::string pattern = to_text(to_path(file).filename());
     if (os::kIsWindows && pattern.find_first_of("*?") != std::string::npos) {
       const auto fits = [&](std::string_view name) { return matches_pattern(pattern, name, true); };
-      for (const std::filesystem::path& found : files_beside(to_path(file), fits))
-        expanded.push_back(to_text(found));
+      for (const fs::path& found : files_beside(to_path(file), fits)) expanded.push_back(to_text(found));
     }
     if (expanded.size() == before) expanded.push_back(file);
   }
@@ -160,21 +154,24 @@ int show_events(const Arguments& arguments) {
 }  // namespace
 
 Command events_command() {
-  using Kind = Parameter::Kind;
-  std::vector<Parameter> parameters = EventFilter::parameters();
-  parameters.insert(
-      parameters.begin(),
-      {{Kind::kFlag, "--summary", "One row for each signature, most frequent first, with its tolerate entry"},
-       {Kind::kFlag, "--json", "Print one JSON object a line; with --summary, an array"}});
-  parameters.insert(
-      parameters.end(),
-      {{Kind::kFlag, "--relay", "Windows: only pass waiting events to the Application log"},
-       {Kind::kValue, "--relay-for", "Windows: keep doing so until this process has ended", "PID"},
-       {Kind::kOperands, "FILE", "Logs to read, in place of the usual ones; - is standard input"}});
+  using enum Parameter::Kind;
   return {
       .name = "events",
       .summary = "Show past violations, fallbacks and refusals",
-      .parameters = parameters,
+      .parameters = {{kFlag, "--summary",
+                      "One row for each signature, most frequent first, with its tolerate entry"},
+                     {kFlag, "--json", "Print one JSON object a line; with --summary, an array"},
+                     {kValue, "--since",
+                      "Only from this time on: 2026-03-01, 2026-03-01T17:05Z, or an age such as 7d", "TIME"},
+                     {kValue, "--until", "Only up to this time", "TIME"},
+                     {kValues, "--kind", "Only this kind, such as overflow", "KIND"},
+                     {kValues, "--action", "Only blocked, audited, fallback or refused", "ACTION"},
+                     {kValues, "--image", "Only this program: a file name or a path, with * and ?",
+                      "PATTERN"},
+                     {kValues, "--host", "Only this machine, with * and ?", "PATTERN"},
+                     {kFlag, "--relay", "Windows: only pass waiting events to the Application log"},
+                     {kValue, "--relay-for", "Windows: keep doing so until this process has ended", "PID"},
+                     {kOperands, "FILE", "Logs to read, in place of the usual ones; - is standard input"}},
       .run = show_events,
   };
 }

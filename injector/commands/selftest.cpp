@@ -10,7 +10,6 @@
 #include "common/settings.h"
 #include "common/terminal.h"
 #include "config/options.h"
-#include "selftest/child.h"
 #include "selftest/misuses.h"
 
 namespace secheap {
@@ -52,17 +51,17 @@ std::vector<Profile> chosen_profiles(const Arguments& given) {
 int perform_here(const std::string& name, size_t size) {
   const Misuse* misuse = selftest::find_misuse(name);
   if (misuse == nullptr) throw UsageError("there is no misuse '" + name + "'; 'secheap selftest' lists them");
-  selftest::expect_to_crash();
+  expect_to_crash();
   misuse->perform(size, selftest::Twin::kFaulty);
   return 0;
 }
 
 // Through `run`, so that the test covers the way by which a user's program gets its protection.
 void attempt(Trial& trial) {
-  const selftest::ChildResult result = selftest::run_self(
-      {"run", "--profile", std::string(name_of(trial.profile)), "--set", "system_log=off", "--set",
-       "publish_status=off", "--set", selftest::discarded_log(), "--", to_text(own_path()), "selftest",
-       "--perform", std::string(trial.misuse->name), "--size", std::to_string(trial.size)});
+  const ChildResult result =
+      run_self({"run", "--profile", std::string(name_of(trial.profile)), "--set", "system_log=off", "--set",
+                "publish_status=off", "--set", discarded_log(), "--", to_text(own_path()), "selftest",
+                "--perform", std::string(trial.misuse->name), "--size", std::to_string(trial.size)});
   if (result.exit_code >= kExitOwnFailure && result.exit_code <= kExitNotFound) {
     std::string_view cause = std::string_view(result.errors).substr(0, result.errors.find_first_of("\r\n"));
     if (cause.starts_with("secheap: ")) cause.remove_prefix(cause.find(' ') + 1);
@@ -72,7 +71,7 @@ void attempt(Trial& trial) {
 }
 
 void attempt_all(std::vector<Trial>& trials) {
-  selftest::forget_inherited_options();
+  forget_inherited_options();
   std::atomic<size_t> next{0};
   std::vector<std::future<void>> workers(std::clamp(2 * std::thread::hardware_concurrency(), 2U, 8U));
   for (std::future<void>& worker : workers) {

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "command.h"
-#include "common/bypass.h"
 #include "common/json.h"
 #include "common/records.h"
 #include "common/settings.h"
@@ -203,14 +202,13 @@ int show_status(const Arguments& arguments) {
 }  // namespace
 
 Command status_command() {
+  using enum Parameter::Kind;
   return {
       .name = "status",
       .summary = "List protected processes, and their children that refused",
-      .parameters = {{Parameter::Kind::kFlag, "--json", "Print a JSON array"},
-                     {Parameter::Kind::kFlag, "--all",
-                      "Also list the processes that are not protected, and why"},
-                     {Parameter::Kind::kOperands, kTargets,
-                      "Show only these processes, and exit 1 unless all run protected"}},
+      .parameters = {{kFlag, "--json", "Print a JSON array"},
+                     {kFlag, "--all", "Also list the processes that are not protected, and why"},
+                     {kOperands, kTargets, "Show only these processes, and exit 1 unless all run protected"}},
       .run = show_status,
   };
 }

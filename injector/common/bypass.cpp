@@ -1,5 +1,3 @@
-#include "common/bypass.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,6 +5,7 @@
 #include <map>
 
 #include "api/families/table.h"
+#include "common/records.h"
 
 namespace secheap {
 namespace {
@@ -38,7 +37,7 @@ static_assert(std::ranges::all_of(kSignatures, [](const Signature& signature) {
 }));
 
 // The first in the table that the file holds, or the table's end.
-const Signature* signature_in(const std::filesystem::path& path) {
+const Signature* signature_in(const fs::path& path) {
   constexpr size_t kMostPieces = 2048;
   const std::boyer_moore_horspool_searcher searcher(kStem.begin(), kStem.end());
   const Signature* found = std::end(kSignatures);

@@ -1,4 +1,4 @@
-// Status records, as their distrustful reader sees them.
+// What `status` learns of other processes: their records, which it distrusts, and what the system says.
 #pragma once
 
 #include <array>
@@ -8,7 +8,9 @@
 #include <vector>
 
 #include "common/json.h"
+#include "common/platform.h"
 #include "os/identity.h"
+#include "os/placement.h"
 #include "report/record.h"
 
 namespace secheap {
@@ -73,5 +75,26 @@ struct UnprotectedProcess {
 
 // The processes that are wanted, but never the kernel's own or this one. linux/ and windows/ each provide it.
 std::vector<UnprotectedProcess> find_unprotected(const std::function<bool(const LiveProcess&)>& is_wanted);
+
+// Makes the status partial if a module holds a private allocator, or if much memory bypasses SecHeap.
+// The search is made from the outside, which costs the process nothing.
+void look_for_private_allocator(ProcessStatus& status);
+
+// Less memory than this is no sign of an allocator.
+inline constexpr uint64_t kLeastBypass = uint64_t{16} << 20;
+
+struct LoadedFile {
+  std::string name;
+  std::string identity;  // The same for one file in every process.
+  fs::path path;
+};
+
+// linux/ and windows/ each provide the next two, which find nothing in a process closed to this user.
+
+// `path` opens a regular file, for as long as the visit lasts.
+void for_each_loaded_file(uint32_t pid, const std::function<void(const LoadedFile&)>& visit);
+
+// For each os::Area, the private data that is in use, without stacks, modules' data and the system's heap.
+MemoryByArea private_data_of(const ProcessStatus& status);
 
 }  // namespace secheap

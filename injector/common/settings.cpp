@@ -24,24 +24,20 @@ void append_assignment(TextWriter& out, std::string_view assignment) {
 }
 
 Json value_of(const Options& options, const OptionSpec& spec) {
-  Text<kTextOptionCapacity> value;
-  write_value(value, options, spec);
-  return spec.type == OptionType::kNumber ? Json(number_of(options, spec)) : Json(value.view());
+  return spec.type == OptionType::kNumber ? Json(number_of(options, spec)) : Json(value_text(options, spec));
 }
 
 }  // namespace
 
 std::vector<Parameter> settings_parameters() {
+  using enum Parameter::Kind;
   return {
-      {Parameter::Kind::kValue, "--profile", "compat, fast, balanced (the default), sweep or strict",
-       "PROFILE"},
-      {Parameter::Kind::kFlag, "--audit", "Report each violation once, and let the program carry on"},
-      {Parameter::Kind::kFlag, "--rehearse", "Audit, and also show what enforcement would change; slow"},
-      {Parameter::Kind::kFlag, "--enforce", "Stop the program at a violation; ends an audit or a rehearsal"},
-      {Parameter::Kind::kValues, "--tolerate", "Contain and count a known bug, any number of times",
-       "SIGNATURE|KIND@MODULE"},
-      {Parameter::Kind::kValues, "--set", "Set one option, any number of times; see 'secheap options'",
-       "KEY=VALUE"},
+      {kValue, "--profile", "compat, fast, balanced (the default), sweep or strict", "PROFILE"},
+      {kFlag, "--audit", "Report each violation once, and let the program carry on"},
+      {kFlag, "--rehearse", "Audit, and also show what enforcement would change; slow"},
+      {kFlag, "--enforce", "Stop the program at a violation; ends an audit or a rehearsal"},
+      {kValues, "--tolerate", "Contain and count a known bug, any number of times", "SIGNATURE|KIND@MODULE"},
+      {kValues, "--set", "Set one option, any number of times; see 'secheap options'", "KEY=VALUE"},
   };
 }
 
@@ -84,7 +80,7 @@ Options options_with_environment(const Arguments& arguments) {
   const Options& options = effective.options;
   if (options.log_path[0] == '\0') return options;
   OptionsText absolute;
-  append_setting(absolute, "log_path", to_text(std::filesystem::absolute(to_path(options.log_path))));
+  append_setting(absolute, "log_path", to_text(fs::absolute(to_path(options.log_path))));
   return options_from_text(options_to_text(options) + ':' + absolute.c_str());
 }
 
@@ -134,6 +130,12 @@ Json settings_in(std::string_view text) {
     if (sets_option(text, spec)) given[std::string(spec.name)] = value_of(options, spec);
   }
   return given;
+}
+
+std::string value_text(const Options& options, const OptionSpec& spec) {
+  Text<kTextOptionCapacity> value;
+  write_value(value, options, spec);
+  return std::string(value.view());
 }
 
 std::string value_text(const Json& value) {

@@ -52,6 +52,8 @@ std::string_view stage_of(OnViolation action);
 Json overrides_of(const Options& options);
 // The options that a text sets, by name and in the table's order. Bad settings are left out.
 Json settings_in(std::string_view text);
+// One option's value, as the parser reads it.
+std::string value_text(const Options& options, const OptionSpec& spec);
 // A value from overrides_of() or settings_in(), as the parser reads it.
 std::string value_text(const Json& value);
 // NAME=VALUE, with the quotes that it needs.

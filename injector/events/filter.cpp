@@ -1,4 +1,4 @@
-#include "events/filter.h"
+#include "events/event.h"
 
 #include <fmt/ranges.h>
 
@@ -106,19 +106,6 @@ std::optional<int64_t> read_time(std::string_view text) {
   const int64_t time = reader.skip("Tt ") ? read_time_of_day(reader) : 0;
   if (!reader.has_read_all() || !date.ok()) return std::nullopt;
   return chrono::sys_days(date).time_since_epoch().count() * kDay + time;
-}
-
-std::vector<Parameter> EventFilter::parameters() {
-  using Kind = Parameter::Kind;
-  return {
-      {Kind::kValue, "--since", "Only from this time on: 2026-03-01, 2026-03-01T17:05Z, or an age such as 7d",
-       "TIME"},
-      {Kind::kValue, "--until", "Only up to this time", "TIME"},
-      {Kind::kValues, "--kind", "Only this kind, such as overflow", "KIND"},
-      {Kind::kValues, "--action", "Only blocked, audited, fallback or refused", "ACTION"},
-      {Kind::kValues, "--image", "Only this program: a file name or a path, with * and ?", "PATTERN"},
-      {Kind::kValues, "--host", "Only this machine, with * and ?", "PATTERN"},
-  };
 }
 
 EventFilter::EventFilter(const Arguments& arguments)

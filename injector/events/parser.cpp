@@ -1,4 +1,4 @@
-#include "events/parser.h"
+#include "events/event.h"
 
 #define RAPIDJSON_SSE2
 #include <rapidjson/reader.h>
@@ -10,7 +10,7 @@
 #include <numeric>
 #include <utility>
 
-#include "events/lines.h"
+#include "common/text_file.h"
 #include "report/event.h"
 
 namespace secheap {
@@ -170,7 +170,5 @@ std::optional<std::string> to_json_line(const LoggedEvent& event) {
     line += character == 0x7F ? "\\u007f" : std::string_view(&character, 1);
   return line;
 }
-
-std::string_view file_name_in(std::string_view path) { return path.substr(path.find_last_of("/\\") + 1); }
 
 }  // namespace secheap

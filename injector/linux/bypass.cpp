@@ -1,10 +1,9 @@
-#include "common/bypass.h"
-
 #include <sys/stat.h>
 
 #include <set>
 #include <sstream>
 
+#include "common/records.h"
 #include "linux/image.h"
 #include "linux/processes.h"
 #include "os/linux/file.h"
@@ -51,14 +50,14 @@ std::vector<MappedRange> read_ranges(uint32_t pid, const char* list) {
 
 // The process's owner may have put a pipe or a device in the file's place, which must not be opened.
 void with_file(uint32_t pid, const MappedRange& range, const std::function<void(const LoadedFile&)>& visit) {
-  const std::filesystem::path folder = proc_folder(pid);
+  const fs::path folder = proc_folder(pid);
   std::error_code error;
   const bool is_program = read_symlink(folder / "exe", error).native() == range.name;
   const std::string path = folder.string() + (is_program ? "/exe" : "/root" + range.name);
   const os::File file(open(path.c_str(), O_PATH | O_CLOEXEC));
   struct stat about{};
   if (fstat(static_cast<int>(file.descriptor()), &about) != 0 || !S_ISREG(about.st_mode)) return;
-  visit({std::filesystem::path(range.name).filename(), range.identity,
+  visit({fs::path(range.name).filename(), range.identity,
          "/proc/self/fd/" + std::to_string(file.descriptor())});
 }
 
@@ -66,8 +65,8 @@ void with_file(uint32_t pid, const MappedRange& range, const std::function<void(
 std::set<uint64_t> stack_pointers(uint32_t pid) {
   std::set<uint64_t> pointers;
   std::error_code error;
-  std::filesystem::directory_iterator task(proc_folder(pid) / "task", error);
-  for (; !error && task != std::filesystem::directory_iterator(); task.increment(error)) {
+  fs::directory_iterator task(proc_folder(pid) / "task", error);
+  for (; !error && task != fs::directory_iterator(); task.increment(error)) {
     std::ifstream file(task->path() / "syscall");
     std::vector<std::string> words;
     for (std::string word; file >> word;) words.push_back(word);

@@ -13,13 +13,11 @@
 #include <optional>
 #include <sstream>
 
-#include "common/failure.h"
+#include "command.h"
 #include "common/platform.h"
 
 namespace secheap {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr int kMaxInterpreters = 5;  // The kernel's limits.
 constexpr size_t kScriptHeadSize = 256;

@@ -1,5 +1,3 @@
-#include "events/log_access.h"
-
 #include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,7 +7,7 @@
 #include <memory>
 
 #include "common/platform.h"
-#include "events/lines.h"
+#include "common/text_file.h"
 
 namespace secheap {
 
@@ -30,8 +28,7 @@ ByteSource open_log(const std::string& file) {
   };
 }
 
-std::vector<std::filesystem::path> other_accounts_log_folders() {
-  namespace fs = std::filesystem;
+std::vector<fs::path> other_accounts_log_folders() {
   static constexpr char kInHome[] = ".local/state/secheap";
   std::vector<fs::path> folders;
   if (geteuid() != 0) return folders;
@@ -53,7 +50,7 @@ std::vector<std::filesystem::path> other_accounts_log_folders() {
   return folders;
 }
 
-bool is_plain_log(const std::filesystem::path& file) {
+bool is_plain_log(const fs::path& file) {
   std::error_code unseen;
   return is_regular_file(symlink_status(file, unseen));
 }

@@ -15,10 +15,10 @@ std::optional<std::string> environment_variable(const std::string& name) {
   return value == nullptr ? std::nullopt : std::optional<std::string>(value);
 }
 
-std::filesystem::path to_path(std::string_view text) { return text; }
-std::string to_text(const std::filesystem::path& path) { return path.string(); }
+fs::path to_path(std::string_view text) { return text; }
+std::string to_text(const fs::path& path) { return path.string(); }
 
-std::filesystem::path own_path() { return std::filesystem::read_symlink("/proc/self/exe"); }
+fs::path own_path() { return fs::read_symlink("/proc/self/exe"); }
 
 bool write_stream(Stream stream, std::string_view text) {
   std::FILE* file = stream == Stream::kOutput ? stdout : stderr;

@@ -13,17 +13,17 @@ namespace secheap {
 std::vector<uint32_t> all_pids() {
   std::vector<uint32_t> pids;
   std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
+  for (const auto& entry : fs::directory_iterator("/proc", error)) {
     const auto pid = static_cast<uint32_t>(std::strtoul(entry.path().filename().c_str(), nullptr, 10));
     if (pid != 0) pids.push_back(pid);
   }
   return pids;
 }
 
-std::filesystem::path proc_folder(uint32_t pid) { return "/proc/" + std::to_string(pid); }
+fs::path proc_folder(uint32_t pid) { return "/proc/" + std::to_string(pid); }
 
 std::optional<LiveProcess> live_process(uint32_t pid, uid_t maker) {
-  const std::filesystem::path folder = proc_folder(pid);
+  const fs::path folder = proc_folder(pid);
   LiveProcess process{os::key_of(pid)};
   bool has_right = maker == 0;
   std::ifstream status(folder / "status");
@@ -39,14 +39,14 @@ std::optional<LiveProcess> live_process(uint32_t pid, uid_t maker) {
 
   // A process that may not be traced shows its name only.
   std::error_code error;
-  const std::filesystem::path image = read_symlink(folder / "exe", error);
+  const fs::path image = read_symlink(folder / "exe", error);
   if (!error) process.image = image;
   return process;
 }
 
 bool is_named(const LiveProcess& process, const std::string& name) {
   constexpr size_t kLongestComm = 15;
-  const auto fits = [&name](const std::filesystem::path& file) {
+  const auto fits = [&name](const fs::path& file) {
     std::error_code unseen;
     if (name.find('/') == std::string::npos) return file.filename() == name;
     return file.is_absolute() && (file == name || equivalent(file, name, unseen));
@@ -59,7 +59,7 @@ bool is_named(const LiveProcess& process, const std::string& name) {
   std::ifstream words(proc_folder(process.key.pid) / "cmdline");
   std::string word;
   for (int index = 0; index < 3 && std::getline(words, word, '\0'); ++index) {
-    const std::filesystem::path file = word;
+    const fs::path file = word;
     if ((index == 0 || file.filename().native().substr(0, kLongestComm) == comm) && fits(file)) return true;
   }
   return false;

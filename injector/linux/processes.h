@@ -3,17 +3,17 @@
 
 #include <sys/types.h>
 
-#include <filesystem>
 #include <fstream>
 #include <optional>
 #include <vector>
 
+#include "common/platform.h"
 #include "common/records.h"
 
 namespace secheap {
 
 std::vector<uint32_t> all_pids();
-std::filesystem::path proc_folder(uint32_t pid);
+fs::path proc_folder(uint32_t pid);
 
 // Nothing unless it runs as `maker`, or that is root. The kernel names a segment's maker by a pid, which may
 // since have gone to a process of somebody else.

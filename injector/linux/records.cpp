@@ -3,11 +3,9 @@
 #include <sys/shm.h>
 #include <unistd.h>
 
-#include <cstdint>
 #include <cstring>
 #include <iterator>
 #include <sstream>
-#include <string>
 
 #include "common/records.h"
 #include "common/settings.h"
@@ -17,8 +15,6 @@
 
 namespace secheap {
 namespace {
-
-namespace fs = std::filesystem;
 
 // What follows `start` in the first item of a file in /proc that has it.
 std::string item_in(const fs::path& path, char separator, std::string_view start) {

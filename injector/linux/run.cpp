@@ -4,12 +4,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <filesystem>
 #include <sstream>
 #include <stdexcept>
-#include <string>
 
-#include "common/failure.h"
+#include "command.h"
 #include "common/platform.h"
 #include "common/settings.h"
 #include "common/terminal.h"
@@ -18,8 +16,6 @@
 
 namespace secheap {
 namespace {
-
-namespace fs = std::filesystem;
 
 // LD_PRELOAD has no escapes: spaces and colons part its entries, and a dollar sign starts a variable.
 bool fits_preload(const fs::path& path) {
@@ -83,10 +79,10 @@ void set_preload(std::string first) {
 
 int run_protected(const std::vector<std::string>& program, const Options& options) {
   const std::string library = preloadable_library();
-  const std::filesystem::path file = find_program(program[0]);
+  const fs::path file = find_program(program[0]);
   const Image image = inspect_program(file);
   if (!image.refusal.empty()) {
-    const bool is_script = !std::filesystem::equivalent(file, image.path);
+    const bool is_script = !fs::equivalent(file, image.path);
     const std::string cause =
         (is_script ? "its interpreter '" + image.path.string() + "' " : "it ") + image.refusal;
     complain("'" + program[0] + "' runs unprotected: " + cause);
@@ -104,7 +100,7 @@ int run_protected(const std::vector<std::string>& program, const Options& option
   execvp(file.c_str(), arguments.data());
   const int error = errno;
   const std::string missing =
-      std::filesystem::exists(image.path) ? "its loader" : "its interpreter '" + image.path.string() + "'";
+      fs::exists(image.path) ? "its loader" : "its interpreter '" + image.path.string() + "'";
   const std::string cause = error == ENOENT ? missing + " is missing" : std::strerror(error);
   throw Failure(error == ENOENT ? kExitNotFound : kExitCannotRun,
                 "cannot run '" + program[0] + "': " + cause);

@@ -9,7 +9,6 @@
 
 #include "common/platform.h"
 #include "os/linux/file.h"
-#include "selftest/child.h"
 
 namespace secheap {
 namespace {
@@ -49,11 +48,11 @@ std::optional<std::string> output_of_tool(const std::vector<std::string>& words)
   }
 }
 
-void selftest::forget_inherited_options() { unsetenv("SECHEAP_OPTIONS"); }
+void forget_inherited_options() { unsetenv("SECHEAP_OPTIONS"); }
 
-std::string selftest::discarded_log() { return "log_path=/dev/null"; }
+std::string discarded_log() { return "log_path=/dev/null"; }
 
-selftest::ChildResult selftest::run_self(std::vector<std::string> arguments) {
+ChildResult run_self(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), own_path().string());
   std::string errors;
   const pid_t pid = spawn_and_read(arguments, STDERR_FILENO, errors);
@@ -63,7 +62,7 @@ selftest::ChildResult selftest::run_self(std::vector<std::string> arguments) {
   return {static_cast<uint32_t>(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status)), errors};
 }
 
-void selftest::expect_to_crash() {
+void expect_to_crash() {
   // A limit on the size of dumps would not hold where the kernel pipes them to a service.
   prctl(PR_SET_DUMPABLE, 0);
   alarm(kChildSeconds);

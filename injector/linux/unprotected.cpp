@@ -1,5 +1,4 @@
-// Why a process has no record. A process keeps no reason of its own, so this goes by the rules as they are
-// now.
+// Why a process has no record. A process keeps no reason of its own, so the present rules give the answer.
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -42,7 +41,7 @@ UnprotectedProcess by_the_rules(const LiveProcess& process, const rules::RulesIn
 }
 
 UnprotectedProcess explain(const LiveProcess& process, const rules::RulesInForce& in_force, bool is_enabled) {
-  const std::filesystem::path folder = proc_folder(process.key.pid);
+  const fs::path folder = proc_folder(process.key.pid);
   UnprotectedProcess denied{process, "access-denied", "you may not look into the process; use sudo", false};
   if (!std::ifstream(folder / "environ")) return denied;
   if (const Image image = inspect_code_file(folder / "exe"); !image.refusal.empty())

@@ -2,8 +2,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <string>
-#include <vector>
 
 #include "common/platform.h"
 #include "common/settings.h"
@@ -12,8 +10,6 @@
 #include "config/rule_match.h"
 #include "os/platform.h"
 #include "rules/rule.h"
-#include "rules/rule_file.h"
-#include "rules/store.h"
 
 namespace secheap::rules {
 namespace {
@@ -60,9 +56,7 @@ std::string format_rules(const std::vector<ListedRule>& rules) {
   return text;
 }
 
-std::filesystem::path program_in(const Arguments& arguments) {
-  return normal_path(to_path(arguments.value("PATH")));
-}
+fs::path program_in(const Arguments& arguments) { return normal_path(to_path(arguments.value("PATH"))); }
 
 // A rule's path may have become a link since.
 const Rule& existing_rule(const RulesByKey& known, const Arguments& arguments, const char* advice) {
@@ -166,7 +160,7 @@ int import_file(const Arguments& arguments) {
   RulesByKey others = before;
   std::string drift;
   std::string mended;
-  for (const std::filesystem::path& file : store->damaged_files()) {
+  for (const fs::path& file : store->damaged_files()) {
     drift += line_about("damaged", file);
     mended += line_about("mended", file);
   }

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "common/failure.h"
+#include "command.h"
 #include "common/platform.h"
 #include "common/settings.h"
 #include "common/terminal.h"
@@ -13,12 +13,18 @@
 #include "config/rule_match.h"
 #include "config/tolerate.h"
 #include "os/platform.h"
-#include "rules/store.h"
 
 namespace secheap::rules {
 namespace {
 
 constexpr char kTolerate[] = "tolerate";
+
+std::string text_of_settings(const Json& settings) {
+  std::string text;
+  for (const auto& [name, value] : settings.items())
+    text += (text.empty() ? "" : ":") + setting_text(name, value_text(value));
+  return text;
+}
 
 bool is_same_entry(const TolerateEntry& a, const TolerateEntry& b) {
   if (a.is_signature() || b.is_signature()) return equal_ignoring_case(a.text, b.text);
@@ -48,10 +54,9 @@ std::string value_in_force(const Rule& rule, const OptionSpec& spec) {
   const std::string name(spec.name);
   if (const Json own = settings_of(rule); own.contains(name)) return value_text(own[name]);
   const EffectiveRule effective = under_policy(rule.options);
-  Text<kTextOptionCapacity> value;
-  write_value(value, effective.options, spec);
+  const std::string value = value_text(effective.options, spec);
   const bool is_policys = std::ranges::count(effective.from_policy, name, &PolicySetting::option) != 0;
-  return fmt::format("{} ({})", value.size() == 0 ? "none" : value.view(), is_policys ? "policy" : "default");
+  return fmt::format("{} ({})", value.empty() ? "none" : value, is_policys ? "policy" : "default");
 }
 
 std::string describe_settings(const Rule& before, const Rule& after) {
@@ -79,7 +84,7 @@ std::string describe_settings(const Rule& before, const Rule& after) {
 
 }  // namespace
 
-Rule make_rule(const std::filesystem::path& path, std::string_view settings, bool excludes) {
+Rule make_rule(const fs::path& path, std::string_view settings, bool excludes) {
   const Options options = options_from_text(settings);
   const std::string_view log = options.log_path;
   // A relative path would lie wherever each user happens to start the program.
@@ -87,11 +92,7 @@ Rule make_rule(const std::filesystem::path& path, std::string_view settings, boo
       !(log.starts_with(R"(\\)") && to_path(log).has_root_path()))
     throw UsageError("option 'log_path' of a rule must be a full path");
 
-  Rule rule{.path = path, .options = {}, .excludes = excludes};
-  const Json given = settings_in(settings);
-  for (const auto& [name, value] : given.items())
-    rule.options += (rule.options.empty() ? "" : ":") + setting_text(name, value_text(value));
-  return rule;
+  return {path, text_of_settings(settings_in(settings)), excludes};
 }
 
 Json settings_of(const Rule& rule) {
@@ -100,7 +101,7 @@ Json settings_of(const Rule& rule) {
   return given;
 }
 
-void refuse(const std::filesystem::path& program, const std::string& cause) {
+void refuse(const fs::path& program, const std::string& cause) {
   throw std::runtime_error("no rule for '" + to_text(program) + "': " + cause);
 }
 
@@ -130,12 +131,11 @@ Rule edited(const Rule& rule, const Edit& edit) {
   // Only an empty list that was asked for hides the policy's default.
   if (names_entries && entries.empty() && !edit.clears_entries) settings.erase(kTolerate);
 
-  std::string text;
-  for (const auto& [name, value] : settings.items()) text += setting_text(name, value_text(value)) + ':';
-  return make_rule(rule.path, text, edit.given.excludes || (rule.excludes && !given.contains("profile")));
+  return make_rule(rule.path, text_of_settings(settings),
+                   edit.given.excludes || (rule.excludes && !given.contains("profile")));
 }
 
-std::string line_about(std::string_view what, const std::filesystem::path& program) {
+std::string line_about(std::string_view what, const fs::path& program) {
   return std::string(what) + ": " + printable(to_text(program)) + '\n';
 }
 

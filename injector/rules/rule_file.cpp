@@ -1,11 +1,9 @@
-#include "rules/rule_file.h"
-
 #include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
 
-#include "common/failure.h"
+#include "command.h"
 #include "common/json.h"
 #include "common/platform.h"
 #include "common/settings.h"
@@ -13,7 +11,7 @@
 #include "config/options.h"
 #include "config/parser.h"
 #include "config/rule_match.h"
-#include "rules/store.h"
+#include "rules/rule.h"
 
 namespace secheap::rules {
 namespace {
@@ -79,11 +77,11 @@ void require_fields(const Json& object, std::initializer_list<std::string_view> 
   }
 }
 
-std::filesystem::path read_path(const Json& value, Paths paths) {
+fs::path read_path(const Json& value, Paths paths) {
   if (!value.is_string()) throw UsageError(R"("path" must be given, as text)");
   const std::string text = value;
   if (text.find('\0') != std::string::npos) throw UsageError(shown(text) + " holds a NUL");
-  const std::optional<std::filesystem::path> path = full_path_in(text);
+  const std::optional<fs::path> path = full_path_in(text);
   if (!path) throw UsageError("\"path\" must be a full path, not " + shown(value));
   return paths == Paths::kAsWritten ? *path : normal_path(*path);
 }
@@ -153,7 +151,7 @@ Json to_json(const Rule& rule) {
 
 }  // namespace
 
-std::vector<Rule> read_rule_file(const std::filesystem::path& path, Paths paths) {
+std::vector<Rule> read_rule_file(const fs::path& path, Paths paths) {
   const std::string text = read_text_file(path, kMaxRuleFileBytes / kMiB);
   return at("'" + to_text(path) + "'", [&] { return read_rules(parse(text), paths); });
 }

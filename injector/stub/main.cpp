@@ -1,12 +1,11 @@
 // What a rule's Debugger value starts: STUB "FULL PATH", to which Windows adds the original command line. It
 // is built twice, with and without a console. Whatever is wrong on SecHeap's side, the program still starts.
-#include "common/failure.h"
+#include "command.h"
 #include "common/settings.h"
 #include "common/terminal.h"
 #include "report/event.h"
 #include "rules/windows/database.h"
 #include "windows/command_line.h"
-#include "windows/event_relay.h"
 #include "windows/launch.h"
 #include "windows/win32.h"
 
@@ -20,8 +19,7 @@ Launch read_command_line() {
   return {
       .image = words[1].text,
       .command_line = line.substr(words[words.size() > 2 ? 2 : 1].offset),
-      .escape_rule = true,
-      .start_regardless = true,
+      .is_stub = true,
   };
 }
 

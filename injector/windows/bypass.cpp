@@ -1,6 +1,5 @@
-#include "common/bypass.h"
-
 #include "common/platform.h"
+#include "common/records.h"
 #include "windows/processes.h"
 #include "windows/win32.h"
 
@@ -36,7 +35,7 @@ bool is_heap_segment(HANDLE process, const void* start) {
 void for_each_loaded_file(uint32_t pid, const std::function<void(const LoadedFile&)>& visit) {
   const Handle process = open_to_read(pid);
   if (!process) return;
-  for (const std::filesystem::path& path : modules_of(process.get())) {
+  for (const fs::path& path : modules_of(process.get())) {
     std::error_code error;
     if (path.root_name().native().ends_with(L':') && is_regular_file(path, error))
       visit({to_text(path.filename()), to_text(path), path});

@@ -1,8 +1,7 @@
-#include "windows/event_relay.h"
-
 #include "common/platform.h"
 #include "os/windows/event_log.h"
 #include "report/event.h"
+#include "windows/launch.h"
 
 namespace secheap {
 namespace {
@@ -15,7 +14,7 @@ struct CloseSource {
   void operator()(HANDLE source) const { DeregisterEventSource(source); }
 };
 
-std::filesystem::path find_outbox() {
+fs::path find_outbox() {
   os::find_logs({});
   Text<os::kPathCapacity> path;
   os::write_outbox_path(path);
@@ -41,11 +40,10 @@ bool send(HANDLE source, const std::string& line) {
   return ReportEventW(source, type, 0, id, nullptr, 1, 0, strings, nullptr) != FALSE;
 }
 
-void empty_outbox(const std::filesystem::path& outbox) {
+void empty_outbox(const fs::path& outbox) {
   Owned<HANDLE, CloseSource> source;
   std::error_code error;
-  for (std::filesystem::directory_iterator entry(outbox, error); entry != end(entry);
-       entry.increment(error)) {
+  for (fs::directory_iterator entry(outbox, error); entry != end(entry); entry.increment(error)) {
     // Sharing nothing, this fails while the event's writer or another relay has the file.
     const Handle file(CreateFileW(entry->path().c_str(), GENERIC_READ | DELETE, 0, nullptr, OPEN_EXISTING,
                                   FILE_FLAG_OPEN_REPARSE_POINT, nullptr));

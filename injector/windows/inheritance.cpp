@@ -1,9 +1,7 @@
 #include "windows/inheritance.h"
 
-#include <cstdint>
 #include <cstring>
 #include <map>
-#include <vector>
 
 #include "base/bits.h"
 #include "os/windows/ntdll.h"

@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <vector>
 
-#include "common/failure.h"
+#include "command.h"
 #include "common/platform.h"
 #include "common/settings.h"
 #include "inject/files.h"
@@ -57,10 +56,10 @@ BOOL WINAPI on_console_event(DWORD event) {
 class Program {
  public:
   explicit Program(const Launch& launch) {
-    create(launch, launch.escape_rule);
+    create(launch, launch.is_stub);
     // The program has a rule, whose stub would bring the hook a second time. Another product's debugger
     // stays.
-    if (!launch.escape_rule && inject::is_stub(inject::Path::of_process(process()).name())) {
+    if (!launch.is_stub && inject::is_stub(inject::Path::of_process(process()).name())) {
       TerminateProcess(process(), 0);
       create(launch, true);
     }
@@ -178,7 +177,7 @@ int run_hooked(const Launch& launch, const Options& options) {
   const Error error = injection.send(program.process(), program.first_thread(), options);
   if (error != Error::kNone) {
     const Refusal refusal = refusal_for(error, program.process());
-    if (is_own_fault(error) && !launch.start_regardless) throw Failure(kExitOwnFailure, refusal.cause);
+    if (is_own_fault(error) && !launch.is_stub) throw Failure(kExitOwnFailure, refusal.cause);
     return run_plainly(launch, program, refusal);
   }
 
@@ -192,7 +191,7 @@ int run_hooked(const Launch& launch, const Options& options) {
     if (injection.is_untouched() && failure != std::end(kLoaderFailures)) {
       const std::string dll = unusable_import(launch.image);
       const std::string cause = failure->cause + (dll.empty() ? "" : ": '" + dll + "'");
-      if (!launch.start_regardless) fail(launch, kExitCannotRun, cause);
+      if (!launch.is_stub) fail(launch, kExitCannotRun, cause);
       Program again(launch);
       return run_plainly(launch, again, dll.empty() ? injection.refusal() : Refusal{Reason::kBlocked, cause});
     }

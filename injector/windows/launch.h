@@ -7,7 +7,9 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <thread>
 
+#include "common/platform.h"
 #include "config/options.h"
 #include "inject/inject.h"
 #include "inject/request.h"
@@ -55,16 +57,29 @@ struct Launch {
   std::wstring command_line;            // Passed on untouched, its first word too.
   std::optional<Options> options;       // Without them, the program starts plainly.
   std::optional<Refusal> refusal = {};  // Why there are none, for `on_refusal`.
-  bool escape_rule = false;             // Keeps Windows from putting an IFEO debugger in the program's place.
-  // Where SecHeap itself is at fault, as with a missing DLL: start the program plainly rather than throw.
-  bool start_regardless = false;
+  // A stub keeps Windows from putting an IFEO debugger in the program's place. Where SecHeap itself is at
+  // fault, as with a missing DLL, it starts the program plainly rather than throw.
+  bool is_stub = false;
   // Called at most once, if the program runs without the protection that `options` asked for.
   std::function<void(DWORD pid, const Refusal&)> on_refusal = {};
 };
 
 // The program gets this process's start-up info, handles, console, folder and environment. Returns its exit
-// code. Throws a Failure with 125, 126 or 127 if it has not run. Whoever kills this process kills the
-// program.
+// code. Throws a Failure with 125, 126 or 127 if it has not run. Killing this process kills the program.
 int launch(const Launch& launch);
+
+// Relays events every few seconds while it lives, and once more at its end.
+class EventRelay {
+ public:
+  EventRelay();
+  ~EventRelay();
+  EventRelay(const EventRelay&) = delete;
+  EventRelay& operator=(const EventRelay&) = delete;
+
+ private:
+  fs::path outbox_;
+  Handle stop_;
+  std::thread thread_;
+};
 
 }  // namespace secheap

@@ -1,9 +1,7 @@
-#include "events/log_access.h"
-
 #include <memory>
 
 #include "common/platform.h"
-#include "events/lines.h"
+#include "common/text_file.h"
 #include "os/windows/log_file.h"
 #include "windows/win32.h"
 
@@ -13,9 +11,9 @@ namespace {
 constexpr wchar_t kProfileList[] = LR"(Software\Microsoft\Windows NT\CurrentVersion\ProfileList)";
 
 // A user's link could lead to a share, and merely looking there would sign in to its server.
-bool passes_no_link(const std::filesystem::path& path) {
-  std::filesystem::path walked = path.root_path();
-  for (const std::filesystem::path& part : path.relative_path()) {
+bool passes_no_link(const fs::path& path) {
+  fs::path walked = path.root_path();
+  for (const fs::path& part : path.relative_path()) {
     walked /= part;
     if ((GetFileAttributesW(walked.c_str()) & FILE_ATTRIBUTE_REPARSE_POINT) != 0) return false;
   }
@@ -45,8 +43,7 @@ ByteSource open_log(const std::string& file) {
   };
 }
 
-std::vector<std::filesystem::path> other_accounts_log_folders() {
-  namespace fs = std::filesystem;
+std::vector<fs::path> other_accounts_log_folders() {
   if (!os::is_elevated_administrator()) return {};
   std::vector<fs::path> folders;
   std::error_code unseen;
@@ -63,7 +60,7 @@ std::vector<std::filesystem::path> other_accounts_log_folders() {
   return folders;
 }
 
-bool is_plain_log(const std::filesystem::path& file) {
+bool is_plain_log(const fs::path& file) {
   return (GetFileAttributesW(file.c_str()) & (FILE_ATTRIBUTE_REPARSE_POINT | FILE_ATTRIBUTE_DIRECTORY)) == 0;
 }
 

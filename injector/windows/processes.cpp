@@ -1,14 +1,71 @@
+// Other processes, their modules and their status records.
 #include "windows/processes.h"
 
+#include <psapi.h>
+#include <tlhelp32.h>
+#include <windows.h>
+
 #include "common/platform.h"
+#include "common/records.h"
 #include "inject/files.h"
+#include "os/windows/shared_memory.h"
 #include "windows/win32.h"
 
 // These headers must follow windows.h.
-#include <psapi.h>
-#include <tlhelp32.h>
+#include <aclapi.h>
 
 namespace secheap {
+namespace {
+
+struct FreeLocal {
+  void operator()(void* memory) const { LocalFree(memory); }
+};
+
+// `which` is TokenUser or TokenOwner. Both answers start with the account.
+bool has_account(HANDLE process, TOKEN_INFORMATION_CLASS which, PSID account) {
+  Handle token;
+  alignas(TOKEN_USER) char answer[sizeof(TOKEN_USER) + SECURITY_MAX_SID_SIZE];
+  DWORD size = 0;
+  return OpenProcessToken(process, TOKEN_QUERY, token.put()) &&
+         GetTokenInformation(token.get(), which, answer, sizeof answer, &size) &&
+         EqualSid(*reinterpret_cast<PSID*>(answer), account);
+}
+
+// Anyone can make a section of any name. Only those count who could as well change the process itself.
+bool has_rightful_owner(HANDLE section, HANDLE process) {
+  PSID owner = nullptr;
+  Owned<PSECURITY_DESCRIPTOR, FreeLocal> security;
+  if (GetSecurityInfo(section, SE_KERNEL_OBJECT, OWNER_SECURITY_INFORMATION, &owner, nullptr, nullptr,
+                      nullptr, security.put()) != ERROR_SUCCESS) {
+    return false;
+  }
+  return owner != nullptr &&
+         (IsWellKnownSid(owner, WinBuiltinAdministratorsSid) || IsWellKnownSid(owner, WinLocalSystemSid) ||
+          has_account(process, TokenUser, owner) || has_account(process, TokenOwner, owner));
+}
+
+Handle open_section(const os::ProcessKey& key, bool by_parent) {
+  DWORD session = 0;
+  ProcessIdToSessionId(key.pid, &session);
+  Text<80> name;
+  os::write_section_name(name, key, by_parent);
+  const std::wstring spaces[] = {L"Local\\", L"Global\\", L"Session\\" + std::to_wstring(session) + L'\\'};
+  for (const std::wstring& space : spaces) {
+    Handle section(
+        OpenFileMappingW(FILE_MAP_READ | READ_CONTROL, FALSE, (space + to_wide(name.view())).c_str()));
+    if (section) return section;
+  }
+  return {};
+}
+
+// Empty if the section is too short, or its pages were never committed.
+std::string copy_of(HANDLE section, size_t size) {
+  const View<const char> view(static_cast<const char*>(MapViewOfFile(section, FILE_MAP_READ, 0, 0, size)));
+  std::string bytes(size, '\0');
+  return view && ReadProcessMemory(GetCurrentProcess(), view.get(), bytes.data(), size, nullptr) ? bytes : "";
+}
+
+}  // namespace
 
 void for_each_process(const std::function<void(const LiveProcess& process, HANDLE handle)>& visit) {
   const Handle snapshot(CreateToolhelp32Snapshot(TH32CS_SNAPPROCESS, 0));
@@ -27,8 +84,8 @@ void for_each_process(const std::function<void(const LiveProcess& process, HANDL
 }
 
 bool is_named(const LiveProcess& process, const std::string& name) {
-  const std::filesystem::path image = to_path(process.image);
-  for (const std::filesystem::path& wanted : {to_path(name), to_path(name + ".exe")}) {
+  const fs::path image = to_path(process.image);
+  for (const fs::path& wanted : {to_path(name), to_path(name + ".exe")}) {
     std::error_code unseen;
     if (wanted.has_parent_path() ? image.is_absolute() && equivalent(image, wanted, unseen)
                                  : same_name(image.filename().native(), wanted.native()))
@@ -37,7 +94,7 @@ bool is_named(const LiveProcess& process, const std::string& name) {
   return false;
 }
 
-std::vector<std::filesystem::path> modules_of(HANDLE process) {
+std::vector<fs::path> modules_of(HANDLE process) {
   constexpr size_t kMostModules = 4096;
   std::vector<HMODULE> modules(kMostModules);
   DWORD size = 0;
@@ -45,11 +102,25 @@ std::vector<std::filesystem::path> modules_of(HANDLE process) {
     return {};
   modules.resize(smaller<size_t>(size / sizeof(HMODULE), kMostModules));
   std::wstring name(UNICODE_STRING_MAX_CHARS, L'\0');
-  std::vector<std::filesystem::path> paths;
+  std::vector<fs::path> paths;
   for (HMODULE module : modules)
     paths.emplace_back(
         name.substr(0, GetModuleFileNameExW(process, module, name.data(), UNICODE_STRING_MAX_CHARS)));
   return paths;
+}
+
+std::vector<FoundRecord> find_records() {
+  std::vector<FoundRecord> records;
+  for_each_process([&](const LiveProcess& process, HANDLE handle) {
+    if (handle == nullptr || process.key.start == 0) return;
+    for (const bool by_parent : {false, true}) {
+      const Handle section = open_section(process.key, by_parent);
+      if (!section || !has_rightful_owner(section.get(), handle)) continue;
+      records.push_back(
+          {process, copy_of(section.get(), by_parent ? sizeof(RecordHeader) : sizeof(Record)), by_parent});
+    }
+  });
+  return records;
 }
 
 }  // namespace secheap

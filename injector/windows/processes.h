@@ -2,9 +2,9 @@
 
 #include <windows.h>
 
-#include <filesystem>
 #include <functional>
 
+#include "common/platform.h"
 #include "common/records.h"
 
 namespace secheap {
@@ -14,6 +14,6 @@ namespace secheap {
 void for_each_process(const std::function<void(const LiveProcess& process, HANDLE handle)>& visit);
 
 // Each module's full path, which the process itself has written. Empty if the list cannot be read.
-std::vector<std::filesystem::path> modules_of(HANDLE process);
+std::vector<fs::path> modules_of(HANDLE process);
 
 }  // namespace secheap

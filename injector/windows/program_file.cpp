@@ -35,9 +35,9 @@ bool is_redirected(const std::wstring& dll) {
                                   &found);
 }
 
-std::string search_imports(const std::filesystem::path& program) {
+std::string search_imports(const fs::path& program) {
   const ProgramFile file(program);
-  const std::filesystem::path system = system_folder_for(file);
+  const fs::path system = system_folder_for(file);
   const std::wstring folders = program.parent_path().native() + L';' + system.native() + L';' +
                                system.parent_path().native() + L";.;" +
                                to_wide(environment_variable("PATH").value_or(""));
@@ -46,8 +46,7 @@ std::string search_imports(const std::filesystem::path& program) {
   for (size_t i = 0; i < needed.size(); ++i) {
     const std::wstring name = to_wide(needed[i]);
     if (!seen.insert(needed[i]).second || is_redirected(name)) continue;
-    wchar_t found[inject::Path::kCapacity] = {};
-    SearchPathW(folders.c_str(), name.c_str(), L".dll", inject::Path::kCapacity, found, nullptr);
+    const std::wstring found = search_path(folders.c_str(), name, L".dll");
     if (same_name(found, (system / name).native())) continue;
     const ProgramFile dll(found);
     if (!dll || dll.is_32_bit() != file.is_32_bit()) return needed[i];
@@ -58,7 +57,7 @@ std::string search_imports(const std::filesystem::path& program) {
 
 }  // namespace
 
-ProgramFile::ProgramFile(const std::filesystem::path& path) {
+ProgramFile::ProgramFile(const fs::path& path) {
   const Handle file = open_shared(path, GENERIC_READ);
   if (!file) return;
   const Handle section(CreateFileMappingW(file.get(), nullptr, PAGE_READONLY, 0, 0, nullptr));
@@ -106,7 +105,7 @@ bool ProgramFile::names(std::string_view function) const {
   return std::search(bytes_.begin(), bytes_.end(), searcher) != bytes_.end();
 }
 
-Manifest manifest_of(const std::filesystem::path& program) {
+Manifest manifest_of(const fs::path& program) {
   const ACTCTXW inside{.cbSize = sizeof(ACTCTXW),
                        .dwFlags = ACTCTX_FLAG_RESOURCE_NAME_VALID,
                        .lpSource = program.c_str(),
@@ -117,7 +116,7 @@ Manifest manifest_of(const std::filesystem::path& program) {
   return Manifest(CreateActCtxW(&beside));
 }
 
-std::string unusable_import(const std::filesystem::path& program) {
+std::string unusable_import(const fs::path& program) {
   const Manifest manifest = manifest_of(program);
   ULONG_PTR cookie = 0;
   const bool is_active = manifest && ActivateActCtx(manifest.get(), &cookie);

@@ -3,18 +3,18 @@
 
 #include <windows.h>
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "common/platform.h"
 #include "windows/win32.h"
 
 namespace secheap {
 
 class ProgramFile {
  public:
-  explicit ProgramFile(const std::filesystem::path& path);
+  explicit ProgramFile(const fs::path& path);
 
   // False if the file cannot be read, or has no PE header.
   explicit operator bool() const { return headers_.Signature == IMAGE_NT_SIGNATURE; }
@@ -45,10 +45,10 @@ struct ReleaseManifest {
 using Manifest = Owned<HANDLE, ReleaseManifest>;
 
 // The activation context of the manifest in the program, or else beside it. Empty if there is none.
-Manifest manifest_of(const std::filesystem::path& program);
+Manifest manifest_of(const fs::path& program);
 
 // The first DLL that the program needs, itself or through another, and that is missing, damaged or of the
 // other bitness. Empty if there is none.
-std::string unusable_import(const std::filesystem::path& program);
+std::string unusable_import(const fs::path& program);
 
 }  // namespace secheap

@@ -2,7 +2,6 @@
 #include <mutex>
 
 #include "common/platform.h"
-#include "selftest/child.h"
 #include "windows/command_line.h"
 #include "windows/win32.h"
 
@@ -49,11 +48,10 @@ LONG WINAPI end_at_once(EXCEPTION_POINTERS* exception) {
 std::optional<std::string> output_of_tool(const std::vector<std::string>& words) {
   // CreateProcess would look in the current folder first, which may be where a stranger's report was
   // unpacked.
-  wchar_t image[MAX_PATH] = {};
-  const DWORD length = SearchPathW(to_wide(environment_variable("PATH").value_or("")).c_str(),
-                                   to_wide(words[0]).c_str(), L".exe", MAX_PATH, image, nullptr);
-  if (length == 0 || length >= MAX_PATH) return std::nullopt;
-  const Subprocess tool = start_subprocess(image, words, Stream::kOutput);
+  const std::wstring image =
+      search_path(to_wide(environment_variable("PATH").value_or("")).c_str(), to_wide(words[0]), L".exe");
+  if (image.empty()) return std::nullopt;
+  const Subprocess tool = start_subprocess(image.c_str(), words, Stream::kOutput);
   if (!tool.process) return std::nullopt;
   std::string output;
   char chunk[4096];
@@ -62,11 +60,11 @@ std::optional<std::string> output_of_tool(const std::vector<std::string>& words)
   return output;
 }
 
-void selftest::forget_inherited_options() { SetEnvironmentVariableW(L"SECHEAP_OPTIONS", nullptr); }
+void forget_inherited_options() { SetEnvironmentVariableW(L"SECHEAP_OPTIONS", nullptr); }
 
-std::string selftest::discarded_log() { return R"(log_path=\\.\NUL)"; }
+std::string discarded_log() { return R"(log_path=\\.\NUL)"; }
 
-selftest::ChildResult selftest::run_self(std::vector<std::string> arguments) {
+ChildResult run_self(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), to_text(own_path()));
   const Subprocess child = start_subprocess(own_path().c_str(), arguments, Stream::kError);
   if (!child.process) throw_last_error("cannot start a child");
@@ -82,7 +80,7 @@ selftest::ChildResult selftest::run_self(std::vector<std::string> arguments) {
   return {exit_code, errors};
 }
 
-void selftest::expect_to_crash() {
+void expect_to_crash() {
   SetErrorMode(SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX);
   SetUnhandledExceptionFilter(end_at_once);
 }

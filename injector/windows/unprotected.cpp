@@ -3,7 +3,7 @@
 
 #include "common/platform.h"
 #include "inject/inspect.h"
-#include "rules/store.h"
+#include "rules/rule.h"
 #include "rules/windows/program.h"
 #include "windows/processes.h"
 #include "windows/win32.h"
@@ -14,7 +14,7 @@ namespace {
 constexpr DWORD kSystemPid = 4;
 
 bool has_dll(HANDLE process, inject::Bitness bitness) {
-  return std::ranges::any_of(modules_of(process), [&](const std::filesystem::path& module) {
+  return std::ranges::any_of(modules_of(process), [&](const fs::path& module) {
     return same_name(module.filename().native(), inject::dll_name(bitness));
   });
 }
@@ -56,7 +56,7 @@ std::vector<UnprotectedProcess> find_unprotected(const std::function<bool(const 
   for_each_process([&](const LiveProcess& process, HANDLE /*handle*/) {
     const DWORD pid = process.key.pid;
     if (pid <= kSystemPid || pid == GetCurrentProcessId() || !is_wanted(process)) return;
-    const std::filesystem::path image = to_path(process.image);
+    const fs::path image = to_path(process.image);
     const Handle handle(OpenProcess(PROCESS_QUERY_INFORMATION | PROCESS_VM_READ, FALSE, pid));
     const inject::Error error = handle ? injection_error(handle.get()) : inject::Error::kAccessDenied;
     if (inject::is_own_program(image.filename().native())) {

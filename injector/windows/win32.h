@@ -3,11 +3,11 @@
 
 #include <windows.h>
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "common/platform.h"
 #include "inject/files.h"
 #include "os/windows/handle.h"
 
@@ -19,7 +19,11 @@ std::string to_utf8(std::wstring_view wide);
 using inject::same_name;
 
 // Keeps no other process from writing, renaming or deleting the file.
-Handle open_shared(const std::filesystem::path& path, DWORD access, DWORD flags = 0);
+Handle open_shared(const fs::path& path, DWORD access, DWORD flags = 0);
+
+// The full path of a file in these folders, or with null in Windows' own search path. Empty if there is none.
+std::wstring search_path(const wchar_t* folders, const std::wstring& name,
+                         const wchar_t* extension = nullptr);
 
 // A registry value, with its variables expanded. Empty if there is none.
 std::wstring registry_text(HKEY root, const std::wstring& key, const std::wstring& name);

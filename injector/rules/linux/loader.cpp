@@ -6,10 +6,8 @@
 
 #include <chrono>
 #include <cstddef>
-#include <cstdint>
 #include <fstream>
 #include <sstream>
-#include <string>
 #include <thread>
 
 #include "common/platform.h"
@@ -61,19 +59,16 @@ constexpr const char* kWideFolders[] = {"lib/x86_64-linux-gnu", "lib64"};
 constexpr const char* kNarrowFolders[] = {"lib/i386-linux-gnu", "lib32"};
 constexpr const char* kX32Folders[] = {"lib/x86_64-linux-gnux32", "libx32"};
 
-std::filesystem::path place_for(const char* folder) {
-  return std::filesystem::path(os::kPreloadFolder) / folder / kLibraryName;
-}
+fs::path place_for(const char* folder) { return fs::path(os::kPreloadFolder) / folder / kLibraryName; }
 
 // $LIB makes every loader call readlink, which an inherited filter may forbid. So it is used only where a
 // 32-bit loader would complain of the 64-bit library.
 std::string own_entry() {
-  const bool has_narrow_loader =
-      std::filesystem::exists("/lib/ld-linux.so.2") || std::filesystem::exists("/libx32/ld-linux-x32.so.2");
+  const bool has_narrow_loader = fs::exists("/lib/ld-linux.so.2") || fs::exists("/libx32/ld-linux-x32.so.2");
   return place_for(has_narrow_loader ? "$LIB" : "lib64");
 }
 
-std::string contents_of(const std::filesystem::path& path) {
+std::string contents_of(const fs::path& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file && exists(path)) throw std::runtime_error("cannot read '" + path.string() + "'");
   std::ostringstream bytes;
@@ -113,16 +108,16 @@ bool lists_own_entry(const std::string& list) {
 }
 
 void write_list(const std::string& list) {
-  const std::filesystem::path file = std::filesystem::weakly_canonical(kPreloadList);
+  const fs::path file = fs::weakly_canonical(kPreloadList);
   if (std::error_code error; list.empty() && file == kPreloadList && remove(file, error)) return;
   replace_file(file, list);
 }
 
 // Whoever can change the library, or a folder above it, could run code as root. Returns whether all may read
 // it.
-bool check_rights(const std::filesystem::path& library) {
+bool check_rights(const fs::path& library) {
   bool is_public = true;
-  for (std::filesystem::path path = library; path.has_relative_path(); path = path.parent_path()) {
+  for (fs::path path = library; path.has_relative_path(); path = path.parent_path()) {
     struct stat status{};
     const bool is_known = stat(path.c_str(), &status) == 0;
     // In a folder such as /tmp, nobody can rename what is root's.
@@ -140,14 +135,14 @@ bool check_rights(const std::filesystem::path& library) {
 bool has_wide_libc_in_lib() {
   Dl_info libc{};
   return dladdr(gnu_get_libc_version(), &libc) != 0 &&
-         std::filesystem::canonical(libc.dli_fname).parent_path().filename() == "lib";
+         fs::canonical(libc.dli_fname).parent_path().filename() == "lib";
 }
 
-bool lay_out_folder(const std::filesystem::path& library) {
+bool lay_out_folder(const fs::path& library) {
   const bool is_public = check_rights(library);
   bool changed = false;
   const auto put_file = [&](const char* folder, const std::string& contents) {
-    const std::filesystem::path place = place_for(folder);
+    const fs::path place = place_for(folder);
     if (!is_symlink(place) && contents_of(place) == contents) return;
     make_public_folders(place.parent_path());
     replace_file(place, contents);
@@ -156,7 +151,7 @@ bool lay_out_folder(const std::filesystem::path& library) {
   const auto put_library = [&](const char* folder) {
     // Other users' loaders would complain of a link into root's private folder.
     if (!is_public) return put_file(folder, contents_of(library));
-    const std::filesystem::path place = place_for(folder);
+    const fs::path place = place_for(folder);
     if (std::error_code missing; read_symlink(place, missing) == library) return;
     make_public_folders(place.parent_path());
     replace_link(place, library);
@@ -183,7 +178,7 @@ void try_entry() {
 
 Preloading preloading() {
   if (!lists_own_entry(contents_of(kPreloadList)))
-    return std::filesystem::exists(os::kPreloadFolder) ? Preloading::kDamaged : Preloading::kOff;
+    return fs::exists(os::kPreloadFolder) ? Preloading::kDamaged : Preloading::kOff;
   return is_loadable_library(place_for(kWideFolders[0])) ? Preloading::kOn : Preloading::kDamaged;
 }
 
@@ -194,14 +189,13 @@ bool enable_preloading() {
   if (!lists_own_entry(wanted))
     wanted += (wanted.empty() || wanted.ends_with('\n') ? "" : "\n") + own_entry() + '\n';
   try {
-    const bool changed = lay_out_folder(std::filesystem::canonical(find_library()));
+    const bool changed = lay_out_folder(fs::canonical(find_library()));
     if (wanted == list) return changed;
     try_entry();
     write_list(wanted);
     return true;
   } catch (const std::exception&) {
-    if (std::error_code ignored; !lists_own_entry(list))
-      std::filesystem::remove_all(os::kPreloadFolder, ignored);
+    if (std::error_code ignored; !lists_own_entry(list)) fs::remove_all(os::kPreloadFolder, ignored);
     throw;
   }
 }
@@ -214,7 +208,7 @@ bool disable_preloading() {
     // A loader that has just read the old list would complain of the missing file.
     std::this_thread::sleep_for(std::chrono::milliseconds(200));
   }
-  return std::filesystem::remove_all(os::kPreloadFolder) != 0 || wanted != list;
+  return fs::remove_all(os::kPreloadFolder) != 0 || wanted != list;
 }
 
 }  // namespace secheap::rules

@@ -10,8 +10,6 @@
 namespace secheap::rules {
 namespace {
 
-namespace fs = std::filesystem;
-
 [[noreturn]] void cannot_write(const fs::path& path, int error) {
   throw std::system_error(error, std::generic_category(), "cannot write '" + path.string() + "'");
 }
@@ -88,8 +86,7 @@ void replace_link(const fs::path& link, const fs::path& target) {
 
 RulesInForce::RulesInForce() {
   std::error_code error;
-  if (std::filesystem::symlink_status(os::kRuleFile, error).type() == std::filesystem::file_type::not_found)
-    return;
+  if (fs::symlink_status(os::kRuleFile, error).type() == fs::file_type::not_found) return;
   size_t size = 0;
   const os::File file = os::open_rule_file(size);
   is_trusted_ = file.is_open();
@@ -108,7 +105,7 @@ RulesInForce::RulesInForce() {
   if (match_rule(text_, {}).verdict == RuleVerdict::kBroken) flaw_ = "it is not a whole rule file";
 }
 
-RuleVerdict RulesInForce::verdict_on(const std::filesystem::path& program, bool is_init) const {
+RuleVerdict RulesInForce::verdict_on(const fs::path& program, bool is_init) const {
   if (text_.empty() && flaw_.empty()) return RuleVerdict::kNoRule;
   const RuleMatch match = match_rule(text_, program.native());
   return match.verdict == RuleVerdict::kProtected && match.has_star && is_init ? RuleVerdict::kSpared

@@ -1,10 +1,10 @@
 // The files that every starting program reads, and only root writes: the rules and /etc/ld.so.preload.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <string_view>
 
+#include "common/platform.h"
 #include "config/rule_match.h"
 #include "os/linux/file.h"
 
@@ -20,18 +20,18 @@ bool is_policy_folder_trusted();
 os::File lock_policy();
 
 // Whatever the umask.
-void make_public_folders(const std::filesystem::path& folder);
+void make_public_folders(const fs::path& folder);
 
 // A reader sees the old contents or the new, also after a crash.
-void replace_file(const std::filesystem::path& file, std::string_view contents);
-void replace_link(const std::filesystem::path& link, const std::filesystem::path& target);
+void replace_file(const fs::path& file, std::string_view contents);
+void replace_link(const fs::path& link, const fs::path& target);
 
 // The rules as a starting program would find them.
 class RulesInForce {
  public:
   RulesInForce();
 
-  [[nodiscard]] RuleVerdict verdict_on(const std::filesystem::path& program, bool is_init = false) const;
+  [[nodiscard]] RuleVerdict verdict_on(const fs::path& program, bool is_init = false) const;
   // Why the library takes no rule from the file. Empty if it does, or if there is none.
   [[nodiscard]] const std::string& flaw() const { return flaw_; }
   [[nodiscard]] bool is_trusted() const { return is_trusted_; }

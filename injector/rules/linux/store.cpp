@@ -1,5 +1,3 @@
-#include "rules/store.h"
-
 #include <algorithm>
 #include <map>
 
@@ -9,7 +7,7 @@
 #include "linux/image.h"
 #include "os/linux/policy_files.h"
 #include "rules/linux/root_files.h"
-#include "rules/rule_file.h"
+#include "rules/rule.h"
 
 namespace secheap::rules {
 namespace {
@@ -17,16 +15,16 @@ namespace {
 constexpr size_t kLongestPath = 4095;
 
 // Empty if a rule can protect the program.
-std::string refusal_of(const std::filesystem::path& program) {
+std::string refusal_of(const fs::path& program) {
   const Image image = inspect_code_file(program);
   if (image.path == program) return image.refusal.empty() ? "" : "it " + image.refusal;
   return "it is a script, and the kernel knows it as '" + image.path.string() + "'";
 }
 
 bool is_readable_by_all() {
-  using enum std::filesystem::perms;
-  return (std::filesystem::status(os::kRuleFile).permissions() & others_read) != none &&
-         (std::filesystem::status(os::kPolicyFolder).permissions() & others_exec) != none;
+  using enum fs::perms;
+  return (fs::status(os::kRuleFile).permissions() & others_read) != none &&
+         (fs::status(os::kPolicyFolder).permissions() & others_exec) != none;
 }
 
 // To name the default profile changes nothing, since no policy gives another.
@@ -76,8 +74,8 @@ class FileStore final : public Store {
     return rule.excludes || refusal_of(rule.path).empty() ? "ok" : "unsupported";
   }
 
-  [[nodiscard]] std::vector<std::filesystem::path> damaged_files() const override {
-    std::vector<std::filesystem::path> files;
+  [[nodiscard]] std::vector<fs::path> damaged_files() const override {
+    std::vector<fs::path> files;
     if (is_broken_ || is_private_) files.emplace_back(os::kRuleFile);
     if (preloading_ == Preloading::kDamaged) files.emplace_back(kPreloadList);
     return files;
@@ -104,7 +102,7 @@ class FileStore final : public Store {
     return is_changed_ = true;
   }
 
-  bool remove(const std::filesystem::path& program) override {
+  bool remove(const fs::path& program) override {
     const bool was_there = rules_.erase(program) != 0;
     is_changed_ |= was_there;
     return was_there;
@@ -125,10 +123,10 @@ class FileStore final : public Store {
     }
     if (is_broken_) {
       const std::string aside = std::string(os::kRuleFile) + ".broken";
-      std::filesystem::rename(os::kRuleFile, aside);
+      fs::rename(os::kRuleFile, aside);
       complain("note: the old file is kept as " + aside);
     }
-    if (is_private_) std::filesystem::permissions(os::kPolicyFolder, std::filesystem::perms{0755});
+    if (is_private_) fs::permissions(os::kPolicyFolder, fs::perms{0755});
     if (is_changed_ || is_broken_ || is_private_) replace_file(os::kRuleFile, text);
   }
 
@@ -139,7 +137,7 @@ class FileStore final : public Store {
       return std::runtime_error("'" + std::string(os::kRuleFile) + "' is ignored: " + in_force.flaw());
     };
     if (!in_force.is_trusted()) throw ignored();
-    if (!std::filesystem::exists(os::kRuleFile)) return;
+    if (!fs::exists(os::kRuleFile)) return;
     const std::vector<Rule> stored = read_rule_file(os::kRuleFile, Paths::kAsWritten);
     if (!in_force.flaw().empty()) throw ignored();
     for (const Rule& rule : stored) rules_[rule.path] = rule;
@@ -178,21 +176,21 @@ int disable(const Arguments& /*arguments*/) {
 
 std::unique_ptr<Store> open_store(Purpose purpose) { return std::make_unique<FileStore>(purpose); }
 
-std::optional<std::filesystem::path> full_path_in(const std::string& text) {
+std::optional<fs::path> full_path_in(const std::string& text) {
   if (!text.starts_with('/') && !text.starts_with('*')) return std::nullopt;
   return text;
 }
 
 // Links are resolved as far as the first star.
-std::filesystem::path normal_path(const std::filesystem::path& path) {
+fs::path normal_path(const fs::path& path) {
   const std::string& text = path.native();
   if (text.size() > kLongestPath) refuse(text.substr(0, 60) + "...", "its path is too long");
   if (text.empty() || std::ranges::any_of(text, [](unsigned char byte) { return byte < ' '; }))
     refuse(path, "that is not the path of a file");
-  std::filesystem::path normal = path;
+  fs::path normal = path;
   if (!text.starts_with('*')) {
     const size_t plain = has_star(path) ? text.rfind('/', text.find('*')) + 1 : text.size();
-    const std::filesystem::path start = std::filesystem::absolute(plain == 0 ? "." : text.substr(0, plain));
+    const fs::path start = fs::absolute(plain == 0 ? "." : text.substr(0, plain));
     std::error_code unseen;
     normal = weakly_canonical(start, unseen);
     if (unseen) normal = start.lexically_normal();
@@ -203,7 +201,7 @@ std::filesystem::path normal_path(const std::filesystem::path& path) {
   return normal;
 }
 
-std::string key_of(const std::filesystem::path& program) { return program; }
+std::string key_of(const fs::path& program) { return program; }
 
 std::vector<Command> own_commands() {
   return {

@@ -1,7 +1,6 @@
 // Programs that the stub would disturb: those that are elevated, are services, or start a sandbox.
 #include <algorithm>
 #include <map>
-#include <vector>
 
 #include "rules/windows/program.h"
 #include "rules/windows/registry.h"
@@ -28,7 +27,7 @@ std::wstring program_of_command(std::wstring line) {
   if (line.starts_with(LR"(\??\)") || line.starts_with(LR"(\\?\)")) line.erase(0, 4);
   for (size_t end = 0; end < line.size();) {
     end = is_quoted ? line.size() : line.find(L' ', end + 1);
-    const std::filesystem::path name = std::filesystem::path(line.substr(0, end)).lexically_normal();
+    const fs::path name = fs::path(line.substr(0, end)).lexically_normal();
     for (const std::wstring& file : {name.native(), name.native() + L".exe"}) {
       wchar_t full[MAX_PATH] = {};
       if ((GetFileAttributesW(file.c_str()) & FILE_ATTRIBUTE_DIRECTORY) == 0 &&
@@ -51,7 +50,7 @@ std::map<std::wstring, std::wstring, IgnoringCase> find_services() {
 }
 
 // Windows takes a 32-bit program for an installer by its name, unless its manifest gives a level.
-bool seems_an_installer(const std::filesystem::path& program) {
+bool seems_an_installer(const fs::path& program) {
   const std::wstring name = in_upper_case(program.filename());
   const auto is_in_name = [&](const wchar_t* word) { return name.find(word) != std::wstring::npos; };
   return (is_in_name(L"INSTALL") || is_in_name(L"SETUP") || is_in_name(L"UPDATE")) &&
@@ -61,7 +60,7 @@ bool seems_an_installer(const std::filesystem::path& program) {
 }
 
 // What makes Windows elevate the program. Null if nothing does.
-const char* cause_of_elevation(const std::filesystem::path& program) {
+const char* cause_of_elevation(const fs::path& program) {
   const auto layers_in = [&](HKEY root, const std::wstring& software) {
     return in_upper_case(registry_text(root, software + kLayers, program)) + L' ';
   };
@@ -97,31 +96,30 @@ constexpr const char* kConfiningCalls[] = {"AssignProcessToJobObject", "UpdatePr
 constexpr const wchar_t* kChromiumFiles[] = {L"chrome_elf.dll", L"msedge_elf.dll", L"nw_elf.dll",
                                              L"libcef.dll", L"chrome_100_percent.pak"};
 
-bool holds_chromium(const std::filesystem::path& folder) {
+bool holds_chromium(const fs::path& folder) {
   std::error_code ignored;
   return std::ranges::any_of(kChromiumFiles,
                              [&](const wchar_t* file) { return exists(folder / file, ignored); });
 }
 
 // Chromium's installers put all but the program in a folder that is named after the version.
-bool comes_with_chromium(const std::filesystem::path& folder) {
+bool comes_with_chromium(const fs::path& folder) {
   std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error); entry != end(entry);
-       entry.increment(error)) {
+  for (fs::directory_iterator entry(folder, error); entry != end(entry); entry.increment(error)) {
     const std::wstring name = entry->path().filename();
     if (name.find_first_not_of(L"0123456789.") == std::wstring::npos && holds_chromium(*entry)) return true;
   }
   return holds_chromium(folder);
 }
 
-bool has_name(const std::filesystem::path& program, std::initializer_list<const wchar_t*> names) {
+bool has_name(const fs::path& program, std::initializer_list<const wchar_t*> names) {
   return std::ranges::any_of(
       names, [&](const wchar_t* name) { return same_name(program.filename().native(), name); });
 }
 
 }  // namespace
 
-std::string conflict_with_stub(const std::filesystem::path& program) {
+std::string conflict_with_stub(const fs::path& program) {
   if (const char* cause = cause_of_elevation(program))
     return "it needs elevation because of " + std::string(cause) +
            ", and under a rule Windows would not elevate it";
@@ -132,7 +130,7 @@ std::string conflict_with_stub(const std::filesystem::path& program) {
          "', and under a rule the service manager would start and watch the stub in its place";
 }
 
-bool starts_sandbox(const std::filesystem::path& program) {
+bool starts_sandbox(const fs::path& program) {
   const ProgramFile file(program);
   if (!file)
     return has_name(program, {L"chrome.exe", L"msedge.exe", L"msedgewebview2.exe", L"brave.exe",
@@ -141,13 +139,13 @@ bool starts_sandbox(const std::filesystem::path& program) {
   if (std::ranges::any_of(kTokenCalls, is_called) && std::ranges::any_of(kConfiningCalls, is_called))
     return true;
   // Many rules may name programs of one folder.
-  static std::map<std::filesystem::path, bool> folders;
+  static std::map<fs::path, bool> folders;
   const auto [folder, is_new] = folders.try_emplace(program.parent_path());
   if (is_new) folder->second = comes_with_chromium(folder->first);
   return folder->second;
 }
 
-bool restores_imports(const std::filesystem::path& program) {
+bool restores_imports(const fs::path& program) {
   std::error_code ignored;
   return exists(program.parent_path() / L"mozglue.dll", ignored) ||
          has_name(program, {L"firefox.exe", L"thunderbird.exe"});

@@ -8,10 +8,9 @@
 //   Saved               Rules: the copy that `auto save` keeps
 #pragma once
 
-#include <filesystem>
 #include <optional>
-#include <vector>
 
+#include "common/platform.h"
 #include "rules/rule.h"
 #include "rules/windows/registry.h"
 
@@ -20,17 +19,13 @@ namespace secheap::rules {
 inline constexpr wchar_t kDatabasePath[] = LR"(Software\SecHeap)";
 
 // The same for a path in any letter case.
-std::wstring id_of(const std::filesystem::path& program);
+std::wstring id_of(const fs::path& program);
 
 Key to_entry(const Rule& rule);
 // Throws if a newer SecHeap wrote the entry.
 Rule from_entry(const Key& entry);
 
-std::optional<Rule> find_rule(const std::filesystem::path& program);
-
-// One copy of the rules, for an installation that fails. saved_copy() throws if there is none.
-void save_copy(const std::vector<Rule>& rules);
-std::vector<Rule> saved_copy();
+std::optional<Rule> find_rule(const fs::path& program);
 
 // HKLM\Software\Policies\SecHeap, as installer/windows/policy/SecHeap.admx writes it. It is read once.
 // common/settings.h has the part that concerns settings.
@@ -38,6 +33,6 @@ std::vector<Rule> saved_copy();
 // Whether `Disabled` turns all rules off.
 bool is_disabled();
 // Whether `Exclusions` names the program.
-bool is_excluded_by_policy(const std::filesystem::path& program);
+bool is_excluded_by_policy(const fs::path& program);
 
 }  // namespace secheap::rules

@@ -1,13 +1,16 @@
+// The machine's rules, as Image File Execution Options.
 // Under the key of a file name with UseFilter=1, Windows takes the first subkey whose FilterFullPath is the
 // program's path, and then reads that subkey alone.
-#include "rules/windows/ifeo.h"
-
 #include <algorithm>
 
+#include "common/platform.h"
 #include "common/settings.h"
+#include "common/terminal.h"
 #include "inject/files.h"
+#include "rules/rule.h"
 #include "rules/windows/database.h"
 #include "rules/windows/program.h"
+#include "rules/windows/registry.h"
 #include "windows/command_line.h"
 #include "windows/program_file.h"
 #include "windows/win32.h"
@@ -22,17 +25,15 @@ constexpr wchar_t kFilterFullPath[] = L"FilterFullPath";
 constexpr wchar_t kUseFilter[] = L"UseFilter";
 
 // Empty unless the key's Debugger is a stub of SecHeap's.
-std::filesystem::path stub_in(const Key& key) {
+fs::path stub_in(const Key& key) {
   const std::vector<Word> words = split_command_line(key.text(kDebugger));
-  return !words.empty() && inject::is_stub(std::filesystem::path(words[0].text).filename().native())
-             ? words[0].text
-             : L"";
+  return !words.empty() && inject::is_stub(fs::path(words[0].text).filename().native()) ? words[0].text : L"";
 }
 
 bool has_other_debugger(const Key& key) { return !key.text(kDebugger).empty() && stub_in(key).empty(); }
 
 // The name of the subkey for this path, or empty.
-std::wstring filter_for(const Key& image, const std::filesystem::path& program) {
+std::wstring filter_for(const Key& image, const fs::path& program) {
   for (const auto& [name, filter] : image.children) {
     if (same_name(filter.text(kFilterFullPath), program.native())) return name;
   }
@@ -49,7 +50,7 @@ bool have_same_effect(const std::string& a, const std::string& b) {
   return a == b || options_to_text(under_policy(a).options) == options_to_text(under_policy(b).options);
 }
 
-void require_room(const Key& image, const std::filesystem::path& program) {
+void require_room(const Key& image, const fs::path& program) {
   const Key* filter = image.find(filter_for(image, program));
   for (const Key* key : {&image, filter}) {
     if (key != nullptr && has_other_debugger(*key)) {
@@ -74,7 +75,7 @@ bool forbids_hook(const Key& filter) {
 }
 
 // The stub is a 64-bit program, and reaches a 32-bit one through the helper.
-bool lacks_dll(const std::filesystem::path& program, const std::filesystem::path& stub) {
+bool lacks_dll(const fs::path& program, const fs::path& stub) {
   const auto bitness = ProgramFile(program).is_32_bit() ? inject::Bitness::k32 : inject::Bitness::k64;
   const inject::Path own = inject::Path::from(stub.native());
   inject::DllFeatures features;
@@ -112,9 +113,45 @@ void undo(const std::wstring& path, const Key& original, const Key& wanted) {
   write_difference(path, actual, restored);
 }
 
-}  // namespace
+class Ifeo final : public Store {
+ public:
+  explicit Ifeo(fs::path stub_folder)
+      : stub_folder_(std::move(stub_folder)),
+        stored_{read_key(kIfeoPath), read_key(kDatabasePath)},
+        now_(stored_) {}
 
-Ifeo::Ifeo() : stored_{read_key(kIfeoPath), read_key(kDatabasePath)}, now_(stored_) {}
+  [[nodiscard]] std::vector<Rule> rules() const override;
+  [[nodiscard]] std::string_view health(const Rule& rule) override;
+  void warn_about(const std::vector<Rule>& added) override;
+  // Throws, and changes nothing, if the rule would disturb another product's values.
+  bool put(const Rule& wanted) override;
+  bool remove(const fs::path& program) override;
+  // Also clears any Debugger value that names a stub, whatever the database says.
+  void remove_all() override;
+  void commit() override;
+
+ private:
+  struct State {
+    Key ifeo;
+    Key database;
+
+    bool operator==(const State&) const = default;
+  };
+
+  Ifeo(fs::path stub_folder, State part) : stub_folder_(std::move(stub_folder)), now_(std::move(part)) {}
+
+  // All that a change to one program's rule reads or writes. Copying or comparing the whole for each rule
+  // would take quadratic time.
+  [[nodiscard]] State part_for(const fs::path& program) const;
+  void write_rule(const Rule& rule, const std::wstring& debugger);
+  void erase_rule(const fs::path& program);
+  Key& claim_image(const std::wstring& name);
+  void release_image(const std::wstring& name);
+
+  fs::path stub_folder_;
+  State stored_;
+  State now_;
+};
 
 std::vector<Rule> Ifeo::rules() const {
   std::vector<Rule> rules;
@@ -125,7 +162,7 @@ std::vector<Rule> Ifeo::rules() const {
   return rules;
 }
 
-std::string_view Ifeo::health(const Rule& rule) const {
+std::string_view Ifeo::health(const Rule& rule) {
   const Key* image = now_.ifeo.find(rule.path.filename());
   const Key* filter = image != nullptr ? image->find(filter_for(*image, rule.path)) : nullptr;
   if (filter != nullptr && has_other_debugger(*filter)) return "other-debugger";
@@ -141,15 +178,15 @@ std::string_view Ifeo::health(const Rule& rule) const {
   if (forbids_hook(*filter)) return "blocked";
   if (lacks_dll(rule.path, stub_in(*filter))) return "dll-missing";
   try {
-    Ifeo renewed(part_for(rule.path));
-    if (!renewed.put(rule, stub_in(*filter).parent_path())) return "ok";
+    Ifeo renewed(stub_in(*filter).parent_path(), part_for(rule.path));
+    if (!renewed.put(rule)) return "ok";
   } catch (const std::runtime_error&) {
     // The program is no longer one that can have a rule.
   }
   return "stale";
 }
 
-Ifeo::State Ifeo::part_for(const std::filesystem::path& program) const {
+Ifeo::State Ifeo::part_for(const fs::path& program) const {
   const std::wstring name = program.filename();
   const std::wstring id = id_of(program);
   State part;
@@ -172,7 +209,24 @@ Ifeo::State Ifeo::part_for(const std::filesystem::path& program) const {
   return part;
 }
 
-bool Ifeo::put(Rule rule, const std::filesystem::path& stub_folder) {
+void Ifeo::warn_about(const std::vector<Rule>& added) {
+  for (const std::string& message : under_policy({}).invalid_settings) complain("warning: " + message);
+  if (is_disabled()) complain("warning: no rule applies while the policy Disabled is on");
+  for (const Rule& rule : added) {
+    if (!starts_sandbox(rule.path)) continue;
+    complain("warning: '" + to_text(rule.path) +
+             "' seems to start its own file in a sandbox, which works under a rule only while its main "
+             "process is protected. "
+             "Restart it if it is open, and remove this rule before you set Disabled=1");
+  }
+}
+
+bool Ifeo::put(const Rule& wanted) {
+  Rule rule = wanted;
+  if (rule.excludes)
+    refuse(rule.path,
+           "the profile off exists only on Linux; on Windows leave the rule out, or use the policy "
+           "Exclusions");
   const State before = part_for(rule.path);
   const std::string options = rule.options;
   const std::wstring id = id_of(rule.path);
@@ -182,8 +236,8 @@ bool Ifeo::put(Rule rule, const std::filesystem::path& stub_folder) {
     if (same_name(known.path.native(), rule.path.native())) rule.path = known.path;
     if (have_same_effect(known.options, options)) rule.options = known.options;
   }
-  const std::wstring debugger = debugger_for(rule.path, stub_folder);
-  Ifeo trial(before);
+  const std::wstring debugger = debugger_for(rule.path, stub_folder_);
+  Ifeo trial(stub_folder_, before);
   trial.write_rule(rule, debugger);
   const bool changes = trial.now_ != before;
   if (changes || rule.options != options) write_rule({rule.path, options}, debugger);
@@ -214,13 +268,13 @@ void Ifeo::write_rule(const Rule& rule, const std::wstring& debugger) {
   now_.database.children[L"Rules"].children[id] = entry;
 }
 
-bool Ifeo::remove(const std::filesystem::path& program) {
+bool Ifeo::remove(const fs::path& program) {
   const State before = part_for(program);
   erase_rule(program);
   return part_for(program) != before;
 }
 
-void Ifeo::erase_rule(const std::filesystem::path& program) {
+void Ifeo::erase_rule(const fs::path& program) {
   const std::wstring name = program.filename();
   const std::wstring id = id_of(program);
   Key& entries = now_.database.children[L"Rules"];
@@ -282,7 +336,7 @@ void Ifeo::release_image(const std::wstring& name) {
   erase_if_empty(now_.database, L"Images");
 }
 
-void Ifeo::commit() const {
+void Ifeo::commit() {
   try {
     write_difference(kDatabasePath, stored_.database, now_.database);
     write_difference(kIfeoPath, stored_.ifeo, now_.ifeo);
@@ -292,6 +346,15 @@ void Ifeo::commit() const {
     throw;
   }
   if (now_.database.empty()) RegDeleteKeyW(HKEY_LOCAL_MACHINE, kDatabasePath);
+}
+
+}  // namespace
+
+std::unique_ptr<Store> open_store(Purpose purpose) {
+  if (purpose > Purpose::kCheck) require_administrator();
+  const fs::path folder = normal_path(own_path()).parent_path();
+  if (purpose == Purpose::kChange || purpose == Purpose::kReplace) require_safe_install(folder);
+  return std::make_unique<Ifeo>(folder);
 }
 
 }  // namespace secheap::rules

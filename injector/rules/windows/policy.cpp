@@ -150,7 +150,7 @@ EffectiveRule under_policy(std::string_view settings) {
 bool rules::is_disabled() { return read_kill_switch().value_or(false); }
 
 // One at a time, so that the option's limit of length does not count here.
-bool rules::is_excluded_by_policy(const std::filesystem::path& program) {
+bool rules::is_excluded_by_policy(const fs::path& program) {
   return std::ranges::any_of(entries_of(L"Exclusions"), [&](const std::string& entry) {
     Options options = options_for(Profile::kBalanced);
     TextWriter(options.exclude, sizeof options.exclude) << entry;

@@ -1,7 +1,7 @@
 #include "rules/windows/program.h"
 
 #include <windows.h>
-// This needs windows.h first.
+// This header must follow windows.h.
 #include <shlobj.h>
 
 #include <algorithm>
@@ -9,15 +9,13 @@
 
 #include "common/platform.h"
 #include "os/windows/log_file.h"
-#include "rules/store.h"
+#include "rules/rule.h"
 #include "rules/windows/registry.h"
 #include "windows/program_file.h"
 #include "windows/win32.h"
 
 namespace secheap::rules {
 namespace {
-
-namespace fs = std::filesystem;
 
 using inject::kConsoleStub;
 using inject::kWindowedStub;
@@ -162,5 +160,7 @@ void require_safe_install(const fs::path& folder) {
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) require_closed(entry.path());
 }
+
+std::string key_of(const fs::path& program) { return to_utf8(in_upper_case(program)); }
 
 }  // namespace secheap::rules

@@ -1,4 +1,4 @@
-// An event of a log, its parser, and the views that show it.
+// An event of a log: how it is parsed, chosen and shown.
 #pragma once
 
 #include <array>
@@ -8,6 +8,9 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/text.h"
+#include "command.h"
 
 namespace secheap {
 
@@ -49,7 +52,7 @@ class EventParser {
 std::optional<std::string> to_json_line(const LoggedEvent& event);
 
 // What follows the last slash of either kind.
-std::string_view file_name_in(std::string_view path);
+inline std::string_view file_name_in(std::string_view path) { return base_name(path, true); }
 
 // A way of showing events: each by itself, or summed up.
 class EventView {
@@ -69,5 +72,25 @@ class EventView {
 std::unique_ptr<EventView> make_listing(bool as_json);
 // One row for each signature, most frequent first. It keeps no event.
 std::unique_ptr<EventView> make_summary(bool as_json);
+
+// Milliseconds since 1970, for an ISO 8601 date with or without a time. It is in UTC unless it has an offset.
+std::optional<int64_t> read_time(std::string_view text);
+
+// Chooses events by time, kind, action, image and host.
+class EventFilter {
+ public:
+  // Throws a UsageError for a bad value.
+  explicit EventFilter(const Arguments& arguments);
+
+  [[nodiscard]] bool passes(const LoggedEvent& event) const;
+
+ private:
+  std::optional<int64_t> since_;
+  std::optional<int64_t> until_;
+  std::vector<std::string> kinds_;
+  std::vector<std::string> actions_;
+  std::vector<std::string> images_;
+  std::vector<std::string> hosts_;
+};
 
 }  // namespace secheap

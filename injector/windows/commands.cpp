@@ -1,16 +1,33 @@
+// `secheap run` and `secheap attach`.
 #include <charconv>
 
+#include "command.h"
 #include "common/platform.h"
 #include "common/records.h"
 #include "common/settings.h"
 #include "common/terminal.h"
 #include "config/table.h"
-#include "windows/event_relay.h"
+#include "windows/command_line.h"
 #include "windows/launch.h"
 #include "windows/processes.h"
+#include "windows/win32.h"
 
 namespace secheap {
 namespace {
+
+// Left to search by itself, CreateProcess takes "python3.11" for a whole file name, and guesses where a name
+// with spaces ends.
+std::wstring find_program(const fs::path& name) {
+  const std::wstring exact = fs::path(name).make_preferred();
+  std::wstring found = name.has_extension() ? search_path(nullptr, exact) : L"";
+  if (found.empty() && !name.empty()) found = search_path(nullptr, exact + L".exe");
+  if (found.empty() && name.has_parent_path()) found = search_path(nullptr, exact);
+  if (found.empty()) throw Failure(kExitNotFound, "cannot run '" + to_text(name) + "': no such program");
+  if (std::error_code ignored; fs::is_directory(found, ignored)) {
+    throw Failure(kExitCannotRun, "cannot run '" + to_text(name) + "': it is a folder");
+  }
+  return found;
+}
 
 using inject::Error;
 
@@ -111,6 +128,25 @@ int attach(const Arguments& arguments) {
 }
 
 }  // namespace
+
+int run_protected(const std::vector<std::string>& program, const Options& options) {
+  // Each program splits its command line in its own way, so it gets the user's text as it was typed.
+  const std::wstring line = GetCommandLineW();
+  const std::vector<Word> words = split_command_line(line);
+  const Word& name = words.at(words.size() - program.size());
+  const std::wstring image = find_program(name.text);
+  const EventRelay relay;
+  return launch({
+      .image = image,
+      .command_line = line.substr(name.offset),
+      .options = options,
+      .on_refusal =
+          [&](DWORD pid, const Refusal& refusal) {
+            complain("'" + program[0] + "' runs unprotected: " + refusal.cause);
+            publish_refusal(pid, to_utf8(image), refusal.reason, options, refusal.cause);
+          },
+  });
+}
 
 std::vector<Command> platform_commands() {
   return {{

@@ -1,0 +1,82 @@
+// `auto save` and `auto restore` keep one copy of the rules, for an installation that fails.
+#include <iomanip>
+#include <sstream>
+
+#include "common/platform.h"
+#include "common/terminal.h"
+#include "rules/rule.h"
+#include "rules/windows/program.h"
+#include "rules/windows/registry.h"
+#include "windows/win32.h"
+
+namespace secheap::rules {
+namespace {
+
+// A heading, then each rule's path and options, in quotes. The installer removes the key.
+constexpr wchar_t kSavedPath[] = LR"(Software\SecHeap\Saved)";
+constexpr wchar_t kSavedRules[] = L"Rules";
+constexpr std::string_view kSavedHeading = "SecHeap's rules";
+
+void save_copy(const std::vector<Rule>& rules) {
+  std::ostringstream lines;
+  lines << kSavedHeading << '\n';
+  for (const Rule& rule : rules)
+    lines << std::quoted(to_utf8(rule.path.native())) << std::quoted(rule.options);
+  write_difference(kSavedPath, {}, {.values = {{kSavedRules, Value::of(to_wide(lines.str()))}}});
+}
+
+std::vector<Rule> saved_copy() {
+  std::istringstream lines(to_utf8(read_key(kSavedPath).text(kSavedRules)));
+  if (std::string heading; !std::getline(lines, heading) || heading != kSavedHeading)
+    throw std::runtime_error("there is no copy of the rules; 'secheap auto save' makes one");
+  std::vector<Rule> rules;
+  for (std::string path, options; lines >> std::quoted(path) >> std::quoted(options);)
+    rules.push_back({to_wide(path), options});
+  return rules;
+}
+
+int save_rules(const Arguments& /*arguments*/) {
+  require_administrator();
+  save_copy(open_store(Purpose::kList)->rules());
+  return 0;
+}
+
+// Rules that are as they were are left alone, whatever their health.
+int restore_rules(const Arguments& /*arguments*/) {
+  const auto store = open_store(Purpose::kReplace);
+  const RulesByKey before = rules_in(*store);
+  RulesByKey saved;
+  for (const Rule& rule : saved_copy()) saved[key_of(rule.path)] = rule;
+  for (const Rule& rule : store->rules()) {
+    const auto found = saved.find(key_of(rule.path));
+    if (found == saved.end()) {
+      store->remove(rule.path);
+    } else if (found->second.options == rule.options) {
+      saved.erase(found);
+    }
+  }
+  int exit_code = 0;
+  for (const auto& [key, rule] : saved) {
+    // One rule that can no longer be had must not cost the others.
+    try {
+      store->put(rule);
+    } catch (const std::runtime_error& error) {
+      complain(error.what());
+      exit_code = kExitFailure;
+    }
+  }
+  store->commit();
+  write_stream(Stream::kOutput, describe_changes(before, rules_in(*store)));
+  return exit_code;
+}
+
+}  // namespace
+
+std::vector<Command> own_commands() {
+  return {
+      {.name = "auto save", .summary = "Keep a copy of the rules, as the installer does", .run = save_rules},
+      {.name = "auto restore", .summary = "Go back to that copy", .run = restore_rules},
+  };
+}
+
+}  // namespace secheap::rules
