@@ -95,10 +95,10 @@ void fortified(Arguments... arguments, size_t /*room*/) {
 }
 
 constexpr size_t kMaxRuntimes = 10;
-constexpr size_t kFunctions = std::size(kCopierNames);
+constexpr size_t kFunctions = std::size(kCopyFunctionNames);
 
 consteval size_t number_of(std::string_view name) {
-  return static_cast<size_t>(std::ranges::find(kCopierNames, name) - kCopierNames);
+  return static_cast<size_t>(std::ranges::find(kCopyFunctionNames, name) - kCopyFunctionNames);
 }
 
 // The replacement for one function in each runtime: it checks, then goes on to that runtime's own code.
@@ -147,7 +147,7 @@ struct Runtime {
 
 constinit Runtime runtimes[kMaxRuntimes] = {};
 
-// Has a bit for each of kCopierNames.
+// Has a bit for each of kCopyFunctionNames.
 using Functions = uint32_t;
 static_assert(kFunctions <= 32);
 
@@ -199,7 +199,7 @@ Functions functions_in(const Module& module) {
   Functions found = 0;
   for (size_t i = 0; i < kFunctions; ++i) {
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the names are literals.
-    if (code_of(module, kCopierNames[i].data()) != nullptr) found |= 1U << i;
+    if (code_of(module, kCopyFunctionNames[i].data()) != nullptr) found |= 1U << i;
   }
   return found;
 }

@@ -117,7 +117,7 @@ SECHEAP_NOINLINE Mode start_runtime(std::string_view rule, bool by_rule) {
   const bool excluded = is_excluded(options);
   // A program that links the library needs a heap for the C interface.
   if (excluded && !(has_supported_glibc() && is_linked())) {
-    os::point_out_memory(pointer_to(os::Beacon::kExcluded));
+    os::set_record_locator(pointer_to(os::RecordLocator::kExcluded));
     return Mode::kIdle;
   }
   os::start();
@@ -142,7 +142,7 @@ SECHEAP_NOINLINE Mode start_runtime(std::string_view rule, bool by_rule) {
   runtime::start(options, requested, watch_thread);
   if (lacks_room) announce_fallback(Profile::kCompat, kLacksRoom);
   if (steps_aside) runtime::mark_bypassed(Reason::kBlocked);
-  if (excluded) os::point_out_memory(pointer_to(os::Beacon::kExcluded));
+  if (excluded) os::set_record_locator(pointer_to(os::RecordLocator::kExcluded));
   if (!refusal.empty()) {
     options.profile = requested;
     publish_refusal(os::process_id(), {}, Reason::kBlocked, options, refusal);
@@ -162,7 +162,8 @@ void start_heap() {
   const bool by_rule = source == LoadSource::kMachineWide && find_own_rule(settings);
   passes_settings_on = source == LoadSource::kExplicit;
   const bool is_wanted = by_rule || source == LoadSource::kExplicit;
-  if (source == LoadSource::kMachineWide && !by_rule) os::point_out_memory(pointer_to(os::Beacon::kIdle));
+  if (source == LoadSource::kMachineWide && !by_rule)
+    os::set_record_locator(pointer_to(os::RecordLocator::kIdle));
   sealed_mode.value = is_wanted ? start_runtime(settings.view(), by_rule) : Mode::kIdle;
   sealed_mode.seal();
   errno = saved_errno;

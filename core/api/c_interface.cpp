@@ -97,9 +97,9 @@ const char* secheap_version() { return SECHEAP_VERSION; }
 
 void secheap_get_stats(secheap_stats* stats, size_t size) {
   secheap_stats known{0, 0, secheap::violation_count(), heap::mapped_bytes()};
-  for (size_t lane = 0; runtime::is_started() && lane < secheap::kCounterLanes; ++lane) {
-    known.allocations += secheap::counters(lane).allocations.get();
-    known.frees += secheap::counters(lane).frees.get();
+  for (size_t shard = 0; runtime::is_started() && shard < secheap::kCounterShards; ++shard) {
+    known.allocations += secheap::counters(shard).allocations.get();
+    known.frees += secheap::counters(shard).frees.get();
   }
   std::memset(stats, 0, size);
   std::memcpy(stats, &known, secheap::smaller(size, sizeof known));

@@ -16,7 +16,7 @@ enum class Sharing : uint8_t { kShared, kPrivate, kWithParent };
 Sharing share_memory_again(void* memory, size_t size);
 
 // On Linux the memory can then be found by whoever may read the process, even if it could not be shared.
-void point_out_memory(const void* memory);
+void set_record_locator(const void* memory);
 
 // A copy of `contents` for a child, kept while both processes live. On Linux it does nothing.
 void share_for_child(const ProcessKey& child, const void* contents, size_t size);

@@ -89,7 +89,7 @@ void start_status(Profile requested) {
   void* shared = os::share_memory(key, sizeof(Record));
   is_shared = shared != nullptr;
   if (is_shared) record = static_cast<Record*>(shared);
-  os::point_out_memory(record);
+  os::set_record_locator(record);
   publish_own(key);
 }
 
@@ -97,15 +97,15 @@ void renew_status() {
   if (!is_shared) {
     for (Counter* counter : {&record->header.violations, &record->sweeps, &record->longest_pause})
       counter->reset();
-    for (Counters& lane : record->lanes) {
-      lane.allocations.reset();
-      lane.frees.reset();
+    for (Counters& shard : record->shards) {
+      shard.allocations.reset();
+      shard.frees.reset();
     }
     return;
   }
   const os::Sharing sharing = os::share_memory_again(record, sizeof(Record));
   is_shared = sharing == os::Sharing::kShared;
-  if (sharing == os::Sharing::kWithParent) os::point_out_memory(nullptr);
+  if (sharing == os::Sharing::kWithParent) os::set_record_locator(nullptr);
   // Private memory needs no key: its reader knows whose it is.
   if (sharing != os::Sharing::kWithParent)
     publish_own(is_shared ? os::key_of(os::process_id()) : os::ProcessKey{});
@@ -116,7 +116,7 @@ void withdraw_status() {
   if (os::kIsWindows && is_shared) record->header.magic = 0;
 }
 
-Counters& counters(size_t lane) { return record->lanes[lane]; }
+Counters& counters(size_t shard) { return record->shards[shard]; }
 void count_violation() { record->header.violations.bump_shared(); }
 uint64_t violation_count() { return record->header.violations.get(); }
 

@@ -40,15 +40,15 @@ class Counter {
 struct alignas(kCacheLine) Counters {
   Counter allocations;
   Counter frees;
-  std::atomic<uint32_t> unbounded{0};  // In lane 0 only: see publish_unbounded().
-  // In lane 0 only: the last event reached no log, or a seccomp filter will keep the next from it.
+  std::atomic<uint32_t> unbounded{0};  // In shard 0 only: see publish_unbounded().
+  // In shard 0 only: the last event reached no log, or a seccomp filter will keep the next from it.
   std::atomic<uint32_t> cannot_log{0};
 };
 
-inline constexpr size_t kCounterLanes = 128;
+inline constexpr size_t kCounterShards = 128;
 
 // The copying functions that get bounds in a Windows C runtime. A status record has a bit for each.
-inline constexpr std::string_view kCopierNames[] = {
+inline constexpr std::string_view kCopyFunctionNames[] = {
     "memmove",    "memcpy",    "memset",       "strcpy",       "wcscpy",    "strncpy",   "wcsncpy",
     "strcat",     "wcscat",    "strncat",      "wcsncat",      "memcpy_s",  "memmove_s", "wmemcpy_s",
     "wmemmove_s", "strcpy_s",  "wcscpy_s",     "strncpy_s",    "wcsncpy_s", "strcat_s",  "wcscat_s",
@@ -84,7 +84,7 @@ struct alignas(kCacheLine) RecordHeader {
 // alone.
 struct Record {
   RecordHeader header;
-  Counters lanes[kCounterLanes];
+  Counters shards[kCounterShards];
   Counter sweeps;
   Counter longest_pause;  // In microseconds.
   Counter pinned_bytes;
@@ -95,7 +95,6 @@ struct Record {
   Counter served_families;  // A bit for each private allocator that was replaced, by its FamilyIndex.
 };
 
-inline constexpr size_t kFirstRecordSize = offsetof(Record, sweeps);
 // A reader on Windows maps whole pages.
 static_assert(sizeof(RecordHeader) == 64 && sizeof(Record) == 12 * kKiB);
 
@@ -106,8 +105,8 @@ void renew_status();
 // At exit. The counters stay writable.
 void withdraw_status();
 
-// The record's counters are the sums of these lanes. Lane 0 is for anyone, through bump_shared().
-Counters& counters(size_t lane);
+// The record's counters are the sums of these shards. Shard 0 is for anyone, through bump_shared().
+Counters& counters(size_t shard);
 void count_violation();
 uint64_t violation_count();
 
@@ -124,7 +123,7 @@ void publish_pooled(bool is_pooled);
 void publish_advice(std::string_view hint, std::string_view note);
 // The private allocators that are replaced: a bit for each FamilyIndex.
 void publish_served(uint32_t families);
-// The functions that have no bounds in some C runtime: a bit for each of kCopierNames.
+// The functions that have no bounds in some C runtime: a bit for each of kCopyFunctionNames.
 void publish_unbounded(uint32_t functions);
 // Makes a fallback visible: one line, one event, and the truth in the record.
 void announce_fallback(Profile now, std::string_view cause);

@@ -15,7 +15,7 @@
 #include "common/terminal.h"
 #include "common/text_file.h"
 #include "events/event.h"
-#include "report/modules.h"
+#include "report/stacks.h"
 
 namespace secheap {
 namespace {

@@ -39,7 +39,7 @@ int run_protected(const std::vector<std::string>& program, const Options& option
 std::optional<std::string> output_of_tool(const std::vector<std::string>& words);
 
 // Passes on this user's events that protected processes could not send to the system's log themselves. Only
-// Windows has any: see core/os/windows/event_log.h. Two processes may relay at once, and no event is sent
+// Windows has any: see core/os/windows/system.h. Two processes may relay at once, and no event is sent
 // twice.
 void relay_events();
 // Goes on relaying until that process has ended.

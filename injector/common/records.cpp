@@ -5,7 +5,7 @@
 
 #include "common/settings.h"
 #include "config/parser.h"
-#include "report/copiers.h"
+#include "report/status.h"
 
 namespace secheap {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 std::string text_in(std::span<const char> field) { return {field.begin(), std::ranges::find(field, '\0')}; }
 
 bool is_sound(const RecordHeader& header, bool by_parent) {
-  return header.magic == kRecordMagic && header.format >= 1 && header.format <= kRecordFormat &&
+  return header.magic == kRecordMagic && header.format == kRecordFormat &&
          static_cast<size_t>(header.reason.load()) < std::size(kReasonNames) &&
          is_refusal(header.reason) == by_parent && header.profile <= Profile::kSweep &&
          header.requested_profile <= Profile::kSweep && header.on_violation <= OnViolation::kRehearse &&
@@ -25,8 +25,7 @@ bool is_sound(const RecordHeader& header, bool by_parent) {
 std::optional<ProcessStatus> decode(const FoundRecord& found) {
   Record record;
   std::memcpy(static_cast<void*>(&record), found.bytes.data(), smaller(found.bytes.size(), sizeof record));
-  const size_t whole = record.header.format == 1 ? kFirstRecordSize : sizeof record;
-  if (found.bytes.size() < (found.by_parent ? sizeof record.header : whole)) return std::nullopt;
+  if (found.bytes.size() < (found.by_parent ? sizeof record.header : sizeof record)) return std::nullopt;
   const RecordHeader& header = record.header;
   // The pid is not compared: the system has named it, and a process in a container knows itself by another.
   if (!is_sound(header, found.by_parent) || header.start != found.process.key.start) return std::nullopt;
@@ -42,14 +41,13 @@ std::optional<ProcessStatus> decode(const FoundRecord& found) {
   };
   if (status.version.find_first_not_of("0123456789.") != std::string::npos) return std::nullopt;
   if (!found.by_parent) status.profile = header.profile;
-  for (const Counters& lane : record.lanes) {
-    status.allocations += lane.allocations.get();
-    status.frees += lane.frees.get();
+  for (const Counters& shard : record.shards) {
+    status.allocations += shard.allocations.get();
+    status.frees += shard.frees.get();
   }
-  for (size_t i = 0; i < std::size(kCopierNames); ++i) {
-    if ((record.lanes[0].unbounded >> i & 1) != 0) status.unbounded.push_back(kCopierNames[i]);
+  for (size_t i = 0; i < std::size(kCopyFunctionNames); ++i) {
+    if ((record.shards[0].unbounded >> i & 1) != 0) status.unbounded.push_back(kCopyFunctionNames[i]);
   }
-  if (header.format == 1) return status;
   status.sweeps = record.sweeps.get();
   status.longest_pause = record.longest_pause.get();
   status.pinned_bytes = record.pinned_bytes.get();

@@ -11,7 +11,7 @@
 #include "common/platform.h"
 #include "os/identity.h"
 #include "os/placement.h"
-#include "report/record.h"
+#include "report/status.h"
 
 namespace secheap {
 

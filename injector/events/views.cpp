@@ -13,7 +13,7 @@
 #include "events/event.h"
 #include "report/event.h"
 #include "report/finding.h"
-#include "report/modules.h"
+#include "report/stacks.h"
 
 namespace secheap {
 namespace {

@@ -5,8 +5,8 @@
 #include <sstream>
 
 #include "linux/image.h"
-#include "os/linux/beacon.h"
 #include "os/linux/policy_files.h"
+#include "os/linux/system.h"
 
 namespace secheap {
 
@@ -77,8 +77,8 @@ bool ProcessMemory::read(uint64_t address, void* to, size_t size) {
       .good();
 }
 
-// Of two copies of the library, only one sets its beacon.
-uint64_t ProcessMemory::follow_beacon() {
+// Of two copies of the library, only one sets its locator.
+uint64_t ProcessMemory::read_locator() {
   constexpr uint64_t kMostData = uint64_t{1} << 20;
   if (!is_readable()) return 0;
   std::ifstream maps(proc_folder(pid_) / "maps");
@@ -92,7 +92,7 @@ uint64_t ProcessMemory::follow_beacon() {
     if (access != "rw-p" || end - start > kMostData) continue;
     std::vector<uint64_t> words((end - start) / sizeof(uint64_t));
     if (!read(start, words.data(), end - start)) continue;
-    const auto magic = std::ranges::find(words, os::Beacon::kMagic);
+    const auto magic = std::ranges::find(words, os::RecordLocator::kMagic);
     if (words.end() - magic > 1 && magic[1] != 0) return magic[1];
   }
   return 0;

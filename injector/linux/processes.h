@@ -26,8 +26,8 @@ class ProcessMemory {
   // Reading takes the right to trace the process.
   [[nodiscard]] bool is_readable() const { return memory_.is_open(); }
   bool read(uint64_t address, void* to, size_t size);
-  // What the library's os::Beacon holds. Zero if there is none, or if it may not be read.
-  uint64_t follow_beacon();
+  // What the library's os::RecordLocator holds. Zero if there is none, or if it may not be read.
+  uint64_t read_locator();
 
  private:
   uint32_t pid_;

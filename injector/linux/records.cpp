@@ -11,7 +11,7 @@
 #include "common/settings.h"
 #include "linux/processes.h"
 #include "os/linux/file.h"
-#include "report/record.h"
+#include "report/status.h"
 
 namespace secheap {
 namespace {
@@ -43,7 +43,7 @@ void reach_files_as(const Account& account) {
   setfsuid(account.user);
 }
 
-// In the order in which core/os/linux/event_log.cpp tries them.
+// In the order in which core/os/linux/output.cpp tries them.
 std::vector<fs::path> logs_of(const fs::path& process, const fs::path& chosen, uid_t user) {
   std::vector<fs::path> logs{chosen};
   if (const fs::path state = item_in(process / "environ", '\0', "XDG_STATE_HOME="); state.is_absolute()) {
@@ -64,7 +64,7 @@ std::vector<fs::path> logs_of(const fs::path& process, const fs::path& chosen, u
 std::string note_on_logging(uint32_t pid, const Record& record) {
   static constexpr char kNoLog[] =
       "its events cannot be written to any log, so look in syslog and its standard error";
-  if (record.lanes[0].cannot_log != 0) return kNoLog;
+  if (record.shards[0].cannot_log != 0) return kNoLog;
   const Options options =
       valid_options_in({record.overrides, strnlen(record.overrides, sizeof record.overrides)});
   const fs::path process = proc_folder(pid);
@@ -110,7 +110,7 @@ FoundRecord found_in(const LiveProcess& process, const Record& record) {
 void add_private_records(std::vector<FoundRecord>& records) {
   for (const uint32_t pid : all_pids()) {
     ProcessMemory memory(pid);
-    const uint64_t address = memory.follow_beacon();
+    const uint64_t address = memory.read_locator();
     Record record;
     if (address == 0 || !memory.read(address, &record, sizeof record)) continue;
     if (const std::optional<LiveProcess> process = live_process(pid, 0)) {
@@ -130,8 +130,7 @@ std::vector<FoundRecord> find_records() {
   for (int index = 0; index <= last; ++index) {
     shmid_ds segment{};
     const int id = shmctl(index, SHM_STAT, &segment);
-    const bool fits = segment.shm_segsz == sizeof(Record) || segment.shm_segsz == kFirstRecordSize;
-    if (id < 0 || !fits || (segment.shm_perm.mode & SHM_DEST) == 0) continue;
+    if (id < 0 || segment.shm_segsz != sizeof(Record) || (segment.shm_perm.mode & SHM_DEST) == 0) continue;
     const std::optional<LiveProcess> process =
         live_process(static_cast<uint32_t>(segment.shm_cpid), segment.shm_perm.cuid);
     if (!process) continue;

@@ -5,8 +5,8 @@
 #include "common/records.h"
 #include "linux/image.h"
 #include "linux/processes.h"
-#include "os/linux/beacon.h"
 #include "os/linux/policy_files.h"
+#include "os/linux/system.h"
 #include "rules/linux/root_files.h"
 
 namespace secheap {
@@ -49,10 +49,10 @@ UnprotectedProcess explain(const LiveProcess& process, const rules::RulesInForce
   if (has_library(process.key.pid)) {
     ProcessMemory memory(process.key.pid);
     if (!memory.is_readable()) return denied;
-    const uint64_t beacon = memory.follow_beacon();
-    if (beacon == os::Beacon::kExcluded)
+    const uint64_t locator = memory.read_locator();
+    if (locator == os::RecordLocator::kExcluded)
       return {process, "excluded", "the option children or exclude leaves the program out"};
-    if (beacon != os::Beacon::kIdle) {
+    if (locator != os::RecordLocator::kIdle) {
       return {process, "unpublished",
               "the library is loaded, but has publish_status=off or another IPC namespace", false};
     }

@@ -6,7 +6,7 @@
 #include "common/records.h"
 #include "common/settings.h"
 #include "common/terminal.h"
-#include "config/table.h"
+#include "config/options.h"
 #include "windows/command_line.h"
 #include "windows/launch.h"
 #include "windows/processes.h"

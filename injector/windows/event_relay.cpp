@@ -1,5 +1,5 @@
 #include "common/platform.h"
-#include "os/windows/event_log.h"
+#include "os/windows/system.h"
 #include "report/event.h"
 #include "windows/launch.h"
 

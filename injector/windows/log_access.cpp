@@ -2,7 +2,7 @@
 
 #include "common/platform.h"
 #include "common/text_file.h"
-#include "os/windows/log_file.h"
+#include "os/windows/system.h"
 #include "windows/win32.h"
 
 namespace secheap {

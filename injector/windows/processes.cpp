@@ -8,7 +8,7 @@
 #include "common/platform.h"
 #include "common/records.h"
 #include "inject/files.h"
-#include "os/windows/shared_memory.h"
+#include "os/windows/system.h"
 #include "windows/win32.h"
 
 // These headers must follow windows.h.

@@ -121,13 +121,13 @@ FoundRecord found_with(void (*change)(Record&)) {
   record.header.magic = kRecordMagic;
   record.header.format = kRecordFormat;
   record.header.start = 77;
-  record.lanes[0].frees.bump();
-  record.lanes[kCounterLanes - 1].frees.bump();
+  record.shards[0].frees.bump();
+  record.shards[kCounterShards - 1].frees.bump();
   change(record);
   return {{{5, 77}}, std::string(reinterpret_cast<const char*>(&record), sizeof record)};
 }
 
-TEST(StatusRecord, SumsItsLanes) {
+TEST(StatusRecord, SumsItsShards) {
   EXPECT_EQ(decode(found_with([](Record&) {})).value().frees, 2U);
 }
 

@@ -33,7 +33,7 @@ ThreadCache* Threads::make_cache() {
   auto* cache = os::create<ThreadCache>();
   if (cache == nullptr) return nullptr;
   const size_t shard = kFirstOwnShard + cache_count_;
-  cache->start(arenas, cache_count_++, shard < kCounterLanes ? &counters(shard) : nullptr, false);
+  cache->start(arenas, cache_count_++, shard < kCounterShards ? &counters(shard) : nullptr, false);
   return cache;
 }
 

@@ -13,7 +13,7 @@
 namespace secheap::os {
 namespace {
 
-[[gnu::used]] constinit Beacon beacon;  // Only another process reads it.
+[[gnu::used]] constinit RecordLocator locator;  // Only another process reads it.
 
 // Programs need segments too, so half of the system's are left to them.
 bool has_segments_to_spare() {
@@ -43,7 +43,7 @@ Sharing share_memory_again(void* memory, size_t size) {
   return renew(memory, size) ? Sharing::kPrivate : Sharing::kWithParent;
 }
 
-void point_out_memory(const void* memory) { beacon.address = address_of(memory); }
+void set_record_locator(const void* memory) { locator.address = address_of(memory); }
 
 void share_for_child(const ProcessKey& /*child*/, const void* /*contents*/, size_t /*size*/) {}
 

@@ -58,7 +58,7 @@ bool send_to_syslog(std::string_view socket_path, Action action, std::string_vie
 // A sandbox may forbid shared memory, or have a namespace of its own for it. A locator lies among the
 // library's writable data and leads to the status record, for a reader with the right to read the process's
 // memory.
-struct alignas(16) Beacon {
+struct alignas(16) RecordLocator {
   static constexpr uint64_t kMagic = 0x0170'6165'4863'6553;
   // In the place of an address: the library is loaded, but has no rule, or `children` or `exclude` keeps it
   // out.

@@ -70,7 +70,7 @@ void* share_memory(const ProcessKey& self, size_t size) {
 
 Sharing share_memory_again(void* /*memory*/, size_t /*size*/) { return Sharing::kWithParent; }
 
-void point_out_memory(const void* /*memory*/) {}
+void set_record_locator(const void* /*memory*/) {}
 
 void share_for_child(const ProcessKey& child, const void* contents, size_t size) {
   const KeepLastError keep;

@@ -8,7 +8,7 @@
 #include <map>
 
 #include "common/platform.h"
-#include "os/windows/log_file.h"
+#include "os/windows/system.h"
 #include "rules/rule.h"
 #include "rules/windows/registry.h"
 #include "windows/program_file.h"
