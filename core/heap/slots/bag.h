@@ -45,7 +45,7 @@ struct NarrowRecord {
 
   SECHEAP_INLINE void set_live(size_t size, uint8_t canary, Owner owner) {
     word.store(
-        static_cast<uint32_t>(size) | uint32_t{canary} << 16 | kLiveBit | uint32_t{owner} << kFamilyShift,
+        uint32_t{owner} << kFamilyShift | uint32_t{canary} << 16 | kLiveBit | static_cast<uint32_t>(size),
         std::memory_order_release);
   }
   [[nodiscard]] static Owner owner_of(uint32_t value) { return static_cast<Owner>(value >> kFamilyShift); }
