@@ -40,7 +40,7 @@ target_compile_definitions(secheap_config PUBLIC $<$<CONFIG:Debug>:SECHEAP_ASSER
 
 set(heap region slots spans huge alias cache reclaim sweep front)
 list(TRANSFORM heap PREPEND heap/)
-secheap_glob(sources arch/x86 base os os/${system} report quarantine native ${heap} api api/families)
+secheap_glob(sources arch/x86 base os os/${system} report quarantine native ${heap} api api/allocators)
 list(FILTER sources EXCLUDE REGEX "base/text\\.cpp$")
 secheap_add_core_library(secheap_core STATIC ${sources})
 target_link_libraries(secheap_core PUBLIC secheap_config)

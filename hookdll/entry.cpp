@@ -1,5 +1,5 @@
 // The start and the end of the DLL. There is no C runtime, so nothing runs before secheap_entry.
-#include "api/families/handlers.h"
+#include "api/allocators/replacement.h"
 #include "api/runtime.h"
 #include "config/active.h"
 #include "engine/hook.h"
@@ -160,7 +160,7 @@ void NTAPI exit_process(NTSTATUS code) {
   finish_process();
   if (os::OtherThreads(0).advance()) {
     call_state.set(kExiting);
-    families::stand_down();
+    allocators::stop_serving();
   }
   native.exit_process(code);
 }

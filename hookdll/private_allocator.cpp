@@ -1,8 +1,8 @@
 // Allocators and pools that a program has brought along.
 #include <algorithm>
 
+#include "api/allocators/replacement.h"
 #include "api/coverage.h"
-#include "api/families/replacement.h"
 #include "config/active.h"
 #include "engine/hook.h"
 #include "hooks.h"
@@ -32,8 +32,8 @@ std::string_view hidden_allocator_of(const Module& module) {
   return has_one ? "its own allocator" : "";
 }
 
-using families::kMostPatches;
-using families::Patch;
+using allocators::kMaxPatches;
+using allocators::Patch;
 
 constinit coverage::Pool pools[std::size(kPoolSwitches)]{};
 
@@ -44,7 +44,7 @@ Hooks to_hooks(std::span<const Patch> patches, Hook* hooks) {
   return {hooks, patches.size()};
 }
 
-class Exports final : public families::Exporter {
+class Exports final : public allocators::LoadedModule {
  public:
   Exports(const Module& module, Threads threads) : module_(module), threads_(threads) {}
 
@@ -67,7 +67,7 @@ class Exports final : public families::Exporter {
   [[nodiscard]] bool is_program() const override { return module_.is_program(); }
 
   bool apply(std::span<const Patch> patches, TextWriter& cause) const override {
-    Prologue prologues[kMostPatches];
+    Prologue prologues[kMaxPatches];
     for (size_t at = 0; at < patches.size(); ++at)
       prologues[at].code = static_cast<BYTE*>(*patches[at].original);
     find_branches(module_, {prologues, patches.size()});
@@ -76,7 +76,7 @@ class Exports final : public families::Exporter {
       cause << "its " << patches[at].name << " has no room for a jump";
       return false;
     }
-    Hook hooks[kMostPatches];
+    Hook hooks[kMaxPatches];
     return install_inline(to_hooks(patches, hooks), threads_, cause);
   }
 
@@ -127,14 +127,14 @@ void set_pool_switches(bool is_late) {
 
 void hook_private_allocator(const Module& module, Threads threads) {
   note_pools(module);
-  if (families::meet(Exports(module, threads)).has_family) return;
+  if (allocators::inspect(Exports(module, threads)).has_allocator) return;
   if (const std::string_view name = hidden_allocator_of(module); !name.empty())
     coverage::note_unserved_allocator(name, "it exports no family of functions that SecHeap knows");
 }
 
 void unhook_private_allocator(const Module& module) {
-  families::forget(Exports(module, Threads::kIgnore), [](std::span<const Patch> patches) {
-    Hook hooks[kMostPatches];
+  allocators::forget(Exports(module, Threads::kIgnore), [](std::span<const Patch> patches) {
+    Hook hooks[kMaxPatches];
     remove_inline(to_hooks(patches, hooks));
   });
 }

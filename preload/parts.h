@@ -1,7 +1,7 @@
 // What startup.cpp calls in the library's other files, and the little that those call in each other.
 #pragma once
 
-#include "api/families/replacement.h"
+#include "api/allocators/replacement.h"
 #include "base/text.h"
 #include "config/options.h"
 #include "os/linux/syscall.h"
@@ -35,7 +35,7 @@ void start_fork_handlers();
 // heap is not mapped there yet. True if that was the fault, and the access can be tried again.
 bool handle_fault_after_fork();
 
-// Whether some module has one of the families in api/families/table.h.
+// Whether some module has one of the allocators in api/allocators/table.h.
 bool has_known_allocator();
 
 // Whether the program's malloc would be another library's, and that library has functions which this one does
@@ -50,7 +50,7 @@ bool hook_private_allocators(bool has_other_malloc);
 
 // Patches all of the functions or none, and false comes with the cause. The functions have these sizes, and
 // lie in the module that starts at `module`. No other thread may exist.
-bool patch_functions(std::span<const families::Patch> patches, const size_t* sizes, uintptr_t module,
+bool patch_functions(std::span<const allocators::Patch> patches, const size_t* sizes, uintptr_t module,
                      TextWriter& cause);
 
 }  // namespace secheap::preload

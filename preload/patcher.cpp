@@ -24,7 +24,7 @@ struct Stub {
   const void* return_address;
   uint8_t displaced[arch::kMostMovedBytes];  // The function's first instructions, and a jump to the rest.
 };
-static_assert(families::kMostPatches * sizeof(Stub) <= os::kGranule);
+static_assert(allocators::kMaxPatches * sizeof(Stub) <= os::kGranule);
 
 Stub* map_near(uintptr_t module) {
   for (uintptr_t gap = os::kGranule; gap < smaller(kReach / 2, module); gap *= 2) {
@@ -42,7 +42,8 @@ bool protect(const void* from, const void* to, int access) {
   return os::system_call(SYS_mprotect, start, align_up(address_of(to), os::kPageSize) - start, access) == 0;
 }
 
-bool prepare(std::span<const families::Patch> patches, const size_t* sizes, Stub* stubs, TextWriter& cause) {
+bool prepare(std::span<const allocators::Patch> patches, const size_t* sizes, Stub* stubs,
+             TextWriter& cause) {
   for (size_t at = 0; at < patches.size(); ++at) {
     auto* function = static_cast<uint8_t*>(*patches[at].original);
     const uintptr_t distance = address_of(function) - address_of(stubs) + kReach + kReach / 2;
@@ -58,10 +59,10 @@ bool prepare(std::span<const families::Patch> patches, const size_t* sizes, Stub
 }
 
 // The code stays executable meanwhile: a system that forbids new code might not let it become so again.
-bool write_jumps(std::span<const families::Patch> patches, Stub* stubs, TextWriter& cause) {
+bool write_jumps(std::span<const allocators::Patch> patches, Stub* stubs, TextWriter& cause) {
   const uint8_t* low = patch_site(*patches[0].original);
   const uint8_t* high = low;
-  for (const families::Patch& patch : patches) {
+  for (const allocators::Patch& patch : patches) {
     low = smaller<const uint8_t*>(low, patch_site(*patch.original));
     high = larger<const uint8_t*>(high, patch_site(*patch.original) + kJumpSize);
   }
@@ -80,7 +81,7 @@ bool write_jumps(std::span<const families::Patch> patches, Stub* stubs, TextWrit
 
 }  // namespace
 
-bool patch_functions(std::span<const families::Patch> patches, const size_t* sizes, uintptr_t module,
+bool patch_functions(std::span<const allocators::Patch> patches, const size_t* sizes, uintptr_t module,
                      TextWriter& cause) {
   if (!os::is_only_thread()) {
     cause << "other threads are running";

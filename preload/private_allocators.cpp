@@ -6,8 +6,8 @@
 #include <cstring>
 #include <optional>
 
+#include "api/allocators/replacement.h"
 #include "api/coverage.h"
-#include "api/families/replacement.h"
 #include "api/runtime.h"
 #include "config/active.h"
 #include "os/identity.h"
@@ -38,7 +38,7 @@ namespace secheap::preload {
 namespace {
 
 // The functions that a loaded module exports.
-class ElfModule final : public families::Exporter {
+class ElfModule final : public allocators::LoadedModule {
  public:
   explicit ElfModule(const dl_phdr_info& module) : is_program_(module.dlpi_name[0] == '\0') {
     library_.l_addr = module.dlpi_addr;
@@ -65,8 +65,8 @@ class ElfModule final : public families::Exporter {
 
   [[nodiscard]] bool is_program() const override { return is_program_; }
 
-  bool apply(std::span<const families::Patch> patches, TextWriter& cause) const override {
-    size_t sizes[families::kMostPatches] = {};
+  bool apply(std::span<const allocators::Patch> patches, TextWriter& cause) const override {
+    size_t sizes[allocators::kMaxPatches] = {};
     for_each_function(nullptr, [&](const Symbol& symbol, void* function) {
       for (size_t at = 0; at < patches.size(); ++at) {
         if (*patches[at].original == function) sizes[at] = larger(sizes[at], symbol.entry.st_size);
@@ -191,24 +191,24 @@ bool hook_private_allocators(bool has_other_malloc) {
   if (!has_other_malloc && !is_behind && !has_known_allocator()) return false;
 
   // Of each function, the first definition counts.
-  std::optional<families::Outcome> of_malloc;
+  std::optional<allocators::Outcome> of_malloc;
   std::optional<bool> keeps_operators;
   bool is_glibcs = false;  // As when this library was opened by dlopen.
   for_each_module([&](const ElfModule& module) {
     if (is_secheap(module)) return;
-    const families::Outcome outcome = families::meet(module);
+    const allocators::Outcome outcome = allocators::inspect(module);
     if (!of_malloc && module.find("malloc") != nullptr) {
       of_malloc = outcome;
       is_glibcs = is_libc(module);
     }
     if (!keeps_operators && module.find("_Znwm") != nullptr)
-      keeps_operators = outcome.has_family && !outcome.is_served;
+      keeps_operators = outcome.has_allocator && !outcome.is_served;
   });
-  const families::Outcome outcome = of_malloc.value_or(families::Outcome{});
+  const allocators::Outcome outcome = of_malloc.value_or(allocators::Outcome{});
   if (is_behind) settle_mode(outcome.serves_malloc);
   if ((has_other_malloc || is_behind) && !outcome.serves_malloc) {
     runtime::mark_bypassed(Reason::kPrivateAllocator);
-    if (!outcome.has_family) {
+    if (!outcome.has_allocator) {
       coverage::note_unserved_allocator("its own malloc",
                                         "it exports no family of functions that SecHeap knows");
     }

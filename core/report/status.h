@@ -92,7 +92,7 @@ struct Record {
   char note[200] = {};
   char overrides[3672] = {};  // In the syntax of SECHEAP_OPTIONS.
   os::OwnMemory own_memory;
-  Counter served_families;  // A bit for each private allocator that was replaced, by its FamilyIndex.
+  Counter served_families;  // A bit for each private allocator that was replaced, by its AllocatorId.
 };
 
 // A reader on Windows maps whole pages.
@@ -121,7 +121,7 @@ void publish_partial(Reason reason);
 void publish_pooled(bool is_pooled);
 // The setting that would cover more, and what is not covered. Either may be empty.
 void publish_advice(std::string_view hint, std::string_view note);
-// The private allocators that are replaced: a bit for each FamilyIndex.
+// The private allocators that are replaced: a bit for each AllocatorId.
 void publish_served(uint32_t families);
 // The functions that have no bounds in some C runtime: a bit for each of kCopyFunctionNames.
 void publish_unbounded(uint32_t functions);

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <map>
 
-#include "api/families/table.h"
+#include "api/allocators/table.h"
 #include "common/records.h"
 
 namespace secheap {
@@ -14,7 +14,7 @@ namespace {
 struct Signature {
   std::string_view text;
   std::string_view allocator;
-  uint64_t served_as = 0;  // Bits by FamilyIndex.
+  uint64_t served_as = 0;  // Bits by AllocatorId.
 };
 
 constexpr Signature kSignatures[] = {
@@ -22,11 +22,11 @@ constexpr Signature kSignatures[] = {
     {"allocation_site_pretenuring", "V8's heap"},
     {"runtime.mallocgc", "Go's heap"},
     {"Native memory allocation ", "Java's heap"},
-    {"<jemalloc>: ", "jemalloc", 1U << families::kJemallocFamily | 1U << families::kFirefoxFamily},
-    {"Tcmalloc page size", "tcmalloc", 1U << families::kTcmallocFamily},
+    {"<jemalloc>: ", "jemalloc", 1U << allocators::kJemalloc | 1U << allocators::kFirefox},
+    {"Tcmalloc page size", "tcmalloc", 1U << allocators::kTcmalloc},
     // Python has a mimalloc that it seldom uses. The process itself tells of Python's pools.
     {"pymalloc_debug", ""},
-    {"mimalloc: ", "mimalloc", 1U << families::kMimallocFamily},
+    {"mimalloc: ", "mimalloc", 1U << allocators::kMimalloc},
 };
 
 // Each signature has this in it, so one search finds them all.
@@ -69,7 +69,7 @@ std::string note_on_modules(const ProcessStatus& status) {
     const Signature*& signature = known[file.identity];
     if (signature == nullptr) signature = signature_in(file.path);
     if (signature == std::end(kSignatures) || signature->allocator.empty()) return;
-    // One copy of a family is served at most.
+    // One copy of an allocator is served at most.
     if (const uint64_t both = served & signature->served_as; both != 0) {
       served -= std::bit_floor(both);
     } else {

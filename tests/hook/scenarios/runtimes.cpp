@@ -134,7 +134,7 @@ SCENARIO(side_entries) {
   }
 }
 
-// before|after: when the importer is loaded, seen from the hook's arrival.
+// before|after: when the importer is loaded, relative to the loading of the hook.
 SCENARIO(overflow_by_import) {
   if (arguments.at(0) == "after") load_hook();
   const auto imported = find_function<void*()>((bin_dir() / "tangled_user.dll").c_str(), "imported_strcat");

@@ -1,18 +1,75 @@
-// The allocators that can be replaced, and their functions.
+// The private allocators that SecHeap can replace, and their functions.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <span>
 
-#include "api/families/entry.h"
+namespace secheap::allocators {
 
-namespace secheap::families {
+enum class Action : uint8_t {
+  kAllocate,
+  kResize,
+  kResizeThrough,  // Updates the pointer whose address it gets, and returns an error number.
+  kResizeInPlace,  // Returns the block's new size.
+  kExpand,         // Returns the block, or null if it would have to move.
+  kRelease,
+  kMeasure,
+  kMeasureEnclosing,
+  kDescribe,  // Fills in Firefox's jemalloc_ptr_info_t.
+  kGoodSize,
+  kOwn,      // True for SecHeap's blocks.
+  kDisown,   // False for SecHeap's blocks.
+  kControl,  // jemalloc's mallctl, whose new value may be a list of blocks.
+  kOpenArena,
+  kCloseArena,
+  kSelectHeap,  // The program picks the heap for the calls that follow, so those stay its allocator's.
+};
+
+enum Trait : uint16_t {
+  kRequired = 1,
+  kZeroed = 2,
+  kPageAligned = 4,
+  kWholePages = 8,
+  kNeedsBlock = 16,  // The function takes no null, and may keep a block where it is whatever its flags say.
+  kFreesOnFailure = 32,
+  kAnyOwner = 64,  // A program may define the function to put a header before each block.
+  kStdcall = 128,
+  kHot = 256,  // The handler is compiled for this function alone.
+};
+
+inline constexpr size_t kMaxArguments = 6;
+
+// `arguments` has a letter for each argument:
+//
+//   s size    n count    a alignment    p block          t text          l the text's greatest length
+//   f jemalloc's flags   w HeapAlloc's  r Firefox's arena               o where the result goes
+//   x extra size that is welcome        z must be zero   h a heap of the allocator's own    _ ignored
+//
+// The strings are arrays, so that the loader has nothing to relocate.
+struct Signature {
+  char name[64];
+  char arguments[kMaxArguments + 1];
+  Action action;
+  uint16_t traits = 0;
+
+  [[nodiscard]] constexpr bool has(Trait trait) const { return (traits & trait) != 0; }
+  // The position of the argument with this letter, or the arity if there is none.
+  [[nodiscard]] constexpr size_t position_of(char letter) const {
+    size_t at = 0;
+    while (arguments[at] != '\0' && arguments[at] != letter) ++at;
+    return at;
+  }
+  [[nodiscard]] constexpr size_t arity() const { return position_of('\0'); }
+  [[nodiscard]] constexpr bool takes(char letter) const { return position_of(letter) != arity(); }
+};
 
 using enum Action;
 
 // clang-format off
 
-// Any family may have these, both as they stand and with its prefix.
-inline constexpr Entry kStandard[] = {
+// Any allocator may have these, both as they stand and with its prefix.
+inline constexpr Signature kStandard[] = {
     {"malloc", "s", kAllocate, kRequired | kHot},
     {"calloc", "ns", kAllocate, kRequired | kZeroed | kHot},
     {"realloc", "ps", kResize, kRequired},
@@ -36,8 +93,8 @@ inline constexpr Entry kStandard[] = {
     {"nallocx", "sf", kGoodSize},
 };
 
-// Any family may have these, only as they stand. `new` ends in one of the functions above, or stays its own.
-inline constexpr Entry kUnprefixed[] = {
+// Any allocator may have these, only as they stand. `new` ends in one of the functions above, or stays its own.
+inline constexpr Signature kUnprefixed[] = {
     {"vfree", "p", kRelease},
     {"__libc_free", "p", kRelease},
     {"__libc_cfree", "p", kRelease},
@@ -56,7 +113,7 @@ inline constexpr Entry kUnprefixed[] = {
     {"_ZdaPvSt11align_val_tRKSt9nothrow_t", "p__", kRelease, kAnyOwner},
 };
 
-inline constexpr Entry kFirefox[] = {
+inline constexpr Signature kFirefoxFunctions[] = {
     {"moz_arena_malloc", "rs", kAllocate, kRequired | kHot},
     {"moz_arena_calloc", "rns", kAllocate, kRequired | kZeroed},
     {"moz_arena_memalign", "ras", kAllocate, kRequired},
@@ -86,7 +143,7 @@ inline constexpr Entry kFirefox[] = {
 };
 
 // As they stand, and with the prefix.
-inline constexpr Entry kJemalloc[] = {
+inline constexpr Signature kJemallocFunctions[] = {
     {"mallocx", "sf", kAllocate, kRequired | kHot},
     {"rallocx", "psf", kResize, kRequired | kNeedsBlock},
     {"xallocx", "psxf", kResizeInPlace, kRequired},
@@ -99,7 +156,7 @@ inline constexpr Entry kJemalloc[] = {
     {"mallctlnametomib", "___", kControl},
 };
 
-inline constexpr Entry kTcmalloc[] = {
+inline constexpr Signature kTcmallocFunctions[] = {
     {"tc_malloc_skip_new_handler", "s", kAllocate},
     {"tc_new", "s", kAllocate, kHot},
     {"tc_newarray", "s", kAllocate},
@@ -129,7 +186,7 @@ inline constexpr Entry kTcmalloc[] = {
     {"_ZN22TCMallocImplementation25GetEstimatedAllocatedSizeEm", "_s", kGoodSize},
 };
 
-inline constexpr Entry kMimalloc[] = {
+inline constexpr Signature kMimallocFunctions[] = {
     {"mi_zalloc", "s", kAllocate, kRequired | kZeroed},
     {"mi_malloc_small", "s", kAllocate},
     {"mi_zalloc_small", "s", kAllocate, kZeroed},
@@ -180,47 +237,41 @@ inline constexpr Entry kMimalloc[] = {
     {"mi_is_in_heap_region", "p", kOwn},
     {"mi_heap_contains_block", "_p", kDisown},
     {"mi_arena_contains", "_p", kDisown},
-    {"mi_heap_set_default", "_", kYield},
+    {"mi_heap_set_default", "_", kSelectHeap},
 };
 // clang-format on
 
-enum FamilyIndex : uint8_t {
-  kFirefoxFamily,
-  kJemallocFamily,
-  kTcmallocFamily,
-  kMimallocFamily,
-  kFamilyCount
-};
+enum AllocatorId : uint8_t { kFirefox, kJemalloc, kTcmalloc, kMimalloc, kAllocatorCount };
 
 // The lists of names are parted by spaces, and a name may start or end with `*`.
-struct Family {
+struct Allocator {
   const char* name;
   const char* prefix;  // Empty if it has none.
-  std::span<const Entry> own;
+  std::span<const Signature> own;
   bool prefixes_own = false;
-  const char* markers;        // A module that exports one of these has the family.
+  const char* markers;        // A module that exports one of these has the allocator.
   const char* guarded;        // A function of such a name may take a block, so it has to be known.
-  const char* harmless;       // These take none.
-  const char* needed = "";    // Beyond the entries that are kRequired.
-  const char* versions = "";  // Those that the tests run. Empty if the family has no versions.
-  size_t grain = 1;           // Its users count on sizes being rounded up to this.
+  const char* harmless;       // Guarded names that take no block.
+  const char* needed = "";    // Beyond the functions that are kRequired.
+  const char* versions = "";  // The versions that the tests run. Empty if there are no versions.
+  size_t size_step = 1;       // Callers count on sizes being rounded up to this.
   bool frees_on_resize_to_zero = false;
 };
 
-inline constexpr Family kFamilies[kFamilyCount] = {
+inline constexpr Allocator kAllocators[kAllocatorCount] = {
     {.name = "Firefox's allocator",
      .prefix = "",
-     .own = kFirefox,
+     .own = kFirefoxFunctions,
      .markers = "moz_arena_malloc moz_create_arena_with_params",
      .guarded = "moz_arena_* moz_malloc_* moz_x* jemalloc_*",
      .harmless =
          "moz_xmemdup jemalloc_stats* jemalloc_free_* jemalloc_purge_* jemalloc_set_* jemalloc_reset_* "
          "jemalloc_thread_local_arena jemalloc_replace_dynamic",
      .needed = "malloc_usable_size malloc_good_size",
-     .grain = 8},
+     .size_step = 8},
     {.name = "jemalloc",
      .prefix = "je_",
-     .own = kJemalloc,
+     .own = kJemallocFunctions,
      .prefixes_own = true,
      .markers = "mallocx mallctl je_mallocx je_mallctl",
      .guarded = "je_* *allocx",
@@ -229,7 +280,7 @@ inline constexpr Family kFamilies[kFamilyCount] = {
      .frees_on_resize_to_zero = true},
     {.name = "tcmalloc",
      .prefix = "tc_",
-     .own = kTcmalloc,
+     .own = kTcmallocFunctions,
      .markers = "tc_malloc tc_free",
      .guarded = "tc_*",
      .harmless = "tc_version tc_mallinfo* tc_mallopt tc_malloc_stats tc_set_new_mode tc_query_new_mode",
@@ -238,7 +289,7 @@ inline constexpr Family kFamilies[kFamilyCount] = {
      .frees_on_resize_to_zero = true},
     {.name = "mimalloc",
      .prefix = "mi_",
-     .own = kMimalloc,
+     .own = kMimallocFunctions,
      .markers = "mi_malloc mi_free",
      .guarded = "mi_*",
      .harmless =
@@ -252,29 +303,29 @@ inline constexpr Family kFamilies[kFamilyCount] = {
      .versions = "2.0 3.0 3.1"},
 };
 
-// A family's rows are the entries under each of their names.
+// An allocator's rows are its functions under each of their names.
 struct Row {
-  const Entry& entry;
+  const Signature& signature;
   bool is_prefixed;
 };
 
-constexpr size_t row_count(const Family& family) {
-  const size_t standard = std::size(kStandard) * (family.prefix[0] == '\0' ? 1 : 2);
-  return standard + family.own.size() * (family.prefixes_own ? 2 : 1) + std::size(kUnprefixed);
+constexpr size_t row_count(const Allocator& allocator) {
+  const size_t standard = std::size(kStandard) * (allocator.prefix[0] == '\0' ? 1 : 2);
+  return standard + allocator.own.size() * (allocator.prefixes_own ? 2 : 1) + std::size(kUnprefixed);
 }
 
-constexpr Row row_of(const Family& family, size_t index) {
+constexpr Row row_of(const Allocator& allocator, size_t index) {
   for (const bool is_prefixed : {true, false}) {
-    if (is_prefixed && family.prefix[0] == '\0') continue;
+    if (is_prefixed && allocator.prefix[0] == '\0') continue;
     if (index < std::size(kStandard)) return {kStandard[index], is_prefixed};
     index -= std::size(kStandard);
-    if (is_prefixed && !family.prefixes_own) continue;
-    if (index < family.own.size()) return {family.own[index], is_prefixed};
-    index -= family.own.size();
+    if (is_prefixed && !allocator.prefixes_own) continue;
+    if (index < allocator.own.size()) return {allocator.own[index], is_prefixed};
+    index -= allocator.own.size();
   }
   return {kUnprefixed[index], false};
 }
 
-inline constexpr size_t kMostRows = row_count(kFamilies[kMimallocFamily]);
+inline constexpr size_t kMaxRows = row_count(kAllocators[kMimalloc]);
 
-}  // namespace secheap::families
+}  // namespace secheap::allocators

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-namespace secheap::families {
+namespace secheap::allocators {
 
 struct Patch {
   const char* name;
@@ -14,10 +14,10 @@ struct Patch {
   void* replacement;
 };
 
-inline constexpr size_t kMostPatches = 120;
+inline constexpr size_t kMaxPatches = 120;
 
 // A module of the process.
-class Exporter {
+class LoadedModule {
  public:
   using Test = bool (*)(const void* context, const char* name);
 
@@ -30,19 +30,22 @@ class Exporter {
   virtual bool apply(std::span<const Patch> patches, TextWriter& cause) const = 0;
 
  protected:
-  ~Exporter() = default;
+  ~LoadedModule() = default;
 };
 
 struct Outcome {
-  bool has_family = false;
+  bool has_allocator = false;
   bool is_served = false;
   bool serves_malloc = false;  // The module's own function of that name.
 };
 
 // Replaces what the module has, if the options say so, and otherwise tells `status`. One thread at a time.
-Outcome meet(const Exporter& module);
+Outcome inspect(const LoadedModule& module);
 
 // For a module that is being unloaded. `revert` gets the patches that were applied to it.
-void forget(const Exporter& module, void (*revert)(std::span<const Patch> patches));
+void forget(const LoadedModule& module, void (*revert)(std::span<const Patch> patches));
 
-}  // namespace secheap::families
+// For a process whose other threads are about to be killed: no handler enters the heap any more.
+void stop_serving();
+
+}  // namespace secheap::allocators
