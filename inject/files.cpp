@@ -1,5 +1,6 @@
 #include "inject/files.h"
 
+#include "arch/abi.h"
 #include "os/windows/handle.h"
 
 namespace secheap::inject {
@@ -127,8 +128,8 @@ Error check_dll(const Path& dll, Bitness bitness, DllFeatures& features) {
     return missing ? Error::kMissingDll : Error::kDamagedDll;
   }
   const bool is_whole = bitness == Bitness::k64
-                            ? is_whole_dll<IMAGE_NT_HEADERS64>(file.get(), IMAGE_FILE_MACHINE_AMD64, features)
-                            : is_whole_dll<IMAGE_NT_HEADERS32>(file.get(), IMAGE_FILE_MACHINE_I386, features);
+                            ? is_whole_dll<IMAGE_NT_HEADERS64>(file.get(), arch::kMachine64, features)
+                            : is_whole_dll<IMAGE_NT_HEADERS32>(file.get(), arch::kMachine32, features);
   if (!is_whole) return Error::kDamagedDll;
   const Handle image(CreateFileMappingW(file.get(), nullptr, PAGE_READONLY | SEC_IMAGE, 0, 0, nullptr));
   return image ? Error::kNone : Error::kDamagedDll;

@@ -1,6 +1,5 @@
 #include "events/event.h"
 
-#define RAPIDJSON_SSE2
 #include <rapidjson/reader.h>
 #include <rapidjson/stringbuffer.h>
 #include <rapidjson/writer.h>

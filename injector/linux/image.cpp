@@ -13,6 +13,7 @@
 #include <optional>
 #include <sstream>
 
+#include "arch/abi.h"
 #include "command.h"
 #include "common/platform.h"
 
@@ -40,7 +41,7 @@ bool read_at(std::istream& file, uint64_t offset, T& value) {
 std::optional<Elf> read_elf(std::istream& file) {
   Elf64_Ehdr header{};
   if (!read_at(file, 0, header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return std::nullopt;
-  Elf elf{.native = header.e_ident[EI_CLASS] == ELFCLASS64 && header.e_machine == EM_X86_64,
+  Elf elf{.native = header.e_ident[EI_CLASS] == ELFCLASS64 && header.e_machine == arch::kMachine,
           .shared = header.e_type == ET_DYN};
   for (size_t i = 0; elf.native && i < header.e_phnum; ++i) {
     Elf64_Phdr segment{};
@@ -127,7 +128,7 @@ std::string privilege_refusal(const fs::path& path) {
 }
 
 Image inspect_code(const fs::path& path, const Elf& elf) {
-  if (!elf.native) return {path, "is not a 64-bit x86 program", true};
+  if (!elf.native) return {path, std::string("is not a ") + arch::kMachineName + " program", true};
   if (elf.loader.empty() && !is_glibc_loader(path)) return {path, "is statically linked"};
   if (!elf.loader.empty() && !is_glibc_loader(elf.loader)) return {path, "does not use glibc", true};
   return {path};
@@ -185,7 +186,7 @@ uint64_t zeroed_bytes_of(const fs::path& path) {
 
 fs::path find_library() {
   const fs::path prefix = own_path().parent_path().parent_path();
-  for (const char* folder : {"lib", "lib/x86_64-linux-gnu", "lib64"}) {
+  for (const char* folder : {"lib", arch::kLibraryFolders[0], arch::kLibraryFolders[1]}) {
     const fs::path path = prefix / folder / kLibraryName;
     if (access(path.c_str(), F_OK) != 0) continue;
     if (!is_loadable_library(path))

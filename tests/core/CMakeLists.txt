@@ -1,18 +1,22 @@
 # These link the core itself. It starts once in a process, with the options in SECHEAP_OPTIONS.
 secheap_glob(sources .)
 get_target_property(core_sources secheap_core SOURCES)
+# The core once more, with its assertions.
+set(core secheap_asserting_core)
+add_library(${core} STATIC ${core_sources})
+target_link_libraries(${core} PUBLIC secheap_config)
+target_compile_definitions(${core} PUBLIC SECHEAP_ASSERTIONS)
 if(WIN32)
-  set(core secheap_core)
   list(FILTER sources EXCLUDE REGEX "(property_test|_linux)\\.cpp$")
+  target_link_libraries(${core} PUBLIC ntdll)
+  target_compile_options(${core} PRIVATE $<TARGET_PROPERTY:secheap_core_flags,INTERFACE_COMPILE_OPTIONS>
+    INTERFACE $<TARGET_PROPERTY:secheap_core,INTERFACE_COMPILE_OPTIONS>)
 else()
   find_package(rapidcheck CONFIG REQUIRED)
   set(libraries rapidcheck)
-  # The core once more, with its assertions.
-  set(core secheap_asserting_core)
-  add_library(${core} STATIC ${core_sources})
-  target_link_libraries(${core} PUBLIC secheap_config)
-  target_compile_definitions(${core} PUBLIC SECHEAP_ASSERTIONS)
-  target_compile_options(${core} PRIVATE -O1 -fno-exceptions -fno-rtti)
+endif()
+if(NOT MSVC)
+  target_compile_options(${core} PRIVATE -O1 -g0 -fno-exceptions -fno-rtti)
 endif()
 secheap_add_gtest_program(core_test SOURCES ${sources} LIBRARIES ${core} ${libraries})
 secheap_add_test_program(core_stress SOURCES stress/stress.cpp LIBRARIES ${core})
@@ -54,19 +58,37 @@ target_compile_options(core_interrupted PRIVATE -O2)
 secheap_add_core_test(Stress/interrupted quarantine_min=8K:quarantine_max=32K:entropy_bits=3:reuse_delay=2
   core_interrupted)
 set_tests_properties(linux.Stress/interrupted PROPERTIES LABELS long)
-secheap_add_core_test(OptionsFuzz "" "${CMAKE_CURRENT_SOURCE_DIR}/fuzz/run" -runs=5000 -seed=1)
+
+# Each fuzz target gets fixed mutations here, and libFuzzer's in a long test.
+set(steady "${CMAKE_CURRENT_SOURCE_DIR}/stress/without-aslr")
+get_target_property(config_sources secheap_config SOURCES)
+list(TRANSFORM config_sources PREPEND "${PROJECT_SOURCE_DIR}/core/" REGEX "^[^/]")
+add_library(fuzz_driver STATIC fuzz/mutate.cpp ${config_sources})
+set_target_properties(fuzz_driver PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_include_directories(fuzz_driver PUBLIC "${PROJECT_SOURCE_DIR}/core")
+target_compile_options(fuzz_driver PUBLIC -O0 -fsanitize=address,undefined -fno-sanitize-recover=all)
+target_link_options(fuzz_driver PUBLIC -fsanitize=address,undefined)
+foreach(name options rules)
+  secheap_add_test_program(${name}_fuzz SOURCES fuzz/${name}_fuzz.cpp LIBRARIES fuzz_driver nlohmann_json::nlohmann_json)
+  secheap_add_core_test(Fuzz/${name} "" env ASAN_OPTIONS=detect_leaks=0
+    "${steady}" $<TARGET_FILE:${name}_fuzz> "${CMAKE_CURRENT_SOURCE_DIR}/fuzz/seeds/${name}" 3000)
+  secheap_add_core_test(Fuzz/${name}/libfuzzer "" "${CMAKE_CURRENT_SOURCE_DIR}/fuzz/run" ${name} -runs=5000 -seed=1)
+  set_tests_properties(linux.Fuzz/${name}/libfuzzer PROPERTIES LABELS long)
+endforeach()
 
 # The core once more, instrumented.
-add_executable(core_stress_tsan EXCLUDE_FROM_ALL stress/stress.cpp ${core_sources})
+add_executable(core_stress_tsan stress/stress.cpp ${core_sources})
 target_link_libraries(core_stress_tsan PRIVATE secheap_config Threads::Threads)
 target_compile_definitions(core_stress_tsan PRIVATE SECHEAP_THREAD_SANITIZER)
 target_compile_options(core_stress_tsan PRIVATE -O1 -g1 -fsanitize=thread -Wno-tsan)
 target_link_options(core_stress_tsan PRIVATE -fsanitize=thread)
 set_target_properties(core_stress_tsan PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${SECHEAP_TEST_BIN_DIR}")
-secheap_add_core_test(Stress/thread-sanitizer quarantine_max=64K:sample_rate=500
-  "${CMAKE_CURRENT_SOURCE_DIR}/stress/without-aslr" $<TARGET_FILE:core_stress_tsan> 40000 4)
-secheap_add_core_test(Stress/thread-sanitizer-strict profile=strict
-  "${CMAKE_CURRENT_SOURCE_DIR}/stress/without-aslr" $<TARGET_FILE:core_stress_tsan> 10000 4)
-add_dependencies(long core_stress_tsan)
-set_tests_properties(linux.OptionsFuzz linux.Stress/thread-sanitizer linux.Stress/thread-sanitizer-strict
-  PROPERTIES LABELS long)
+function(secheap_add_race_test profile options operations)
+  secheap_add_core_test(Stress/thread-sanitizer-${profile} profile=${profile}${options}
+    "${steady}" $<TARGET_FILE:core_stress_tsan> ${operations} 4)
+endfunction()
+secheap_add_race_test(fast "" 200000)
+secheap_add_race_test(balanced :quarantine_max=64K:sample_rate=500 100000)
+secheap_add_race_test(sweep "" 100000)
+secheap_add_race_test(strict "" 10000)
+set_tests_properties(linux.Stress/thread-sanitizer-strict PROPERTIES LABELS long)

@@ -1,5 +1,6 @@
 if(NOT WIN32)
   secheap_add_pytest(layers test_layers.py)
+  secheap_add_pytest(processor_layer test_processor_layer.py)
   secheap_add_pytest(bench test_bench.py)
   secheap_add_pytest(comparison test_comparison.py)
   secheap_add_pytest(setup test_setup.py)

@@ -202,6 +202,12 @@ void on_signal(int number, siginfo_t* info, void* context) {
 
 // glibc installs its own handler with the first thread, so this looks each time.
 long install_handler() {
+#ifdef SECHEAP_THREAD_SANITIZER
+  // Through libc, so that ThreadSanitizer holds the signal back while a thread is inside its runtime.
+  struct sigaction deferred = {.sa_flags = SA_SIGINFO | SA_RESTART};
+  deferred.sa_sigaction = on_signal;
+  return sigaction(kPauseSignal, &deferred, nullptr) == 0 ? 0 : EPERM;
+#endif
   SignalAction action{};
   if (SIGRTMIN <= kPauseSignal || !exchange_action(kPauseSignal, nullptr, &action)) return EPERM;
   if (action.handler == on_signal) return 0;
@@ -315,6 +321,9 @@ bool is_thread_lagging() {
 long pause_every_thread(size_t& count) {
   const long error = pause_threads(true);
   count = thread_count;
+#ifdef SECHEAP_THREAD_SANITIZER
+  ended_threads.load();
+#endif
   return error;
 }
 

@@ -2,12 +2,20 @@
 // memory. One thread uses this at a time.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 
 namespace secheap::os {
 
 // glibc keeps this signal for running setuid in every thread, and lets no program block or handle it.
+#ifndef SECHEAP_THREAD_SANITIZER
 inline constexpr int kPauseSignal = 33;
+#else
+inline constexpr int kPauseSignal = 40;  // ThreadSanitizer cannot handle glibc's.
+// ThreadSanitizer does not see that the kernel orders a thread's end before a pause that no longer finds the
+// thread. So the test's threads count their ends here, and a pause reads the count.
+inline constinit std::atomic<size_t> ended_threads{0};
+#endif
 
 // A handled signal ends sleep, poll and their kin with EINTR, whatever SA_RESTART says, and cuts a long write
 // short. This is the result of a system call that the pause alone may have ended, for the preload library to

@@ -159,6 +159,10 @@ SafepointFailure take_over_faults() {
 }
 
 bool may_hold_pointers(const Mapping& mapping, bool knows_pages) {
+#ifdef SECHEAP_THREAD_SANITIZER
+  if (static_cast<size_t>(mapping.end - mapping.start) > kLargestBlindRead)
+    return false;  // Its shadow memory.
+#endif
   if (!mapping.is_readable || !mapping.is_private || mapping.name.starts_with("[v")) return false;
   if (knows_pages || !mapping.name.starts_with('/') || mapping.name.starts_with("/dev/zero")) return true;
   return mapping.is_writable && !mapping.name.starts_with("/dev/");

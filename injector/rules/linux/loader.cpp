@@ -10,6 +10,7 @@
 #include <sstream>
 #include <thread>
 
+#include "arch/abi.h"
 #include "common/platform.h"
 #include "linux/image.h"
 #include "os/linux/policy_files.h"
@@ -40,7 +41,7 @@ std::string empty_library(uint16_t machine) {
                  .e_phentsize = sizeof(Elf32_Phdr),
                  .e_phnum = 3},
       // Without the last, the loader would make the program's stack executable.
-      .segments = {{PT_LOAD, 0, 0, 0, kSize, kSize, PF_R | PF_W, 4096},
+      .segments = {{PT_LOAD, 0, 0, 0, kSize, kSize, PF_R | PF_W, arch::kPageSize},
                    {PT_DYNAMIC, kDynamic, kDynamic, kDynamic, kDynamicSize, kDynamicSize, PF_R | PF_W, 4},
                    {PT_GNU_STACK, 0, 0, 0, 0, 0, PF_R | PF_W, 16}},
       .dynamic = {{DT_HASH, {offsetof(Image, hash)}},
@@ -53,11 +54,6 @@ std::string empty_library(uint16_t machine) {
   };
   return {reinterpret_cast<const char*>(&image), sizeof image};
 }
-
-// What $LIB is on Debian, and on other systems. `lib` itself is either.
-constexpr const char* kWideFolders[] = {"lib/x86_64-linux-gnu", "lib64"};
-constexpr const char* kNarrowFolders[] = {"lib/i386-linux-gnu", "lib32"};
-constexpr const char* kX32Folders[] = {"lib/x86_64-linux-gnux32", "libx32"};
 
 fs::path place_for(const char* folder) { return fs::path(os::kPreloadFolder) / folder / kLibraryName; }
 
@@ -157,10 +153,11 @@ bool lay_out_folder(const fs::path& library) {
     replace_link(place, library);
     changed = true;
   };
-  for (const char* folder : kWideFolders) put_library(folder);
-  for (const char* folder : kNarrowFolders) put_file(folder, empty_library(EM_386));
-  for (const char* folder : kX32Folders) put_file(folder, empty_library(EM_X86_64));
-  has_wide_libc_in_lib() ? put_library("lib") : put_file("lib", empty_library(EM_386));
+  for (const char* folder : arch::kLibraryFolders) put_library(folder);
+  for (const arch::NarrowAbi& abi : arch::kNarrowAbis) {
+    for (const char* folder : abi.folders) put_file(folder, empty_library(abi.machine));
+  }
+  has_wide_libc_in_lib() ? put_library("lib") : put_file("lib", empty_library(arch::kNarrowAbis[0].machine));
   return changed;
 }
 
@@ -179,7 +176,7 @@ void try_entry() {
 Preloading preloading() {
   if (!lists_own_entry(contents_of(kPreloadList)))
     return fs::exists(os::kPreloadFolder) ? Preloading::kDamaged : Preloading::kOff;
-  return is_loadable_library(place_for(kWideFolders[0])) ? Preloading::kOn : Preloading::kDamaged;
+  return is_loadable_library(place_for(arch::kLibraryFolders[0])) ? Preloading::kOn : Preloading::kDamaged;
 }
 
 bool enable_preloading() {

@@ -8,9 +8,16 @@
 #include <vector>
 
 #include "../start.h"
+#include "config/active.h"
 #include "heap/front/bounds.h"
 #include "heap/front/heap.h"
 #include "report/status.h"
+
+#ifdef SECHEAP_THREAD_SANITIZER
+#include <sanitizer/common_interface_defs.h>
+
+#include "os/linux/pause.h"
+#endif
 
 namespace secheap::test {
 namespace {
@@ -100,6 +107,13 @@ void live(uint64_t operations, uint64_t seed) {
     if (i == own.size() - 8) runtime::end_thread();
     discard(own[i]);
   }
+#ifdef SECHEAP_THREAD_SANITIZER
+  ++os::ended_threads;
+#endif
+}
+
+uint64_t sweep_count() {
+  return pointer_to<const Record>(address_of(&counters(0)) - offsetof(Record, shards))->sweeps.get();
 }
 
 }  // namespace
@@ -112,6 +126,12 @@ int main(int argc, char** argv) {
   const uint64_t total = std::stoull(argv[1]);
   std::vector<std::thread> lanes(std::stoul(argv[2]));
   const uint64_t seed = argc > 3 ? std::stoull(argv[3]) : 1;
+#ifdef SECHEAP_THREAD_SANITIZER
+  // The sanitizer starts a thread of its own with the first other one. That thread would never stop for a
+  // sweep, and this call ends it.
+  std::thread([] {}).join();
+  __sanitizer_sandbox_on_notify(nullptr);
+#endif
   start_core();
 
   const uint64_t life = smaller<uint64_t>(total / lanes.size() / 4 + 1, kMostOperationsInALife);
@@ -123,6 +143,7 @@ int main(int argc, char** argv) {
     });
   }
   for (std::thread& lane : lanes) lane.join();
+  if (active_options().pointer_sweep != 0 && sweep_count() == 0) fail("no sweep succeeded");
   heap::verify_heap();
   for (std::atomic<char*>& block : exchange) discard(block);
   heap::verify_heap();

@@ -10,16 +10,31 @@
 namespace secheap::arch {
 
 inline constexpr uint16_t kMachine = EM_X86_64;
+inline constexpr const char* kMachineName = "64-bit x86";
 inline constexpr uint32_t kSeccompMachine = AUDIT_ARCH_X86_64;
+
+// What the loader's $LIB is on Debian, and on other systems.
+inline constexpr const char* kLibraryFolders[] = {"lib/x86_64-linux-gnu", "lib64"};
+
+// The same for the 32-bit programs that such a system can run. The first kind may also use `lib` itself.
+struct NarrowAbi {
+  uint16_t machine;
+  const char* folders[2];
+};
+inline constexpr NarrowAbi kNarrowAbis[] = {{EM_386, {"lib/i386-linux-gnu", "lib32"}},
+                                            {EM_X86_64, {"lib/x86_64-linux-gnux32", "libx32"}}};
 
 // The result, or minus the error number.
 inline long enter_kernel(long number, const long (&arguments)[6]) {
-  register long r10 asm("r10") = arguments[3];
-  register long r8 asm("r8") = arguments[4];
-  register long r9 asm("r9") = arguments[5];
+  // All are read first: a sanitizer turns a load into a call, which would overwrite the named registers.
+  const long a = arguments[0], b = arguments[1], c = arguments[2];  // NOLINT(readability-isolate-declaration)
+  const long d = arguments[3], e = arguments[4], f = arguments[5];  // NOLINT(readability-isolate-declaration)
+  register long r10 asm("r10") = d;
+  register long r8 asm("r8") = e;
+  register long r9 asm("r9") = f;
   asm volatile("syscall"
                : "+a"(number)
-               : "D"(arguments[0]), "S"(arguments[1]), "d"(arguments[2]), "r"(r10), "r"(r8), "r"(r9)
+               : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
                : "rcx", "r11", "memory");
   return number;
 }
