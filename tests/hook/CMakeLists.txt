@@ -19,7 +19,7 @@ endif()
 
 secheap_glob(scenarios scenarios)
 secheap_add_test_program(hook_scenarios SOURCES ${scenarios} "${PROJECT_SOURCE_DIR}/core/os/windows/entropy.cpp"
-  LIBRARIES secheap_test_support Detours::detours ntdll)
+  "${PROJECT_SOURCE_DIR}/core/arch/x86/cpu.cpp" LIBRARIES secheap_test_support Detours::detours ntdll)
 target_include_directories(hook_scenarios PRIVATE "${PROJECT_SOURCE_DIR}/core")
 
 # Run as it is, this suite shows that its expectations are those of the system's own heap.
