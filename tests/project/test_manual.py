@@ -8,6 +8,7 @@ from support import paths
 
 PAGES = sorted([*paths.SOURCE.glob("*.md"), *paths.SOURCE.glob("docs/**/*.md")])
 FOLDERS = "bench|cmake|core|docs|examples|hookdll|inject|injector|installer|preload|scripts|tests"
+LAYERS = "|".join(folder.name for folder in paths.SOURCE.glob("core/*/"))
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(paths.SOURCE)))
 
 
@@ -35,6 +36,8 @@ def test_every_link_leads_to_a_page_and_heading(page):
 @each_page
 def test_every_path_of_the_tree_exists(page):
     named = re.findall(rf"(?<![\w/.-])(?:{FOLDERS})/[\w/.-]*\w", page.read_text())
+    in_core = re.findall(rf"`((?:{LAYERS})/[\w/.]+)`", page.read_text())
+    named += [f"core/{path}" for path in in_core]
     assert [path for path in named if not (paths.SOURCE / path).exists()] == []
 
 
