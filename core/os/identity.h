@@ -20,10 +20,15 @@ struct ProcessKey {
 };
 
 uint32_t process_id();
+uint32_t thread_id();
 ProcessKey key_of(uint32_t pid);
 void write_image_path(TextWriter& out);
-// Writes nothing if the system will not tell.
+// These three write nothing if the system will not tell.
 void write_host_name(TextWriter& out);
+// The account's name or, where only a directory service knows that, its number or SID.
+void write_user(TextWriter& out);
+// From the program's version resource, which only Windows has.
+void write_file_version(TextWriter& out);
 
 // Milliseconds since 1970 began, in UTC.
 uint64_t wall_clock();

@@ -70,11 +70,19 @@ Event::Event(Buffers& buffers, os::Action action, std::string_view kind, uint32_
   (buffers.text << R"({"format":)").decimal(kEventFormat);
   write_time(field("time") << '"', os::wall_clock());
   buffers.text << '"';
-  Text<256> host;
-  os::write_host_name(host);
-  write_text(field("host"), host.view());
+  const auto add_fact = [this](std::string_view name, void (*write)(TextWriter&), bool is_known) {
+    Text<256> fact;
+    if (is_known) write(fact);
+    write_text(field(name), fact.view());
+  };
+  const bool is_own = image.empty() && pid == os::process_id();
+  add_fact("host", os::write_host_name, true);
+  add_fact("user", os::write_user, pid == 0 || pid == os::process_id());
   field("pid").decimal(pid);
+  const uint32_t thread = is_own ? os::thread_id() : 0;
+  thread != 0 ? field("thread").decimal(thread) : field("thread") << "null";
   write_json_string(field("image"), buffers.path.view());
+  add_fact("file_version", os::write_file_version, is_own);
   texts_.add(base_name(buffers.path.view(), true));
   write_json_string(field("version"), SECHEAP_VERSION);
   add("kind", kind);

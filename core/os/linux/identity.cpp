@@ -78,6 +78,8 @@ uint32_t process_id() {
   return id > 0 ? static_cast<uint32_t>(id) : noted_id;
 }
 
+uint32_t thread_id() { return static_cast<uint32_t>(larger(system_call(SYS_gettid), 0L)); }
+
 ProcessKey key_of(uint32_t pid) {
   Text<32> path;
   if (pid == process_id()) {
@@ -108,6 +110,39 @@ void write_host_name(TextWriter& out) {
   const std::string_view line = File("/proc/sys/kernel/hostname", O_RDONLY).read(name);
   out << (line.size() > 1 ? slice(line, 0, line.size() - 1) : noted_host);
 }
+
+// getpwuid would load libraries and use the heap.
+void write_user(TextWriter& out) {
+  const long user = system_call(SYS_geteuid);
+  if (user < 0) return;
+  Text<16> number;
+  number.decimal(static_cast<uint64_t>(user)) << ':';
+  const File accounts("/etc/passwd", O_RDONLY | O_NONBLOCK);
+  Text<192> line;
+  char buffer[256];
+  for (std::string_view piece; !(piece = accounts.read(buffer)).empty();) {
+    for (const char character : piece) {
+      line << character;
+      if (character != '\n') continue;
+      std::string_view rest = line.view();
+      const auto next_field = [&rest] {
+        const std::string_view field = slice(rest, 0, first_of(rest, ":"));
+        rest.remove_prefix(smaller(field.size() + 1, rest.size()));
+        return field;
+      };
+      const std::string_view name = next_field();
+      next_field();
+      if (rest.starts_with(number.view())) {
+        out << name;
+        return;
+      }
+      line.clear();
+    }
+  }
+  out.decimal(static_cast<uint64_t>(user));
+}
+
+void write_file_version(TextWriter& /*out*/) {}
 
 uint64_t wall_clock() {
   timespec now = {};

@@ -2,6 +2,8 @@
 // reads of modules here are ones that fail without a fault.
 #include "os/identity.h"
 
+#include <span>
+
 #include "base/bits.h"
 #include "os/windows/system.h"
 
@@ -66,9 +68,41 @@ void write_build_id(TextWriter& out, const char* base, const IMAGE_NT_HEADERS& h
   out << Hex{headers.FileHeader.TimeDateStamp, 8} << Hex{headers.OptionalHeader.SizeOfImage};
 }
 
+bool read_headers(const char* base, IMAGE_NT_HEADERS& headers) {
+  LONG offset = 0;
+  return read_safely(base + offsetof(IMAGE_DOS_HEADER, e_lfanew), offset) &&
+         read_safely(base + offset, headers);
+}
+
+// False if there is no such value, or it is long.
+bool write_registry_text(TextWriter& out, const wchar_t* key_path, const wchar_t* value_name) {
+  constexpr int kPartialInformation = 2;
+  struct {
+    ULONG title;
+    ULONG type;
+    ULONG size;
+    wchar_t text[64];
+  } value = {};
+  UNICODE_STRING path;
+  UNICODE_STRING name;
+  RtlInitUnicodeString(&path, key_path);
+  RtlInitUnicodeString(&name, value_name);
+  OBJECT_ATTRIBUTES attributes = {};
+  InitializeObjectAttributes(&attributes, &path, OBJ_CASE_INSENSITIVE, nullptr, nullptr);
+  Handle key;
+  ULONG size = 0;
+  if (!NT_SUCCESS(NtOpenKey(key.put(), KEY_QUERY_VALUE, &attributes)) ||
+      !NT_SUCCESS(NtQueryValueKey(key.get(), &name, kPartialInformation, &value,
+                                  sizeof value - sizeof(wchar_t), &size)))
+    return false;
+  write_utf8(out, value.text);
+  return true;
+}
+
 }  // namespace
 
 uint32_t process_id() { return GetCurrentProcessId(); }
+uint32_t thread_id() { return GetCurrentThreadId(); }
 
 ProcessKey key_of(uint32_t pid) {
   const KeepLastError keep;
@@ -89,27 +123,64 @@ void write_image_path(TextWriter& out) {
 
 // What GetComputerNameW gives, which itself uses the heap.
 void write_host_name(TextWriter& out) {
-  constexpr int kPartialInformation = 2;
-  struct {
-    ULONG title;
-    ULONG type;
-    ULONG size;
-    wchar_t text[64];
-  } value = {};
-  UNICODE_STRING path;
-  UNICODE_STRING name;
-  RtlInitUnicodeString(
-      &path, LR"(\Registry\Machine\System\CurrentControlSet\Control\ComputerName\ActiveComputerName)");
-  RtlInitUnicodeString(&name, L"ComputerName");
-  OBJECT_ATTRIBUTES attributes = {};
-  InitializeObjectAttributes(&attributes, &path, OBJ_CASE_INSENSITIVE, nullptr, nullptr);
   const KeepLastError keep;
-  Handle key;
-  ULONG size = 0;
-  if (NT_SUCCESS(NtOpenKey(key.put(), KEY_QUERY_VALUE, &attributes)) &&
-      NT_SUCCESS(NtQueryValueKey(key.get(), &name, kPartialInformation, &value,
-                                 sizeof value - sizeof(wchar_t), &size)))
-    write_utf8(out, value.text);
+  write_registry_text(
+      out, LR"(\Registry\Machine\System\CurrentControlSet\Control\ComputerName\ActiveComputerName)",
+      L"ComputerName");
+}
+
+// LookupAccountSid would take RPC and the heap. The registry has the name of an account that is logged on.
+void write_user(TextWriter& out) {
+  const KeepLastError keep;
+  alignas(TOKEN_USER) char user[sizeof(TOKEN_USER) + SECURITY_MAX_SID_SIZE];
+  if (!query_token(TokenUser, user, sizeof user)) return;
+  const auto* sid = static_cast<const SID*>(reinterpret_cast<const TOKEN_USER*>(user)->User.Sid);
+  Text<192> number;
+  (number << "S-1-").decimal(sid->IdentifierAuthority.Value[5]);
+  for (const DWORD part : std::span(&sid->SubAuthority[0], sid->SubAuthorityCount))
+    (number << '-').decimal(part);
+  Text<256> path;
+  path << R"(\Registry\User\)" << number.view() << R"(\Volatile Environment)";
+  wchar_t key[256];
+  to_wide(path.view(), key, std::size(key));
+  Text<256> name;
+  if (!write_registry_text(name, key, L"USERNAME"))
+    name << number.view();
+  else if (write_registry_text(out, key, L"USERDOMAIN"))
+    out << '\\';
+  out << name.view();
+}
+
+void write_file_version(TextWriter& out) {
+  constexpr DWORD kVersionType = 16;
+  constexpr size_t kFixedInfoOffset = 40;  // After three words and the name VS_VERSION_INFO.
+  const char* base = pointer_to(program_address());
+  IMAGE_NT_HEADERS headers;
+  if (!read_headers(base, headers) || headers.OptionalHeader.Magic != IMAGE_NT_OPTIONAL_HDR_MAGIC) return;
+  const DWORD root = headers.OptionalHeader.DataDirectory[IMAGE_DIRECTORY_ENTRY_RESOURCE].VirtualAddress;
+  if (root == 0) return;
+  // The tree's three levels are the type, the name and the language.
+  IMAGE_RESOURCE_DIRECTORY_ENTRY entry = {};
+  for (int level = 0; level < 3; ++level) {
+    const char* at = base + root + entry.OffsetToDirectory;
+    IMAGE_RESOURCE_DIRECTORY directory;
+    if (!read_safely(at, directory)) return;
+    const size_t count = size_t{directory.NumberOfNamedEntries} + directory.NumberOfIdEntries;
+    size_t index = 0;
+    do {
+      if (index == count || !read_safely(at + sizeof directory + index++ * sizeof entry, entry)) return;
+    } while (level == 0 && entry.Name != kVersionType);
+  }
+  IMAGE_RESOURCE_DATA_ENTRY data;
+  VS_FIXEDFILEINFO info;
+  if (!read_safely(base + root + entry.OffsetToData, data) ||
+      !read_safely(base + data.OffsetToData + kFixedInfoOffset, info) ||
+      info.dwSignature != static_cast<DWORD>(VS_FFI_SIGNATURE))
+    return;
+  out.decimal(HIWORD(info.dwFileVersionMS)) << '.';
+  out.decimal(LOWORD(info.dwFileVersionMS)) << '.';
+  out.decimal(HIWORD(info.dwFileVersionLS)) << '.';
+  out.decimal(LOWORD(info.dwFileVersionLS));
 }
 
 uint64_t wall_clock() {
@@ -131,10 +202,8 @@ bool locate(uintptr_t address, Location& location) {
   location.start = address_of(base);
   location.offset = address - location.start;
   location.size = location.offset + 1;
-  LONG header_offset = 0;
   IMAGE_NT_HEADERS headers;
-  if (read_safely(base + offsetof(IMAGE_DOS_HEADER, e_lfanew), header_offset) &&
-      read_safely(base + header_offset, headers)) {
+  if (read_headers(base, headers)) {
     write_build_id(location.build_id, base, headers);
     location.size = headers.OptionalHeader.SizeOfImage;
   }

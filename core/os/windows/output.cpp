@@ -26,13 +26,6 @@ constexpr ACCESS_MASK kFolderAccess = FILE_TRAVERSE | READ_CONTROL;
 constexpr ACCESS_MASK kControl = FILE_WRITE_DATA | FILE_APPEND_DATA | DELETE | FILE_DELETE_CHILD | WRITE_DAC |
                                  WRITE_OWNER | GENERIC_WRITE | GENERIC_ALL;
 
-bool query_token(TOKEN_INFORMATION_CLASS what, void* buffer, ULONG size) {
-  HANDLE opened = nullptr;
-  NtOpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, &opened);
-  const Handle token(opened);
-  return token && NT_SUCCESS(NtQueryInformationToken(token.get(), what, buffer, size, &size));
-}
-
 // Through ntdll, because CreateFileW takes its path from the heap.
 NTSTATUS open(HANDLE folder, std::string_view name, ACCESS_MASK access, ULONG share, ULONG disposition,
               ULONG options, Handle& file) {
@@ -225,6 +218,13 @@ uint64_t append(const Handle& folder, std::string_view name, std::string_view li
 }
 
 }  // namespace
+
+bool query_token(TOKEN_INFORMATION_CLASS what, void* buffer, ULONG size) {
+  HANDLE opened = nullptr;
+  NtOpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, &opened);
+  const Handle token(opened);
+  return token && NT_SUCCESS(NtQueryInformationToken(token.get(), what, buffer, size, &size));
+}
 
 bool is_elevated() {
   TOKEN_ELEVATION elevation = {};

@@ -30,6 +30,8 @@ void open_entropy_sources();
 // The generator of the Windows kernel. False under Wine, and in a sandbox that denies the device.
 bool read_kernel_generator(void* buffer, size_t size);
 
+// Asks about this process's token.
+bool query_token(TOKEN_INFORMATION_CLASS what, void* buffer, ULONG size);
 bool is_elevated();
 // Service accounts are elevated too, but are no administrators.
 bool is_elevated_administrator();
