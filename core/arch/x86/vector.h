@@ -5,6 +5,11 @@
 
 #include "arch/words.h"
 
+// A 32-bit source that is built without SSE2 may include these functions, as long as it calls none.
+#if defined(__GNUC__) && !defined(__SSE2__)
+#pragma GCC diagnostic ignored "-Wpsabi"
+#endif
+
 namespace secheap::arch {
 
 using Vector = __m128i;
