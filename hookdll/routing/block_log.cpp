@@ -1,6 +1,7 @@
 #include "routing/block_log.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "heap/front/heap.h"
 #include "heap/region/region.h"
