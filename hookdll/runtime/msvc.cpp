@@ -5,7 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "os/system.h"
+// os/system.h would bring in <stdio.h>, which defines some of the names below.
+namespace secheap::os {
+[[noreturn]] void terminate();
+}
 
 extern "C" {
 
