@@ -55,7 +55,8 @@ void repeat_in_threads() {
 #ifdef _WIN32
 unsigned long own_pid() { return GetCurrentProcessId(); }
 
-// The token of an administrator who has elevated or has not, or a service's: elevated, but no administrator's.
+// The token of an administrator who has elevated or has not, or a service's: elevated, but no
+// administrator's.
 HANDLE token_for(std::string_view mode) {
   HANDLE token = nullptr;
   TOKEN_ELEVATION elevation{};

@@ -80,7 +80,9 @@ size_t immediate_size(Opcode opcode, int extension) {
     return 1;
   if (among(value, {{0xA0, 0xA3}})) return sizeof(void*) / (opcode.has_short_address ? 2 : 1);
   if (!kIs64Bit && among(value, {0x9A, 0xEA})) return full + 2;
-  return among(value, {0xE8, 0xE9}) ? 4 : among(value, {0xC2, 0xCA}) ? 2 : value == 0xC8 ? 3 : 0;
+  if (among(value, {0xE8, 0xE9})) return 4;
+  if (among(value, {0xC2, 0xCA})) return 2;
+  return value == 0xC8 ? 3 : 0;
 }
 
 Flow flow_of(Opcode opcode, int extension) {

@@ -120,7 +120,8 @@ char* SlowPath::allocate_slot(size_t size_class, const Request& request) {
 SlowPath::CheckedBlock SlowPath::check_block(void* pointer, Owner owner, Noticed noticed) {
   Region* region = region_at(pointer);
   const Block block = region != nullptr ? region->find(pointer) : find(pointer);
-  if (!check_pointer(block, pointer, noticed)) return {nullptr, block.start == pointer ? block : Block{}};
+  if (!check_pointer(block, pointer, noticed) || region == nullptr)
+    return {nullptr, block.start == pointer ? block : Block{}};
   cache_.current_block = pointer;
   const bool stays_live =
       block.owner != owner && report({Kind::kWrongHeap, noticed, pointer, pointer, block.size, block.stacks,
