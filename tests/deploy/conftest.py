@@ -7,6 +7,10 @@ from support import paths
 from deploy import machine
 from deploy.systems import System
 
+# A developer's own settings would send `symbolize` to other hosts.
+for variable in ("DEBUGINFOD_URLS", "_NT_SYMBOL_PATH", "_NT_ALT_SYMBOL_PATH"):
+    os.environ.pop(variable, None)
+
 
 @pytest.fixture(scope="session")
 def system():
