@@ -5,6 +5,7 @@
 #include "inject/child_process.h"
 #include "inject/inspect.h"
 #include "report/status.h"
+#include "report/supervisors.h"
 
 namespace secheap::hook {
 namespace {
@@ -40,7 +41,9 @@ BOOL follow(DWORD flags, PROCESS_INFORMATION* child, Call call) {
   const auto own_file = inject::Path::of_module(reinterpret_cast<HMODULE>(&__ImageBase));
   SetLastError(error);
   HookedCreator creator(call);
-  return create_child(creator, flags, *child, handshake::requested_options(), own_file) ? TRUE : FALSE;
+  return create_child(creator, flags, *child, handshake::requested_options(), own_file, supervisor_names())
+             ? TRUE
+             : FALSE;
 }
 
 // The CreateProcess functions differ only in a token before the common arguments, and in one argument after

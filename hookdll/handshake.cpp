@@ -6,6 +6,7 @@
 #include "inject/request.h"
 #include "os/windows/handle.h"
 #include "report/report.h"
+#include "report/supervisors.h"
 
 // Detours needs windows.h first.
 #include <detours.h>
@@ -34,14 +35,18 @@ void set_options(std::string_view text) {
   requested.seal();
 }
 
-void set_options_from_environment() {
+void read_environment() {
   const auto space = make_pages<Environment>();
   if (!space) return set_options({});
-  const DWORD length =
-      GetEnvironmentVariableW(L"SECHEAP_OPTIONS", space->wide, DWORD{ARRAYSIZE(space->wide)});
-  const int size = WideCharToMultiByte(CP_UTF8, 0, space->wide, length < ARRAYSIZE(space->wide) ? length : 0,
-                                       space->text, sizeof space->text, nullptr, nullptr);
-  set_options({space->text, static_cast<size_t>(size)});
+  const auto variable = [&space](const wchar_t* name) {
+    const DWORD length = GetEnvironmentVariableW(name, space->wide, DWORD{ARRAYSIZE(space->wide)});
+    const int size =
+        WideCharToMultiByte(CP_UTF8, 0, space->wide, length < ARRAYSIZE(space->wide) ? length : 0,
+                            space->text, sizeof space->text, nullptr, nullptr);
+    return std::string_view(space->text, static_cast<size_t>(size));
+  };
+  set_options(variable(L"SECHEAP_OPTIONS"));
+  join_supervisors(variable(L"SECHEAP_SUPERVISORS"));
 }
 
 // The search reads every region of the process. Other threads may unmap one meanwhile, so once they can
@@ -78,13 +83,15 @@ Load begin(bool is_import) {
   Load load = is_import ? Load::kAtStart : Load::kLate;
   Request* request = find_request(is_import);
   if (request == nullptr) {
-    set_options_from_environment();
+    read_environment();
     return load;
   }
 
   open_reply(*request);
   request->options[sizeof request->options - 1] = '\0';
   set_options(request->options);
+  request->supervisors[sizeof request->supervisors - 1] = '\0';
+  join_supervisors(request->supervisors);
   if (request->is_attach != 0) load = Load::kAttach;
   DetourFreePayload(request);
   if (reply == nullptr || reply->leave_sent(Reply::State::kTaken)) return load;

@@ -40,11 +40,14 @@ class ChildProcess {
     return create(flags);
   }
 
-  void protect(const Path& own_file) {
+  void protect(const Path& own_file, std::string_view supervisors) {
     if (!is_wanted()) return;
     TextWriter text(space_.options, sizeof space_.options);
     write_options(text, options_);
-    const Job job{.process = child_.hProcess, .first_thread = child_.hThread, .options = text.view()};
+    const Job job{.process = child_.hProcess,
+                  .first_thread = child_.hThread,
+                  .options = text.view(),
+                  .supervisors = supervisors};
     const Error error = strips_imports() ? Error::kImportsRestored : inject::protect(job, own_file);
     if (error != Error::kNone) creator_.refused(child_.dwProcessId, Utf8Path(space_.image).view(), error);
   }
@@ -89,7 +92,7 @@ class ChildProcess {
 }  // namespace
 
 bool create_child(ProcessCreator& creator, DWORD flags, PROCESS_INFORMATION& child, const Options& options,
-                  const Path& own_file) {
+                  const Path& own_file, std::string_view supervisors) {
   const DWORD error_before = GetLastError();
   const auto space = make_pages<Workspace>();
   if (!space) return creator.create(flags, child);
@@ -98,7 +101,7 @@ bool create_child(ProcessCreator& creator, DWORD flags, PROCESS_INFORMATION& chi
 
   const bool created = process.create_past_stub(flags);
   if (created) {
-    process.protect(own_file);
+    process.protect(own_file, supervisors);
     if ((flags & CREATE_SUSPENDED) == 0) ResumeThread(child.hThread);
   }
   SetLastError(process.last_error());

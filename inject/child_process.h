@@ -22,6 +22,6 @@ class ProcessCreator {
 
 // To its caller, create_child does just what `creator.create(flags, child)` does, the last error included.
 bool create_child(ProcessCreator& creator, DWORD flags, PROCESS_INFORMATION& child, const Options& options,
-                  const Path& own_file);
+                  const Path& own_file, std::string_view supervisors = {});
 
 }  // namespace secheap::inject

@@ -47,6 +47,7 @@ Error ask_helper(const Job& job, const Path& helper) {
   request->reply_event = HandleToULong(job.reply_event);
   request->result = Error::kHelperFailed;
   std::memcpy(request->options, job.options.data(), job.options.size());
+  TextWriter(request->supervisors, sizeof request->supervisors) << job.supervisors;
 
   const Error failure = run_helper(helper, section.get());
   return failure != Error::kNone ? failure : request->result;

@@ -23,6 +23,7 @@ struct Job {
   HANDLE reply_section = nullptr;  // Holds a Reply. An attach needs one.
   HANDLE reply_event = nullptr;
   std::string_view options;
+  std::string_view supervisors;  // See report/supervisors.h.
 };
 
 // Checks the process, then does the job, through the helper if its bitness is not ours. `own_file` is any

@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "base/bits.h"
+#include "base/text.h"
 #include "inject/inject.h"
 #include "inject/request.h"
 #include "os/windows/handle.h"
@@ -67,6 +68,7 @@ Payload::Payload(const Job& job) : process_(job.process) {
   request->reply_section = HandleToULong(section_);
   request->reply_event = HandleToULong(event_);
   std::memcpy(request->options, job.options.data(), job.options.size());
+  TextWriter(request->supervisors, sizeof request->supervisors) << job.supervisors;
   request_ = DetourCopyPayloadToProcessEx(process_, kRequestId, request.get(), sizeof(Request));
 }
 

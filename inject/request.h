@@ -9,6 +9,7 @@
 #include "config/parser.h"
 #include "inject/error.h"
 #include "report/status.h"
+#include "report/supervisors.h"
 
 namespace secheap::inject {
 
@@ -23,7 +24,8 @@ struct Request {
   uint32_t is_attach;
   uint32_t reply_section;  // Zero if nobody waits for a Reply.
   uint32_t reply_event;    // Zero, or set once the Reply is complete.
-  char options[kMaxOptionsText];
+  char options[kMaxOptionsText - kSupervisorsCapacity];
+  char supervisors[kSupervisorsCapacity];
 };
 
 struct Reply {
@@ -55,7 +57,8 @@ struct HelperRequest {
   uint32_t reply_section;
   uint32_t reply_event;
   Error result;
-  char options[kMaxOptionsText];
+  char options[kMaxOptionsText - kSupervisorsCapacity];
+  char supervisors[kSupervisorsCapacity];
 };
 
 }  // namespace secheap::inject

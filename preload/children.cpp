@@ -30,6 +30,7 @@
 #include "preload/process.h"
 #include "preload/symbols.h"
 #include "report/status.h"
+#include "report/supervisors.h"
 
 namespace secheap::preload {
 namespace {
@@ -38,11 +39,13 @@ using Strings = char* const*;
 
 constexpr std::string_view kOptionsPrefix = "SECHEAP_OPTIONS=";
 constexpr std::string_view kRootPrefix = "SECHEAP_ROOT=";
+constexpr std::string_view kSupervisorsPrefix = "SECHEAP_SUPERVISORS=";
 
 // The variables that this process started with, as whole entries, or empty. They are copies, since a program
 // may write its title over the originals. Options that are too long stay too long.
 constinit char options_entry[kOptionsPrefix.size() + kMaxOptionsText + 2] = {};
 constinit char root_entry[os::kPathCapacity + 32] = {};
+constinit char supervisors_entry[kSupervisorsPrefix.size() + kSupervisorsCapacity] = {};
 constinit bool is_preloaded = false;
 constinit std::atomic<uint64_t> last_reported{0};
 
@@ -108,11 +111,12 @@ SECHEAP_COLD void report_unprotected_child(const char* path, Strings words) {
 }
 
 struct Additions {
-  char* entries[2];
+  char* entries[3];
   size_t count;
 };
 
-// What a child's environment lacks of this process's settings. One that has other options lacks nothing.
+// What a child's environment lacks of this process's settings. One that has other options keeps them, but
+// stays under the same supervisors.
 Additions additions_to(Strings environment, const char* path, Strings words) {
   Additions found{};
   const bool tells = is_preloaded && sealed_mode.value != Mode::kIdle;
@@ -121,6 +125,8 @@ Additions additions_to(Strings environment, const char* path, Strings words) {
     if (tells) report_unprotected_child(path, words);
     return found;
   }
+  if (supervisors_entry[0] != '\0' && variable_in(environment, kSupervisorsPrefix).data() == nullptr)
+    found.entries[found.count++] = supervisors_entry;
   if (options_entry[0] == '\0') return found;
   const std::string_view options = variable_in(environment, kOptionsPrefix);
   if (options.data() != nullptr && options != options_entry + kOptionsPrefix.size()) return found;
@@ -169,8 +175,9 @@ template <class Call>
 auto with_shell_settings(const char* command, Call call) {
   const Additions additions = additions_to(environ, "/bin/sh", nullptr);
   if (additions.count == 0 || !ArgumentChecker().has_text(command)) return call(command);
-  const size_t size =
-      align_up(4 * (std::strlen(command) + sizeof options_entry + sizeof root_entry), os::kGranule);
+  const size_t size = align_up(
+      4 * (std::strlen(command) + sizeof options_entry + sizeof root_entry + sizeof supervisors_entry),
+      os::kGranule);
   char* room = os::map(size);
   if (room == nullptr) return call(command);
   TextWriter out(room, size);
@@ -222,6 +229,8 @@ void watch_children() {
     TextWriter(options_entry, sizeof options_entry) << kOptionsPrefix << options;
   if (const std::string_view root = variable(kRootPrefix); !root.empty())
     TextWriter(root_entry, sizeof root_entry) << kRootPrefix << root;
+  if (const std::string_view names = variable(kSupervisorsPrefix); !names.empty())
+    TextWriter(supervisors_entry, sizeof supervisors_entry) << kSupervisorsPrefix << names;
 }
 
 long exec_by_number(os::Call call, long (*make)(const os::Call&)) {

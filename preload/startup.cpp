@@ -24,6 +24,7 @@
 #include "preload/symbols.h"
 #include "report/report.h"
 #include "report/status.h"
+#include "report/supervisors.h"
 
 namespace secheap::preload {
 namespace {
@@ -139,6 +140,7 @@ SECHEAP_NOINLINE Mode start_runtime(std::string_view rule, bool by_rule) {
   const bool lacks_room = options.heap == HeapChoice::kSecure && !set_heap_budget() && knows_glibcs_layout();
   if (lacks_room) fall_back(options, Profile::kCompat);
   hide_data_from_scanners();
+  join_supervisors(variable("SECHEAP_SUPERVISORS="));
   runtime::start(options, requested, watch_thread);
   if (lacks_room) announce_fallback(Profile::kCompat, kLacksRoom);
   if (steps_aside) runtime::mark_bypassed(Reason::kBlocked);

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
+#include <string_view>
 
 #include "os/identity.h"
 
@@ -20,5 +22,9 @@ void set_record_locator(const void* memory);
 
 // A copy of `contents` for a child, kept while both processes live. On Linux it does nothing.
 void share_for_child(const ProcessKey& child, const void* contents, size_t size);
+
+// Maps all of another process's memory of that name: a file on Linux, and a section on Windows. Empty if it
+// cannot.
+std::span<char> open_shared_memory(std::string_view name);
 
 }  // namespace secheap::os

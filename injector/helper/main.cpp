@@ -31,7 +31,9 @@ bool serve(DWORD pid, unsigned long request_handle) {
   if (!process || (request->first_thread != 0 && !thread)) return false;
 
   request->options[sizeof request->options - 1] = '\0';
-  const Job job{process.get(), thread.get(), reply.get(), event.get(), request->options};
+  request->supervisors[sizeof request->supervisors - 1] = '\0';
+  const Job job{process.get(), thread.get(),     reply.get(),
+                event.get(),   request->options, request->supervisors};
   const Path dll = Path::of_module(nullptr).sibling(dll_name(kOwnBitness));
   request->result = thread ? inject_at_start(job, dll) : attach(job, dll);
   return true;

@@ -2,9 +2,12 @@
 // kill, nobody can truncate it, it needs no descriptor and no file system, and the kernel names its maker.
 #include "os/shared_memory.h"
 
+#include <sys/mman.h>
 #include <sys/shm.h>
 
 #include "base/bits.h"
+#include "base/text.h"
+#include "os/linux/file.h"
 #include "os/linux/sandbox.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
@@ -46,5 +49,16 @@ Sharing share_memory_again(void* memory, size_t size) {
 void set_record_locator(const void* memory) { locator.address = address_of(memory); }
 
 void share_for_child(const ProcessKey& /*child*/, const void* /*contents*/, size_t /*size*/) {}
+
+std::span<char> open_shared_memory(std::string_view name) {
+  Text<kPathCapacity> path;
+  const File file((path << name).c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK);
+  struct stat status = {};
+  if (!file.describe(status) || !S_ISREG(status.st_mode)) return {};
+  const long address = system_call(SYS_mmap, nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED,
+                                   file.descriptor(), 0);
+  if (address < 0) return {};
+  return {pointer_to(static_cast<uintptr_t>(address)), static_cast<size_t>(status.st_size)};
+}
 
 }  // namespace secheap::os

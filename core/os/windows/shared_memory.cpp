@@ -89,4 +89,15 @@ void share_for_child(const ProcessKey& child, const void* contents, size_t size)
   }
 }
 
+std::span<char> open_shared_memory(std::string_view name) {
+  const KeepLastError keep;
+  wchar_t wide[80];
+  to_wide(name, wide, ARRAYSIZE(wide));
+  const Handle section(OpenFileMappingW(FILE_MAP_WRITE, FALSE, wide));
+  void* view = section ? MapViewOfFile(section.get(), FILE_MAP_WRITE, 0, 0, 0) : nullptr;
+  MEMORY_BASIC_INFORMATION region;
+  if (view == nullptr || VirtualQuery(view, &region, sizeof region) == 0) return {};
+  return {static_cast<char*>(view), region.RegionSize};
+}
+
 }  // namespace secheap::os
