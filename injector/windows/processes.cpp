@@ -103,6 +103,7 @@ std::vector<fs::path> modules_of(HANDLE process) {
   modules.resize(smaller<size_t>(size / sizeof(HMODULE), kMostModules));
   std::wstring name(UNICODE_STRING_MAX_CHARS, L'\0');
   std::vector<fs::path> paths;
+  paths.reserve(modules.size());
   for (HMODULE module : modules)
     paths.emplace_back(
         name.substr(0, GetModuleFileNameExW(process, module, name.data(), UNICODE_STRING_MAX_CHARS)));

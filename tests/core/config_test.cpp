@@ -99,7 +99,7 @@ TEST(OptionsParser, LetsAnUnreadableValueChangeNothing) {
       for (const std::string slip : {"", "='abort", "=abrot", "=-1"}) {
         if (spec.type == OptionType::kText && spec.name != "tolerate" && slip.size() > 1 && slip[1] != '\'')
           continue;
-        const Parsed parsed(before + ':' + std::string(spec.name) + slip);
+        const Parsed parsed((before + ':').append(spec.name).append(slip));
         EXPECT_EQ(parsed.written(), Parsed(before).written()) << spec.name << slip;
         EXPECT_THAT(parsed.errors, ElementsAre(parsed.options.first_error));
       }

@@ -36,14 +36,14 @@ void recover_contents(const Block& freed, char* to, size_t size) {
 
 }  // namespace
 
-// The block that a call names, looked up and checked once. It is not live if the pointer was a bad one.
+// The block that a call names, looked up and checked once. It has no region if the pointer was a bad one.
 struct SlowPath::CheckedBlock {
   Region* region;
   Block block;
   bool suspect = false;
   bool stays_live = false;  // The call is a tolerated mistake, so it must not free or change the block.
 
-  explicit operator bool() const { return block.is_live(); }
+  explicit operator bool() const { return region != nullptr; }
 };
 
 size_t headroom_for(size_t old_size, size_t size) {
@@ -180,8 +180,8 @@ void* SlowPath::resize_or_move(void* block, size_t size, Owner owner) {
   char* moved = allocate_or_reclaim(request);
   if (moved == nullptr) return old && size <= old.block.size && resize(old, size, true) ? block : nullptr;
 
-  if (old.stays_live) {
-    std::memcpy(moved, block, smaller(size, old.block.size));
+  if (old && old.stays_live) {
+    std::memcpy(moved, old.block.start, smaller(size, old.block.size));
   } else if (old) {
     reopen_altered_pages(*old.region, old.block);
     region_at(moved)->take_contents(moved, size, *old.region, old.block);

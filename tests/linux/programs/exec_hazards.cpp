@@ -19,7 +19,7 @@ namespace secheap::test {
 namespace {
 
 int after_vfork(const char* path, char** arguments, char** variables) {
-  const pid_t child = vfork();  // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+  const pid_t child = vfork();  // NOLINT(clang-analyzer-security.insecureAPI.vfork,bugprone-unsafe-functions)
   if (child == 0) {
     execve(path, arguments, variables);
     _exit(1);
