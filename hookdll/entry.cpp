@@ -26,6 +26,7 @@ Hooks hook_table(Engine engine) {
 #define SECHEAP_REQUIRED(function, Result, name, ...) SECHEAP_ROW(#function, name, false)
 #define SECHEAP_OPTIONAL(function, Result, name, ...) SECHEAP_ROW(#function, name, true)
   SECHEAP_NTDLL_HOOKS(SECHEAP_REQUIRED, SECHEAP_OPTIONAL)
+  *end++ = filter_hook(engine);
   return {rows, add_process_hooks(engine, end)};
 }
 

@@ -69,6 +69,8 @@ Hook* add_process_hooks(Engine engine, Hook* rows);
 
 // Turns faults on SecHeap's guard pages and freed blocks into reports, before the program can catch them.
 void watch_faults();
+// Keeps SecHeap's filter for unhandled exceptions in front of the program's.
+Hook filter_hook(Engine engine);
 // Called once NtClose and NtDuplicateObject are hooked.
 void follow_standard_error();
 

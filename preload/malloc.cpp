@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "heap/front/heap.h"
+#include "heap/front/poisoned_pointer.h"
 #include "preload/heaps.h"
 #include "preload/next.h"
 #include "preload/symbols.h"
@@ -52,7 +53,9 @@ void* reallocate(void* block, size_t size) {
     deallocate(block, kMalloc);
     return nullptr;
   }
-  if (!heap::owns(block)) return system_reallocate(block, size);
+  if (!heap::owns(block))
+    return heap::report_if_poisoned(block, Noticed::kAtRealloc) ? fail(ENOMEM)
+                                                                : system_reallocate(block, size);
   // A block of the C interface stays in the secure heap under every profile, and a misuse is reported there.
   const auto resize = [=] { return heap::reallocate(block, size, kMalloc); };
   return from_heap_in_use(resize, [=] {
@@ -94,7 +97,7 @@ SECHEAP_NOINLINE void deallocate_slowly(void* block, Owner family) {
     heap::deallocate_slowly(block, family);
   } else if (passes_through()) {
     SECHEAP_NEXT(free)(block);
-  } else {
+  } else if (!heap::report_if_poisoned(block, Noticed::kAtFree)) {
     system_free(block);
   }
 }

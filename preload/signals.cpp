@@ -1,7 +1,8 @@
-// SecHeap's handler sees every SIGSEGV first, and passes on those that are not on its own pages. The program
+// SecHeap's handler sees every fault first, and passes on those that are no heap bug. The program
 // sees, and may change, the handler that it would have had without SecHeap.
 #include <ucontext.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
@@ -14,6 +15,7 @@
 #include "os/linux/signals.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
+#include "preload/heaps.h"
 #include "preload/next.h"
 #include "preload/parts.h"
 
@@ -87,56 +89,78 @@ using Handler = os::SignalAction::Handler;
 
 constinit os::Sealed<bool> handles_faults{};
 
-// The kernel keeps the program's mask. Null is the default action.
-constinit std::atomic<Handler> program_handler{nullptr};
-constinit std::atomic<int> program_flags{0};
+struct Fault {
+  int number;
+  const char* name;
+  // The program's action. The kernel keeps its mask, and null is the default action.
+  std::atomic<Handler> handler{nullptr};
+  std::atomic<int> flags{0};
+};
+
+constinit Fault faults[] = {{SIGSEGV, "SIGSEGV"}, {SIGBUS, "SIGBUS"}, {SIGILL, "SIGILL"}, {SIGFPE, "SIGFPE"}};
+
+// Null unless SecHeap's handler stands in front of the program's for this signal.
+Fault* fault_for(int number) {
+  Fault* found = std::ranges::find(faults, number, &Fault::number);
+  return handles_faults.value && found != std::end(faults) ? found : nullptr;
+}
+
 constexpr int kResetOnEntry = static_cast<int>(SA_RESETHAND);
 constexpr int kOurFlags = SA_SIGINFO | SA_ONSTACK | kResetOnEntry;
 
-void take_default_action(const siginfo_t& info) {
+void take_default_action(const Fault& fault, const siginfo_t& info, ucontext_t& context) {
+  const bool is_sent = info.si_code <= 0 || (fault.number == SIGBUS && info.si_code == BUS_MCEERR_AO);
+  // The other signals give the instruction's own address.
+  const void* address = fault.number == SIGSEGV ? info.si_addr : nullptr;
+  if (!is_sent) runtime::log_unhandled_fault(fault.name, address, context);
   const struct sigaction none = {};
-  __sigaction(SIGSEGV, &none, nullptr);
+  __sigaction(fault.number, &none, nullptr);
   // A fault happens again on return. A signal that was sent, or that the kernel raised for another cause,
   // would not.
-  if (info.si_code <= 0 || info.si_code == SI_KERNEL) {
-    os::system_call(SYS_tgkill, os::process_id(), os::system_call(SYS_gettid), SIGSEGV);
-  }
+  if (is_sent || info.si_code == SI_KERNEL)
+    os::system_call(SYS_tgkill, os::process_id(), os::thread_id(), fault.number);
 }
 
 void on_fault(int number, siginfo_t* info, void* context) {
   auto& machine = *static_cast<ucontext_t*>(context);
-  if (info->si_code <= 0 && defer_sent_fault(machine)) return;
-  if (info->si_code > 0) {
+  if (number == SIGSEGV && info->si_code <= 0 && defer_sent_fault(machine)) return;
+  if (number == SIGSEGV && info->si_code > 0) {
     if (os::end_careful_copy(info->si_addr, context) || handle_fault_after_fork()) return;
+    runtime::stop_if_poisoned(info->si_addr, machine);
     if (runtime::handle_fault(info->si_addr, arch::is_write_fault(machine), arch::program_counter(machine)))
       return;
   }
-  const Handler handler = (program_flags.load() & kResetOnEntry) != 0 ? program_handler.exchange(nullptr)
-                                                                      : program_handler.load();
+  // A program may have given this handler to another signal, having read it past sigaction().
+  Fault* fault = fault_for(number);
+  if (fault == nullptr) return;
+  const Handler handler =
+      (fault->flags.load() & kResetOnEntry) != 0 ? fault->handler.exchange(nullptr) : fault->handler.load();
   if (handler == nullptr) {
-    take_default_action(*info);
+    take_default_action(*fault, *info, machine);
   } else {
     handler(number, info, context);
   }
 }
 
-int exchange_action(const struct sigaction* wanted, struct sigaction* old) {
+int exchange_action(Fault& fault, const struct sigaction* wanted, struct sigaction* old) {
   // The child of a vfork shares these variables, and must leave them alone.
   // An ignored signal stays ignored across exec, so that action is the kernel's to know.
   const bool wraps = wanted != nullptr && wanted->sa_handler != SIG_IGN && wanted->sa_sigaction != on_fault &&
                      os::process_id() == os::noted_process_id();
-  Handler old_handler = program_handler.load();
-  int old_flags = program_flags.load();
+  Handler old_handler = fault.handler.load();
+  int old_flags = fault.flags.load();
   struct sigaction ours = {};
   if (wraps) {
     ours = *wanted;
     ours.sa_sigaction = on_fault;
     ours.sa_flags =
         (wanted->sa_flags & ~kResetOnEntry) | SA_SIGINFO | (wanted->sa_handler == SIG_DFL ? SA_ONSTACK : 0);
-    old_flags = program_flags.exchange(wanted->sa_flags);
-    old_handler = program_handler.exchange(wanted->sa_sigaction);
+    old_flags = fault.flags.exchange(wanted->sa_flags);
+    old_handler = fault.handler.exchange(wanted->sa_sigaction);
   }
-  const int result = SECHEAP_NEXT(sigaction)(SIGSEGV, wraps ? &ours : wanted, old);
+  const int result = fault.number == SIGSEGV
+                         ? SECHEAP_NEXT(sigaction)(SIGSEGV, wraps ? &ours : wanted, old)
+                         : exchange_other_action(fault.number, wraps ? &ours : wanted, old);
   if (result == 0 && old != nullptr && old->sa_sigaction == on_fault) {
     old->sa_sigaction = old_handler;
     old->sa_flags = (old->sa_flags & ~kOurFlags) | (old_flags & kOurFlags);
@@ -159,11 +183,15 @@ sighandler_t exchange_handler(int number, sighandler_t handler, int flags) {
 }  // namespace
 
 void start_signals(bool handle_faults) {
-  handles_faults.value = handle_faults && look_up(Next::k_sigaction) != nullptr;
+  handles_faults.value = (handle_faults || mode() == Mode::kSystem) && look_up(Next::k_sigaction) != nullptr;
   handles_faults.seal();
   if (!handles_faults.value) return;
-  struct sigaction current = {};
-  if (SECHEAP_NEXT(sigaction)(SIGSEGV, nullptr, &current) != 0 || exchange_action(&current, nullptr) != 0)
+  const auto take_over = [](Fault& fault) {
+    struct sigaction current = {};
+    return SECHEAP_NEXT(sigaction)(fault.number, nullptr, &current) == 0 &&
+           exchange_action(fault, &current, nullptr) == 0;
+  };
+  if (!std::ranges::all_of(faults, take_over))
     announce_fallback(active_options().profile, "faults get no report, because the system refused a handler");
   os::fault_handler = on_fault;
   start_masks();
@@ -171,11 +199,12 @@ void start_signals(bool handle_faults) {
 
 SECHEAP_EXPORT int sigaction(int number, const struct sigaction* wanted, struct sigaction* old) noexcept {
   if (!handles_faults.value) return SECHEAP_NEXT(sigaction)(number, wanted, old);
-  return number == SIGSEGV ? exchange_action(wanted, old) : exchange_other_action(number, wanted, old);
+  Fault* fault = fault_for(number);
+  return fault != nullptr ? exchange_action(*fault, wanted, old) : exchange_other_action(number, wanted, old);
 }
 
 SECHEAP_EXPORT sighandler_t signal(int number, sighandler_t handler) noexcept {
-  if (number != SIGSEGV || !handles_faults.value) return SECHEAP_NEXT(signal)(number, handler);
+  if (fault_for(number) == nullptr) return SECHEAP_NEXT(signal)(number, handler);
   return exchange_handler(number, handler, SA_RESTART);
 }
 

@@ -3,6 +3,7 @@
 #include "arch/vector.h"
 #include "config/active.h"
 #include "heap/front/heap.h"
+#include "heap/front/poisoned_pointer.h"
 #include "heap/region/diagnosis.h"
 #include "native/held_set.h"
 #include "os/placement.h"
@@ -15,6 +16,17 @@ namespace {
 
 constinit std::atomic<bool> started{false};
 constinit std::atomic<bool> bypassed{false};
+
+// Calls `use` with the instruction to blame for a fault. No stack can be walked from the target of a wild
+// call, so meanwhile the context is the caller's.
+template <class Use>
+void with_faulting_instruction(const void* address, arch::Context& context, Use use) {
+  const uintptr_t instruction = arch::program_counter(context);
+  if (instruction != address_of(address)) return use(instruction);
+  arch::leave_call(context);
+  use(arch::program_counter(context) - 1);
+  arch::reenter_call(context, instruction);
+}
 
 }  // namespace
 
@@ -32,6 +44,7 @@ void start(const Options& options, Profile requested, void (*on_new_thread)()) {
     announce_fallback(active_options().profile, "a 32-bit process has too few addresses for aliases");
   if (!is_sealed) announce_fallback(active_options().profile, "the system refuses to protect pages");
   if (options.first_error[0] != '\0') announce_ignored_setting();
+  if (!start_poison()) announce_fallback(active_options().profile, "there are no addresses for the poison");
   heap::start(on_new_thread);
   started.store(true, std::memory_order_release);
 }
@@ -74,6 +87,18 @@ bool handle_fault(const void* address, bool is_write, uintptr_t instruction) {
   if (violation.is_confined && !violation_policy().reuses_misused_blocks)
     return heap::contain_use_after_free(block, static_cast<const char*>(address), 1, is_write);
   return heap::open_faulting_page(address);
+}
+
+void stop_if_poisoned(const void* address, arch::Context& context) {
+  if (poison_near(address) == 0) return;
+  with_faulting_instruction(address, context, [address](uintptr_t instruction) {
+    heap::report_poisoned_pointer(address, Noticed::kAtAccess, instruction);
+  });
+}
+
+void log_unhandled_fault(const char* cause, const void* address, arch::Context& context) {
+  with_faulting_instruction(address, context,
+                            [cause](uintptr_t instruction) { log_crash(cause, instruction); });
 }
 
 }  // namespace secheap::runtime

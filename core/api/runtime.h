@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "arch/abi.h"
 #include "config/options.h"
 #include "os/lock.h"
 #include "report/status.h"
@@ -28,5 +29,11 @@ void end_process();
 // Reports a fault on SecHeap's own pages. In audit mode it then opens the page and returns true, so that the
 // access can be tried again. False if the address is not SecHeap's.
 bool handle_fault(const void* address, bool is_write, uintptr_t instruction);
+
+// Reports a fault on a freed block's poison, and ends the process. Returns for any other address.
+void stop_if_poisoned(const void* address, arch::Context& context);
+
+// For a fault that nothing has handled. `address` is the one that the fault names, if any.
+void log_unhandled_fault(const char* cause, const void* address, arch::Context& context);
 
 }  // namespace secheap::runtime

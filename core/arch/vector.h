@@ -1,7 +1,7 @@
 // The loops that gain from vector registers. Each exists for several widths, and one is chosen at run time.
 //
 // The processor's vector.h defines Vector, 16 bytes that need no such choice, with load(), store(), splat(),
-// add(), add_words(), either(), differ(), is_clear() and rotate().
+// splat_address(), add(), add_words(), either(), differ(), is_clear() and rotate().
 #pragma once
 
 #include <array>

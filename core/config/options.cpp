@@ -77,6 +77,8 @@ constexpr OptionSpec kTable[] = {
      "Zero a block when it is freed"},
     {SECHEAP_FIELD(check_on_reuse, kSwitch), {}, 1, {1, 0, 1, 1, 1},
      "Check that nothing wrote to a freed block before its memory is used again"},
+    {SECHEAP_FIELD(poison, kSwitch), {}, 1, {1, 0, 1, 1, 1},
+     "Fill a freed block's first 256 bytes with a pointer whose use is reported; needs the two options above"},
     {SECHEAP_FIELD(bound_reads, kSwitch), {}, 1, {0, 0, 1, 1, 1},
      "Stop memcpy and its family from reading outside a block"},
     {SECHEAP_FIELD(bound_writes, kSwitch), {}, 1, {0, 0, 1, 1, 1},

@@ -48,6 +48,7 @@ struct Options {
   uint32_t merge_rule;
   uint32_t wipe_on_free;
   uint32_t check_on_reuse;
+  uint32_t poison;
   uint32_t bound_reads;
   uint32_t bound_writes;
   uint32_t aliases;

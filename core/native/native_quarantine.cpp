@@ -12,6 +12,16 @@ constexpr size_t kLargestMiddle = 64 * kKiB;
 
 constinit std::atomic<size_t> quarantine_count{0};
 
+// For show_blocks(). It does not see the quarantines for which there is no room here.
+constinit std::atomic<NativeQuarantine*> all_quarantines[1024] = {};
+constinit std::atomic<size_t> searches{0};
+
+void replace_entry(NativeQuarantine* from, NativeQuarantine* to) {
+  for (std::atomic<NativeQuarantine*>& entry : all_quarantines) {
+    if (NativeQuarantine* seen = entry; seen == from && entry.compare_exchange_strong(seen, to)) return;
+  }
+}
+
 ThresholdRange current_range() { return configured_range(quarantine_count.load(std::memory_order_relaxed)); }
 
 size_t size_group_of(size_t size) {
@@ -20,7 +30,8 @@ size_t size_group_of(size_t size) {
 
 // True if it was written.
 bool check(const HeldBlock& block, Noticed noticed) {
-  const char* written = find_write(block.start, block.size, block.checksum);
+  const char* written =
+      find_write(block.start, block.size, block.checksum, Poison::of_block(block.start, block.size));
   if (written == nullptr) return false;
   Violation violation{Kind::kUseAfterFree, noticed, written, block.start, block.size, {0, block.freed_at}};
   violation.is_confined = true;
@@ -50,6 +61,16 @@ void NativeQuarantine::for_each(Visit visit, bool with_bins) {
   for (const HeldBlock& block : release_queue_) visit(block);
 }
 
+template <class Visit>
+bool NativeQuarantine::try_for_each(Visit visit, bool with_bins) {
+  if (!mutex_.try_lock()) return false;
+  arch::full_fence();
+  const bool is_idle = !changing_.is_set();
+  if (is_idle) for_each(visit, with_bins);
+  mutex_.unlock();
+  return is_idle;
+}
+
 NativeQuarantine* NativeQuarantine::create(Release to_heap, void* heap, bool shared,
                                            CanGoAlone can_go_alone) {
   auto* quarantine = os::create<NativeQuarantine>();
@@ -62,10 +83,13 @@ NativeQuarantine* NativeQuarantine::create(Release to_heap, void* heap, bool sha
       active_options().quarantine != 0 && freed_bytes_must_be_zero() && recorded_depth() == 0;
   os::rekey(quarantine->random_);
   quarantine_count.fetch_add(1, std::memory_order_relaxed);
+  replace_entry(nullptr, quarantine);
   return quarantine;
 }
 
 void NativeQuarantine::destroy(NativeQuarantine* quarantine) {
+  replace_entry(quarantine, nullptr);
+  while (searches != 0) arch::relax();
   quarantine->for_each([](const HeldBlock& block) { held_set.erase(block.start); });
   for (MergingQuarantine& group : quarantine->by_size_) group.drain([](const HeldBlock&) {});
   quarantine->small_.drain([](const HeldBlock&) {});
@@ -87,7 +111,10 @@ SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size, bo
   });
   held.freed_at = freed_at & 0xFFFFFFF;
   if (insertion == HeldSet::kAdded) {
+    const Poison poison = Poison::of_block(block, size);
+    poison.fill();
     if (add(held, reusable)) return;
+    poison.clear();
     held_set.erase(block);
   }
   release_(heap_, block);
@@ -155,6 +182,8 @@ void NativeQuarantine::hand_back(std::span<HeldBlock> blocks) {
   size_t count = 0;
   for (const HeldBlock& block : blocks) {
     if (leak_if_written(block)) continue;
+    // The native heap's next block here would otherwise start out with poison.
+    Poison::of_block(block.start, block.size).clear();
     if (block.size > kLargestMiddle) note_recent_free(block.start, block.size);
     held_set.erase(block.start);
     blocks[count++] = block;
@@ -173,18 +202,24 @@ bool NativeQuarantine::leak_if_written(const HeldBlock& block) {
   return true;
 }
 
-SECHEAP_COLD void* NativeQuarantine::reuse_written(char* block, size_t size) {
-  if (leak_if_written({block, size, kNoChecksum, 0, 0})) return nullptr;
-  held_set.erase(block);
-  return block;
+void NativeQuarantine::check_all(Noticed noticed, bool may_be_running) {
+  try_for_each([noticed](const HeldBlock& block) { check(block, noticed); }, !may_be_running);
 }
 
-void NativeQuarantine::check_all(Noticed noticed, bool may_be_running) {
-  if (!mutex_.try_lock()) return;
-  arch::full_fence();
-  if (!changing_.is_set())
-    for_each([noticed](const HeldBlock& block) { check(block, noticed); }, !may_be_running);
-  mutex_.unlock();
+void NativeQuarantine::show_blocks(PoisonSearch& search) {
+  constexpr uint64_t kPatienceMilliseconds = 100;
+  const auto show = [&search](const HeldBlock& block) {
+    search.consider_freed(block.start, block.size, {0, block.freed_at});
+  };
+  ++searches;
+  for (const std::atomic<NativeQuarantine*>& entry : all_quarantines) {
+    NativeQuarantine* quarantine = entry;
+    if (quarantine == nullptr) continue;
+    const uint64_t start = os::ticks();
+    while (!quarantine->try_for_each(show, true) && os::ticks() - start < kPatienceMilliseconds)
+      arch::relax();
+  }
+  --searches;
 }
 
 void NativeQuarantine::report_double_free(void* block, size_t size) {

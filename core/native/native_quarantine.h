@@ -32,6 +32,9 @@ class NativeQuarantine {
   // Whether any quarantine holds the block. Takes no lock.
   static bool holds(const void* block) { return held_set.contains(block); }
 
+  // Shows the search the blocks of all quarantines, except those that stay busy.
+  static void show_blocks(PoisonSearch& search);
+
   // Frees a valid block of `size` bytes, later. Reports a double free, and writes to the blocks that leave.
   // A `reusable` block is one that the heap could return for any plain request of that size.
   SECHEAP_INLINE void hold(void* block, size_t size, bool reusable) {
@@ -47,8 +50,11 @@ class NativeQuarantine {
     char* block = small_.take(size);
     if (shared_) mutex_.unlock();
     if (block == nullptr) return nullptr;
-    if (!is_zero_any(block, size)) [[unlikely]]
-      return reuse_written(block, size);
+    const Poison poison = Poison::of_block(block, size);
+    if ((!poison.is_whole() || !is_zero_any(block + poison.size, size - poison.size)) &&
+        leak_if_written({block, size, kNoChecksum, 0, 0})) [[unlikely]]
+      return nullptr;
+    wipe_any(block, poison.size);
     held_set.erase(block);
     return block;
   }
@@ -119,6 +125,7 @@ class NativeQuarantine {
     const Exclusive exclusive(*this, true);
     if (!small_.accepts_more() || held_set.insert(block) != HeldSet::kAdded) return false;
     wipe_any(block, size);
+    Poison::of_block(block, size).fill();
     small_.add({block, size, reusable});
     return true;
   }
@@ -127,13 +134,15 @@ class NativeQuarantine {
   bool add(const HeldBlock& block, bool reusable);
   bool release_queued();
   void hand_back(std::span<HeldBlock> blocks);
-  void* reuse_written(char* block, size_t size);
   // Reports a write to a block that is about to leave. True if it is then kept for good.
   bool leak_if_written(const HeldBlock& block);
   void report_double_free(void* block, size_t size);
 
   template <class Visit>
   void for_each(Visit visit, bool with_bins = true);
+  // The same from any thread. False, with nothing visited, while the quarantine is busy.
+  template <class Visit>
+  bool try_for_each(Visit visit, bool with_bins);
 
   // Blocks wait among others of their size, so that one large free does not flush the small ones.
   static constexpr size_t kSizeGroups = 3;

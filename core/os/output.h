@@ -38,7 +38,9 @@ inline constexpr size_t kLongestAmendment = 128;
 bool amend_log(Log log, uint64_t end, std::string_view before, std::string_view after);
 
 // The numbers are the ids in the Application log.
-enum class Action : uint8_t { kBlocked = 1, kAudited, kFallback, kRefused };
+enum class Action : uint8_t { kBlocked = 1, kAudited, kFallback, kRefused, kCrashed };
+// The others are warnings.
+constexpr bool is_error(Action action) { return action == Action::kBlocked || action == Action::kCrashed; }
 
 // Sends a line to syslog, or leaves it in the outbox from which the secheap command fills the Application
 // log.

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "base/random.h"
+#include "base/vector.h"
 
 namespace secheap::os {
 
@@ -28,6 +29,8 @@ uint64_t microseconds();
 
 // Writes the return addresses of this thread, innermost first, leaving out those in SecHeap's own library.
 size_t capture_stack(uintptr_t* frames, size_t capacity);
+// Up to `most` bytes of this thread's stack, from a local variable towards its callers. For 32 bits only.
+AddressRange stack_above(const void* local, size_t most);
 // Makes capture_stack() remember how to leave each frame, at the cost of up to 512 KiB.
 void start_stack_cache();
 

@@ -53,10 +53,16 @@ bool is_worth_keeping(const char* bytes, size_t size) {
   return count >= pages / 2;
 }
 
-const char* find_write(const char* bytes, size_t size, uint32_t checksum) {
+const char* find_write(const char* bytes, size_t size, uint32_t checksum, const Poison& poison) {
   if (!freed_bytes_must_be_zero()) {
     return checksum == kNoChecksum || checksum == checksum_of(bytes, smaller(size, kDiscardSize)) ? nullptr
                                                                                                   : bytes;
+  }
+  if (poison.size != 0) {
+    if (const char* found = find_nonzero(bytes, static_cast<size_t>(poison.start - bytes))) return found;
+    if (const char* found = poison.first_write()) return found;
+    size -= static_cast<size_t>(poison.start + poison.size - bytes);
+    bytes = poison.start + poison.size;
   }
   if (size < kSparseSize) return find_nonzero(bytes, size);
   if (size <= 2 * kCheckedAtEachEnd) return find_nonzero_in_resident(bytes, size);

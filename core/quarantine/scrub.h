@@ -1,10 +1,12 @@
 // What happens to the bytes of a freed block, and how a later write to them is found. They are wiped, and
-// must stay zero. Where wiping is off, as in audit mode, they stay as they are and a checksum stands in.
+// must stay zero but for their poison. Where wiping is off, as in audit mode, they stay as they are and a
+// checksum stands in.
 #pragma once
 
 #include "base/vector.h"
 #include "config/active.h"
 #include "os/pages.h"
+#include "quarantine/poison.h"
 #include "quarantine/quarantine.h"
 
 namespace secheap {
@@ -64,7 +66,7 @@ HeldBlock scrub(char* bytes, size_t size, HasRoom has_room_for_pages) {
 }
 
 // The first byte that was written since scrub(), or the first byte of all if only the checksum tells.
-// Null if there is none, or the check is off.
-const char* find_write(const char* bytes, size_t size, uint32_t checksum);
+// Null if there is none, or the check is off. `poison` lies among the bytes.
+const char* find_write(const char* bytes, size_t size, uint32_t checksum, const Poison& poison = {});
 
 }  // namespace secheap

@@ -14,7 +14,8 @@ namespace secheap {
 
 inline constexpr uint32_t kEventFormat = 1;
 // By the number of an os::Action.
-inline constexpr std::string_view kActionNames[] = {"", "blocked", "audited", "fallback", "refused"};
+inline constexpr std::string_view kActionNames[] = {"",         "blocked", "audited",
+                                                    "fallback", "refused", "crashed"};
 
 // Writes a time such as 2026-03-01T17:05:09.250Z, from os::wall_clock().
 void write_time(TextWriter& out, uint64_t milliseconds);

@@ -19,7 +19,9 @@ StackId either(StackId first, StackId second) { return first != 0 ? first : seco
 
 }  // namespace
 
-std::string_view name_of(Kind kind) { return kKindNames[static_cast<size_t>(kind)]; }
+std::string_view name_of(Kind kind) {
+  return kind == Kind::kCrash ? "crash" : kKindNames[static_cast<size_t>(kind)];
+}
 std::string_view name_of(Noticed noticed) { return kMoments[static_cast<size_t>(noticed)]; }
 
 Finding::Finding(const Violation& violation) : violation_(violation) {
@@ -31,7 +33,7 @@ Finding::Finding(const Violation& violation) : violation_(violation) {
   const size_t end = 1 + os::capture_stack(frames_ + 1, kMaxStackDepth - 1);
   size_t callers = 1;
   for (size_t i = end - 1; i > 0; --i) {
-    if (frames_[i] == violation.instruction) callers = i + 1;
+    if (frames_[i] - violation.instruction <= 1) callers = i + 1;
   }
   frames_[frame_count_++] = violation.instruction + 1;  // As if it were a return address.
   while (callers < end) frames_[frame_count_++] = frames_[callers++];

@@ -65,10 +65,10 @@ void print(const Finding& finding, const Verdict& verdict) {
   os::write_error(buffers.text.view());
 }
 
-void log_blocked(const Finding& finding, const Verdict& verdict) {
+void log_last_event(os::Action action, const Finding& finding, const Verdict& verdict) {
   const Scratch scratch;
   if (!scratch) return;
-  Event event(*scratch, os::Action::kBlocked, name_of(finding.violation().kind));
+  Event event(*scratch, action, name_of(finding.violation().kind));
   event.finish(finding, verdict, {verdict.signature, 1, os::wall_clock()});
   event.append_to_log(active_options());
   event.send_to_system_log(active_options());
@@ -247,9 +247,20 @@ bool report(const Violation& violation) {
   }
   print(finding, verdict);
   os::prepare_to_terminate();
-  log_blocked(finding, verdict);
+  log_last_event(os::Action::kBlocked, finding, verdict);
   flush_hit_counts();
   os::terminate();
+}
+
+void log_crash(const char* cause, uintptr_t instruction) {
+  const Violation crash{.kind = Kind::kCrash,
+                        .noticed = Noticed::kAtAccess,
+                        .address = nullptr,
+                        .note = cause,
+                        .instruction = instruction};
+  const Finding finding(crash);
+  log_last_event(os::Action::kCrashed, finding, judge(finding));
+  flush_hit_counts();
 }
 
 void flush_hit_counts() {

@@ -13,6 +13,9 @@ namespace secheap {
 // violation is tolerated, in which case the caller contains it.
 bool report(const Violation& violation);
 
+// Logs a fault that is about to end the process, which then ends as it would have without SecHeap.
+void log_crash(const char* cause, uintptr_t instruction);
+
 // Writes the counts of repeated violations that the logs do not have yet.
 void flush_hit_counts();
 

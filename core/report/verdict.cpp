@@ -76,13 +76,14 @@ Verdict judge(const Finding& finding) {
     known.signature = verdict.signature;
     known.check = fingerprint ^ verdict.signature ^ (verdict.is_listed ? 1 : 0);
   }
+  verdict.is_fatal = finding.violation().is_fatal;
   verdict.is_containable = finding.violation().is_containable();
   return verdict;
 }
 
 std::string_view Verdict::outcome() const {
   if (is_tolerated()) return "carries on: the bug is tolerated";
-  if (violation_policy().action == OnViolation::kRehearse) return "carries on: rehearsal";
+  if (!stops() && violation_policy().action == OnViolation::kRehearse) return "carries on: rehearsal";
   if (!stops()) return "carries on: audit mode";
   return is_listed ? "is stopped: the bug is listed in tolerate, but cannot be contained" : "is stopped";
 }

@@ -10,9 +10,12 @@ struct Verdict {
   uint64_t signature;
   bool is_listed;  // In the option `tolerate`.
   bool is_containable;
+  bool is_fatal = false;
 
   [[nodiscard]] bool is_tolerated() const { return is_listed && is_containable; }
-  [[nodiscard]] bool stops() const { return !is_tolerated() && !violation_policy().never_stops; }
+  [[nodiscard]] bool stops() const {
+    return is_fatal || (!is_tolerated() && !violation_policy().never_stops);
+  }
   // What becomes of the process, as the end of a sentence.
   [[nodiscard]] std::string_view outcome() const;
 };

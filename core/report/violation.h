@@ -17,6 +17,7 @@ enum class Kind : uint8_t {
   kUseAfterFree,
   kSizeMismatch,
   kWrongHeap,
+  kCrash,  // An unhandled fault that is no known heap bug. It is only logged.
 };
 
 enum class Noticed : uint8_t { kAtAccess, kAtCopy, kAtFree, kAtRealloc, kAtReuse, kAtNeighbourFree, kAtExit };
@@ -42,6 +43,8 @@ struct Violation {
   uintptr_t instruction = 0;   // The faulting instruction, if there is one. The frames start there.
   // For a bad access: it stays within the block's own room, so keeping that out of use contains it.
   bool is_confined = false;
+  // The program cannot get past the access, in any stage.
+  bool is_fatal = false;
 
   // Whether the program can carry on with every other block unharmed. A bad free is just not done.
   [[nodiscard]] bool is_containable() const {

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "heap/front/poisoned_pointer.h"
 #include "hooks.h"
 #include "report/report.h"
 #include "report/status.h"
@@ -106,6 +107,7 @@ SECHEAP_COLD void report_invalid(const void* block, Noticed noticed, HANDLE owne
 // Reports a block that its heap does not know, and then returns kNoSize.
 SECHEAP_NOINLINE SIZE_T validated_size(const Heap& heap, ULONG flags, const void* block, Noticed noticed) {
   const ScopedCallState scope(kInSystem);
+  if (secheap::heap::report_if_poisoned(block, noticed)) return kNoSize;
   HANDLE handle = heap.native_handle();
   flags &= HEAP_NO_SERIALIZE;
   const SIZE_T size =

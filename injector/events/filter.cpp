@@ -115,7 +115,7 @@ EventFilter::EventFilter(const Arguments& arguments)
       images_(arguments.values("--image")),
       hosts_(arguments.values("--host")) {
   std::vector<std::string_view> kinds(std::begin(kKindNames), std::end(kKindNames));
-  kinds.insert(kinds.end(), {"fallback", "refused"});
+  kinds.insert(kinds.end(), {"crash", "fallback", "refused"});
   kinds_ = read_choices(arguments, "--kind", kinds);
   if (since_ && until_ && *since_ > *until_) throw UsageError("--since is later than --until");
 }

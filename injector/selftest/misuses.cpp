@@ -146,8 +146,9 @@ void long_overflow(size_t size, Twin twin) {
 void read_freed_contents(size_t size, Twin twin) {
   char* block = filled(size);
   use_and_free(block, twin, [=] {
-    for (size_t at = size; at > 0; --at) {
-      if (load(block + at - 1) == kFiller) return;
+    // The other bytes of a poison word may be anything.
+    for (size_t at = 0; at < size; at += sizeof(void*)) {
+      if (load(block + at) == kFiller) return;
     }
     std::_Exit(kExitFoundNothing);
   });
@@ -184,6 +185,25 @@ void read_after_free(size_t size, Twin twin) {
   char* block = filled(size);
   use_and_free(block, twin, [=] { load(block + size / 2); });
 }
+
+// Keeps a pointer in a block, and reads it back after the block's free. A null pointer is left alone, so a
+// block that is only wiped hides the bug.
+template <class Pointer, class Use>
+void use_kept_pointer(Pointer pointer, size_t size, Twin twin, Use use) {
+  char* block = filled(std::max(size, sizeof pointer));
+  const volatile Pointer* kept = new (block) Pointer(pointer);
+  use_and_free(block, twin, [=] {
+    if (const Pointer found = *kept) use(found);
+  });
+}
+
+void follow_freed_member(size_t size, Twin twin) { use_kept_pointer(&kFiller, size, twin, load); }
+
+void call_freed_member(size_t size, Twin twin) {
+  use_kept_pointer(+[] {}, size, twin, [](void (*callback)()) { callback(); });
+}
+
+void free_freed_member(size_t size, Twin twin) { use_kept_pointer(allocate(1), size, twin, c_free); }
 
 // Allocates and frees far more than a quarantine holds. A block that comes at the dangling pointer is kept.
 void flood(char* const volatile& dangling, size_t size) {
@@ -240,6 +260,9 @@ constexpr Misuse kTable[] = {
     {"write-after-free", "use-after-free", write_after_free, kQuarantining, "check_on_reuse=off"},
     {"long-overflow", "overflow", long_overflow, kFromFast, "guard_pages=off"},
     {"read-freed-contents", "use-after-free", read_freed_contents, kQuarantining, "wipe_on_free=off"},
+    {"follow-freed-member", "use-after-free", follow_freed_member, kQuarantining, "poison=off"},
+    {"call-freed-member", "use-after-free", call_freed_member, kQuarantining, "poison=off"},
+    {"free-freed-member", "use-after-free", free_freed_member, kQuarantining, "poison=off"},
     {"copy-over-read", "over-read", copy_over_read, kFromBalanced, "bound_reads=off"},
     {"copy-overflow", "overflow", copy_overflow, kFromBalanced, "bound_writes=off"},
     {"copy-from-freed", "use-after-free", copy_from_freed, kFromBalanced, "bound_reads=off"},

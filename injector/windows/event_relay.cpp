@@ -35,8 +35,7 @@ bool send(HANDLE source, const std::string& line) {
   if (id == 0) return true;
   const std::wstring text = to_wide(line);
   const wchar_t* strings[] = {text.c_str()};
-  const WORD type =
-      id == static_cast<DWORD>(os::Action::kBlocked) ? EVENTLOG_ERROR_TYPE : EVENTLOG_WARNING_TYPE;
+  const WORD type = os::is_error(static_cast<os::Action>(id)) ? EVENTLOG_ERROR_TYPE : EVENTLOG_WARNING_TYPE;
   return ReportEventW(source, type, 0, id, nullptr, 1, 0, strings, nullptr) != FALSE;
 }
 

@@ -15,3 +15,7 @@ MessageId=4
 Language=English
 %1
 .
+MessageId=5
+Language=English
+%1
+.

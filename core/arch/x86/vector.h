@@ -16,6 +16,9 @@ using Vector = __m128i;
 SECHEAP_INLINE Vector load(const void* at) { return _mm_loadu_si128(static_cast<const Vector*>(at)); }
 SECHEAP_INLINE void store(void* at, Vector v) { _mm_storeu_si128(static_cast<Vector*>(at), v); }
 SECHEAP_INLINE Vector splat(uint32_t word) { return _mm_set1_epi32(static_cast<int>(word)); }
+SECHEAP_INLINE Vector splat_address(uintptr_t word) {
+  return kIs64Bit ? _mm_set1_epi64x(static_cast<int64_t>(word)) : splat(static_cast<uint32_t>(word));
+}
 SECHEAP_INLINE Vector add(Vector a, Vector b) { return _mm_add_epi32(a, b); }
 SECHEAP_INLINE Vector add_words(Vector a, Vector b) { return _mm_add_epi64(a, b); }
 SECHEAP_INLINE Vector either(Vector a, Vector b) { return _mm_or_si128(a, b); }

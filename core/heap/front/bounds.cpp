@@ -1,5 +1,6 @@
 #include "heap/front/bounds.h"
 
+#include "heap/front/poisoned_pointer.h"
 #include "heap/region/diagnosis.h"
 #include "report/report.h"
 
@@ -13,6 +14,7 @@ size_t bytes_left(const Block& block, const void* address) {
 }
 
 SECHEAP_NOINLINE void look_closer(const void* start, size_t size, bool is_write) {
+  report_if_poisoned(start, Noticed::kAtCopy);
   if (size <= bytes_left(find(start), start)) return;
   const Violation violation = diagnose_copy(static_cast<const char*>(start), size, is_write);
   report(violation);

@@ -51,7 +51,7 @@ SECHEAP_NOINLINE void* take_slot(size_t size, Owner owner, ThreadCache& cache) {
     kWidth == Width::kShort ? prefetch(later.start + size / 2) : fetch_body(later.start, size);
   }
   cache.count_allocation(size);
-  occupy(defences, slot, stride, {size, owner, cache.next_canary(), kZeroed, allocated_at});
+  occupy<kWidth>(defences, slot, stride, {size, owner, cache.next_canary(), kZeroed, allocated_at});
   return slot.start;
 }
 

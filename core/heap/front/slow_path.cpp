@@ -1,5 +1,6 @@
 #include "heap/front/slow_path.h"
 
+#include "heap/front/poisoned_pointer.h"
 #include "heap/region/altered_pages.h"
 #include "heap/region/budgets.h"
 #include "heap/region/diagnosis.h"
@@ -110,7 +111,7 @@ char* SlowPath::allocate_slot(size_t size_class, const Request& request) {
       ref_of(slot).bag().check_free_slot(ref_of(slot).index(), Noticed::kAtReuse);
       if (is_leaked(slot.record->word)) continue;
     }
-    occupy(
+    occupy<Width::kAny>(
         cache_.defences, slot, bin.stride(),
         {request.size, request.owner, first_canary_byte(request.draw), request.zeroed, request.allocated_at});
     return slot.start;
@@ -119,6 +120,7 @@ char* SlowPath::allocate_slot(size_t size_class, const Request& request) {
 
 SlowPath::CheckedBlock SlowPath::check_block(void* pointer, Owner owner, Noticed noticed) {
   Region* region = region_at(pointer);
+  if (region == nullptr && report_if_poisoned(pointer, noticed)) return {nullptr, {}};
   const Block block = region != nullptr ? region->find(pointer) : find(pointer);
   if (!check_pointer(block, pointer, noticed) || region == nullptr)
     return {nullptr, block.start == pointer ? block : Block{}};

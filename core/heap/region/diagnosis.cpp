@@ -6,6 +6,7 @@
 #include "heap/region/region.h"
 #include "heap/region/single_use_space.h"
 #include "os/pages.h"
+#include "quarantine/poison.h"
 #include "report/report.h"
 #include "report/verdict.h"
 
@@ -62,7 +63,7 @@ Block overflowing_into(const Block& block) {
   if (const Region* region = region_at(block.start)) {
     if (const Block sharer = region->overflowing_into(block); sharer.is_live()) return sharer;
   }
-  if (!is_in_slot(block) || peek(block.start - 1) == 0) return {};
+  if (!is_in_slot(block) || (block.is_live() && peek(block.start - 1) == 0)) return {};
   const Block next_to_it = find(block.start - 2);
   if (next_to_it.is_live()) return looks_overflowed(next_to_it) ? origin_of_overflow(next_to_it) : Block{};
   const Block before = nearest_live(block.start - 2, true);
@@ -74,7 +75,7 @@ Kind kind_outside(bool is_write, bool before_block) {
   return before_block ? Kind::kUnderflow : Kind::kOverflow;
 }
 
-// The byte after a slot's room is the next slot's front canary, or else zero.
+// The byte after a slot's room is the next slot's front canary, the top byte of its poison, or zero.
 bool runs_into_next_slot(const Region& region, const Block& block) {
   const char* front = block.start + block.room;
   if (region.has(Region::kSlots)) {
@@ -86,6 +87,8 @@ bool runs_into_next_slot(const Region& region, const Block& block) {
         return true;
     }
     if (next.is_live_at(front + 1)) return false;
+    const auto poison = static_cast<uint8_t>(std::rotl(poison_for(next.start, next.size), 8));
+    if (next.state == BlockState::kFreed && peek(front) == poison) return false;
   }
   // Without a record to go by: no canary is ASCII, and a run of equal bytes is no accident.
   const uint8_t byte = peek(front);

@@ -11,6 +11,10 @@
 #include "os/address_map.h"
 #include "os/lock.h"
 
+namespace secheap {
+class PoisonSearch;
+}
+
 namespace secheap::heap {
 
 using os::kPageSize;
@@ -83,6 +87,9 @@ class Region {
   virtual void mark_reported(const Block& /*block*/) {}
   // For a freed block that the program still uses, so that its memory never serves another.
   virtual void leak(const Block& /*block*/) {}
+
+  // Shows the search each block that may have held poison.
+  virtual void show_blocks(PoisonSearch& /*search*/) const {}
 
   // For the sweep, beside threads that may be stopped anywhere. None takes a lock.
   // The addresses that the region has reserved itself.

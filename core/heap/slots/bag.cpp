@@ -3,6 +3,7 @@
 
 #include "config/active.h"
 #include "heap/region/diagnosis.h"
+#include "heap/slots/slot_poison.h"
 #include "os/lock.h"
 #include "quarantine/scrub.h"
 #include "report/report.h"
@@ -144,8 +145,33 @@ void Bag::leak_slot(size_t index) const {
 const char* Bag::first_write(size_t index) const {
   const uint32_t word = record(index).word.load(std::memory_order_acquire);
   if ((word & kFreedBit) == 0 || is_leaked(word)) return nullptr;
+  if (poisons_freed_blocks() && is_wiped<Width::kAny>(slot(index), size_in(word), stride)) return nullptr;
   return find_write(slot(index) - 1, footprint(size_in(word), stride),
-                    checksums_ == nullptr ? kNoChecksum : checksums_[index]);
+                    checksums_ == nullptr ? kNoChecksum : checksums_[index],
+                    poison_of_slot(slot(index), size_in(word), stride));
+}
+
+void Bag::show_blocks(PoisonSearch& search) const {
+  for (size_t index = 0; index < carved(); ++index) {
+    const Block block = block_at(index);
+    if (block.is_live()) search.consider_live(block.start);
+    if (block.state == BlockState::kFreed) search.consider_freed(block.start, block.size, block.stacks);
+  }
+}
+
+void Bag::clear_poison() const {
+  if (!poisons_freed_blocks()) return;
+  for_each_run(~(extent.guarded | purged_), [this](size_t unit, size_t length) {
+    char* start = extent.base + unit * unit_size();
+    char* end = smaller(start + length * unit_size(), slot(carved()));
+    if (start >= end) return;
+    if (unit_size() == kPageSize) return wipe(start, static_cast<size_t>(end - start));
+    // Reading all of a wide slot would fault in pages that its blocks never had.
+    for (size_t index = position_of(larger(start, first)).index; index < carved() && slot(index) <= end;
+         ++index) {
+      if ((record(index).word & kFreedBit) != 0) poison_of_slot(slot(index), 0, stride).clear();
+    }
+  });
 }
 
 void Bag::check_free_slot(size_t index, Noticed noticed) const {
@@ -258,7 +284,7 @@ void Bag::check_unit(size_t unit, Noticed noticed, Idle idle, size_t& checked_to
   if (from == to || from >= carved()) return;
   // Reading all of a unit of wide slots would fault in pages that their blocks never had.
   const bool reads_all = unit_size() == kPageSize && (extent.guarded >> unit & 1) == 0 &&
-                         freed_bytes_must_be_zero() && !any_in_use(from, to, idle);
+                         freed_bytes_must_be_zero() && !poisons_freed_blocks() && !any_in_use(from, to, idle);
   if (reads_all && is_zero(extent.base + unit * unit_size(), unit_size())) return;
   for (from = larger(from, std::exchange(checked_to, to)); from < to; ++from) {
     if ((idle_slots(from / 64, idle) >> (from % 64) & 1) != 0) check_free_slot(from, noticed);
@@ -285,7 +311,10 @@ uint64_t Bag::discard_idle_units(Idle idle) {
     units |= uint64_t{1} << unit;
   }
   for_each_run(units, [this](size_t unit, size_t length) {
-    os::discard(extent.base + unit * unit_size(), length * unit_size());
+    char* start = extent.base + unit * unit_size();
+    // A discarded page may keep its contents, and a purged unit has to be free of poison.
+    if (poisons_freed_blocks()) return os::zero_and_discard(start, length * unit_size());
+    os::discard(start, length * unit_size());
   });
   return units;
 }

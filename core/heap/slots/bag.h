@@ -191,6 +191,7 @@ class alignas(kCacheLine) Bag final : public Region {
   void mark_reported(const Block& block) override;
   void leak(const Block& block) override { leak_slot(position_of(block.start).index); }
   void dispose() override;
+  void show_blocks(PoisonSearch& search) const override;
   void for_each_live_run(const char* from, const char* to, RangeVisitor visit) const override;
   SECHEAP_INLINE void pin(const char* address) override {
     const auto index = static_cast<ptrdiff_t>(position_of(address).index);
@@ -239,6 +240,8 @@ class alignas(kCacheLine) Bag final : public Region {
 
   // Checks every slot that is in the bag.
   void check_free_slots(Noticed noticed) const;
+  // For an idle bag whose memory is to serve another, which takes it for zeros.
+  void clear_poison() const;
   // Gives back each unit that has no slot in use. They count as clean until a slot in them is taken.
   void purge();
   // Gives back each unit that has only free slots and gathered ones. They are still checked for writes.
@@ -329,12 +332,6 @@ SECHEAP_INLINE Bag& bag_of(const void* slot) { return *static_cast<Bag*>(page_ma
 SECHEAP_INLINE SlotRef ref_of(const Slot& slot) {
   const Bag& bag = bag_of(slot.start);
   return bag.ref(bag.index_of(slot.record));
-}
-
-// The bytes of a slot, from the one before it, that a block of this size and its canaries may have changed.
-// The rest of the slot is as clean as the block found it, so only these are wiped and checked.
-SECHEAP_INLINE size_t footprint(size_t size, size_t stride) {
-  return stride <= kShortRun ? stride : smaller(size + 9, stride);
 }
 
 }  // namespace secheap::heap

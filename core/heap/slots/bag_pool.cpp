@@ -111,7 +111,10 @@ void BagPool::put_back(Bag& bag) {
 
 bool BagPool::can_give_up(Bag& bag) {
   bag.check_free_slots(Noticed::kAtReuse);
-  if (!bag.has_leaked_slots()) return true;
+  if (!bag.has_leaked_slots()) {
+    bag.clear_poison();
+    return true;
+  }
   remove_idle(bag);
   bag.purge();
   bag.is_kept_for_class = true;

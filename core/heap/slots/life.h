@@ -9,6 +9,7 @@
 
 #include "heap/slots/bag.h"
 #include "heap/slots/fetch.h"
+#include "heap/slots/slot_poison.h"
 #include "quarantine/scrub.h"
 
 namespace secheap::heap {
@@ -31,9 +32,6 @@ struct Defences {
 
   bool operator==(const Defences&) const = default;
 };
-
-// Short slots are wiped and checked whole, and without a call.
-enum class Width : uint8_t { kShort, kAny };
 
 // What a record says of a freed slot, apart from its size.
 enum class FreedState : uint32_t { kUnclaimed = kFreedBit, kClaimed = kFreedBit | kClaimedBit };
@@ -63,8 +61,7 @@ SECHEAP_INLINE bool is_untouched(Defences defences, const Slot& slot, size_t str
   const char* bytes = slot.start - 1;
   const size_t size = kWidth == Width::kShort ? stride : footprint(size_in(word), stride);
   if (kWidth == Width::kAny && defences.checks_for_zeros) arch::fault_in_for_writing(slot.start - 1);
-  if (defences.checks_for_zeros)
-    return kWidth == Width::kShort ? is_zero_short(bytes, size) : is_zero(bytes, size);
+  if (defences.checks_for_zeros) return is_wiped<kWidth>(slot.start, size_in(word), stride);
   if (!defences.keeps_checksums) return true;
   const Bag& bag = bag_of(slot.start);
   const uint32_t kept = bag.checksum(bag.index_of(slot.record));
@@ -79,12 +76,14 @@ struct Occupant {
   StackId allocated_at;
 };
 
+template <Width kWidth>
 SECHEAP_INLINE void occupy(Defences defences, const Slot& slot, size_t stride, const Occupant& occupant) {
   SECHEAP_ASSERT(occupant.size <= stride - kSlotOverhead);
   if (defences.records_stacks) {
     const Bag& bag = bag_of(slot.start);
     bag.stacks(bag.index_of(slot.record)) = {occupant.allocated_at, 0};
   }
+  if (defences.checks_for_zeros) clear_slot_poison<kWidth>(slot.start, stride);
   if (occupant.zeroed && !defences.checks_for_zeros) std::memset(slot.start, 0, occupant.size);
   Canary(slot.start, occupant.size, stride - 1, occupant.canary).place();
   slot.record->set_live(occupant.size, occupant.canary, occupant.owner);
@@ -94,13 +93,14 @@ SECHEAP_INLINE void occupy(Defences defences, const Slot& slot, size_t stride, c
 template <Width kWidth>
 SECHEAP_INLINE void vacate(Defences defences, const Bag& bag, size_t index, char* start, size_t size,
                            FreedState state, StackId freed_at) {
-  const size_t bytes = kWidth == Width::kShort ? bag.stride : footprint(size, bag.stride);
+  const size_t stride = bag.stride;
+  const size_t bytes = kWidth == Width::kShort ? stride : footprint(size, stride);
   // A signal handler may exit, which checks freed slots. It finds this one only once the caller has passed it
   // on. Neighbour checks rely on the record changing before the bytes do.
   bag.record(index).word.store(static_cast<uint32_t>(size) | static_cast<uint32_t>(state),
                                std::memory_order_relaxed);
   arch::store_fence();
-  if (defences.wipes) kWidth == Width::kShort ? wipe_short(start - 1, bytes) : wipe(start - 1, bytes);
+  if (defences.wipes) wipe_and_poison<kWidth>(start, size, stride);
   if (defences.keeps_checksums) bag.checksum(index) = checksum_of(start - 1, bytes);
   if (defences.records_stacks) bag.stacks(index).freed = freed_at;
 }

@@ -23,10 +23,12 @@ Span& span_of(const char* address) {
   return *chunk.span_at(chunk.page_of(address));
 }
 
+Poison poison_of(const Span& span) { return Poison::of_block(span.start() + span.offset, span.size); }
+
 void check(const HeldBlock& held, Noticed noticed) {
-  const char* written = find_write(held.start, held.size, held.checksum);
-  if (written == nullptr) return;
   const Span& span = span_of(held.start);
+  const char* written = find_write(held.start, held.size, held.checksum, poison_of(span));
+  if (written == nullptr) return;
   if (span.chunk->is_leaked(held.start, held.size)) return;
   report(write_to_freed(span.block(), sums_freed_blocks() ? span.block().start : written, noticed));
   if (!violation_policy().reuses_misused_blocks) span.chunk->leak_pages(held.start, held.size);
@@ -34,6 +36,13 @@ void check(const HeldBlock& held, Noticed noticed) {
 
 void check(const Span& waiting, Noticed noticed) {
   check({waiting.start(), waiting.bytes(), kNoChecksum, 0, 0}, noticed);
+}
+
+// Free spans are joined and cut anew, so they hold only zeros.
+Span& without_poison(Span& span) {
+  const Poison poison = poison_of(span);
+  poison.first_write() == nullptr ? poison.clear() : check(span, Noticed::kAtReuse);
+  return span;
 }
 
 }  // namespace
@@ -129,6 +138,7 @@ void SpanHeap::deallocate(Span& span, const Deallocation& deallocation) {
     const os::Lock lock(mutex_);
     return !quarantined || quarantine_.has_room_for_pages(span.bytes(), configured_range());
   });
+  poison_of(span).fill();
 
   const os::Lock lock(mutex_);
   if ((!quarantined && active_options().reuse_delay == 0) || !quarantine_.make_room()) return release(held);
@@ -149,7 +159,7 @@ void SpanHeap::release(const HeldBlock& held) {
     waiting_.push_back(&span);
     usage_.count_waiting(static_cast<ptrdiff_t>(span.bytes()));
   } else {
-    free_.put(span);
+    free_.put(without_poison(span));
   }
   usage_.note_change();
 }
@@ -173,7 +183,7 @@ size_t SpanHeap::end_collection() {
     }
     waiting_.remove(span);
     bytes += span->bytes();
-    free_.put(*span);
+    free_.put(without_poison(*span));
   }
   usage_.count_waiting(-static_cast<ptrdiff_t>(bytes));
   usage_.note_change();

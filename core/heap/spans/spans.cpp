@@ -103,6 +103,15 @@ void SpanChunk::pin(const char* address) {
   if (Span* span = span_at(page_of(address)); span != nullptr && span->is_unmarked) span->is_unmarked = false;
 }
 
+void SpanChunk::show_blocks(PoisonSearch& search) const {
+  for (const Span& span : spans_) {
+    if (span.offset == 0) continue;
+    const Block block = span.block();
+    block.is_live() ? search.consider_live(block.start)
+                    : search.consider_freed(block.start, block.size, block.stacks);
+  }
+}
+
 void SpanChunk::leak_pages(const char* start, size_t size) {
   for (size_t page = page_of(start); page <= page_of(start + size - 1); ++page) leaked_[page] = true;
   has_leaked_pages_ = true;

@@ -52,6 +52,7 @@ class SpanChunk final : public Chunk {
   void leak(const Block& block) override { leak_pages(block.start, block.size + 1); }
   void for_each_live_run(const char* from, const char* to, RangeVisitor visit) const override;
   void pin(const char* address) override;
+  void show_blocks(PoisonSearch& search) const override;
 
   [[nodiscard]] size_t page_of(const void* address) const {
     return (address_of(address) - address_of(base())) / kPageSize;

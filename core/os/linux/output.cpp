@@ -223,7 +223,7 @@ bool send_to_syslog(std::string_view socket_path, Action action, std::string_vie
   sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = {}};
   TextWriter(address.sun_path, sizeof address.sun_path) << socket_path;
   Text<32> head;
-  (head << '<').decimal(LOG_USER | (action == Action::kBlocked ? LOG_ERR : LOG_WARNING));
+  (head << '<').decimal(LOG_USER | (is_error(action) ? LOG_ERR : LOG_WARNING));
   (head << ">secheap[").decimal(process_id()) << "]: ";
   char end_of_message = '\0';  // Only a stream needs it.
   iovec parts[] = {{const_cast<char*>(head.c_str()), head.size()},

@@ -186,6 +186,13 @@ SECHEAP_NOINLINE size_t capture_stack(uintptr_t* frames, size_t capacity) {
 
 void start_stack_cache() {}
 
+AddressRange stack_above(const void* local, size_t most) {
+  const uintptr_t start = address_of(local);
+  const uintptr_t end = read_teb(offsetof(NT_TIB, StackBase));
+  const bool is_on_known_stack = start >= read_teb(offsetof(NT_TIB, StackLimit)) && start < end;
+  return {start, is_on_known_stack ? smaller<size_t>(most, end - start) : 0};
+}
+
 #ifdef _MSC_VER
 #pragma optimize("y", off)  // The walk begins at this function's own frame pointer.
 #endif

@@ -50,6 +50,14 @@ inline uintptr_t copy_destination(const Context& context) { return register_in(c
 inline void abandon_copy(Context& context) { context.uc_mcontext.gregs[REG_RCX] = 0; }
 
 inline uintptr_t program_counter(const Context& context) { return register_in(context, REG_RIP); }
+inline void leave_call(Context& context) {
+  context.uc_mcontext.gregs[REG_RIP] = load_as<greg_t>(pointer_to(register_in(context, REG_RSP)));
+  context.uc_mcontext.gregs[REG_RSP] += 8;
+}
+inline void reenter_call(Context& context, uintptr_t target) {
+  context.uc_mcontext.gregs[REG_RIP] = static_cast<greg_t>(target);
+  context.uc_mcontext.gregs[REG_RSP] -= 8;
+}
 inline bool is_write_fault(const Context& context) { return (register_in(context, REG_ERR) & 2) != 0; }
 
 // What the system call returns that a signal has just interrupted or followed. Empty if there is none.

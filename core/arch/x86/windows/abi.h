@@ -43,12 +43,32 @@ SECHEAP_INLINE FrameRegisters own_frame_registers() {
 inline uintptr_t copy_source(const Context& context) { return context.Rsi; }
 inline uintptr_t copy_destination(const Context& context) { return context.Rdi; }
 inline void abandon_copy(Context& context) { context.Rcx = 0; }
+
+inline uintptr_t program_counter(const Context& context) { return context.Rip; }
+inline void leave_call(Context& context) {
+  context.Rip = load_as<DWORD64>(pointer_to(context.Rsp));
+  context.Rsp += 8;
+}
+inline void reenter_call(Context& context, uintptr_t target) {
+  context.Rip = target;
+  context.Rsp -= 8;
+}
 #else
 void read_own_registers(uintptr_t* values);  // Never called, since there are no tables.
 
 inline uintptr_t copy_source(const Context& context) { return context.Esi; }
 inline uintptr_t copy_destination(const Context& context) { return context.Edi; }
 inline void abandon_copy(Context& context) { context.Ecx = 0; }
+
+inline uintptr_t program_counter(const Context& context) { return context.Eip; }
+inline void leave_call(Context& context) {
+  context.Eip = load_as<DWORD>(pointer_to(context.Esp));
+  context.Esp += 4;
+}
+inline void reenter_call(Context& context, uintptr_t target) {
+  context.Eip = target;
+  context.Esp -= 4;
+}
 #endif
 
 // Makes a context in `buffer` that asks for every register which can hold a pointer. Null if that fails.
