@@ -15,7 +15,6 @@
 #include "os/linux/signals.h"
 #include "os/linux/syscall.h"
 #include "os/linux/system.h"
-#include "preload/heaps.h"
 #include "preload/next.h"
 #include "preload/parts.h"
 
@@ -183,7 +182,7 @@ sighandler_t exchange_handler(int number, sighandler_t handler, int flags) {
 }  // namespace
 
 void start_signals(bool handle_faults) {
-  handles_faults.value = (handle_faults || mode() == Mode::kSystem) && look_up(Next::k_sigaction) != nullptr;
+  handles_faults.value = handle_faults && look_up(Next::k_sigaction) != nullptr;
   handles_faults.seal();
   if (!handles_faults.value) return;
   const auto take_over = [](Fault& fault) {

@@ -89,7 +89,7 @@ void watch_thread() {
   start_fork_handlers();
   const bool keeps_operators = runtime::is_active() && hook_private_allocators(has_other_malloc);
   resolve_operators(keeps_operators);
-  start_signals(mode() == Mode::kSecure);
+  start_signals(!passes_through());
   watch_children();
   errno = saved_errno;
 }

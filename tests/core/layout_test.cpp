@@ -12,6 +12,7 @@
 #include "heap/region/canary.h"
 #include "heap/region/region.h"
 #include "os/metadata.h"
+#include "quarantine/poison.h"
 
 namespace secheap::test {
 namespace {
@@ -146,7 +147,11 @@ TEST_F(HeapLayout, AFreedBlockHoldsNothingOfTheProgramsOrTheHeaps) {
     release(block);
     if (has_own_pages) continue;
     const char expected = active_options().wipe_on_free != 0 ? 0 : 'a';
-    EXPECT_EQ(static_cast<size_t>(std::count(block, block + size, expected)), size);
+    const uintptr_t poison = poison_for(block, size / 3);
+    size_t at = 0;
+    for (; poison != 0 && at < smaller(size, kPoisonedBytes); ++at)
+      ASSERT_EQ(block[at], static_cast<char>(poison >> at % sizeof poison * 8)) << size << ' ' << at;
+    EXPECT_EQ(static_cast<size_t>(std::count(block + at, block + size, expected)), size - at);
   }
 }
 

@@ -49,21 +49,20 @@ SECHEAP_INLINE void wipe_and_poison(char* block, size_t size, size_t stride) {
   bytes[kPoisonedBytes] = static_cast<char>(pattern);
 }
 
-// Whether the slot is as wipe_and_poison() left it, or was purged whole.
+// Whether the slot is as wipe_and_poison() left it, or was purged whole. A slot for which this is false may
+// still be unwritten, if only one of its pages was purged.
 template <Width kWidth>
 SECHEAP_INLINE bool is_wiped(const char* block, size_t size, size_t stride) {
   const char* bytes = block - 1;
-  const uintptr_t pattern = slot_pattern(block, size);
+  const uintptr_t pattern = bytes[0] == 0 ? 0 : slot_pattern(block, size);
   const arch::Vector words = arch::splat_address(pattern);
   arch::Vector seen = arch::splat(0);
   const bool is_longer = cover_slot_head<kWidth>(stride, [&](size_t offset) {
     seen = arch::either(seen, arch::differ(arch::load(bytes + offset), words));
   });
-  if (arch::is_clear(seen)) [[likely]] {
-    return !is_longer || (bytes[kPoisonedBytes] == static_cast<char>(pattern) &&
-                          is_zero(block + kPoisonedBytes, footprint(size, stride) - kPoisonedBytes - 1));
-  }
-  return kWidth == Width::kShort ? is_zero_short(bytes, stride) : is_zero(bytes, footprint(size, stride));
+  return arch::is_clear(seen) &&
+         (!is_longer || (bytes[kPoisonedBytes] == static_cast<char>(pattern) &&
+                         is_zero(block + kPoisonedBytes, footprint(size, stride) - kPoisonedBytes - 1)));
 }
 
 template <Width kWidth>
