@@ -30,7 +30,7 @@ struct ViolationPolicy {
             .may_carry_on = !stops || options.tolerate[0] != '\0',
             .keeps_freed_contents = audits,
             .reuses_misused_blocks = audits,
-            .samples_densely = options.on_violation == OnViolation::kRehearse};
+            .samples_densely = options.on_violation == OnViolation::kRehearse || options.guard_all != 0};
   }
 };
 

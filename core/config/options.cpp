@@ -91,6 +91,8 @@ constexpr OptionSpec kTable[] = {
      "Sweep when the freed bytes that wait are this share of the live ones, and at least 4 MiB", 1},
     {SECHEAP_FIELD(sample_rate, kNumber), {}, 1000000000, {0, 0, kRate, kRate, kRate},
      "About one block in N sits alone between guard pages, with both its stacks; 0 for none"},
+    {SECHEAP_FIELD(guard_all, kSwitch), {}, 1, {0, 0, 0, 0, 0},
+     "Every block ends at a guard page, has both its stacks, and is inaccessible once freed; for debugging"},
     {SECHEAP_FIELD(stack_depth, kNumber), {}, kMaxStackDepth, {0, 0, 0, 0, 0},
      "Frames to record where each block is allocated and freed"},
     {SECHEAP_FIELD(check_sized_delete, kSwitch), {}, 1, {0, 0, 0, 0, 0},
@@ -157,10 +159,12 @@ void add_implied(Options& options) {
   // Only a block's own stacks can name a bug that is noticed late. They cost too much for a fleet's audit.
   if (options.stack_depth == 0 && (rehearses || needs_block_stacks(options.tolerate)))
     options.implied_stack_depth = kDepthPastRuntimes;
-  if (!rehearses || options.heap != HeapChoice::kSecure) return;
+  if (options.stack_depth == 0 && options.guard_all != 0) options.implied_stack_depth = kSampleStackDepth;
+  if ((!rehearses && options.guard_all == 0) || options.heap != HeapChoice::kSecure) return;
   options.pointer_sweep = 0;
   options.aliases = kIs64Bit ? 1 : 0;
-  options.sample_rate = kIs64Bit && options.sample_rate != 1 ? kDenseRate : 1;
+  options.sample_rate = kIs64Bit && options.sample_rate != 1 && options.guard_all == 0 ? kDenseRate : 1;
+  options.guard_pages |= options.guard_all;
 }
 
 bool protects_child(const Options& options, std::string_view image, bool same_image, bool windows_rules) {

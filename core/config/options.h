@@ -22,6 +22,7 @@ enum class GuardMethod : uint32_t { kAuto, kMprotect, kLight };
 
 inline constexpr size_t kProfileCount = 5;
 inline constexpr size_t kMaxStackDepth = 32;
+inline constexpr uint32_t kSampleStackDepth = 16;
 inline constexpr size_t kTextOptionCapacity = 1024;  // UTF-8, with the NUL.
 inline constexpr size_t kOptionErrorCapacity = 256;
 
@@ -55,6 +56,7 @@ struct Options {
   uint32_t pointer_sweep;
   uint32_t sweep_percent;
   uint32_t sample_rate;
+  uint32_t guard_all;
   uint32_t stack_depth;
   uint32_t check_sized_delete;
   uint32_t check_family;
@@ -75,7 +77,7 @@ Options options_for(Profile profile);
 // Lowers `options` to a weaker profile: it turns off what that profile's heap cannot do, and keeps the rest.
 void fall_back(Options& options, Profile weaker);
 
-// Adds what on_violation and tolerate need of the other options. Only the process that runs under them
+// Adds what on_violation and guard_all need of the other options. Only the process that runs under them
 // calls this: stored options stay as they were given.
 void add_implied(Options& options);
 

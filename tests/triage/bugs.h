@@ -36,6 +36,8 @@ char* poke(char* block) {
   return block;
 }
 
+void show(const char* byte) { std::printf("read %d\n", *static_cast<const volatile char*>(byte)); }
+
 // Frees the blocks around one that has overflowed.
 char* among_neighbours(size_t size) {
   static char* blocks[3000];
@@ -69,8 +71,22 @@ char* commit(std::string_view bug, size_t size) {
   if (bug == "write-freed") return poke(freed(size));
   if (bug == "other-write-freed") return poke(freed(size));
   if (bug == "copy-to-freed") return fill(freed(size), 8);
+  if (bug == "read-past") show(make(size) + (size + 15) / 16 * 16);
+  if (bug == "write-past") poke(make(size) + (size + 15) / 16 * 16);
+  if (bug == "underflow") then_free(poke(make(size) - 1) + 1);
+  if (bug == "read-moved") {
+    char* volatile block = make(size);
+    char* moved = static_cast<char*>(std::realloc(block, 2 * size + 5000));
+    show(block);
+    return moved;
+  }
+  if (bug == "read-late") {
+    const char* block = freed(46);
+    for (size_t count = 0; count < size; ++count) freed(46);
+    show(block);
+  }
   if (bug == "inner-free") then_free(make(size) + 16);
-  if (bug == "read-freed") std::printf("read %d\n", *static_cast<volatile char*>(freed(size)));
+  if (bug == "read-freed") show(freed(size));
   if (bug == "over-read") {
     static char copy[8192];
     std::memcpy(copy, make(16), 16 + size);

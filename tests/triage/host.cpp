@@ -83,6 +83,7 @@ int main(int count, char** words) {
     }
     if (verb == "times") times = size;
     if (verb == "churn") churn(inverted, size, std::stoul(what));
+    for (size_t made = 0; verb == "hoard" && made < size; ++made) make(24);
     if (verb == "unload") unload(plugin);
     if (verb == "load") plugin = load(what);
     if (verb == "empty") use_empty_blocks(what);

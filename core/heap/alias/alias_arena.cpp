@@ -25,15 +25,18 @@ size_t candidates_for(size_t band_grains) {
   return larger<size_t>(smaller(mapping_budget.closes_lightly() ? 2 * pages : pages, slots), 1);
 }
 
-// For all arenas together: the records of about 100,000 blocks.
-constexpr size_t kMostSpentChunks = 256;
+// For all arenas together: the records of about 100,000 blocks, or of a million under guard_all.
+size_t most_spent_chunks() { return active_options().guard_all != 0 ? 4096 : 256; }
 
 }  // namespace
 
 char* AliasArena::allocate(const Request& request, Random& random) {
   const SlotShape shape{(request.size + 2 + kGrain - 1) / kGrain, request.alignment / kGrain};
   const os::Lock lock(mutex);
-  if (request.sampled || shape.alignment + shape.grains > kGrainsPerPage)
+  if (active_options().guard_all != 0 && mapping_budget.closes_lightly() &&
+      request.size + request.alignment <= kPageSize)
+    return allocate_at_page_end(request);
+  if (request.sampled || active_options().guard_all != 0 || shape.alignment + shape.grains > kGrainsPerPage)
     return allocate_pages(request, random);
   size_t band = 0;
   while (band + 1 < kBands && kBandGrains[band] < shape.step()) ++band;
@@ -92,21 +95,55 @@ char* AliasArena::allocate_in_page(size_t band, Stream& stream, SlotShape shape,
     Segment* segment = chunk->view().segment;
     if (segment == nullptr) return chunk->place(page, any_slot(shape, draw) * kGrain, 1, request);
     segment->promised -= kBandGrains[band];
-    if (const size_t first = segment->take_slot(chunk->page_in_segment(page), shape, draw)) {
-      char* slot = chunk->page_start(page) + first * kGrain - 1;
-      const bool is_dirty = freed_bytes_must_be_zero() && !is_zero(slot, shape.grains * kGrain);
-      if (is_dirty) chunk->report_dirty_slot(slot, shape.grains * kGrain);
-      if (is_dirty || (request.zeroed && !freed_bytes_must_be_zero())) wipe(slot, shape.grains * kGrain);
-      return chunk->place(page, first * kGrain, shape.grains, request);
-    }
+    if (const size_t first = segment->take_slot(chunk->page_in_segment(page), shape, draw))
+      return occupy_slot(*chunk, page, first, shape.grains, request);
     if (!chunk->close(page, 1)) return nullptr;
     chunk->set_state(page, kUnused);
     leave(*chunk);
   }
 }
 
+char* AliasArena::occupy_slot(AliasChunk& chunk, size_t page, size_t first, size_t grains,
+                              const Request& request) {
+  char* slot = chunk.page_start(page) + first * kGrain - 1;
+  const size_t size = chunk.room_of(first * kGrain, grains) + 1;
+  const bool is_dirty = freed_bytes_must_be_zero() && !is_zero(slot, size);
+  if (is_dirty) chunk.report_dirty_slot(slot, size);
+  if (is_dirty || (request.zeroed && !freed_bytes_must_be_zero())) wipe(slot, size);
+  return chunk.place(page, first * kGrain, grains, request);
+}
+
+// Each candidate has its physical page to itself, and the next page of the view stays closed.
+bool AliasArena::add_guarded_candidates(Band& band) {
+  const os::SignalBlock no_fork;
+  auto& [next, candidates] = band.lasting;
+  if ((next.chunk == nullptr || next.index >= kAliasChunkPages - 1) && !advance(next, &band)) return false;
+  AliasChunk& chunk = *next.chunk;
+  const size_t end = smaller(align_up(next.index + 1, 2 * kRunPages), kAliasChunkPages - 1);
+  for (; next.index < end; ++next.index) {
+    if (!chunk.view().segment->take_page(chunk.page_in_segment(next.index))) continue;
+    if (!candidates.make_room() || !chunk.open(next.index, 1)) return false;
+    candidates.push(next);
+    chunk.set_state(next.index++, kCandidate);
+    ++chunk.users;
+  }
+  return true;
+}
+
+// For guard_all, which leaves the bands unused. A private page would have to be made, zeroed and given back
+// for each block, which takes nearly twice as long.
+char* AliasArena::allocate_at_page_end(const Request& request) {
+  os::Array<Page>& candidates = bands_[0].lasting.candidates;
+  while (candidates.size() == 0) {
+    if (!add_guarded_candidates(bands_[0])) return nullptr;
+  }
+  const auto [chunk, page] = candidates.pop();
+  const size_t first = align_down(kPageSize - request.size, request.alignment) / kGrain;
+  return occupy_slot(*chunk, page, first, kGrainsPerPage + 1 - first, request);
+}
+
 char* AliasArena::allocate_pages(const Request& request, Random& random) {
-  const size_t bytes = larger<size_t>(request.size + 1, 8);
+  const size_t bytes = request.bytes_before_guard();
   // A sampled block ends close to the guard behind it.
   const size_t offset =
       request.sampled
@@ -156,7 +193,7 @@ void AliasArena::deallocate(AliasChunk& chunk, const Block& block, const Dealloc
 
 bool AliasChunk::resize(const Block& block, size_t size, bool must_stay) {
   const os::Lock lock(arena_->mutex);
-  if (size >= block.room || size > kLargestRecordedSize) return false;
+  if (size >= block.room || size > kLargestRecordedSize) return size == block.size;
   // A block that moves leaves less slack for an overflow to hide in.
   const size_t most_slack = is_shared_ ? larger(block.room / 2, 2 * kGrain) : kPageSize;
   if (!must_stay && size < block.size && block.room - size > most_slack) return false;
@@ -172,7 +209,9 @@ bool AliasChunk::resize(const Block& block, size_t size, bool must_stay) {
 void AliasArena::release(Page page, bool reuse_slot) {
   AliasChunk& chunk = *page.chunk;
   const PageRecord record = chunk.record(page.index);
-  if (chunk.is_shared() && reuse_slot) {
+  if (chunk.is_shared() && reuse_slot && active_options().guard_all != 0) {
+    chunk.view().segment->free_page(chunk.page_in_segment(page.index));
+  } else if (chunk.is_shared() && reuse_slot) {
     chunk.view().segment->free_slot(chunk.page_in_segment(page.index), static_cast<size_t>(record.grain) + 1,
                                     static_cast<size_t>(record.extent));
   }
@@ -263,7 +302,7 @@ void AliasArena::leave(AliasChunk& chunk) {
   regions_.remove(chunk);
   if (View& view = chunk.view(); --view.chunks_left == 0) remove(view);
   spent_.push_back(&chunk);
-  if (spent_count_ < kMostSpentChunks / sharers_) {
+  if (spent_count_ < most_spent_chunks() / sharers_) {
     ++spent_count_;
   } else {
     spent_.pop_front()->destroy();

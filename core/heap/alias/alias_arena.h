@@ -59,6 +59,10 @@ class AliasArena {
                          Random& random);
   char* allocate_pages(const Request& request, Random& random);
   bool add_candidates(size_t band, Stream& stream);
+  char* allocate_at_page_end(const Request& request);
+  bool add_guarded_candidates(Band& band);
+  static char* occupy_slot(AliasChunk& chunk, size_t page, size_t first, size_t grains,
+                           const Request& request);
 
   bool advance(Page& next, Band* shared);
   View* add_view(Band* shared);

@@ -38,7 +38,7 @@ Block AliasChunk::block_at(size_t page) const {
           page_start(page) + offset,
           static_cast<size_t>(found.size),
           stacks == nullptr ? Stacks{} : stacks[page],
-          is_shared_ ? extent * kGrain - 1 : extent * kPageSize - offset,
+          room_of(offset, extent),
           static_cast<uint8_t>(found.canary | 0x80),
           found.reported != 0};
 }
@@ -126,7 +126,8 @@ LifetimePredictor::Context* AliasChunk::context_of(size_t page) {
 char* AliasChunk::place(size_t page, size_t offset, size_t extent, const Request& request) {
   char* start = page_start(page) + offset;
   const uint8_t canary = first_canary_byte(request.draw);
-  Canary(start, request.size, is_shared_ ? extent * kGrain - 1 : extent * kPageSize - offset, canary).place();
+  Canary(Block{.start = start, .size = request.size, .room = room_of(offset, extent), .canary = canary})
+      .place();
   if (Stacks* stacks = request.allocated_at == 0 ? nullptr : stacks_of(page))
     stacks->allocated = request.allocated_at;
   owners_.store(owners_.load(std::memory_order_relaxed) | bit_of(request.owner), std::memory_order_relaxed);

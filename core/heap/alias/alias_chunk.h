@@ -115,6 +115,9 @@ class AliasChunk final : public Region {
   [[nodiscard]] size_t pages_of(PageRecord record) const {
     return is_shared_ ? 1 : static_cast<size_t>(record.extent);
   }
+  [[nodiscard]] size_t room_of(size_t offset, size_t extent) const {
+    return is_shared_ ? smaller(extent * kGrain - 1, kPageSize - offset) : extent * kPageSize - offset;
+  }
   // The block that has the page.
   [[nodiscard]] Block block_at(size_t page) const;
   [[nodiscard]] bool is_open(size_t page) const;

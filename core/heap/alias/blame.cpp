@@ -64,7 +64,7 @@ void AliasChunk::check_neighbours(size_t page) {
       // A program may have protected the pages of a block that it aligned to one, the canary's too.
       if (block.size > kLargestSlotRequest || offset_in_page(block.start) == 0) continue;
       ++seen;
-      if (!block.reported && peek(block.start + block.size) != block.canary) {
+      if (!block.reported && block.size < block.room && peek(block.start + block.size) != block.canary) {
         const Block origin = is_shared() ? nearest_sharer(*this, block.start, true, began_overflow) : block;
         // An overflow before it on the page may have been tolerated, and have nothing to do with it.
         if (origin.is_live() && !Canary(block).front_is_whole()) {

@@ -78,6 +78,13 @@ size_t Segment::take_slot(size_t page, SlotShape shape, uint32_t draw) {
   return 0;
 }
 
+bool Segment::take_page(size_t page) {
+  if (!use_[page].is_free(0, kGrainsPerPage)) return false;
+  use_[page].flip(0, kGrainsPerPage);
+  used_ += kGrainsPerPage;
+  return true;
+}
+
 void Segment::free_slot(size_t page, size_t first, size_t grains) {
   use_[page].flip(first, grains);
   used_ -= grains;

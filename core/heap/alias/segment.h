@@ -36,6 +36,9 @@ class Segment {
   // The first grain of a free slot on the page, chosen by `draw`. Zero if there is none.
   size_t take_slot(size_t page, SlotShape shape, uint32_t draw);
   void free_slot(size_t page, size_t first, size_t grains);
+  // For a block that has the page to itself. False if another has it.
+  bool take_page(size_t page);
+  void free_page(size_t page) { free_slot(page, 0, kGrainsPerPage); }
 
   // Whether another view of it would find room on most pages.
   [[nodiscard]] bool has_room() const { return used_ + promised < fill_limit_; }

@@ -13,7 +13,8 @@ constexpr uint32_t kMostOwnEntropyBits = 4;
 constexpr size_t kLargestAlwaysOwn = 1152;
 
 Path path_for(const Options& options, Defences defences) {
-  if (options.heap != HeapChoice::kSecure || options.aliases != 0) return Path::kNone;
+  if (options.heap != HeapChoice::kSecure || options.aliases != 0 || options.guard_all != 0)
+    return Path::kNone;
   if (defences == kCheckedDefences) return Path::kChecked;
   return defences == kLeanDefences && options.pointer_sweep == 0 &&
                  options.entropy_bits <= kMostOwnEntropyBits

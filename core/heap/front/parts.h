@@ -63,7 +63,7 @@ struct Heap {
       for (Owner owner = 0; owner < 4; ++owner) {
         for (Block block = region.next_block(owner, nullptr); block.is_live();
              block = region.next_block(owner, block.start)) {
-          SECHEAP_REQUIRE(region_at(block.start) == &region && block.size < block.room);
+          SECHEAP_REQUIRE(region_at(block.start) == &region && block.size <= block.room);
           SECHEAP_REQUIRE(!block.has_canaries() || Canary(block).is_whole());
           live_bytes += block.size;
         }

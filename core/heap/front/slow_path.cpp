@@ -13,7 +13,6 @@
 namespace secheap::heap {
 namespace {
 
-constexpr size_t kSampleStackDepth = 16;
 constexpr size_t kMostLeakedBytes = 16 * kMiB;
 
 StackId stack_if(bool sampled) {
@@ -48,7 +47,7 @@ struct SlowPath::CheckedBlock {
 };
 
 size_t headroom_for(size_t old_size, size_t size) {
-  if (size <= old_size) return 0;
+  if (size <= old_size || active_options().guard_all != 0) return 0;
   if (size > kLargestSpanRequest) return size / (os::address_space_is_scarce() ? 8 : 2);
   return size - old_size < old_size / 16 ? size / 4 : 0;
 }
@@ -174,7 +173,8 @@ void* SlowPath::resize_or_move(void* block, size_t size, Owner owner) {
   // In place, the canary might land on a page that the program has protected or replaced.
   const bool had_better_move = old && old.block.size >= kPageSize &&
                                (size < old.block.size ? old.region->is_altered() : old.region->is_replaced());
-  if (old && !old.suspect && !had_better_move && resize(old, size, false)) return block;
+  const bool may_stay = old && !old.suspect && !had_better_move && active_options().guard_all == 0;
+  if (may_stay && resize(old, size, false)) return block;
 
   Request request{.size = size, .owner = owner, .headroom = headroom_for(old.block.size, size)};
   if (request.headroom != 0 && size > kLargestSpanRequest && old && old.region->has(Region::kOwnMapping))

@@ -16,6 +16,7 @@ namespace {
 
 constexpr size_t kLargestRequest = SIZE_MAX / 2 - 4 * kMiB;
 constexpr size_t kMostQuarantined = 1024;
+constexpr std::string_view kLacksAddresses = "the addresses for blocks of their own are spent";
 
 // In audit mode freed blocks keep their memory, so then too there is less to spend.
 size_t address_budget() {
@@ -43,7 +44,7 @@ Block HugeBlock::find(const void* /*address*/) const {
           start_,
           size_.load(std::memory_order_relaxed),
           stacks_,
-          static_cast<size_t>(body_end_ - start_),
+          larger<size_t>(static_cast<size_t>(body_end_ - start_), 1),
           canary_,
           reported_.load(std::memory_order_relaxed)};
 }
@@ -84,9 +85,9 @@ bool HugeBlock::map(const Request& request) {
 
   const size_t spare_pages = (reserved_ - headroom - most) / kPageSize - 2;
   const char* end = base_ + most + kPageSize * (1 + (request.draw & 0xFFFF) % spare_pages);
-  start_ = align_down(end - larger<size_t>(request.size + 1, 8), request.alignment);
+  start_ = align_down(end - request.bytes_before_guard(), request.alignment);
   if (request.page_offset != 0) start_ = align_down(start_ - 1, kPageSize) + request.page_offset;
-  body_end_ = align_up(start_ + request.size + 1, kPageSize);
+  body_end_ = align_up(start_ + request.bytes_before_guard(), kPageSize);
   size_.store(request.size, std::memory_order_relaxed);
   sampled_ = request.sampled;
   has_grown_ = headroom != 0;
@@ -99,7 +100,7 @@ bool HugeBlock::map(const Request& request) {
     return false;
   }
   has_cached_pages_ = !has_grown_ && heap_->page_cache.take(body(), body_size());
-  Canary(find(start_)).place();
+  if (const Block block = find(start_); block.has_canaries()) Canary(block).place();
   live_.store(true, std::memory_order_release);
   return true;
 }
@@ -155,6 +156,7 @@ bool HugeBlock::suits(size_t size, size_t old_size) const {
 }
 
 bool HugeBlock::resize(const Block& block, size_t size, bool must_stay) {
+  if (!block.has_canaries()) return size == 0;
   if (size >= static_cast<size_t>(last_page() - start_) || (!must_stay && !suits(size, block.size)))
     return false;
   char* end = align_up(start_ + size + 1, kPageSize);
@@ -191,10 +193,13 @@ void HugeBlock::take_contents(char* to, size_t size, Region& from, const Block& 
 
 bool HugeHeap::may_sample(uint32_t draw) const {
   const size_t most = guard_budget.has_light_guards() ? 16384 : 4096;
-  // A rehearsal without aliases samples every block, and would leave no room for later ones.
+  // Without aliases, a rehearsal or guard_all samples every block, and would leave no room for later ones.
   const bool is_thinned = violation_policy().samples_densely && (draw >> 16) % 16 != 0;
-  return active_options().guard_pages != 0 &&
-         live_samples_.load(std::memory_order_relaxed) < (is_thinned ? most / 4 : most);
+  const bool guards_all = active_options().guard_all != 0;
+  if (live_samples_.load(std::memory_order_relaxed) < (is_thinned ? most / 4 * (guards_all ? 3 : 1) : most))
+    return active_options().guard_pages != 0;
+  if (guards_all) mapping_budget.fall_back(kLacksAddresses);
+  return false;
 }
 
 HugeBlock* HugeHeap::create(const Request& request) {
@@ -213,6 +218,8 @@ char* HugeHeap::allocate(Request request) {
     request.headroom = request.headroom < kMiB ? 0 : request.headroom / 8;
     huge = create(request);
   }
+  if (huge == nullptr && request.sampled && active_options().guard_all != 0)
+    mapping_budget.fall_back(kLacksAddresses);
   if (huge == nullptr) return nullptr;
   if (request.sampled) live_samples_.fetch_add(1, std::memory_order_relaxed);
   regions_.usage.count_mapped(static_cast<ptrdiff_t>(huge->reserved_));
@@ -225,6 +232,7 @@ char* HugeHeap::allocate(Request request) {
 void HugeHeap::hold(HugeBlock& huge, Random& random) {
   // Costs are in sixteenths, so that their sum fits into 32 bits.
   const size_t budget = address_budget();
+  const size_t factor = active_options().guard_all != 0 ? 4 : 1;
   const HeldAddresses held{&huge, larger(huge.reserved_, budget / kMostQuarantined) / 16};
   const bool holds = active_options().quarantine != 0 || active_options().reuse_delay != 0;
   const os::Lock lock(mutex_);
@@ -232,7 +240,7 @@ void HugeHeap::hold(HugeBlock& huge, Random& random) {
   if (!holds || !quarantine.make_room()) return release(held);
   quarantine.add(held, held.charge());
   if (quarantine.is_due())
-    quarantine.release(random, {budget / 32, budget / 16, most_for_newest() / 16},
+    quarantine.release(random, {budget / 32 * factor, budget / 16 * factor, most_for_newest() / 16},
                        [this](const HeldAddresses& released) { release(released); });
 }
 
@@ -272,6 +280,7 @@ size_t HugeHeap::end_collection() {
 
 void HugeHeap::destroy(HugeBlock& huge) {
   if (huge.is_leaked_) return;
+  if (active_options().guard_all != 0 && !huge.is_single_use_) mapping_budget.fall_back(kLacksAddresses);
   regions_.remove(huge);
   regions_.usage.count_mapped(-static_cast<ptrdiff_t>(huge.reserved_));
   huge.unmap();

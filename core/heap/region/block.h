@@ -27,7 +27,8 @@ struct Block {
   char* start = nullptr;
   size_t size = 0;  // As requested.
   Stacks stacks = {};
-  size_t room = 0;        // The bytes from `start` that the block and its canary may use. More than `size`.
+  // The bytes from `start` that the block and its canary may use. Only guard_all leaves none for the canary.
+  size_t room = 0;
   uint8_t canary = 0;     // The first byte of the canary.
   bool reported = false;  // If it is live, a write outside it has been reported, and the program carried on.
 

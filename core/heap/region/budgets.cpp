@@ -87,8 +87,10 @@ unsigned MappingBudget::view_doublings() const {
 }
 
 void MappingBudget::fall_back(std::string_view cause) {
-  if (!has_fallen_back_.exchange(true))
-    announce_fallback(smaller(active_options().profile, Profile::kBalanced), cause);
+  if (has_fallen_back_.exchange(true)) return;
+  Text<160> note;
+  note << cause << (active_options().guard_all != 0 ? ", so only samples of the blocks are guarded" : "");
+  announce_fallback(smaller(active_options().profile, Profile::kBalanced), note.view());
 }
 
 }  // namespace secheap::heap

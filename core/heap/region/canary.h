@@ -45,7 +45,14 @@ class Canary {
     bytes_ = (mixed & ~uint64_t{0xFF}) | first_byte;
   }
 
-  explicit Canary(const Block& block) : Canary(block.start, block.size, block.room, block.canary) {}
+  // A block that fills its room has a guard page for a canary, and its word is the one that ends with the
+  // front byte.
+  explicit Canary(const Block& block)
+      : Canary(block.start, smaller(block.size, block.room - 1), block.room, block.canary) {
+    if (block.size != block.room) return;
+    offset_ = kFrontWord;
+    bytes_ = static_cast<uint8_t>(front_);
+  }
 
   // For a new block: it may zero the block's last bytes.
   SECHEAP_INLINE void place() const {
@@ -66,13 +73,16 @@ class Canary {
 
   // The first changed byte after the block, or null.
   [[nodiscard]] const char* first_damage_behind() const {
-    return damage() == 0 ? nullptr : block_ + offset_ + std::countr_zero(damage()) / 8;
+    return damage() == 0 || offset_ == kFrontWord ? nullptr
+                                                  : block_ + offset_ + std::countr_zero(damage()) / 8;
   }
 
   // Whether the last byte after the block is as it was, so that an overflow seems to have ended before it.
   [[nodiscard]] bool end_is_whole() const { return damage() >> 56 == 0; }
 
  private:
+  static constexpr size_t kFrontWord = SIZE_MAX - 7;
+
   [[nodiscard]] SECHEAP_INLINE uint64_t damage() const {
     return ((load_word(block_ + offset_) >> shift_) ^ bytes_) << shift_;
   }

@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "base/range_visitor.h"
 #include "base/vector.h"
+#include "config/active.h"
 #include "heap/region/block.h"
 #include "os/address_map.h"
 #include "os/lock.h"
@@ -42,6 +43,10 @@ struct Request {
   uint32_t draw = 0;  // The top byte is for the canary, and the low 16 bits for the place.
   StackId allocated_at = 0;
 
+  // The bytes from the block's start to a guard page behind it, before alignment.
+  [[nodiscard]] size_t bytes_before_guard() const {
+    return active_options().guard_all != 0 ? size : larger<size_t>(size + 1, 8);
+  }
   [[nodiscard]] bool fits_span() const {
     return size <= kLargestSpanRequest && alignment <= kLargestSpanAlignment;
   }
