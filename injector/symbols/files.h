@@ -34,6 +34,7 @@ struct Pdb {
   std::string build_id;
   std::string guid_and_age;  // The PDB's own age, which indexing its sources raises above the module's.
   std::string sections;      // The module's section headers. Empty if it was rearranged after linking.
+  uint16_t machine = 0;
 };
 
 // Nothing unless the file is a whole PDB.

@@ -120,6 +120,7 @@ std::vector<SymbolFile> SymbolFinder::find_elsewhere(const Module& module) {
   const std::string id = checked_id(module);
   if (id.empty()) return {};
   Findings& findings = findings_[module];
+  const std::string urls = environment_variable("DEBUGINFOD_URLS").value_or("");
   std::optional<fs::path> file;
   if (is_windows_module(module)) {
     // An event has only the module's name, after which nearly every PDB is named.
@@ -132,13 +133,13 @@ std::vector<SymbolFile> SymbolFinder::find_elsewhere(const Module& module) {
     if (findings.pdb_name.empty())
       names.insert(names.end(), {name + ".debug", with_extension(name, ".debug"), name});
     file = symbol_path_.find(names, served, id);
-  } else if (!has_debuginfod_failed_) {
+  } else if (urls.find_first_not_of(' ') != std::string::npos && !has_debuginfod_failed_) {
     try {
       file = ask_debuginfod(id);
+      findings.is_unknown_to_debuginfod = !file;
     } catch (const std::runtime_error& error) {
       has_debuginfod_failed_ = true;
-      complain(fmt::format("warning: no symbols from debuginfod at '{}': {}",
-                           environment_variable("DEBUGINFOD_URLS").value_or(""), error.what()));
+      complain(fmt::format("warning: no symbols from debuginfod at '{}': {}", urls, error.what()));
     }
   }
   std::vector<SymbolFile> found;
@@ -149,6 +150,8 @@ std::vector<SymbolFile> SymbolFinder::find_elsewhere(const Module& module) {
 std::string SymbolFinder::explain(const Module& module) const {
   const Findings& findings = findings_.at(module);
   const bool lacks_pdb = !findings.pdb_name.empty() && !findings.has_pdb;
+  if (findings.is_unknown_to_debuginfod)
+    return "no debug file of that build was found, and debuginfod sent none";
   if (findings.has_file && !lacks_pdb) return {};
   return fmt::format("no {} of that build was found{}", lacks_pdb ? "'" + findings.pdb_name + "'" : "file",
                      findings.other_build.empty()

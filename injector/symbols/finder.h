@@ -38,10 +38,10 @@ class SymbolPath {
   std::vector<Place> places_;
 };
 
-// Provided by linux/ and windows/. False if the server has no such file. Throws the cause of any other
-// failure.
+// Provided by linux/ and windows/. False if the server has no such file, which a cloud's bucket says with the
+// status 403. Throws the cause of any other failure.
 bool download(const std::string& url, const fs::path& file);
-// The debug file, in debuginfod's cache. Nothing if no server is named or has it. Throws like download().
+// The debug file, in debuginfod's cache. Nothing if no server sends it. Throws like download().
 std::optional<fs::path> ask_debuginfod(const std::string& id);
 
 struct SymbolFile {
@@ -72,6 +72,7 @@ class SymbolFinder {
     std::string pdb_name;  // The file name that the module gives.
     bool has_pdb = false;
     fs::path other_build;
+    bool is_unknown_to_debuginfod = false;
   };
 
   void add_listed(const std::string& key, std::vector<fs::path>& files) const;

@@ -65,7 +65,7 @@ class PdbStreams {
   std::string directory_;
 };
 
-// A 64-bit PE file, which serves for 32-bit code too: only the sections' addresses matter. One more section
+// A PE32+ file, which serves for 32-bit code too: only the sections' addresses matter. One more section
 // holds the debug directory and its CodeView record.
 std::string stub_module_for(const Pdb& pdb, std::string_view pdb_name) {
   constexpr size_t kHeader = 64;
@@ -80,7 +80,7 @@ std::string stub_module_for(const Pdb& pdb, std::string_view pdb_name) {
   std::string image(data + 512, '\0');
   const auto put_text = [&image](size_t at, std::string_view text) { image.replace(at, text.size(), text); };
   const auto put = [&image](size_t at, size_t number) {
-    for (size_t byte = 0; byte < 4; ++byte) image[at + byte] = static_cast<char>(number >> 8 * byte);
+    for (size_t byte = 0; byte < 4; ++byte) image[at + byte] = static_cast<char>(number >> (8 * byte));
   };
   put_text(kSections, std::string_view(pdb.sections).substr(0, added - kSections));
   size_t end = 0;
@@ -93,25 +93,25 @@ std::string stub_module_for(const Pdb& pdb, std::string_view pdb_name) {
   put_text(0, "MZ");
   put(60, kHeader);
   put_text(kHeader, "PE");
-  put(kHeader + 4, 0x8664 | (count + 1) << 16);     // Machine, NumberOfSections
-  put(kHeader + 20, 240 | 0x2022 << 16);            // SizeOfOptionalHeader, Characteristics
-  put(kOptionalHeader, 0x20B);                      // Magic
-  put(kOptionalHeader + 24, 0x10000000);            // ImageBase
-  put(kOptionalHeader + 32, 4096);                  // SectionAlignment
-  put(kOptionalHeader + 36, 512);                   // FileAlignment
-  put(kOptionalHeader + 56, address + 4096);        // SizeOfImage
-  put(kOptionalHeader + 60, data);                  // SizeOfHeaders
-  put(kOptionalHeader + 108, 16);                   // NumberOfRvaAndSizes
-  put(kOptionalHeader + 160, address);              // The debug directory's address
-  put(kOptionalHeader + 164, kDebugDirectorySize);  // and size
-  put(added + 8, 512);                              // VirtualSize
-  put(added + 12, address);                         // VirtualAddress
-  put(added + 16, 512);                             // SizeOfRawData
-  put(added + 20, data);                            // PointerToRawData
-  put(data + 12, 2);                                // IMAGE_DEBUG_TYPE_CODEVIEW
-  put(data + 16, record.size());                    // SizeOfData
-  put(data + 20, address + kDebugDirectorySize);    // AddressOfRawData
-  put(data + 24, data + kDebugDirectorySize);       // PointerToRawData
+  put(kHeader + 4, pdb.machine | ((count + 1) << 16));  // Machine, NumberOfSections
+  put(kHeader + 20, 240 | (0x2022 << 16));              // SizeOfOptionalHeader, Characteristics
+  put(kOptionalHeader, 0x20B);                          // Magic
+  put(kOptionalHeader + 24, 0x10000000);                // ImageBase
+  put(kOptionalHeader + 32, 4096);                      // SectionAlignment
+  put(kOptionalHeader + 36, 512);                       // FileAlignment
+  put(kOptionalHeader + 56, address + 4096);            // SizeOfImage
+  put(kOptionalHeader + 60, data);                      // SizeOfHeaders
+  put(kOptionalHeader + 108, 16);                       // NumberOfRvaAndSizes
+  put(kOptionalHeader + 160, address);                  // The debug directory's address
+  put(kOptionalHeader + 164, kDebugDirectorySize);      // and size
+  put(added + 8, 512);                                  // VirtualSize
+  put(added + 12, address);                             // VirtualAddress
+  put(added + 16, 512);                                 // SizeOfRawData
+  put(added + 20, data);                                // PointerToRawData
+  put(data + 12, 2);                                    // IMAGE_DEBUG_TYPE_CODEVIEW
+  put(data + 16, record.size());                        // SizeOfData
+  put(data + 20, address + kDebugDirectorySize);        // AddressOfRawData
+  put(data + 24, data + kDebugDirectorySize);           // PointerToRawData
   put_text(data + kDebugDirectorySize, record);
   return image;
 }
@@ -127,7 +127,7 @@ std::optional<Pdb> read_pdb(const fs::path& path) {
   const std::string dbi = streams.read_stream(kDbiStream, 0, kDbiHeaderSize);
   if (info.size() != 28 || dbi.size() != kDbiHeaderSize) return std::nullopt;
   const std::string guid = info.substr(12);
-  Pdb pdb{code_view_id(guid + dbi.substr(8, 4)), guid + info.substr(8, 4), {}};
+  Pdb pdb{code_view_id(guid + dbi.substr(8, 4)), guid + info.substr(8, 4), {}, number_at<uint16_t>(dbi, 58)};
 
   // After six substreams, whose sizes the header has, come the numbers of the optional streams.
   uint64_t at = kDbiHeaderSize;

@@ -82,7 +82,7 @@ Locations read_locations(const SymbolFile& file, const Offsets& offsets) {
   for (const char* tool : {"llvm-symbolizer", "addr2line"}) {
     if (auto found = ask_tool(tool, file.path, offsets)) return *found;
   }
-  if (auto found = ask_dbghelp(file.path, offsets)) return *found;
+  if (auto found = ask_dbghelp(file.path, offsets); found && !found->empty()) return *found;
   throw std::runtime_error("reading it needs llvm-symbolizer or addr2line on the PATH");
 }
 

@@ -58,13 +58,12 @@ bool download(const std::string& url, const fs::path& file) {
                                                             "--url",
                                                             url});
   if (!output || output->size() < 3) throw std::runtime_error("fetching needs curl on the PATH");
-  if (*output == "200" || *output == "404") return *output == "200";
+  if (*output == "200") return true;
+  if (*output == "403" || *output == "404") return false;
   throw std::runtime_error(output->size() > 3 ? output->substr(3) : "it answers with HTTP status " + *output);
 }
 
 std::optional<fs::path> ask_debuginfod(const std::string& id) {
-  if (environment_variable(kDebuginfodUrls).value_or("").find_first_not_of(' ') == std::string::npos)
-    return std::nullopt;
   // Unless the user has chosen otherwise. The client's defaults wait three times 90 seconds.
   setenv("DEBUGINFOD_TIMEOUT", std::to_string(kSilentSeconds).c_str(), 0);
   setenv("DEBUGINFOD_MAXTIME", std::to_string(kDownloadSeconds).c_str(), 0);

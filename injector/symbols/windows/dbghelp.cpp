@@ -74,9 +74,9 @@ std::vector<SourceLocation> locations_at(HANDLE session, DWORD64 address) {
 
 std::optional<Locations> ask_dbghelp(const fs::path& file, const Offsets& offsets) {
   if (SECHEAP_DBGHELP(SymInitializeW) == nullptr) return std::nullopt;
-  SECHEAP_DBGHELP(SymSetOptions)(SYMOPT_LOAD_LINES | SYMOPT_UNDNAME | SYMOPT_EXACT_SYMBOLS |
-                                 SYMOPT_IGNORE_NT_SYMPATH | SYMOPT_INCLUDE_32BIT_MODULES |
-                                 SYMOPT_FAIL_CRITICAL_ERRORS | SYMOPT_NO_PROMPTS);
+  SECHEAP_DBGHELP(SymSetOptions)(SYMOPT_LOAD_LINES | SYMOPT_UNDNAME | SYMOPT_IGNORE_NT_SYMPATH |
+                                 SYMOPT_INCLUDE_32BIT_MODULES | SYMOPT_FAIL_CRITICAL_ERRORS |
+                                 SYMOPT_NO_PROMPTS);
   // No process is examined, so any unique value names the session.
   int unique = 0;
   if (!SECHEAP_DBGHELP(SymInitializeW)(&unique, file.parent_path().c_str(), FALSE)) return std::nullopt;

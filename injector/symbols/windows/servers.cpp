@@ -3,6 +3,7 @@
 // After windows.h.
 #include <winhttp.h>
 
+#include <algorithm>
 #include <fstream>
 #include <memory>
 
@@ -33,14 +34,16 @@ auto own_internet(HINTERNET handle) {
 }
 
 void save_response(HINTERNET request, const fs::path& file) {
+  const auto wait = SECHEAP_WINHTTP(WinHttpQueryDataAvailable);
   const auto read = SECHEAP_WINHTTP(WinHttpReadData);
   const ULONGLONG start = GetTickCount64();
   std::ofstream output(file, std::ios::binary);
-  char chunk[4096];
+  char chunk[8192];
   for (ULONGLONG total = 0;;) {
     DWORD size = 0;
-    if (!read(request, chunk, sizeof chunk, &size)) throw_http_error();
+    if (!wait(request, &size)) throw_http_error();
     if (size == 0) return;
+    if (!read(request, chunk, std::min<DWORD>(size, sizeof chunk), &size)) throw_http_error();
     if (!output.write(chunk, size)) throw std::runtime_error("cannot write to '" + to_text(file) + "'");
     total += size;
     // Less than a KiB a second is as good as silence.
@@ -84,14 +87,16 @@ bool download(const std::string& url, const fs::path& file) {
       !query(request.get(), WINHTTP_QUERY_STATUS_CODE | WINHTTP_QUERY_FLAG_NUMBER, nullptr, &status, &size,
              nullptr))
     throw_http_error();
-  if (status == HTTP_STATUS_NOT_FOUND) return false;
+  if (status == HTTP_STATUS_FORBIDDEN || status == HTTP_STATUS_NOT_FOUND) return false;
   if (status != HTTP_STATUS_OK)
     throw std::runtime_error("it answers with HTTP status " + std::to_string(status));
   save_response(request.get(), file);
   return true;
 }
 
-std::optional<fs::path> ask_debuginfod(const std::string& /*id*/) { return std::nullopt; }
+std::optional<fs::path> ask_debuginfod(const std::string& /*id*/) {
+  throw std::runtime_error("it is asked only on Linux");
+}
 
 std::optional<std::string> output_of_symbolizer(const std::vector<std::string>& words) {
   return output_of_tool(words);
