@@ -85,7 +85,7 @@ std::optional<fs::path> ask_debuginfod(const std::string& id) {
   if (result == -ENOENT) return std::nullopt;
   if (result < 0) throw std::runtime_error(std::generic_category().message(-result));
   close(result);
-  const fs::path file = path;
+  fs::path file = path;
   std::free(path);
   if (build_ids_in(file).contains(id)) return file;
   // The cache would otherwise go on giving this answer.
