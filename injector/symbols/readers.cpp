@@ -3,9 +3,7 @@
 #include <fmt/format.h>
 
 #include <charconv>
-#include <utility>
-
-#include "common/text_file.h"
+#include <sstream>
 
 namespace secheap {
 namespace {
@@ -31,20 +29,24 @@ SourceLocation to_location(const std::string& function, std::string_view place) 
   return {function, std::string(place), line, before ? last.value_or(0) : 0};
 }
 
-// Each address has a line, and then two for each location: the function, and the place.
-void read_tool_output(std::string_view output, uint64_t base, Locations& locations) {
+// Each address has a line, and then two for each location: the function, which may be blank, and the place.
+void read_tool_output(const std::string& output, uint64_t base, Locations& locations) {
   uint64_t address = 0;
-  std::string function;
-  for_each_line(output, [&](std::string_view line) {
-    if (!function.empty()) {
-      if (function != "??") locations[address - base].push_back(to_location(function, line));
-      function.clear();
-    } else if (line.starts_with("0x")) {
+  std::optional<std::string> function;
+  std::istringstream lines(output);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.ends_with('\r')) line.pop_back();
+    if (line.starts_with("0x") && line.find(':') == std::string::npos) {
       std::from_chars(line.data() + 2, line.data() + line.size(), address, 16);
-    } else {
+      function.reset();
+    } else if (!function) {
       function = line;
+    } else {
+      if (!function->empty() && function != "??")
+        locations[address - base].push_back(to_location(*function, line));
+      function.reset();
     }
-  });
+  }
 }
 
 // llvm-symbolizer and addr2line take the same options, and print the same. Nothing if the tool is missing.

@@ -129,3 +129,13 @@ def test_a_debuginfod_that_fails_leaves_the_frames(report, tmp_path, failure):
     if failure not in ("error", "no http"):
         assert result.stderr.count(f"no symbols from debuginfod at '{url}'") == 1 and len(asked) <= 1
     assert not [file for file in (tmp_path / "cache").rglob("debuginfo") if file.stat().st_size]
+
+
+def test_a_function_without_a_name_shifts_no_other(tmp_path):
+    """llvm-symbolizer prints such a name for code that a PDB does not cover."""
+    tool = tmp_path / "llvm-symbolizer"
+    tool.write_text("#!/bin/sh\nprintf '0x1\\n\\n??:0:0\\n\\n0x2\\nf\\nC:/a at b.c:3:4\\n\\n'\n")
+    tool.chmod(0o755)
+    frames = f"#0 {PLUGIN}+0x1\n#1 {PLUGIN}+0x2\n"
+    output = succeed(paths.COMMAND, "symbolize", input=frames, env={"PATH": str(tmp_path)})
+    assert output == frames + "         in f at C:/a at b.c:3:4\n"
