@@ -38,6 +38,7 @@ void start(const Options& options, Profile requested, void (*on_new_thread)()) {
   add_implied(sealed_options.value);
   const bool is_sealed = sealed_options.seal();
   os::start_placement();
+  if (violation_policy().mitigates()) os::start_stack_cache();
   start_status(requested);
   held_set.fence();
   if (lacks_addresses)

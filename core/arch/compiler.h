@@ -2,12 +2,15 @@
 #pragma once
 
 #if defined(_MSC_VER) && !defined(__clang__)
+#include <intrin.h>
+#define SECHEAP_RETURN_ADDRESS _ReturnAddress()
 #define SECHEAP_INLINE __forceinline
 #define SECHEAP_INLINE_LAMBDA
 #define SECHEAP_NOINLINE __declspec(noinline)
 #define SECHEAP_COLD __declspec(noinline)
 #define SECHEAP_UNCHECKED_RACE
 #else
+#define SECHEAP_RETURN_ADDRESS __builtin_return_address(0)
 #define SECHEAP_INLINE __attribute__((always_inline)) inline
 #define SECHEAP_INLINE_LAMBDA __attribute__((always_inline))
 #define SECHEAP_NOINLINE __attribute__((noinline))

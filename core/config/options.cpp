@@ -1,7 +1,6 @@
 #include "config/options.h"
 
 #include "base/bits.h"
-#include "config/tolerate.h"
 
 namespace secheap {
 namespace {
@@ -153,12 +152,10 @@ void fall_back(Options& options, Profile weaker) {
 }
 
 void add_implied(Options& options) {
-  constexpr uint32_t kDepthPastRuntimes = 8;
   constexpr uint32_t kDenseRate = 16;
   const bool rehearses = options.on_violation == OnViolation::kRehearse;
   // Only a block's own stacks can name a bug that is noticed late. They cost too much for a fleet's audit.
-  if (options.stack_depth == 0 && (rehearses || needs_block_stacks(options.tolerate)))
-    options.implied_stack_depth = kDepthPastRuntimes;
+  if (options.stack_depth == 0 && rehearses) options.implied_stack_depth = kDepthPastRuntimes;
   if (options.stack_depth == 0 && options.guard_all != 0) options.implied_stack_depth = kSampleStackDepth;
   if ((!rehearses && options.guard_all == 0) || options.heap != HeapChoice::kSecure) return;
   options.pointer_sweep = 0;

@@ -23,6 +23,7 @@ enum class GuardMethod : uint32_t { kAuto, kMprotect, kLight };
 inline constexpr size_t kProfileCount = 5;
 inline constexpr size_t kMaxStackDepth = 32;
 inline constexpr uint32_t kSampleStackDepth = 16;
+inline constexpr uint32_t kDepthPastRuntimes = 8;
 inline constexpr size_t kTextOptionCapacity = 1024;  // UTF-8, with the NUL.
 inline constexpr size_t kOptionErrorCapacity = 256;
 

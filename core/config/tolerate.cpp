@@ -50,13 +50,15 @@ bool TolerateList::next(TolerateEntry& entry) {
   return !entry.text.empty();
 }
 
-bool needs_block_stacks(const char* list) {
-  TolerateEntry entry;
-  for (TolerateList entries(list); entries.next(entry);) {
-    const bool may_be_late = entry.covers_kind("overflow") || entry.covers_kind("use-after-free");
-    if (entry.is_signature() || (may_be_late && !equal_ignoring_case(entry.module, "*"))) return true;
-  }
-  return false;
+bool lists_signature(const char* list, uint64_t signature) {
+  return any_entry(
+      list, [=](const TolerateEntry& entry) { return entry.is_signature() && entry.signature == signature; });
+}
+
+bool lists_module(const char* list, std::string_view kind, std::string_view module, bool windows_rules) {
+  return any_entry(list, [=](const TolerateEntry& entry) {
+    return entry.covers_kind(kind) && matches_pattern(entry.module, module, windows_rules);
+  });
 }
 
 }  // namespace secheap

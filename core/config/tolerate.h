@@ -33,7 +33,17 @@ class TolerateList {
   std::string_view rest_;
 };
 
-// Whether an entry may be for a bug that only the stacks of its block can name.
-bool needs_block_stacks(const char* list);
+template <class Test>
+bool any_entry(const char* list, Test test) {
+  TolerateEntry entry;
+  for (TolerateList entries(list); entries.next(entry);) {
+    if (test(entry)) return true;
+  }
+  return false;
+}
+
+bool lists_signature(const char* list, uint64_t signature);
+// For `windows_rules`, see matches_pattern().
+bool lists_module(const char* list, std::string_view kind, std::string_view module, bool windows_rules);
 
 }  // namespace secheap

@@ -2,6 +2,7 @@
 
 #include "os/system.h"
 #include "quarantine/scrub.h"
+#include "report/mitigation.h"
 #include "report/report.h"
 #include "report/stacks.h"
 
@@ -79,8 +80,8 @@ NativeQuarantine* NativeQuarantine::create(Release to_heap, void* heap, bool sha
   quarantine->can_go_alone_ = can_go_alone;
   quarantine->heap_ = heap;
   quarantine->shared_ = shared;
-  quarantine->usual_options_ =
-      active_options().quarantine != 0 && freed_bytes_must_be_zero() && recorded_depth() == 0;
+  quarantine->usual_options_ = active_options().quarantine != 0 && freed_bytes_must_be_zero() &&
+                               recorded_depth() == 0 && !violation_policy().delays_frees;
   os::rekey(quarantine->random_);
   quarantine_count.fetch_add(1, std::memory_order_relaxed);
   replace_entry(nullptr, quarantine);
@@ -94,6 +95,7 @@ void NativeQuarantine::destroy(NativeQuarantine* quarantine) {
   for (MergingQuarantine& group : quarantine->by_size_) group.drain([](const HeldBlock&) {});
   quarantine->small_.drain([](const HeldBlock&) {});
   quarantine->release_queue_.dispose();
+  quarantine->delayed_.dispose([](const DelayedBlock& block) { held_set.erase(block.start); });
   for (const char* block : quarantine->leaked_) held_set.erase(block);
   quarantine->leaked_.dispose();
   os::destroy(quarantine);
@@ -104,13 +106,31 @@ SECHEAP_NOINLINE void NativeQuarantine::hold_slowly(char* block, size_t size, bo
   const Options& options = active_options();
   const auto insertion = options.quarantine != 0 ? held_set.insert(block) : HeldSet::kNoMemory;
   if (insertion == HeldSet::kAlreadyThere) return report_double_free(block, size);
-  const StackId freed_at = recorded_depth() != 0 ? record_stack(recorded_depth()) : 0;
+  const bool is_held = insertion == HeldSet::kAdded;
+  const ViolationPolicy& policy = violation_policy();
+  // A block of the system's heap has no stack of its allocation, so a signature names that of its free.
+  if (is_held && policy.delays_frees && mitigations_for_call(kDelayed, policy.lists_signatures) != 0) {
+    delayed_.add(
+        DelayedBlock::of(block, size, {0, record_mitigated_stack(kDelayed | kStillDelayed)}),
+        [this](const DelayedBlock& oldest) { end_delay(oldest); },
+        quarantine_count.load(std::memory_order_relaxed));
+    return;
+  }
+  scrub_and_add(block, size, reusable, is_held, recorded_depth() != 0 ? record_stack(recorded_depth()) : 0);
+}
+
+void NativeQuarantine::end_delay(const DelayedBlock& block) {
+  scrub_and_add(block.start, block.size, false, true, block.stacks.freed);
+}
+
+void NativeQuarantine::scrub_and_add(char* block, size_t size, bool reusable, bool is_held,
+                                     StackId freed_at) {
   HeldBlock held = scrub(block, size, [&] {
     const Exclusive exclusive(*this);
     return by_size_[size_group_of(size)].has_room_for_pages(size, current_range());
   });
   held.freed_at = freed_at & 0xFFFFFFF;
-  if (insertion == HeldSet::kAdded) {
+  if (is_held) {
     const Poison poison = Poison::of_block(block, size);
     poison.fill();
     if (add(held, reusable)) return;
@@ -158,6 +178,7 @@ bool NativeQuarantine::release_queued() {
 }
 
 bool NativeQuarantine::drain() {
+  delayed_.drain([this](const DelayedBlock& block) { end_delay(block); });
   // Memory is short, so the quarantines are taken whole, which needs none.
   SmallQuarantine taken_small;
   MergingQuarantine taken[kSizeGroups];
@@ -203,6 +224,7 @@ bool NativeQuarantine::leak_if_written(const HeldBlock& block) {
 }
 
 void NativeQuarantine::check_all(Noticed noticed, bool may_be_running) {
+  delayed_.check_all(noticed);
   try_for_each([noticed](const HeldBlock& block) { check(block, noticed); }, !may_be_running);
 }
 

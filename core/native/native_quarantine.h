@@ -9,6 +9,7 @@
 #include "native/small_quarantine.h"
 #include "os/lock.h"
 #include "os/platform.h"
+#include "quarantine/delayed_frees.h"
 #include "quarantine/quarantine.h"
 #include "report/violation.h"
 
@@ -131,6 +132,8 @@ class NativeQuarantine {
   }
 
   void hold_slowly(char* block, size_t size, bool reusable);
+  void end_delay(const DelayedBlock& block);
+  void scrub_and_add(char* block, size_t size, bool reusable, bool is_held, StackId freed_at);
   bool add(const HeldBlock& block, bool reusable);
   bool release_queued();
   void hand_back(std::span<HeldBlock> blocks);
@@ -151,12 +154,13 @@ class NativeQuarantine {
   CanGoAlone can_go_alone_ = nullptr;
   void* heap_ = nullptr;
   bool shared_ = false;
-  bool usual_options_ = false;  // The quarantine, wiping and the check are on, and no stacks are recorded.
+  bool usual_options_ = false;  // The quarantine, wiping and the check are on, and no free needs its stack.
   ChangeMark changing_;         // In place of the mutex, if it is not shared.
   os::Mutex mutex_;
   SmallQuarantine
       small_;  // With the usual options it stands in for the first of by_size_. Otherwise it accepts nothing.
   MergingQuarantine by_size_[kSizeGroups];
+  DelayedFrees delayed_;
   ReleaseQueue release_queue_;
   os::Array<char*> leaked_;  // Leaked blocks stay in the held set.
   Random random_;

@@ -2,6 +2,7 @@
 // the last error. Texts are UTF-8.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
@@ -57,6 +58,9 @@ void complete_path(Location& location, char (&room)[kPathSearchRoom]);
 
 // An address in the program's own module.
 uintptr_t program_address();
+
+// Rises when a module comes or goes, if `tolerate` or recorded stacks need to know.
+inline constinit std::atomic<uint32_t> module_changes{1};
 
 // Cheap, and differs for two modules that have held the address in turn.
 uint64_t module_stamp(uintptr_t address);

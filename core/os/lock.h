@@ -61,6 +61,7 @@ enum class Rank : uint8_t {
   kPageCache,
   kRegions,
   kNeighbours,
+  kDelayedFrees,
   kMetadata,
   kPlacement,
 };

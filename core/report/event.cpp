@@ -129,7 +129,7 @@ void Event::finish(const Finding& finding, const Verdict& verdict, const EventTa
   add_frames("allocated_at", frames_of(violation.stacks.allocated));
   add_frames("freed_at", frames_of(violation.stacks.freed));
   os::Location& location = buffers_.location;
-  add("module", finding.locate_culprit(location) ? location.name.view() : "");
+  add("module", finding.locate_module_for_entry(location) ? location.name.view() : "");
   field("containable") << (verdict.is_containable ? "true" : "false");
   field("tolerated") << (verdict.is_tolerated() ? "true" : "false");
   if (wants_late_signature(violation))

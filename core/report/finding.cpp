@@ -12,10 +12,15 @@ namespace {
 constexpr std::string_view kMoments[] = {"access", "copy", "free", "realloc", "reuse", "a neighbour's free",
                                          "exit"};
 
-// Enough to see past the C runtime and a wrapper or two, and few enough that recursion makes no new bugs.
-constexpr size_t kSignatureFrames = 6;
-
 StackId either(StackId first, StackId second) { return first != 0 ? first : second; }
+
+bool locate_past_runtimes(std::span<const uintptr_t> stack, os::Location& location) {
+  for (const uintptr_t frame : stack) {
+    if (!locate_frame(frame, location)) return false;  // Generated code is not its caller's.
+    if (!is_runtime_module(location.name.view())) return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -80,16 +85,27 @@ bool Finding::locate_culprit(os::Location& location) const {
   const std::span<const uintptr_t> stack =
       violation_.is_late() ? frames_of(either(violation_.stacks.freed, violation_.stacks.allocated))
                            : frames();
-  for (const uintptr_t frame : stack) {
-    if (!locate_frame(frame, location)) return false;  // Generated code is not its caller's.
-    if (!is_runtime_module(location.name.view())) return true;
-  }
-  return false;
+  return locate_past_runtimes(stack, location);
+}
+
+bool Finding::locate_module_for_entry(os::Location& location) const {
+  const Stacks& stacks = violation_.stacks;
+  const bool is_found = locate_culprit(location);
+  if (!violation_.lacks_mitigation || stacks.allocated == 0) return is_found;
+  Text<256> culprit;
+  if (is_found) culprit << location.name.view();
+  const auto is_culprits = [&](StackId stack) {
+    return locate_past_runtimes(frames_of(stack), location) && location.name.view() == culprit.view();
+  };
+  if (is_culprits(stacks.allocated) || is_culprits(stacks.freed)) return true;
+  // Nothing sees a plain access to a delayed block, so an entry for the module that frees it is enough.
+  return violation_.noticed == Noticed::kAtAccess && locate_past_runtimes(frames_of(stacks.freed), location);
 }
 
 uint64_t Finding::fingerprint() const {
   Hash hash;
   hash.add(static_cast<uint64_t>(violation_.kind) << 8 | static_cast<uint64_t>(violation_.noticed));
+  hash.add(violation_.stacks.freed >> kMitigationShift << 1 | (violation_.lacks_mitigation ? 1U : 0U));
   const auto add = [&hash](std::span<const uintptr_t> stack) {
     hash.add(stack.size());
     for (const uintptr_t frame : stack) hash.add(frame ^ os::module_stamp(frame - 1) << 20);

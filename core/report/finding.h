@@ -10,6 +10,9 @@
 
 namespace secheap {
 
+// Enough to see past the C runtime and a wrapper or two, and few enough that recursion makes no new bugs.
+inline constexpr size_t kSignatureFrames = 6;
+
 std::string_view name_of(Kind kind);
 std::string_view name_of(Noticed noticed);
 
@@ -32,6 +35,8 @@ class Finding {
 
   // Finds the first module outside the runtimes on the stack that tells most. False if there is none.
   bool locate_culprit(os::Location& location) const;
+  // The same, unless an entry for that module would not give the block the mitigation that it lacks.
+  bool locate_module_for_entry(os::Location& location) const;
 
   // Cheap, and holds within this process. Findings that share it agree in all of the above.
   [[nodiscard]] uint64_t fingerprint() const;

@@ -73,7 +73,8 @@ constexpr size_t kFullSize = kIs64Bit ? 32 * kMiB : 8 * kMiB;
 // Sampled blocks alone need little, and Windows charges for all of it.
 constexpr size_t kSamplingSize = 512 * kKiB;
 constexpr size_t kBytesPerRoot = 512;
-static_assert(kMaxStackDepth < 1U << kCountBits && (kFullSize / kWord) << kCountBits <= 1U << 28);
+static_assert(kMaxStackDepth < 1U << kCountBits &&
+              (kFullSize / kWord) << kCountBits <= 1U << kMitigationShift);
 
 using StackLink = std::atomic<StackId>;
 
@@ -94,7 +95,7 @@ struct Store {
 constinit std::atomic<Store*> the_store{nullptr};
 
 SECHEAP_COLD Store* make_store() {
-  const bool records_all = recorded_depth() != 0;
+  const bool records_all = recorded_depth() != 0 || violation_policy().mitigates();
   const size_t size = records_all ? kFullSize : kSamplingSize;
   const size_t with_guards = size + 2 * os::kGranule;
   char* start = os::reserve(with_guards);
@@ -121,12 +122,6 @@ Entry& entry_of(Store& store, StackId stack) {
   return *pointer_to<Entry>(address_of(&store) + (stack >> kCountBits) * kWord);
 }
 uintptr_t* frames_in(Entry& entry) { return reinterpret_cast<uintptr_t*>(&entry + 1); }
-
-SECHEAP_INLINE uint64_t hash_of(std::span<const uintptr_t> frames) {
-  uint64_t hash = 0;
-  for (const uintptr_t frame : frames) hash = std::rotl(hash, 19) + frame;
-  return (hash ^ hash >> 32) * 0x9e3779b97f4a7c15;
-}
 
 SECHEAP_INLINE bool holds(Store& store, StackId stack, std::span<const uintptr_t> frames) {
   if (count_of(stack) != frames.size()) return false;
@@ -180,7 +175,7 @@ StackId store_stack(std::span<const uintptr_t> frames) {
   if (store == nullptr) store = make_store();
   if (store == nullptr) return 0;
 
-  const uint64_t hash = hash_of(frames);
+  const uint64_t hash = hash_of_stack(frames);
   StackLink* link = reinterpret_cast<StackLink*>(store + 1) + (hash >> (64 - store->root_bits));
   StackId made = 0;
   for (uint64_t path = hash << store->root_bits;; path <<= 1) {
@@ -200,6 +195,7 @@ StackId record_stack(size_t depth) {
 }
 
 std::span<const uintptr_t> frames_of(StackId stack) {
+  stack %= 1U << kMitigationShift;
   if (stack == 0) return {};
   return {frames_in(entry_of(*the_store.load(std::memory_order_acquire), stack)), count_of(stack)};
 }

@@ -15,6 +15,12 @@ StackId store_stack(std::span<const uintptr_t> frames);
 
 std::span<const uintptr_t> frames_of(StackId stack);
 
+SECHEAP_INLINE uint64_t hash_of_stack(std::span<const uintptr_t> frames) {
+  uint64_t hash = 0;
+  for (const uintptr_t frame : frames) hash = std::rotl(hash, 19) + frame;
+  return (hash ^ hash >> 32) * 0x9e3779b97f4a7c15;
+}
+
 // Frames are return addresses. This finds the call before one, which is what a symboliser should be given.
 // False if it is in no module.
 bool locate_frame(uintptr_t frame, os::Location& location);

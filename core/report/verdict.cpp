@@ -18,27 +18,29 @@ struct Recent {
 
 constinit Recent recent[256] = {};
 
-template <class Test>
-bool lists(Test test) {
-  TolerateEntry entry;
-  for (TolerateList entries(active_options().tolerate); entries.next(entry);) {
-    if (test(entry)) return true;
+bool is_listed(uint64_t signature) { return lists_signature(active_options().tolerate, signature); }
+
+bool is_module_listed(const Finding& finding, os::Location& location) {
+  const Violation& violation = finding.violation();
+  if (violation.kind == Kind::kUseAfterFree) {
+    // Who wrote to a delayed block is not known, and its entry may be for the module that allocated it.
+    if (violation.is_late() && violation.stacks.is_still_delayed()) return true;
+    // A module's entry promises the old contents.
+    if (violation.lacks_mitigation) return false;
   }
-  return false;
-}
-
-bool lists_signature(uint64_t signature) {
-  return lists([signature](const TolerateEntry& entry) {
-    return entry.is_signature() && entry.signature == signature;
-  });
-}
-
-bool lists_module(const Finding& finding, os::Location& location) {
   if (!finding.locate_culprit(location)) location.clear();
-  return lists([&](const TolerateEntry& entry) {
-    return entry.covers_kind(name_of(finding.violation().kind)) &&
-           matches_pattern(entry.module, location.name.view(), os::kIsWindows);
-  });
+  return lists_module(active_options().tolerate, name_of(violation.kind), location.name.view(),
+                      os::kIsWindows);
+}
+
+// The present entries do not get the program past this. Another would, if the block's stack is there to make
+// it from, unless the block has had its delay already.
+void judge_unmitigated(const Violation& violation, Verdict& verdict) {
+  const bool is_too_late = (violation.stacks.freed & kDelayed) != 0;
+  verdict.is_containable = violation.stacks.allocated != 0
+                               ? !is_too_late
+                               : violation.is_confined && violation.kind != Kind::kUseAfterFree;
+  verdict.is_listed = !verdict.is_containable && (verdict.is_listed || is_too_late);
 }
 
 // Chance decides whether some bugs are noticed at once or late, and an entry for the late finding covers
@@ -50,14 +52,14 @@ SECHEAP_NOINLINE Verdict judge_anew(const Finding& finding) {
   if (active_options().tolerate[0] == '\0') return verdict;
   const bool is_after_free = violation.kind == Kind::kUseAfterFree;
   const bool has_stacks = (violation.stacks.allocated | violation.stacks.freed) != 0;
-  verdict.is_listed = lists_signature(verdict.signature) || lists_module(finding, location) ||
-                      ((is_after_free || violation.kind == Kind::kOverflow) && has_stacks &&
-                       lists_signature(finding.late_signature(location)));
+  verdict.is_listed =
+      is_listed(verdict.signature) || is_module_listed(finding, location) ||
+      (mitigation_for(violation.kind) != 0 && has_stacks && is_listed(finding.late_signature(location)));
   if (verdict.is_listed) return verdict;
   // The entry may come from a process that recorded no stacks.
   if (violation.is_late() || (is_after_free && violation.noticed == Noticed::kAtAccess)) {
     const uint64_t frameless = finding.frameless_signature(location);
-    verdict.is_listed = lists_signature(frameless);
+    verdict.is_listed = is_listed(frameless);
     if (verdict.is_listed && violation.is_late()) verdict.signature = frameless;
   }
   return verdict;
@@ -78,6 +80,11 @@ Verdict judge(const Finding& finding) {
   }
   verdict.is_fatal = finding.violation().is_fatal;
   verdict.is_containable = finding.violation().is_containable();
+  // Enforcement lets a listed signature go ahead with what the block holds by now. A rehearsal does not vouch
+  // for that.
+  if (finding.violation().lacks_mitigation &&
+      (!verdict.is_tolerated() || violation_policy().action == OnViolation::kRehearse))
+    judge_unmitigated(finding.violation(), verdict);
   return verdict;
 }
 
@@ -90,14 +97,11 @@ std::string_view Verdict::outcome() const {
 
 bool may_be_tolerated_later(const Violation& violation) {
   return !violation_policy().never_stops && violation.is_containable() &&
-         lists([](const TolerateEntry& entry) { return entry.is_signature(); }) &&
-         !judge(Finding(violation, {})).is_listed;
+         violation_policy().lists_signatures && !judge(Finding(violation, {})).is_listed;
 }
 
-// Enforcement will as a rule notice this access only later, if it is a write.
 bool wants_late_signature(const Violation& violation) {
-  return violation_policy().action == OnViolation::kRehearse && violation.kind == Kind::kUseAfterFree &&
-         violation.noticed == Noticed::kAtAccess && violation.stacks.allocated != 0;
+  return violation.lacks_mitigation && violation.stacks.allocated != 0;
 }
 
 }  // namespace secheap

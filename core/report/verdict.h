@@ -27,7 +27,8 @@ Verdict judge(const Finding& finding);
 // have at the block's own free.
 bool may_be_tolerated_later(const Violation& violation);
 
-// Whether the event is to give the signature under which enforcement will notice the same bug.
+// Whether the event is to give the signature of the block's own stack, which gets such blocks their
+// mitigation.
 bool wants_late_signature(const Violation& violation);
 
 }  // namespace secheap

@@ -27,9 +27,27 @@ inline constexpr Noticed kLateMoments[] = {Noticed::kAtReuse, Noticed::kAtNeighb
 // Names a stack in the store of report/stacks.h. Zero is no stack.
 using StackId = uint32_t;
 
+// The top bits of a block's stacks say what `tolerate` has done for it. See report/mitigation.h.
+inline constexpr unsigned kMitigationShift = 28;
+inline constexpr StackId kPadded = 1U << kMitigationShift;
+inline constexpr StackId kDelayed = 2U << kMitigationShift;
+inline constexpr StackId kMitigations = kPadded | kDelayed;
+inline constexpr StackId kStillDelayed = 4U << kMitigationShift;  // The freed block has its contents.
+
+constexpr StackId mitigation_for(Kind kind) {
+  if (kind == Kind::kOverflow || kind == Kind::kOverRead) return kPadded;
+  return kind == Kind::kUseAfterFree ? kDelayed : 0;
+}
+
+// The bytes behind a padded block that belong to no other.
+constexpr size_t padding_for(size_t size) { return size < 3840 ? size + 256 : 4096; }
+
 struct Stacks {
   StackId allocated = 0;
   StackId freed = 0;
+
+  [[nodiscard]] bool is_padded() const { return (allocated & kPadded) != 0; }
+  [[nodiscard]] bool is_still_delayed() const { return (freed & kStillDelayed) != 0; }
 };
 
 struct Violation {
@@ -43,6 +61,8 @@ struct Violation {
   uintptr_t instruction = 0;   // The faulting instruction, if there is one. The frames start there.
   // For a bad access: it stays within the block's own room, so keeping that out of use contains it.
   bool is_confined = false;
+  // Enforcement can get past it only if the block has the mitigation for its kind, which this one lacks.
+  bool lacks_mitigation = false;
   // The program cannot get past the access, in any stage.
   bool is_fatal = false;
 

@@ -13,7 +13,7 @@ if(NOT MSVC)
   endforeach()
 endif()
 
-set(files faults guard_all tolerate naming)
+set(files faults guard_all tolerate mitigation naming)
 if(NOT WIN32)
   list(APPEND files summary limits symbolize accounts)
 elseif(SECHEAP_BITS EQUAL 64)

@@ -81,6 +81,12 @@ int main(int count, char** words) {
       inverted = ~reinterpret_cast<uintptr_t>(
           verb == "own" ? commit(what, size) : reinterpret_cast<Commit>(find(plugin))(what, size));
     }
+    if (verb.starts_with("lend") || verb == "borrow") {
+      const auto in_plugin = reinterpret_cast<Commit>(find(plugin));
+      char* block = verb == "borrow" ? in_plugin("make", size) : make(size);
+      if (verb != "lend") block = then_free(block);
+      in_plugin(what, reinterpret_cast<size_t>(block));
+    }
     if (verb == "times") times = size;
     if (verb == "churn") churn(inverted, size, std::stoul(what));
     for (size_t made = 0; verb == "hoard" && made < size; ++made) make(24);

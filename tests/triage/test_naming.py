@@ -84,7 +84,7 @@ def test_a_rehearsal_shows_a_read_after_free_which_an_audit_does_not(host):
     assert (audit.output, audit.events) == (["read 120", "done"], [])
     assert host("own read-freed 46").output == ["read 0", "done"]
     rehearsal = host("own read-freed 46", "--rehearse")
-    assert (rehearsal.output, rehearsal.actions) == (["read 0", "done"], [("audited", "use-after-free")])
+    assert (rehearsal.output, rehearsal.actions) == (audit.output, [("audited", "use-after-free")])
 
 
 def test_a_rehearsal_stops_nothing_and_says_what_would_stop(host):

@@ -66,7 +66,9 @@ def test_a_sound_block_is_reused(host):
     assert (
         "reused"
         in host(
-            f"plugin inner-free 46 own double-free 46 {churn(SLOT, '')}", "--tolerate", "*@triage*"
+            f"plugin inner-free 46 own double-free 46 {churn(SLOT, '')}",
+            "--tolerate",
+            "invalid-free@triage*,double-free@triage*",
         ).output
     )
 
@@ -87,7 +89,7 @@ def test_a_block_that_was_written_after_its_free_is_never_reused(host, profile, 
 def test_the_hosts_write_after_free_is_still_stopped(host, profile):
     outcome = host("plugin write-freed 46 own write-freed 46", *tolerating("use-after-free", profile))
     assert outcome.actions[-1] == ("blocked", "use-after-free")
-    assert outcome.events[-1]["module"].startswith("triage_host")
+    assert outcome.events[-1]["module"] != PLUGIN.name
 
 
 @pytest.mark.parametrize("size", [SLOT, SPAN, LONE])

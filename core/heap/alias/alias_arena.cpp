@@ -107,9 +107,11 @@ char* AliasArena::occupy_slot(AliasChunk& chunk, size_t page, size_t first, size
                               const Request& request) {
   char* slot = chunk.page_start(page) + first * kGrain - 1;
   const size_t size = chunk.room_of(first * kGrain, grains) + 1;
-  const bool is_dirty = freed_bytes_must_be_zero() && !is_zero(slot, size);
+  // A rehearsal wipes only now.
+  const bool was_wiped = freed_bytes_must_be_zero() && !violation_policy().never_stops;
+  const bool is_dirty = was_wiped && !is_zero(slot, size);
   if (is_dirty) chunk.report_dirty_slot(slot, size);
-  if (is_dirty || (request.zeroed && !freed_bytes_must_be_zero())) wipe(slot, size);
+  if (is_dirty || (!was_wiped && (request.zeroed || wipes_freed_blocks()))) wipe(slot, size);
   return chunk.place(page, first * kGrain, grains, request);
 }
 
@@ -169,22 +171,24 @@ void AliasArena::deallocate(AliasChunk& chunk, const Block& block, const Dealloc
   const os::Lock lock(mutex);
   const size_t page = chunk.first_page_of(block);
   const PageRecord record = chunk.record(page);
-  if (record.state != kLive) return report_double_free(block, Noticed::kAtFree);
+  if (record.state != kLive && !deallocation.ends_delay()) return report_double_free(block, Noticed::kAtFree);
   if (active_options().neighbour_checks != 0 && active_options().canaries != 0) chunk.check_neighbours(page);
   if (!mapping_budget.closes_lightly() && chunk.pages_of(record) == 1) {
     if (const LifetimePredictor::Context* context = chunk.context_of(page))
       lifetimes_.on_free(block.size, *context);
   }
   chunk.note_freed_at(page, deallocation.freed_at);
+  if (deallocation.begins_delay()) return chunk.set_state(page, kFreedButOpen);
+  const bool keeps_contents = violation_policy().never_stops;
   // A child that is forked from here on gets the page as its record says, so the wipe comes first. The record
   // comes next, for a thread that faults on the page at once.
-  if (chunk.is_shared() && wipes_freed_blocks()) wipe(block.start - 1, block.room + 1);
+  if (chunk.is_shared() && wipes_freed_blocks() && !keeps_contents) wipe(block.start - 1, block.room + 1);
   chunk.set_state(page, kFreed);
-  if (!chunk.close(page, chunk.pages_of(record), violation_policy().keeps_freed_contents)) {
+  if (!chunk.close(page, chunk.pages_of(record), keeps_contents)) {
     chunk.set_state(page, kFreedButOpen);
     if (!chunk.is_shared() && wipes_freed_blocks()) wipe(block.start, block.size);
     release({&chunk, page}, false);
-  } else if (violation_policy().keeps_freed_contents && !deallocation.leak && held_.make_room()) {
+  } else if (keeps_contents && !deallocation.leak && held_.make_room()) {
     hold({&chunk, page});
   } else {
     release({&chunk, page}, !deallocation.leak);
@@ -218,8 +222,9 @@ void AliasArena::release(Page page, bool reuse_slot) {
   leave(chunk);
 }
 
-// A program in audit mode goes on after a fault, and should find what it left there.
+// In an audit or a rehearsal the program goes on after a fault, and should find what it left there.
 void AliasArena::hold(Page page) {
+  page.chunk->set_state(page.index, kHeld);
   held_.push(page);
   held_pages_ += page.chunk->pages_of(page.chunk->record(page.index));
   const size_t most = larger(kMostHeldPages / sharers_, kAliasChunkPages);
@@ -230,6 +235,7 @@ void AliasArena::hold(Page page) {
     const auto [chunk, index] = held_[gone];
     const size_t pages = chunk->pages_of(chunk->record(index));
     held_pages_ -= pages;
+    chunk->set_state(index, kFreed);
     // A fault may have opened it again. Private pages were only protected, which split their mapping.
     const bool closed = chunk->view().close(chunk->page_start(index), pages * kPageSize);
     if (closed && mapping_budget.closes_lightly() && !chunk->is_shared())

@@ -79,7 +79,7 @@ class AliasArena {
   List<View, &View::link> views_;
   List<AliasChunk, &AliasChunk::link> spent_;  // Kept for a while, so that reports can describe their blocks.
   size_t spent_count_ = 0;
-  os::Array<Page> held_;  // Audit mode: freed blocks that still have their contents, oldest first.
+  os::Array<Page> held_;  // Freed blocks that still have their contents, oldest first.
   size_t held_pages_ = 0;
   LifetimePredictor lifetimes_;
 };

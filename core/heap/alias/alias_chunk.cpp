@@ -69,7 +69,7 @@ void AliasChunk::set_state(size_t page, PageState state) {
 bool AliasChunk::is_open(size_t page) const {
   PageRecord found = record(page);
   if (found.state == kTail) found = record(page - static_cast<size_t>(found.size));
-  return found.state != kUnused && found.state != kFreed;
+  return found.state != kUnused && found.state != kFreed && found.state != kHeld;
 }
 
 ptrdiff_t AliasChunk::splits_to_open(size_t page, size_t count) const {

@@ -49,7 +49,8 @@ enum PageState : uint8_t {
   kCandidate,  // Open, and waiting for its block.
   kLive,
   kFreed,
-  kFreedButOpen,  // There was no mapping left to close it with. Its memory is never used again.
+  kFreedButOpen,  // Its free is delayed, or there was no mapping left to close it with.
+  kHeld,          // Freed and closed, and it still has its memory.
   kTail,          // A later page of a block. `size` says how many pages back the first one is.
 };
 
@@ -87,6 +88,9 @@ class AliasChunk final : public Region {
   bool resize(const Block& block, size_t size, bool must_stay) override;
   void dispose() override;
   void mark_reported(const Block& block) override;
+  [[nodiscard]] bool has_own_pages(const Block& block) const override {
+    return record(first_page_of(block)).state == kHeld;
+  }
 
   // The next four are in blame.cpp. Among the live blocks, the first looks on the physical page of `block`.
   [[nodiscard]] Block overflowing_into(const Block& block) const override;

@@ -35,8 +35,9 @@ void ThreadCache::start(Arenas& arenas, size_t number, Counters* shard, bool is_
   is_shared_ = is_shared;
   counters = shard != nullptr ? shard : &private_counters_;
   defences = Defences::of_options();
-  fitting_path_ = path_for(active_options(), defences);
-  if (fitting_path_ == Path::kLean) {
+  plain_path = path_for(active_options(), defences);
+  fitting_path_ = plain_path != Path::kNone && violation_policy().mitigates() ? Path::kByCaller : plain_path;
+  if (plain_path == Path::kLean) {
     ready_state = claimed_by(static_cast<uint8_t>(1 + number % UINT8_MAX));
     // Slots that never return to an arena would share their records' cache lines for good.
     arena_index_ = number % arena_limit();
@@ -138,6 +139,16 @@ void Bag::deallocate(const Block& block, const Deallocation& deallocation) {
   const size_t index = position_of(block.start).index;
   if (cache.defences.checks_neighbours && !neighbours_look_whole(record(index), block.start, stride))
     check_neighbours(index);
+  if (deallocation.begins_delay()) {
+    stacks(index).freed = deallocation.freed_at;
+    return record(index).word.store(static_cast<uint32_t>(block.size) | kFreedBit | kLeakedBit,
+                                    std::memory_order_release);
+  }
+  // The slot's next block, from a fast path, leaves its stacks and all beyond its own bytes as they are.
+  if (block.stacks.is_padded() && cache.defences.wipes)
+    wipe(block.start + block.size + 8, block.room - block.size - 8);
+  if (!cache.defences.records_stacks && (block.stacks.allocated | block.stacks.freed) != 0)
+    stacks(index) = {};
   if (deallocation.leak) {
     return vacate<Width::kAny>(
         {.wipes = cache.defences.wipes, .records_stacks = cache.defences.records_stacks}, *this, index,

@@ -105,9 +105,10 @@ class DeallocationBuffer {
 // Which version of the fast path serves a thread.
 enum class Path : uint8_t {
   kNone,
-  kLean,     // For kLeanDefences, with few candidates. The thread has its own, and its frees refill them.
-  kChecked,  // For kCheckedDefences.
-  kGeneral,  // For any other defences, which are read from the cache.
+  kLean,      // For kLeanDefences, with few candidates. The thread has its own, and its frees refill them.
+  kChecked,   // For kCheckedDefences.
+  kGeneral,   // For any other defences, which are read from the cache.
+  kByCaller,  // One of those three, for the callers that `tolerate` leaves alone.
 };
 
 inline constexpr Defences kLeanDefences{};
@@ -202,6 +203,7 @@ class alignas(kCacheLine) ThreadCache {
 
   Path path = Path::kNone;
   Defences defences;
+  Path plain_path = Path::kNone;                  // What kByCaller leads to.
   FreedState ready_state = FreedState::kClaimed;  // Of the slots in the bins, unless never used.
   // The fast path ends when this is zero, which is also how it comes to sample a block.
   size_t canaries_left = 0;

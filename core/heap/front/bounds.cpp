@@ -1,5 +1,6 @@
 #include "heap/front/bounds.h"
 
+#include "heap/front/parts.h"
 #include "heap/front/poisoned_pointer.h"
 #include "heap/region/diagnosis.h"
 #include "report/report.h"
@@ -21,6 +22,7 @@ SECHEAP_NOINLINE void look_closer(const void* start, size_t size, bool is_write)
   // The copy goes ahead, and what it breaks is not news.
   const Block block = find(violation.block != nullptr ? violation.block : start);
   if (is_write && block.is_live()) mark_reported(block);
+  if (is_write && block.stacks.is_still_delayed()) process_heap.delayed_frees.forget_checksum(block.start);
   if (block.state == BlockState::kFreed && violation.is_confined && !violation_policy().reuses_misused_blocks)
     contain_use_after_free(block, static_cast<const char*>(start), size, is_write);
 }

@@ -6,6 +6,7 @@
 #include "heap/slots/class_map.h"
 #include "heap/slots/fetch.h"
 #include "heap/slots/neighbours.h"
+#include "report/mitigation.h"
 #include "report/stacks.h"
 
 namespace secheap::heap {
@@ -62,6 +63,17 @@ SECHEAP_INLINE void* take_slot_by_width(size_t size, Owner owner, ThreadCache& c
   return take_slot<kPath, Width::kAny, kSlow, kZeroed>(size, owner, cache);
 }
 
+template <SlowAllocate kSlow, bool kZeroed>
+SECHEAP_NOINLINE void* take_slot_by_caller(size_t size, Owner owner, ThreadCache& cache, const void* caller) {
+  if (mitigates_call(kMitigations, violation_policy().lists_signatures, address_of(caller))) [[unlikely]]
+    return kSlow(size, owner);
+  if (cache.plain_path == Path::kChecked) [[likely]]
+    return take_slot_by_width<Path::kChecked, kSlow, kZeroed>(size, owner, cache);
+  if (cache.plain_path == Path::kLean)
+    return take_slot<Path::kLean, Width::kAny, kSlow, kZeroed>(size, owner, cache);
+  return take_slot_by_width<Path::kGeneral, kSlow, kZeroed>(size, owner, cache);
+}
+
 template <SlowAllocate kSlow, bool kZeroed = false>
 SECHEAP_INLINE void* allocate_or(size_t size, Owner owner, ThreadCache* cache = own_cache()) {
   if (cache != nullptr) [[likely]] {
@@ -69,8 +81,11 @@ SECHEAP_INLINE void* allocate_or(size_t size, Owner owner, ThreadCache* cache = 
       return take_slot_by_width<Path::kChecked, kSlow, kZeroed>(size, owner, *cache);
     if (cache->path == Path::kLean)
       return take_slot<Path::kLean, Width::kAny, kSlow, kZeroed>(size, owner, *cache);
-    if (cache->path == Path::kGeneral)
-      return take_slot_by_width<Path::kGeneral, kSlow, kZeroed>(size, owner, *cache);
+    if (cache->path != Path::kNone) {
+      if (cache->path == Path::kGeneral)
+        return take_slot_by_width<Path::kGeneral, kSlow, kZeroed>(size, owner, *cache);
+      return take_slot_by_caller<kSlow, kZeroed>(size, owner, *cache, SECHEAP_RETURN_ADDRESS);
+    }
   }
   return kSlow(size, owner);
 }
@@ -140,6 +155,16 @@ SECHEAP_NOINLINE void give_slot(void* block, Owner owner, ThreadCache& cache) {
   give_valid_slot<kPath, Width::kShort, kSlow>(slot, *found.bag, cache, found.index, size_in(found.word));
 }
 
+template <SlowDeallocate kSlow>
+SECHEAP_NOINLINE void give_slot_by_caller(void* block, Owner owner, ThreadCache& cache, const void* caller) {
+  if (violation_policy().names_freers && mitigates_call(kDelayed, false, address_of(caller))) [[unlikely]]
+    return kSlow(block, owner);
+  if (cache.plain_path == Path::kChecked) [[likely]]
+    return give_slot<Path::kChecked, kSlow>(block, owner, cache);
+  if (cache.plain_path == Path::kLean) return give_slot<Path::kLean, kSlow>(block, owner, cache);
+  give_slot<Path::kGeneral, kSlow>(block, owner, cache);
+}
+
 // Null and foreign pointers go to the slow path too.
 template <SlowDeallocate kSlow>
 SECHEAP_INLINE void deallocate_or(void* block, Owner owner, ThreadCache* cache = own_cache()) {
@@ -147,7 +172,10 @@ SECHEAP_INLINE void deallocate_or(void* block, Owner owner, ThreadCache* cache =
     if (cache->path == Path::kChecked) [[likely]]
       return give_slot<Path::kChecked, kSlow>(block, owner, *cache);
     if (cache->path == Path::kLean) return give_slot<Path::kLean, kSlow>(block, owner, *cache);
-    if (cache->path == Path::kGeneral) return give_slot<Path::kGeneral, kSlow>(block, owner, *cache);
+    if (cache->path != Path::kNone) {
+      if (cache->path == Path::kGeneral) return give_slot<Path::kGeneral, kSlow>(block, owner, *cache);
+      return give_slot_by_caller<kSlow>(block, owner, *cache, SECHEAP_RETURN_ADDRESS);
+    }
   }
   kSlow(block, owner);
 }

@@ -3,6 +3,7 @@
 #include "heap/alias/alias_heap.h"
 #include "heap/reclaim/reclaimer.h"
 #include "heap/sweep/sweeper.h"
+#include "quarantine/delayed_frees.h"
 
 namespace secheap::heap {
 
@@ -29,6 +30,7 @@ struct Heap {
     single_use_space.at_fork(step);
     huge.page_cache.at_fork(step);
     regions.at_fork(step);
+    delayed_frees.at_fork(step);
     if (step != os::ForkStep::kBefore) partitions.at_fork(step);
   }
 
@@ -36,6 +38,7 @@ struct Heap {
   // lock.
   void check_at_exit() {
     constexpr size_t kMostBytes = 8 * kMiB;
+    delayed_frees.check_all(Noticed::kAtExit);
     threads.check_at_exit();
     size_t budget = kMostBytes;
     threads.arenas.for_each([&budget](Arena& arena, size_t /*index*/) { arena.check_at_exit(budget); });
@@ -83,6 +86,7 @@ struct Heap {
   Partitions partitions{bags, spans, threads};
   Reclaimer reclaimer{regions.usage, threads, spans, huge, partitions};
   Sweeper sweeper{regions, threads, huge, partitions};
+  DelayedFrees delayed_frees;
   std::atomic<size_t> leaked_bytes{0};
 };
 

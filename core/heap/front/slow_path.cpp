@@ -7,6 +7,7 @@
 #include "heap/slots/class_map.h"
 #include "heap/slots/fetch.h"
 #include "os/system.h"
+#include "report/mitigation.h"
 #include "report/report.h"
 #include "report/stacks.h"
 
@@ -20,10 +21,20 @@ StackId stack_if(bool sampled) {
   return depth == 0 ? 0 : record_stack(depth);
 }
 
+// The stack to keep with a live block that is about to be freed. It says whether that free is to be delayed.
+StackId stack_of_free(const Block& block) {
+  const bool is_delayed = (block.stacks.allocated & kDelayed) != 0 ||
+                          (violation_policy().names_freers && mitigations_for_call(kDelayed, false) != 0);
+  if (is_delayed && block.has_canaries()) return record_mitigated_stack(kDelayed | kStillDelayed);
+  return stack_if(block.stacks.allocated != 0 && recorded_depth() == 0);
+}
+
 // A freed block's pages may be closed, and a fault on them would be reported as a second mistake.
 void recover_contents(const Block& freed, char* to, size_t size) {
   char* first = align_down(freed.start, kPageSize);
-  if (!violation_policy().keeps_freed_contents) {
+  if (freed.stacks.is_still_delayed()) {
+    std::memmove(to, freed.start, smaller(size, freed.size));
+  } else if (!violation_policy().keeps_freed_contents) {
     // As a read after the free would find it. An alias's slot may be another block's by now.
     const Region* region = region_at(freed.start);
     const bool is_kept = !wipes_freed_blocks() && region != nullptr && region->has(Region::kKeepsFreedOpen);
@@ -56,6 +67,8 @@ char* SlowPath::allocate_or_reclaim(const Request& request) {
   if (char* block = try_to_allocate(request)) return block;
   const size_t live_bytes = cache_.is_shared() ? 0 : heap_.threads.live_bytes();
   if (!heap_.reclaimer.make_up_for(request.size, cache_, live_bytes)) return nullptr;
+  if (heap_.delayed_frees.drain([this](const DelayedBlock& block) { end_delay(block); }))
+    heap_.reclaimer.make_up_for(request.size, cache_, live_bytes);
   if (heap_.sweeper.sweep_now(1)) heap_.reclaimer.trim();
   return try_to_allocate(request);
 }
@@ -64,8 +77,11 @@ char* SlowPath::try_to_allocate(Request request) {
   bool sample = false;
   request.draw = cache_.draw(sample);
   request.sampled = sample && request.fits_span() && heap_.huge.may_sample(request.draw);
-  request.allocated_at = stack_if(sample);
-  char* block = place(request);
+  const ViolationPolicy& policy = violation_policy();
+  const StackId mitigations =
+      policy.mitigates() ? mitigations_for_call(kMitigations, policy.lists_signatures) : 0;
+  request.allocated_at = mitigations != 0 ? record_mitigated_stack(mitigations) : stack_if(sample);
+  char* block = mitigations != 0 ? place_mitigated(request) : place(request);
   if (block == nullptr) return nullptr;
   cache_.count_allocation(request.size);
   if (Region* region = partition_ != nullptr ? region_at(block) : nullptr;
@@ -90,6 +106,19 @@ char* SlowPath::place(Request& request) {
   const size_t size_class = class_map.serving(request);
   if (size_class < kClassCount) return allocate_slot(size_class, request);
   return (partition_ != nullptr ? partition_->spans : heap_.spans).allocate(request, cache_.random);
+}
+
+// A padded block is a larger one that has shrunk in place.
+char* SlowPath::place_mitigated(Request request) {
+  const size_t size = request.size;
+  if ((request.allocated_at & kPadded) != 0) request.size = larger(size, size + padding_for(size));
+  request.sampled = request.sampled && request.fits_span();
+  char* start = place(request);
+  if (start == nullptr) return nullptr;
+  Region& region = *region_at(start);
+  if (request.size != size) region.resize(region.find(start), size, true);
+  region.mark_mitigated(region.find(start), request.allocated_at);
+  return start;
 }
 
 char* SlowPath::allocate_slot(size_t size_class, const Request& request) {
@@ -135,11 +164,11 @@ SlowPath::CheckedBlock SlowPath::check_block(void* pointer, Owner owner, Noticed
 
 bool SlowPath::check_and_free(void* block, Owner owner) {
   const CheckedBlock checked = check_block(block, owner, Noticed::kAtFree);
-  if (checked) free_block(checked);
+  if (checked) free_block(checked, stack_of_free(checked.block));
   return static_cast<bool>(checked);
 }
 
-void SlowPath::free_block(const CheckedBlock& checked) {
+void SlowPath::free_block(const CheckedBlock& checked, StackId freed_at) {
   const auto& [region, block, suspect, stays_live] = checked;
   // A block with sealed pages can be neither wiped nor used again, so it stays as it is, as with glibc.
   if (stays_live || !renew_altered_pages(*region, block)) return;
@@ -150,10 +179,21 @@ void SlowPath::free_block(const CheckedBlock& checked) {
       suspect && policy.may_carry_on &&
       (!is_capped || block.room <= kMostLeakedBytes - smaller(heap_.leaked_bytes.load(), kMostLeakedBytes));
   if (leak) heap_.leaked_bytes += block.room;
-  const StackId freed_at = stack_if(block.stacks.allocated != 0 && recorded_depth() == 0);
   if (block.size > kLargestSlotRequest) note_recent_free(block.start, block.size);
   cache_.count_free(block.size);
-  region->deallocate(block, {cache_, cache_.random, freed_at, leak});
+  const Deallocation deallocation{cache_, cache_.random, freed_at, leak};
+  region->deallocate(block, deallocation);
+  if (!deallocation.begins_delay() || leak) return;
+  heap_.delayed_frees.add(DelayedBlock::of(block.start, block.size, {block.stacks.allocated, freed_at}),
+                          [this](const DelayedBlock& oldest) { end_delay(oldest); });
+}
+
+void SlowPath::end_delay(const DelayedBlock& delayed) {
+  Region& region = *region_at(delayed.start);
+  const Block block = region.find(delayed.start);
+  // Two threads may have freed it at the same moment.
+  if (!block.stacks.is_still_delayed()) return report_double_free(block, Noticed::kAtReuse);
+  region.deallocate(block, {cache_, cache_.random, delayed.stacks.freed & ~kStillDelayed});
 }
 
 bool SlowPath::check_and_resize(void* block, size_t size, Owner owner) {
@@ -162,8 +202,13 @@ bool SlowPath::check_and_resize(void* block, size_t size, Owner owner) {
 }
 
 bool SlowPath::resize(const CheckedBlock& checked, size_t size, bool must_stay) {
-  if (checked.stays_live || !checked.region->resize(checked.block, size, must_stay)) return false;
-  cache_.count_resize(checked.block.size, size);
+  const auto& [region, block, suspect, stays_live] = checked;
+  if (stays_live) return false;
+  const size_t padded = block.stacks.is_padded() ? larger(size, size + padding_for(size)) : size;
+  if (!region->resize(block, padded, must_stay)) return false;
+  if (padded != size) region->resize(region->find(block.start), size, true);
+  if ((block.stacks.allocated & kMitigations) != 0) region->mark_mitigated(block, block.stacks.allocated);
+  cache_.count_resize(block.size, size);
   return true;
 }
 
@@ -186,8 +231,13 @@ void* SlowPath::resize_or_move(void* block, size_t size, Owner owner) {
     std::memcpy(moved, old.block.start, smaller(size, old.block.size));
   } else if (old) {
     reopen_altered_pages(*old.region, old.block);
-    region_at(moved)->take_contents(moved, size, *old.region, old.block);
-    free_block(old);
+    const StackId freed_at = stack_of_free(old.block);
+    if ((freed_at & kDelayed) != 0) {
+      std::memcpy(moved, block, smaller(size, old.block.size));
+    } else {
+      region_at(moved)->take_contents(moved, size, *old.region, old.block);
+    }
+    free_block(old, freed_at);
   } else if (find(block).start == block) {
     // The block was freed, and the program expects its bytes.
     recover_contents(old.block, moved, size);

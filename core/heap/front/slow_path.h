@@ -37,12 +37,14 @@ class SlowPath {
   char* allocate_or_reclaim(const Request& request);
   char* try_to_allocate(Request request);
   char* place(Request& request);
+  char* place_mitigated(Request request);
   char* allocate_slot(size_t size_class, const Request& request);
   CheckedBlock check_block(void* pointer, Owner owner, Noticed noticed);
   bool check_and_free(void* block, Owner owner);
   bool check_and_resize(void* block, size_t size, Owner owner);
   void* resize_or_move(void* block, size_t size, Owner owner);
-  void free_block(const CheckedBlock& checked);
+  void free_block(const CheckedBlock& checked, StackId freed_at);
+  void end_delay(const DelayedBlock& delayed);
   bool resize(const CheckedBlock& checked, size_t size, bool must_stay);
 
   Heap& heap_;

@@ -18,21 +18,20 @@ constexpr size_t kLargestRequest = SIZE_MAX / 2 - 4 * kMiB;
 constexpr size_t kMostQuarantined = 1024;
 constexpr std::string_view kLacksAddresses = "the addresses for blocks of their own are spent";
 
-// In audit mode freed blocks keep their memory, so then too there is less to spend.
+// In an audit or a rehearsal freed blocks keep their memory, so then too there is less to spend.
 size_t address_budget() {
-  return os::address_space_is_scarce() || violation_policy().keeps_freed_contents
+  return os::address_space_is_scarce() || violation_policy().never_stops
              ? 64 * kMiB
              : static_cast<size_t>(uint64_t{4096} * kMiB - kMiB);
 }
 
-// Outside audit mode a freed block has no pages. So in 64 bits the newest cost only their share of the page
+// Under enforcement a freed block has no pages. So in 64 bits the newest cost only their share of the page
 // map.
 size_t most_for_newest() {
   constexpr auto kMostAddresses = static_cast<size_t>(uint64_t{160} * 1024 * kMiB - 1);
   if (active_options().quarantine == 0) return 0;
-  return kIs64Bit && !violation_policy().keeps_freed_contents
-             ? smaller(os::memory_limit() / 16, kMostAddresses)
-             : configured_range().most_for_newest;
+  return kIs64Bit && !violation_policy().never_stops ? smaller(os::memory_limit() / 16, kMostAddresses)
+                                                     : configured_range().most_for_newest;
 }
 
 }  // namespace
@@ -117,8 +116,10 @@ void HugeBlock::unmap() {
 }
 
 void HugeBlock::deallocate(const Block& block, const Deallocation& deallocation) {
-  if (!live_.exchange(false)) return report_double_free(block, Noticed::kAtFree);
+  if (!live_.exchange(false) && !deallocation.ends_delay())
+    return report_double_free(block, Noticed::kAtFree);
   stacks_.freed = deallocation.freed_at;
+  if (deallocation.begins_delay()) return;
   if (sampled_) heap_->live_samples_.fetch_sub(1, std::memory_order_relaxed);
   heap_->regions_.usage.count_in_use(-static_cast<ptrdiff_t>(body_size()));
   close_body();
@@ -128,7 +129,7 @@ void HugeBlock::deallocate(const Block& block, const Deallocation& deallocation)
 
 void HugeBlock::close_body() {
   if (has_cached_pages_) guard_budget.give_back(1);
-  if (violation_policy().keeps_freed_contents) {
+  if (violation_policy().never_stops) {
     os::protect(body(), body_size(), os::Access::kNone);
     return;
   }
@@ -159,7 +160,8 @@ bool HugeBlock::resize(const Block& block, size_t size, bool must_stay) {
   if (!block.has_canaries()) return size == 0;
   if (size >= static_cast<size_t>(last_page() - start_) || (!must_stay && !suits(size, block.size)))
     return false;
-  char* end = align_up(start_ + size + 1, kPageSize);
+  const size_t padding = stacks_.is_padded() ? padding_for(size) : 0;
+  char* end = smaller(align_up(start_ + size + padding + 1, kPageSize), last_page());
   if (end > body_end_ && fence_ != Fence::kNone &&
       !os::unguard(body_end_, static_cast<size_t>(end - body_end_)))
     return false;
@@ -177,9 +179,9 @@ void HugeBlock::take_contents(char* to, size_t size, Region& from, const Block& 
   if (!from.has(kOwnMapping)) return Region::take_contents(to, size, from, old);
   auto& source = static_cast<HugeBlock&>(from);
   const Block own = find(start_);
-  // In audit mode the old block has to keep its contents.
+  // In an audit or a rehearsal the old block has to keep its contents.
   if (size > old.size && start_ - body() == source.start_ - source.body() &&
-      !violation_policy().keeps_freed_contents && !from.is_altered()) {
+      !violation_policy().never_stops && !from.is_altered()) {
     Canary(old).erase();
     // The headroom becomes part of the same mapping.
     source.has_given_pages_ =

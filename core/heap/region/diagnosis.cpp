@@ -22,6 +22,20 @@ Violation about(const Block& block, Kind kind, Noticed noticed, const void* addr
   return violation;
 }
 
+// The least room that any heap gives a block of this size.
+size_t least_room_for(size_t size) { return align_up(size + kSlotOverhead, kMinAlignment) - 1; }
+
+Violation use_after_free(const Block& block, Noticed noticed, const void* address, bool is_confined,
+                         bool is_write) {
+  Violation violation = about(block, Kind::kUseAfterFree, noticed, address, is_confined);
+  // A write that faults in a rehearsal is one that enforcement finds only later, by the block's stacks.
+  const bool is_found_late =
+      noticed == Noticed::kAtAccess && violation_policy().action == OnViolation::kRehearse;
+  violation.lacks_mitigation =
+      is_confined && !block.stacks.is_still_delayed() && (!is_write || is_found_late);
+  return violation;
+}
+
 // Inverted, or a sweep would take them for the program's pointers. A newer one may take an older one's place.
 constinit std::atomic<uintptr_t> postponed[1021] = {};
 
@@ -129,7 +143,11 @@ bool check_canaries(const Block& block, Noticed noticed) {
     mark_reported(culprit);
     report(about(culprit, Kind::kOverflow, Noticed::kAtNeighbourFree, culprit.start + culprit.size));
   } else if (const char* damage = canary.first_damage_behind()) {
-    report(about(block, Kind::kOverflow, noticed, damage, is_confined));
+    Violation violation = about(block, Kind::kOverflow, noticed, damage, is_confined);
+    // A rehearsal's block may have more room than enforcement would give it.
+    violation.lacks_mitigation = is_confined && !block.stacks.is_padded() && !canary.end_is_whole() &&
+                                 block.room > least_room_for(block.size);
+    report(violation);
   } else {
     report(about(block, Kind::kUnderflow, noticed, block.start - 1));
   }
@@ -179,7 +197,7 @@ Violation diagnose_fault(const void* address, bool is_write) {
         closes_blocks &&
         is_within_room(block, larger<const char*>(byte, smaller<const char*>(block.start, byte + kCacheLine)),
                        1);
-    return about(block, Kind::kUseAfterFree, Noticed::kAtAccess, address, is_own_page);
+    return use_after_free(block, Noticed::kAtAccess, address, is_own_page, is_write);
   }
   if (!block.is_live()) {
     // A run of accesses meets a guard page at its near end.
@@ -203,12 +221,18 @@ Violation diagnose_copy(const char* address, size_t size, bool is_write) {
   }
   const bool is_confined = is_within_room(block, address, size);
   if (block.state == BlockState::kFreed)
-    return about(block, Kind::kUseAfterFree, Noticed::kAtCopy, address, is_confined);
+    return use_after_free(block, Noticed::kAtCopy, address, is_confined, is_write);
   if (!block.is_live()) block = nearest_live(address, true);
   const bool before = block.is_live() && address < block.start;
   const char* first_bad =
       before || !block.is_live() ? address : larger<const char*>(address, block.start + block.size);
-  return about(block, kind_outside(is_write, before), Noticed::kAtCopy, first_bad, is_confined);
+  Violation violation =
+      about(block, kind_outside(is_write, before), Noticed::kAtCopy, first_bad, is_confined);
+  const size_t offset = address_of(address) - address_of(block.start);
+  const size_t padded = block.size + padding_for(block.size);
+  violation.lacks_mitigation = block.is_live() && !block.stacks.is_padded() && offset <= block.size &&
+                               size <= padded - offset && offset + size > least_room_for(block.size);
+  return violation;
 }
 
 bool overflow_is_confined(const Block& block) {
@@ -234,12 +258,13 @@ bool is_within_room(const Block& block, const char* start, size_t size) {
 }
 
 bool contain_use_after_free(const Block& block, const char* start, size_t size, bool is_write) {
+  if (block.stacks.is_still_delayed()) return true;
   const RegionReader reader;
   Region* region = region_at(start);
   const bool is_open = region != nullptr && region->has(Region::kKeepsFreedOpen);
   if (region != nullptr && (is_write || !is_open)) region->leak(block);
   for (char* page = align_down(start, kPageSize); !is_open && page < start + size; page += kPageSize) {
-    if (region != nullptr && region->has(Region::kOwnMapping)) {
+    if (region != nullptr && region->has_own_pages(block)) {
       if (!open_faulting_page(page)) return false;
     } else {
       // An alias's slot may serve another block by now.

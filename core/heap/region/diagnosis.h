@@ -39,8 +39,8 @@ bool overflow_is_confined(const Block& block);
 // Whether these bytes lie within the block's own room.
 bool is_within_room(const Block& block, const char* start, size_t size);
 
-// Lets the program go on with these bytes of a freed block. Pages that were closed then read as zero. False
-// if they could not be opened.
+// Lets the program go on with these bytes of a freed block. Pages that were closed then read as zero, unless
+// a rehearsal has kept their contents. False if they could not be opened.
 bool contain_use_after_free(const Block& block, const char* start, size_t size, bool is_write);
 
 // Opens the page of a fault that the program carries on from, with whatever it holds.

@@ -60,6 +60,10 @@ struct Deallocation {
   Random& random;
   StackId freed_at = 0;
   bool leak = false;  // The block is suspect: mark it freed, but never use its memory again.
+
+  // A delayed free comes twice. The first time, the block is only marked as freed.
+  [[nodiscard]] bool begins_delay() const { return (freed_at & kStillDelayed) != 0; }
+  [[nodiscard]] bool ends_delay() const { return (freed_at & (kDelayed | kStillDelayed)) == kDelayed; }
 };
 
 class Region {
@@ -89,9 +93,13 @@ class Region {
     std::memcpy(to, old.start, smaller(size, old.size));
   }
 
+  // For a live block with a mitigation, whose free must not take a fast path.
+  virtual void mark_mitigated(const Block& /*block*/, StackId /*allocated_at*/) {}
   virtual void mark_reported(const Block& /*block*/) {}
   // For a freed block that the program still uses, so that its memory never serves another.
   virtual void leak(const Block& /*block*/) {}
+  // Whether the closed pages of a freed block still serve no other.
+  [[nodiscard]] virtual bool has_own_pages(const Block& /*block*/) const { return has(kOwnMapping); }
 
   // Shows the search each block that may have held poison.
   virtual void show_blocks(PoisonSearch& /*search*/) const {}

@@ -36,7 +36,8 @@ Bag* Bag::create(const BagExtent& extent, size_t size_class, Random& random) {
   const size_t unmarked_at = bitmaps_at + words * sizeof(Bitmaps);
   const size_t stacks_at =
       unmarked_at + (active_options().pointer_sweep != 0 ? (2 * words + 2) * sizeof(uint64_t) : 0);
-  const size_t checksums_at = stacks_at + (recorded_depth() != 0 ? count * sizeof(Stacks) : 0);
+  const bool has_stacks = recorded_depth() != 0 || violation_policy().mitigates();
+  const size_t checksums_at = stacks_at + (has_stacks ? count * sizeof(Stacks) : 0);
   const size_t metadata_size = checksums_at + (sums_freed_blocks() ? count * sizeof(uint32_t) : 0);
   auto* memory = static_cast<char*>(os::allocate_metadata(metadata_size));
   if (memory == nullptr) return nullptr;
@@ -126,6 +127,12 @@ void Bag::for_each_live_run(const char* from, const char* to, RangeVisitor visit
     if ((word & kLiveBit) != 0)
       visit(larger<const char*>(from, slot(index)), smaller<const char*>(to, slot(index) + size_in(word)));
   }
+}
+
+void Bag::mark_mitigated(const Block& block, StackId allocated_at) {
+  const size_t index = position_of(block.start).index;
+  stacks(index) = {allocated_at, 0};
+  record(index).word.fetch_or(kMitigatedBit, std::memory_order_relaxed);
 }
 
 void Bag::mark_reported(const Block& block) {

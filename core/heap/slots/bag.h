@@ -27,9 +27,10 @@ inline constexpr uint32_t kLiveBit = 1U << 24;
 inline constexpr uint32_t kFreedBit = 1U << 25;
 inline constexpr uint32_t kAbsentBit = 1U << 26;  // There is no slot: a guard page, or the end of the bag.
 // With kLiveBit:
-inline constexpr uint32_t kPinnedBit = 1U << 27;    // A neighbour is taking a second look at the canary.
-inline constexpr uint32_t kReportedBit = 1U << 28;  // See Block::reported.
-inline constexpr uint32_t kChangingBit = 1U << 29;  // The canary is being moved.
+inline constexpr uint32_t kMitigatedBit = 1U << 26;  // See Region::mark_mitigated().
+inline constexpr uint32_t kPinnedBit = 1U << 27;     // A neighbour is taking a second look at the canary.
+inline constexpr uint32_t kReportedBit = 1U << 28;   // See Block::reported.
+inline constexpr uint32_t kChangingBit = 1U << 29;   // The canary is being moved.
 inline constexpr int kFamilyShift = 30;
 // With kFreedBit:
 inline constexpr uint32_t kClaimedBit = 1U << 27;  // An arena has taken the slot, or the tagged thread.
@@ -188,6 +189,7 @@ class alignas(kCacheLine) Bag final : public Region {
   // Both are in heap/cache/thread_cache.cpp, since a freed slot goes to the cache of the calling thread.
   void deallocate(const Block& block, const Deallocation& deallocation) override;
   bool resize(const Block& block, size_t new_size, bool must_stay) override;
+  void mark_mitigated(const Block& block, StackId allocated_at) override;
   void mark_reported(const Block& block) override;
   void leak(const Block& block) override { leak_slot(position_of(block.start).index); }
   void dispose() override;

@@ -124,9 +124,10 @@ bool SpanHeap::extend(Span& span, size_t size) {
 }
 
 void SpanHeap::deallocate(Span& span, const Deallocation& deallocation) {
-  if (span.state.exchange(SpanState::kFreed) != SpanState::kLive)
+  if (span.state.exchange(SpanState::kFreed) != SpanState::kLive && !deallocation.ends_delay())
     return report_double_free(span.block(), Noticed::kAtFree);
   span.stacks.freed = deallocation.freed_at;
+  if (deallocation.begins_delay()) return;
   if (deallocation.leak) {
     if (!violation_policy().keeps_freed_contents) os::zero_and_discard(span.start(), span.bytes());
     return;

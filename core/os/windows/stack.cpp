@@ -39,7 +39,6 @@ class FrameList {
 };
 
 constinit std::atomic<bool> watches_modules{false};
-constinit std::atomic<uint32_t> module_changes{0};
 
 // LDR_DLL_NOTIFICATION_DATA, which is the same for a load and an unload.
 struct ModuleChange {
