@@ -31,7 +31,7 @@ using StackId = uint32_t;
 inline constexpr unsigned kMitigationShift = 28;
 inline constexpr StackId kPadded = 1U << kMitigationShift;
 inline constexpr StackId kDelayed = 2U << kMitigationShift;
-inline constexpr StackId kMitigations = kPadded | kDelayed;
+inline constexpr StackId kPaddedOrDelayed = kPadded | kDelayed;
 inline constexpr StackId kStillDelayed = 4U << kMitigationShift;  // The freed block has its contents.
 
 constexpr StackId mitigation_for(Kind kind) {

@@ -65,7 +65,7 @@ SECHEAP_INLINE void* take_slot_by_width(size_t size, Owner owner, ThreadCache& c
 
 template <SlowAllocate kSlow, bool kZeroed>
 SECHEAP_NOINLINE void* take_slot_by_caller(size_t size, Owner owner, ThreadCache& cache, const void* caller) {
-  if (mitigates_call(kMitigations, violation_policy().lists_signatures, address_of(caller))) [[unlikely]]
+  if (mitigates_call(kPaddedOrDelayed, violation_policy().lists_signatures, address_of(caller))) [[unlikely]]
     return kSlow(size, owner);
   if (cache.plain_path == Path::kChecked) [[likely]]
     return take_slot_by_width<Path::kChecked, kSlow, kZeroed>(size, owner, cache);

@@ -79,7 +79,7 @@ char* SlowPath::try_to_allocate(Request request) {
   request.sampled = sample && request.fits_span() && heap_.huge.may_sample(request.draw);
   const ViolationPolicy& policy = violation_policy();
   const StackId mitigations =
-      policy.mitigates() ? mitigations_for_call(kMitigations, policy.lists_signatures) : 0;
+      policy.mitigates() ? mitigations_for_call(kPaddedOrDelayed, policy.lists_signatures) : 0;
   request.allocated_at = mitigations != 0 ? record_mitigated_stack(mitigations) : stack_if(sample);
   char* block = mitigations != 0 ? place_mitigated(request) : place(request);
   if (block == nullptr) return nullptr;
@@ -207,7 +207,7 @@ bool SlowPath::resize(const CheckedBlock& checked, size_t size, bool must_stay) 
   const size_t padded = block.stacks.is_padded() ? larger(size, size + padding_for(size)) : size;
   if (!region->resize(block, padded, must_stay)) return false;
   if (padded != size) region->resize(region->find(block.start), size, true);
-  if ((block.stacks.allocated & kMitigations) != 0) region->mark_mitigated(block, block.stacks.allocated);
+  if ((block.stacks.allocated & kPaddedOrDelayed) != 0) region->mark_mitigated(block, block.stacks.allocated);
   cache_.count_resize(block.size, size);
   return true;
 }
