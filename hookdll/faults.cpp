@@ -45,7 +45,7 @@ LONG CALLBACK on_exception(EXCEPTION_POINTERS* exception) {
   const void* address = pointer_to(record.ExceptionInformation[1]);
   const uintptr_t instruction = address_of(record.ExceptionAddress);
   if (is_in_probe(instruction)) return EXCEPTION_CONTINUE_SEARCH;
-  runtime::stop_if_poisoned(address, *exception->ContextRecord);
+  runtime::stop_if_poisoned(address, exception->ContextRecord);
   if (access == EXCEPTION_EXECUTE_FAULT) return EXCEPTION_CONTINUE_SEARCH;
   return runtime::handle_fault(address, access == EXCEPTION_WRITE_FAULT, instruction)
              ? EXCEPTION_CONTINUE_EXECUTION
@@ -73,7 +73,7 @@ SECHEAP_NOINLINE void log_exception(const EXCEPTION_RECORD& record, CONTEXT& con
   Text<32> cause;
   cause << "exception 0x" << Hex{record.ExceptionCode, 8};
   runtime::log_unhandled_fault(cause.c_str(), pointer_to(has_address ? record.ExceptionInformation[1] : 0),
-                               context);
+                               &context);
 }
 
 LONG WINAPI on_unhandled_exception(EXCEPTION_POINTERS* exception) {

@@ -111,7 +111,7 @@ void take_default_action(const Fault& fault, const siginfo_t& info, ucontext_t& 
   const bool is_sent = info.si_code <= 0 || (fault.number == SIGBUS && info.si_code == BUS_MCEERR_AO);
   // The other signals give the instruction's own address.
   const void* address = fault.number == SIGSEGV ? info.si_addr : nullptr;
-  if (!is_sent) runtime::log_unhandled_fault(fault.name, address, context);
+  if (!is_sent) runtime::log_unhandled_fault(fault.name, address, &context);
   const struct sigaction none = {};
   __sigaction(fault.number, &none, nullptr);
   // A fault happens again on return. A signal that was sent, or that the kernel raised for another cause,
@@ -125,7 +125,7 @@ void on_fault(int number, siginfo_t* info, void* context) {
   if (number == SIGSEGV && info->si_code <= 0 && defer_sent_fault(machine)) return;
   if (number == SIGSEGV && info->si_code > 0) {
     if (os::end_careful_copy(info->si_addr, context) || handle_fault_after_fork()) return;
-    runtime::stop_if_poisoned(info->si_addr, machine);
+    runtime::stop_if_poisoned(info->si_addr, context);
     if (runtime::handle_fault(info->si_addr, arch::is_write_fault(machine), arch::program_counter(machine)))
       return;
   }

@@ -6,6 +6,7 @@
 #include "heap/front/poisoned_pointer.h"
 #include "heap/region/diagnosis.h"
 #include "native/held_set.h"
+#include "os/fault_site.h"
 #include "os/placement.h"
 #include "os/system.h"
 #include "report/report.h"
@@ -16,17 +17,6 @@ namespace {
 
 constinit std::atomic<bool> started{false};
 constinit std::atomic<bool> bypassed{false};
-
-// Calls `use` with the instruction to blame for a fault. No stack can be walked from the target of a wild
-// call, so meanwhile the context is the caller's.
-template <class Use>
-void with_faulting_instruction(const void* address, arch::Context& context, Use use) {
-  const uintptr_t instruction = arch::program_counter(context);
-  if (instruction != address_of(address)) return use(instruction);
-  arch::leave_call(context);
-  use(arch::program_counter(context) - 1);
-  arch::reenter_call(context, instruction);
-}
 
 }  // namespace
 
@@ -90,16 +80,13 @@ bool handle_fault(const void* address, bool is_write, uintptr_t instruction) {
   return heap::open_faulting_page(address);
 }
 
-void stop_if_poisoned(const void* address, arch::Context& context) {
-  if (poison_near(address) == 0) return;
-  with_faulting_instruction(address, context, [address](uintptr_t instruction) {
-    heap::report_poisoned_pointer(address, Noticed::kAtAccess, instruction);
-  });
+void stop_if_poisoned(const void* address, void* context) {
+  if (poison_near(address) != 0)
+    heap::report_poisoned_pointer(address, Noticed::kAtAccess, os::FaultSite(address, context).instruction());
 }
 
-void log_unhandled_fault(const char* cause, const void* address, arch::Context& context) {
-  with_faulting_instruction(address, context,
-                            [cause](uintptr_t instruction) { log_crash(cause, instruction); });
+void log_unhandled_fault(const char* cause, const void* address, void* context) {
+  log_crash(cause, os::FaultSite(address, context).instruction());
 }
 
 }  // namespace secheap::runtime

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 
-#include "arch/abi.h"
 #include "config/options.h"
 #include "os/lock.h"
 #include "report/status.h"
@@ -30,10 +29,12 @@ void end_process();
 // access can be tried again. False if the address is not SecHeap's.
 bool handle_fault(const void* address, bool is_write, uintptr_t instruction);
 
-// Reports a fault on a freed block's poison, and ends the process. Returns for any other address.
-void stop_if_poisoned(const void* address, arch::Context& context);
+// The next two take the arguments of an os::FaultSite.
 
-// For a fault that nothing has handled. `address` is the one that the fault names, if any.
-void log_unhandled_fault(const char* cause, const void* address, arch::Context& context);
+// Reports a fault on a freed block's poison, and ends the process. Returns for any other address.
+void stop_if_poisoned(const void* address, void* context);
+
+// For a fault that nothing has handled.
+void log_unhandled_fault(const char* cause, const void* address, void* context);
 
 }  // namespace secheap::runtime

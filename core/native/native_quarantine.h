@@ -51,11 +51,9 @@ class NativeQuarantine {
     char* block = small_.take(size);
     if (shared_) mutex_.unlock();
     if (block == nullptr) return nullptr;
-    const Poison poison = Poison::of_block(block, size);
-    if ((!poison.is_whole() || !is_zero_any(block + poison.size, size - poison.size)) &&
-        leak_if_written({block, size, kNoChecksum, 0, 0})) [[unlikely]]
+    if (!is_wiped_and_poisoned(block, size) && leak_if_written({block, size, kNoChecksum, 0, 0})) [[unlikely]]
       return nullptr;
-    wipe_any(block, poison.size);
+    wipe_any(block, smaller(size, kPoisonedBytes));
     held_set.erase(block);
     return block;
   }
@@ -125,8 +123,7 @@ class NativeQuarantine {
   SECHEAP_INLINE bool hold_quickly(char* block, size_t size, bool reusable) {
     const Exclusive exclusive(*this, true);
     if (!small_.accepts_more() || held_set.insert(block) != HeldSet::kAdded) return false;
-    wipe_any(block, size);
-    Poison::of_block(block, size).fill();
+    wipe_and_poison(block, size);
     small_.add({block, size, reusable});
     return true;
   }

@@ -72,6 +72,33 @@ struct Poison {
   }
 };
 
+// For the blocks of a native heap, most of which are short, and all poison.
+SECHEAP_INLINE bool is_short_run_of_words(size_t size) {
+  return size - 16 <= kShortRun - 16 && size % sizeof(uintptr_t) == 0;
+}
+
+SECHEAP_INLINE void wipe_and_poison(char* block, size_t size) {
+  if (is_short_run_of_words(size)) {
+    const arch::Vector words = arch::splat_address(poison_for(block, size));
+    return cover_short_run(size, [=](size_t offset) { arch::store(block + offset, words); });
+  }
+  wipe_any(block, size);
+  Poison::of_block(block, size).fill();
+}
+
+SECHEAP_INLINE bool is_wiped_and_poisoned(char* block, size_t size) {
+  if (!is_short_run_of_words(size)) {
+    const Poison poison = Poison::of_block(block, size);
+    return poison.is_whole() && is_zero_any(block + poison.size, size - poison.size);
+  }
+  const arch::Vector words = arch::splat_address(poison_for(block, size));
+  arch::Vector seen = arch::splat(0);
+  cover_short_run(size, [&](size_t offset) {
+    seen = arch::either(seen, arch::differ(arch::load(block + offset), words));
+  });
+  return arch::is_clear(seen);
+}
+
 // Looks, among the blocks that it is shown, for the one that a poison word came from.
 class PoisonSearch {
  public:

@@ -13,7 +13,7 @@ struct Sight {
   Owner owner;
   bool has_canaries;
   bool has_stack;
-  bool is_zero;
+  bool is_zero;  // But for a freed block's poison.
 
   bool operator==(const Sight&) const = default;
 };
@@ -21,12 +21,14 @@ struct Sight {
 Sight sight_of(const char* start, size_t size) {
   const Block block = heap::find(start);
   const bool is_live = block.state == BlockState::kLive;
+  const Poison poison{block.start, is_live || !poisons_freed_blocks() ? 0 : smaller(size, kPoisonedBytes),
+                      poison_for(start, size)};
   return {block.state,
           block.size,
           is_live ? block.owner : Owner{0},
           is_live && heap::Canary(block).is_whole(),
           (is_live ? block.stacks.allocated : block.stacks.freed) != 0,
-          is_zero(start, size)};
+          poison.is_whole() && is_zero(start + poison.size, size - poison.size)};
 }
 
 class HeapPaths : public CoreTest {

@@ -15,8 +15,9 @@ size_t bytes_left(const Block& block, const void* address) {
 }
 
 SECHEAP_NOINLINE void look_closer(const void* start, size_t size, bool is_write) {
-  report_if_poisoned(start, Noticed::kAtCopy);
-  if (size <= bytes_left(find(start), start)) return;
+  const size_t left = bytes_left(find(start), start);
+  if (left == SIZE_MAX) report_if_poisoned(start, Noticed::kAtCopy);
+  if (size <= left) return;
   const Violation violation = diagnose_copy(static_cast<const char*>(start), size, is_write);
   report(violation);
   // The copy goes ahead, and what it breaks is not news.

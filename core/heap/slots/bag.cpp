@@ -152,7 +152,6 @@ void Bag::leak_slot(size_t index) const {
 const char* Bag::first_write(size_t index) const {
   const uint32_t word = record(index).word.load(std::memory_order_acquire);
   if ((word & kFreedBit) == 0 || is_leaked(word)) return nullptr;
-  if (poisons_freed_blocks() && is_wiped<Width::kAny>(slot(index), size_in(word), stride)) return nullptr;
   return find_write(slot(index) - 1, footprint(size_in(word), stride),
                     checksums_ == nullptr ? kNoChecksum : checksums_[index],
                     poison_of_slot(slot(index), size_in(word), stride));
@@ -293,8 +292,13 @@ void Bag::check_unit(size_t unit, Noticed noticed, Idle idle, size_t& checked_to
   const bool reads_all = unit_size() == kPageSize && (extent.guarded >> unit & 1) == 0 &&
                          freed_bytes_must_be_zero() && !poisons_freed_blocks() && !any_in_use(from, to, idle);
   if (reads_all && is_zero(extent.base + unit * unit_size(), unit_size())) return;
+  const bool is_poisoned = poisons_freed_blocks();
   for (from = larger(from, std::exchange(checked_to, to)); from < to; ++from) {
-    if ((idle_slots(from / 64, idle) >> (from % 64) & 1) != 0) check_free_slot(from, noticed);
+    if ((idle_slots(from / 64, idle) >> (from % 64) & 1) == 0) continue;
+    const uint32_t word = record(from).word.load(std::memory_order_relaxed);
+    if ((word & kFreedBit) == 0) continue;
+    if (!is_poisoned || !is_wiped<Width::kAny>(slot(from), size_in(word), stride))
+      check_free_slot(from, noticed);
   }
 }
 

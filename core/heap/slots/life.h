@@ -100,7 +100,7 @@ SECHEAP_INLINE void vacate(Defences defences, const Bag& bag, size_t index, char
   bag.record(index).word.store(static_cast<uint32_t>(size) | static_cast<uint32_t>(state),
                                std::memory_order_relaxed);
   arch::store_fence();
-  if (defences.wipes) wipe_and_poison<kWidth>(start, size, stride);
+  if (defences.wipes) wipe_slot<kWidth>(start, size, stride);
   if (defences.keeps_checksums) bag.checksum(index) = checksum_of(start - 1, bytes);
   if (defences.records_stacks) bag.stacks(index).freed = freed_at;
 }

@@ -40,7 +40,7 @@ SECHEAP_INLINE bool cover_slot_head(size_t stride, Visit visit) {
 }
 
 template <Width kWidth>
-SECHEAP_INLINE void wipe_and_poison(char* block, size_t size, size_t stride) {
+SECHEAP_INLINE void wipe_slot(char* block, size_t size, size_t stride) {
   char* bytes = block - 1;
   const uintptr_t pattern = slot_pattern(block, size);
   const arch::Vector words = arch::splat_address(pattern);
@@ -49,7 +49,7 @@ SECHEAP_INLINE void wipe_and_poison(char* block, size_t size, size_t stride) {
   bytes[kPoisonedBytes] = static_cast<char>(pattern);
 }
 
-// Whether the slot is as wipe_and_poison() left it, or was purged whole. A slot for which this is false may
+// Whether the slot is as wipe_slot() left it, or was purged whole. A slot for which this is false may
 // still be unwritten, if only one of its pages was purged.
 template <Width kWidth>
 SECHEAP_INLINE bool is_wiped(const char* block, size_t size, size_t stride) {

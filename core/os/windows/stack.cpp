@@ -110,8 +110,11 @@ class TableMemory {
 bool read_unwind_row(uintptr_t pc, TableMemory& tables, UnwindRow& row) {
   DWORD64 base = 0;
   const RUNTIME_FUNCTION* function = RtlLookupFunctionEntry(pc, &base, nullptr);
-  // A module's function that has no table is a leaf, which a fault has interrupted.
-  return (function != nullptr || is_in_module(pc)) && arch::read_unwind_row(base, function, pc, tables, row);
+  // A module's function that has no table is a leaf, which a fault has interrupted. A call to a kernel
+  // address, as through poison, leaves the stack as a leaf has it.
+  const bool is_in_kernel = ~pc >> arch::kAddressBits == 0;
+  return (function != nullptr || is_in_kernel || is_in_module(pc)) &&
+         arch::read_unwind_row(base, function, pc, tables, row);
 }
 
 SECHEAP_NOINLINE FrameRule find_or_read_rule(RuleCache& cache, uintptr_t pc) {
