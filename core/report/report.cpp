@@ -8,6 +8,7 @@
 #include "report/event.h"
 #include "report/stacks.h"
 #include "report/status.h"
+#include "report/supervisors.h"
 
 namespace secheap {
 namespace {
@@ -46,7 +47,7 @@ void write_stack(Buffers& buffers, std::string_view title, std::span<const uintp
 SECHEAP_NOINLINE void print_headline(const Finding& finding) {
   Text<256> line;
   write_headline(line, finding);
-  os::write_error(line.view());
+  write_report(line.view());
 }
 
 // In one write, so that the reports of two threads do not mix.
@@ -62,7 +63,7 @@ void print(const Finding& finding, const Verdict& verdict) {
   (buffers.text << "  process ").decimal(os::process_id()) << " (";
   write_printable(buffers.text, buffers.path.view());
   buffers.text << ") " << verdict.outcome() << '\n';
-  os::write_error(buffers.text.view());
+  write_report(buffers.text.view());
 }
 
 void log_last_event(os::Action action, const Finding& finding, const Verdict& verdict) {
@@ -239,6 +240,7 @@ constinit std::atomic<size_t> recent_count{0};
 
 bool report(const Violation& violation) {
   count_violation();
+  tell_supervisors_of_violation();
   const Finding finding(violation);
   const Verdict verdict = judge(finding);
   if (!verdict.stops()) {
