@@ -21,6 +21,7 @@ class Allocator:
     name: str
     library: Path | None = None  # None is the system's own heap.
     options: tuple[str, ...] = ()
+    launcher: tuple[str | Path, ...] = ()  # A tool that starts the program.
 
     @property
     def runs_on_windows(self) -> bool:
@@ -42,6 +43,16 @@ class Allocator:
 
 BASELINE = Allocator("system")
 NOISE = Allocator("system again")
+
+MEMCHECK = ("valgrind", "--trace-children=yes", "--log-file=/dev/null")
+DEBUGGERS = [
+    Allocator(
+        "run --debug",
+        launcher=(paths.COMMAND, "run", "--debug", "--set=system_log=off", "--set=log_path=/dev/null", "--"),
+    ),
+    Allocator("Memcheck", launcher=MEMCHECK),
+    Allocator("Memcheck, addresses only", launcher=(*MEMCHECK, "--undef-value-errors=no", "--leak-check=no")),
+]
 
 
 def parse(text: str) -> Allocator:

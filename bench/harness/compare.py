@@ -65,7 +65,7 @@ def parse_arguments() -> argparse.Namespace:
         "-g",
         "--groups",
         type=names_from([g.name for g in ALL_GROUPS]),
-        help="default: all but defences and cliffs",
+        help="default: all but defences, debug and cliffs",
     )
     add(
         "-w",
@@ -79,7 +79,7 @@ def parse_arguments() -> argparse.Namespace:
         help="default: each profile, and scudo; strict only for programs; no scudo for cliffs",
     )
     add("-p", "--preload", action="append", default=[], metavar="[NAME=]PATH", help="one more allocator")
-    add("-r", "--rounds", type=int, help="default: 5, and 1 for cliffs")
+    add("-r", "--rounds", type=int, help="default: 5, and 1 for debug and cliffs")
     add(
         "-m",
         "--metrics",
@@ -121,6 +121,8 @@ def chosen_groups(names: list[str] | None, workloads: list[str] | None) -> list[
 
 def build(groups: list[Group]) -> None:
     steps = [["setup", "tests"], ["build", "linux", "products", "bench"]]
+    if any(group.name == "debug" for group in groups):
+        steps += [["setup", "valgrind"]]
     if any(group.needs_wine for group in groups):
         steps += [["setup", "tests", "win64"], ["build", "win32", "win64", "products", "bench_cliffs"]]
     for script, *arguments in steps:
@@ -140,6 +142,8 @@ def run_group(group: Group, chosen: list[Allocator], args: argparse.Namespace) -
     controls = [BASELINE] if args.no_noise else [BASELINE, NOISE]
     if group.name == "defences":
         return rounds.run_group(group, controls + allocators.each_defence(), group.rounds)
+    if group.name == "debug":
+        return rounds.run_group(group, controls + allocators.DEBUGGERS, group.rounds)
     if group.only_allocates and not args.allocators:
         chosen = [a for a in chosen if not a.maps_memory_twice]
     if not group.needs_wine:

@@ -16,6 +16,7 @@ from .paths import PROGRAMS
 from .workloads import Run, Workload
 
 TIMEOUT_SECONDS = 120
+DEBUGGER_TIMEOUT_SECONDS = 1200
 SAMPLING_SECONDS = 0.005
 
 
@@ -33,6 +34,7 @@ def clean_environment() -> dict[str, str]:
 
 def run(workload: Workload, allocator: Allocator, on_start: Callable[[int], None] = lambda _: None) -> Run:
     command, environment = workload.under(allocator)
+    timeout = DEBUGGER_TIMEOUT_SECONDS if allocator.launcher else TIMEOUT_SECONDS
     with (
         tempfile.NamedTemporaryFile("r") as report,
         subprocess.Popen(
@@ -46,9 +48,9 @@ def run(workload: Workload, allocator: Allocator, on_start: Callable[[int], None
     ):
         try:
             on_start(process.pid)
-            stdout, stderr = process.communicate(workload.stdin.encode(), timeout=TIMEOUT_SECONDS)
+            stdout, stderr = process.communicate(workload.stdin.encode(), timeout=timeout)
         except subprocess.TimeoutExpired:
-            raise RunFailed(f"still running after {TIMEOUT_SECONDS} s") from None
+            raise RunFailed(f"still running after {timeout} s") from None
         finally:
             if process.returncode is None:
                 os.killpg(process.pid, signal.SIGKILL)

@@ -5,6 +5,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 WORKLOADS = ROOT / "bench/workloads"
 PROGRAMS = ROOT / "build/linux/bin"
+COMMAND = ROOT / "dist/linux/bin/secheap"
 LIBRARY = ROOT / "dist/linux/lib/libsecheap.so"
 WINDOWS_COMMAND = ROOT / "dist/windows/secheap.exe"
 WINDOWS_PROGRAMS = ROOT / "build/windows-programs"

@@ -1,6 +1,7 @@
 """Interleaved rounds. Every allocator runs a workload before any runs it again, so drift hits all alike."""
 
 import random
+import re
 import sys
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ class Cell:
 
     samples: list[Sample] = field(default_factory=list)
     failure: str | None = None
+    warning: str | None = None  # `run --debug` may run out of mappings, and go on with samples.
 
 
 @dataclass
@@ -46,7 +48,9 @@ def add_sample(cell: Cell, workload: Workload, allocator: Allocator, expected: R
     # Standard error counts as output: a report, a fallback or a library that did not load all show there.
     try:
         run = measure.run(workload, allocator)
-        if run.stderr != expected.stderr:
+        if allocator.launcher and re.fullmatch(rb"(secheap: warning: .*\n)+", run.stderr):
+            cell.warning = measure.first_line(run.stderr)
+        elif run.stderr != expected.stderr:
             raise measure.RunFailed(f"printed: {measure.first_line(run.stderr)}")
         if run.stdout != expected.stdout:
             raise measure.RunFailed("its output differs from that on the system's heap")

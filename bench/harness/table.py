@@ -67,6 +67,10 @@ def failures(results: Results) -> list[str]:
 
 
 def render(results: Results, metrics: list[str]) -> str:
-    return "\n".join(
-        [*(metric_table(results, metric) for metric in metrics), *(f"{f}\n" for f in failures(results))]
-    )
+    notes = failures(results) + [
+        f"{allocator} printed on {workload}: {cell.warning}"
+        for allocator, cells in results.cells.items()
+        for workload, cell in cells.items()
+        if cell.warning
+    ]
+    return "\n".join([*(metric_table(results, metric) for metric in metrics), *(f"{n}\n" for n in notes)])

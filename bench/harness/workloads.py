@@ -36,7 +36,7 @@ class Workload:
         return False
 
     def under(self, allocator: Allocator) -> tuple[Command, dict[str, str]]:
-        return self.command, self.environment | allocator.environment()
+        return [*allocator.launcher, *self.command], self.environment | allocator.environment()
 
     def interpret(self, run: Run) -> Run:
         """The part of a run that is measured and compared."""
@@ -155,4 +155,5 @@ GROUPS = [
     ),
     Group("scaling", "Ten times the live blocks", SCALING, View.GROWTH, only_allocates=True),
     Group("defences", "Each defence alone, on the real programs", REAL, by_default=False),
+    Group("debug", "Debugging tools, on the real programs", REAL, by_default=False, rounds=1),
 ]
