@@ -33,5 +33,10 @@ secheap_stage(secheap_hook DESCRIPTION "SecHeap's heap hook")
 # For programs that call the C interface.
 set_target_properties(secheap_hook PROPERTIES
   ARCHIVE_OUTPUT_DIRECTORY "$<1:${SECHEAP_DIST_DIR}/windows-sdk>" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
-configure_file("${PROJECT_SOURCE_DIR}/core/api/include/secheap/secheap.h"
-  "${SECHEAP_DIST_DIR}/windows-sdk/secheap/secheap.h" COPYONLY)
+add_custom_command(TARGET secheap_hook POST_BUILD VERBATIM
+  COMMAND "${CMAKE_COMMAND}" -E copy "$<TARGET_FILE:secheap_hook>" "${SECHEAP_DIST_DIR}/windows-sdk")
+if(MINGW AND SECHEAP_BITS EQUAL 32)
+  # This symbol tells MSVC's /SAFESEH that an object has no unregistered exception handler. Import stubs have none.
+  add_custom_command(TARGET secheap_hook POST_BUILD VERBATIM
+    COMMAND "${CMAKE_OBJCOPY}" --add-symbol @feat.00=1,local "$<TARGET_LINKER_FILE:secheap_hook>")
+endif()

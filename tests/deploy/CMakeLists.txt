@@ -4,7 +4,7 @@ if(NOT MSVC)
   target_link_options(deploy_subject PRIVATE LINKER:--build-id)
 endif()
 
-set(files reports status)
+set(files cmake_package reports status)
 if(NOT WIN32)
   secheap_add_gtest(report_test SOURCES report_test.cpp LIBRARIES secheap_core secheap_injector)
   secheap_add_test_program(deploy_subject_static SOURCES subject.cpp)

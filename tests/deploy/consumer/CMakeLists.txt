@@ -1,4 +1,4 @@
-# A project outside SecHeap, which test_packages.py copies and builds.
+# A project outside SecHeap, which test_packages.py and test_cmake_package.py build.
 cmake_minimum_required(VERSION 3.25)
 project(Consumer C)
 
@@ -7,10 +7,14 @@ if(SECHEAP_URL)
   FetchContent_Declare(SecHeap GIT_REPOSITORY "${SECHEAP_URL}" GIT_TAG main)
   FetchContent_MakeAvailable(SecHeap)
 else()
-  find_package(SecHeap 0.1 REQUIRED)
+  set(SECHEAP_VERSION 0.1 CACHE STRING "The version to ask for")
+  find_package(SecHeap ${SECHEAP_VERSION} CONFIG REQUIRED)
 endif()
 
 foreach(program silent asking)
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} PRIVATE SecHeap::secheap)
 endforeach()
+if(WIN32)
+  add_custom_command(TARGET asking POST_BUILD COMMAND "${CMAKE_COMMAND}" -E copy $<TARGET_FILE:SecHeap::secheap> .)
+endif()
