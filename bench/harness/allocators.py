@@ -9,10 +9,12 @@ PROFILES = ("compat", "fast", "balanced", "sweep", "strict")
 VARIANTS = {
     "audit": ("profile=balanced", "on_violation=log"),
     "stacks": ("profile=balanced", "stack_depth=8"),
+    "tolerate": ("profile=balanced", "tolerate=use-after-free@plugin.so"),
 }
 SYNTAX = """\
 An allocator is [NAME=]WHAT[:OPTION=VALUE...], where WHAT is a profile, `audit` (balanced with
-on_violation=log), `stacks` (balanced with stack_depth=8), `scudo`, or the path of a preload library.
+on_violation=log), `stacks` (balanced with stack_depth=8), `tolerate` (balanced with an entry for a module
+that is not loaded), `scudo`, or the path of a preload library.
 Examples: balanced   low=balanced:entropy_bits=4   old=/tmp/libsecheap.so:profile=fast"""
 
 

@@ -1,22 +1,52 @@
 // The list of commands, and the two that are too small for a file: `run` and `options`.
+#include <fmt/format.h>
+
+#include <charconv>
+#include <climits>
+
 #include "command.h"
 #include "common/platform.h"
 #include "common/settings.h"
+#include "common/supervisor.h"
 #include "common/terminal.h"
 #include "config/options.h"
+#include "os/platform.h"
 #include "rules/rule.h"
 
 namespace secheap {
 namespace {
 
-int run_program(const Arguments& given) {
-  return run_protected(given.program, options_with_environment(given));
+std::optional<int> read_error_code(const Arguments& given) {
+  if (!given.has("--error-exitcode")) return std::nullopt;
+  constexpr int kHighest = os::kIsWindows ? INT_MAX : 255;
+  const std::string text = given.value("--error-exitcode");
+  int code = 0;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), code).ptr;
+  if (*end != '\0' || code < 1 || code > kHighest)
+    throw UsageError(fmt::format("--error-exitcode takes a number from 1 to {}, not '{}'", kHighest, text));
+  return code;
+}
+
+int run_program(Arguments given) {
+  const std::optional<int> error_code = read_error_code(given);
+  const bool debugs = given.has("--debug");
+  if (debugs) given.given["--set"].insert(given.given["--set"].begin(), "guard_all=on");
+  const Options options = options_with_environment(given);
+  if (debugs && options.heap == HeapChoice::kSystem)
+    throw UsageError("--debug needs SecHeap's own heap, so it cannot go with compat or heap=system");
+  if (!error_code && !debugs) return run_protected(given.program, options);
+  Supervisor supervisor(error_code, debugs);
+  return run_supervised(given.program, options, supervisor);
 }
 
 Command run_command() {
+  using enum Parameter::Kind;
   return {
       .name = "run",
       .summary = "Start a program with the hardened heap",
+      .parameters = {{kFlag, "--debug", "Stop a bad access at its instruction, and print source lines; slow"},
+                     {kValue, "--error-exitcode", "Exit N if the program or a descendant had a violation",
+                      "N"}},
       .takes_settings = true,
       .takes_program = true,
       .usage_code = kExitOwnFailure,

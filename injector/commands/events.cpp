@@ -134,8 +134,13 @@ int show_events(const Arguments& arguments) {
   if (arguments.has("--relay") || arguments.has("--relay-for")) return 0;
 
   const bool as_json = arguments.has("--json");
-  const bool sums_up = arguments.has("--summary");
-  const std::unique_ptr<EventView> view = sums_up ? make_summary(as_json) : make_listing(as_json);
+  const bool as_sarif = arguments.has("--sarif");
+  if (as_sarif && (as_json || arguments.has("--summary")))
+    throw UsageError("--sarif cannot go with --json or --summary");
+  const bool sums_up = as_sarif || arguments.has("--summary");
+  const std::unique_ptr<EventView> view = as_sarif  ? make_sarif()
+                                          : sums_up ? make_summary(as_json)
+                                                    : make_listing(as_json);
   int exit_code = 0;
   for (const std::string& file :
        arguments.has("FILE") ? expand_wildcards(arguments.values("FILE")) : usual_logs()) {
@@ -143,7 +148,7 @@ int show_events(const Arguments& arguments) {
                      *view))
       exit_code = kExitFailure;
   }
-  if (as_json || !view->is_empty()) {
+  if (as_json || as_sarif || !view->is_empty()) {
     view->show();
   } else if (exit_code == 0) {
     print("No events.\n");
@@ -161,6 +166,7 @@ Command events_command() {
       .parameters = {{kFlag, "--summary",
                       "One row for each signature, most frequent first, with its tolerate entry"},
                      {kFlag, "--json", "Print one JSON object a line; with --summary, an array"},
+                     {kFlag, "--sarif", "Print a SARIF 2.1.0 log, with one result for each signature"},
                      {kValue, "--since",
                       "Only from this time on: 2026-03-01, 2026-03-01T17:05Z, or an age such as 7d", "TIME"},
                      {kValue, "--until", "Only up to this time", "TIME"},

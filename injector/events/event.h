@@ -18,6 +18,7 @@ struct LoggedFrame {
   std::string_view module;
   std::string_view offset;
   std::string_view build_id;
+  std::string_view function, file, line;  // From `symbolize --json`.
 };
 
 inline constexpr std::string_view kStackNames[] = {"frames", "allocated_at", "freed_at"};
@@ -35,6 +36,8 @@ struct LoggedEvent : EventFields {
   [[nodiscard]] bool is_of_newer_format() const;
   // How many hits the event stands for.
   [[nodiscard]] uint64_t hits() const;
+  // The stack that tells most of the bug: the block's own, if the bug was noticed late.
+  [[nodiscard]] const std::vector<LoggedFrame>& telling_stack() const;
 };
 
 // Reads one line of a log, in time that grows with its length and no faster.
@@ -72,6 +75,7 @@ class EventView {
 std::unique_ptr<EventView> make_listing(bool as_json);
 // One row for each signature, most frequent first. It keeps no event.
 std::unique_ptr<EventView> make_summary(bool as_json);
+std::unique_ptr<EventView> make_sarif();
 
 // Milliseconds since 1970, for an ISO 8601 date with or without a time. It is in UTC unless it has an offset.
 std::optional<int64_t> read_time(std::string_view text);

@@ -47,6 +47,9 @@ class EventHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Even
       if (name == "module") target_ = &frame_->module;
       if (name == "offset") target_ = &frame_->offset;
       if (name == "build_id") target_ = &frame_->build_id;
+      if (name == "function") target_ = &frame_->function;
+      if (name == "file") target_ = &frame_->file;
+      if (name == "line") target_ = &frame_->line;
     }
     return true;
   }
@@ -137,6 +140,13 @@ uint64_t LoggedEvent::hits() const {
   uint64_t number = 0;
   std::from_chars(count.data(), count.data() + count.size(), number);
   return std::max<uint64_t>(number, 1);
+}
+
+const std::vector<LoggedFrame>& LoggedEvent::telling_stack() const {
+  const auto& [frames, allocated_at, freed_at] = stacks;
+  const bool is_late =
+      std::ranges::any_of(kLateMoments, [this](Noticed moment) { return name_of(moment) == noticed; });
+  return !is_late ? frames : freed_at.empty() ? allocated_at : freed_at;
 }
 
 const LoggedEvent* EventParser::parse(std::string_view line) {

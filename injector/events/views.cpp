@@ -12,7 +12,6 @@
 #include "config/tolerate.h"
 #include "events/event.h"
 #include "report/event.h"
-#include "report/finding.h"
 #include "report/stacks.h"
 
 namespace secheap {
@@ -119,10 +118,7 @@ std::string module_entry(std::string_view kind, std::string_view module) {
 // The event's field `module` or, where it lacks that field, the same as its frames give it.
 std::string_view culprit_of(const LoggedEvent& event) {
   if (!event.containable.empty()) return event.module;
-  const auto& [frames, allocated_at, freed_at] = event.stacks;
-  const bool is_late =
-      std::ranges::any_of(kLateMoments, [&](Noticed moment) { return name_of(moment) == event.noticed; });
-  for (const LoggedFrame& frame : !is_late ? frames : freed_at.empty() ? allocated_at : freed_at) {
+  for (const LoggedFrame& frame : event.telling_stack()) {
     if (!is_runtime_module(file_name_in(frame.module))) return file_name_in(frame.module);
   }
   return {};
@@ -204,9 +200,9 @@ class Summary final : public EventView {
     row.stacks.clear();
     for (const std::vector<LoggedFrame>& stack : event.stacks) {
       row.stacks.push_back(static_cast<uint32_t>(stack.size()));
-      for (const auto& [module, offset, build_id] : stack)
-        row.stacks.insert(row.stacks.end(),
-                          {names_.number_of(module), names_.number_of(offset), names_.number_of(build_id)});
+      for (const LoggedFrame& frame : stack)
+        row.stacks.insert(row.stacks.end(), {names_.number_of(frame.module), names_.number_of(frame.offset),
+                                             names_.number_of(frame.build_id)});
     }
     row.stacks.shrink_to_fit();
   }

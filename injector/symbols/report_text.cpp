@@ -66,10 +66,11 @@ void append_as_report(const LoggedEvent& event, std::string& text) {
   for (size_t index = 0; index < std::size(kTitles); ++index) {
     if (!event.stacks[index].empty()) text += kTitles[index];
     size_t number = 0;
-    for (const auto& [module, offset, id] : event.stacks[index]) {
-      add_line(fmt::format("    #{} {}{}", number++,
-                           module.empty() ? "(in no module)" : fmt::format("{}+{}", module, offset),
-                           id.empty() ? "" : fmt::format(" (build id {})", id)));
+    for (const LoggedFrame& frame : event.stacks[index]) {
+      add_line(fmt::format(
+          "    #{} {}{}", number++,
+          frame.module.empty() ? "(in no module)" : fmt::format("{}+{}", frame.module, frame.offset),
+          frame.build_id.empty() ? "" : fmt::format(" (build id {})", frame.build_id)));
     }
   }
 }

@@ -5,12 +5,16 @@
 #include "common/platform.h"
 #include "common/records.h"
 #include "common/settings.h"
+#include "common/supervisor.h"
 #include "common/terminal.h"
 #include "config/options.h"
 #include "windows/command_line.h"
 #include "windows/launch.h"
 #include "windows/processes.h"
 #include "windows/win32.h"
+
+// This header must follow windows.h.
+#include <sddl.h>
 
 namespace secheap {
 namespace {
@@ -127,9 +131,8 @@ int attach(const Arguments& arguments) {
   return attached == targets.size() ? 0 : kExitPartial;
 }
 
-}  // namespace
-
-int run_protected(const std::vector<std::string>& program, const Options& options) {
+int launch_program(const std::vector<std::string>& program, const Options& options,
+                   bool keeps_standard_error) {
   // Each program splits its command line in its own way, so it gets the user's text as it was typed.
   const std::wstring line = GetCommandLineW();
   const std::vector<Word> words = split_command_line(line);
@@ -140,12 +143,56 @@ int run_protected(const std::vector<std::string>& program, const Options& option
       .image = image,
       .command_line = line.substr(name.offset),
       .options = options,
+      .keeps_standard_error = keeps_standard_error,
       .on_refusal =
           [&](DWORD pid, const Refusal& refusal) {
             complain("'" + program[0] + "' runs unprotected: " + refusal.cause);
             publish_refusal(pid, to_utf8(image), refusal.reason, options, refusal.cause);
           },
   });
+}
+
+// Any process of this account may write, also with a restricted token or at low integrity. A section's name
+// is no secret, so other accounts may not.
+std::wstring own_account_only() {
+  alignas(TOKEN_USER) char user[sizeof(TOKEN_USER) + SECURITY_MAX_SID_SIZE];
+  Handle token;
+  DWORD size = 0;
+  Owned<wchar_t*, FreeLocal> sid;
+  if (!OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, token.put()) ||
+      !GetTokenInformation(token.get(), TokenUser, user, sizeof user, &size) ||
+      !ConvertSidToStringSidW(reinterpret_cast<TOKEN_USER*>(user)->User.Sid, sid.put()))
+    throw_last_error("cannot find this account");
+  return L"D:(A;;GA;;;" + std::wstring(sid.get()) + L")(A;;GA;;;SY)(A;;GA;;;BA)(A;;GA;;;RC)S:(ML;;NW;;;LW)";
+}
+
+}  // namespace
+
+int run_protected(const std::vector<std::string>& program, const Options& options) {
+  return launch_program(program, options, false);
+}
+
+NamedMemory make_named_memory(const std::string& secret, size_t size) {
+  const std::string name = "Local\\SecHeap.Run." + secret;
+  Owned<void*, FreeLocal> descriptor;
+  if (!ConvertStringSecurityDescriptorToSecurityDescriptorW(own_account_only().c_str(), SDDL_REVISION_1,
+                                                            descriptor.put(), nullptr))
+    throw_last_error("cannot make an access list");
+  SECURITY_ATTRIBUTES security{sizeof security, descriptor.get(), FALSE};
+  const auto section = std::make_shared<Handle>(CreateFileMappingW(
+      INVALID_HANDLE_VALUE, &security, PAGE_READWRITE, 0, static_cast<DWORD>(size), to_wide(name).c_str()));
+  void* view = *section ? MapViewOfFile(section->get(), FILE_MAP_WRITE, 0, 0, 0) : nullptr;
+  if (view == nullptr) throw_last_error("cannot make a channel to the program");
+  // The name lasts as long as the handle.
+  return {name, {view, [section](void* start) { UnmapViewOfFile(start); }}};
+}
+
+int run_supervised(const std::vector<std::string>& program, const Options& options, Supervisor& supervisor) {
+  if (!SetEnvironmentVariableA(kSupervisorsVariable, supervisor.names().c_str()))
+    throw_last_error(kSupervisorsVariable);
+  supervisor.start();
+  const int code = launch_program(program, options, supervisor.prints_reports());
+  return supervisor.finish().value_or(code);
 }
 
 std::vector<Command> platform_commands() {

@@ -101,7 +101,7 @@ constexpr Mitigation kMitigations[] = {
 
 }  // namespace
 
-void release_inheritance() {
+void release_inheritance(bool keeps_standard_error) {
   // Windows may have copied a standard handle that is not inheritable. A parent may also name one that it did
   // not pass on, whose value is then free for the launcher's own handles, of which none is a stream.
   Handles inherited = list_handles();
@@ -109,8 +109,10 @@ void release_inheritance() {
   if (!is_listed) inherited = probe_handles();
   for (const DWORD stream : kStreams) {
     const auto found = inherited.find(GetStdHandle(stream));
-    if (found != inherited.end() && GetFileType(found->first) != FILE_TYPE_UNKNOWN) found->second = true;
-    SetStdHandle(stream, nullptr);
+    const bool is_open = found != inherited.end() && GetFileType(found->first) != FILE_TYPE_UNKNOWN;
+    const bool is_kept = is_open && keeps_standard_error && stream == STD_ERROR_HANDLE;
+    if (is_open) found->second = !is_kept;
+    if (!is_kept) SetStdHandle(stream, nullptr);
   }
   // The handle of the working folder may be inheritable too, and is ntdll's to close. Neither the old nor the
   // new one is in both lists. Under Wine, closing the old one again just fails.

@@ -9,7 +9,7 @@ namespace secheap {
 
 // Closes the standard handles and every other inherited one, and leaves the working folder. Until then a pipe
 // would not end when the program closes it, and a file or folder could not be deleted.
-void release_inheritance();
+void release_inheritance(bool keeps_standard_error);
 
 // The mitigation policies that this process was given, as PROC_THREAD_ATTRIBUTE_MITIGATION_POLICY takes them.
 // A child does not inherit them.

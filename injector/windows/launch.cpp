@@ -7,6 +7,7 @@
 #include "command.h"
 #include "common/platform.h"
 #include "common/settings.h"
+#include "common/supervisor.h"
 #include "inject/files.h"
 #include "inject/inspect.h"
 #include "windows/inheritance.h"
@@ -166,7 +167,7 @@ class Program {
 
 int run_plainly(const Launch& launch, Program& program, const std::optional<Refusal>& refusal) {
   if (refusal) launch.on_refusal(program.pid(), *refusal);
-  release_inheritance();
+  release_inheritance(launch.keeps_standard_error);
   program.resume();
   return program.wait();
 }
@@ -197,7 +198,7 @@ int run_hooked(const Launch& launch, const Options& options) {
     }
     launch.on_refusal(program.pid(), late ? refusal_for(Error::kTimedOut) : injection.refusal());
   }
-  release_inheritance();
+  release_inheritance(launch.keeps_standard_error);
   injection.let_go();
   return program.wait();
 }
@@ -230,7 +231,10 @@ Injection::Injection()
 
 Error Injection::send(HANDLE process, HANDLE first_thread, const Options& options) {
   const std::string text = options_to_text(options);
-  const Error error = protect({process, first_thread, section_.get(), event_.get(), text},
+  // A process that is attached to is no descendant.
+  const std::string supervisors =
+      first_thread != nullptr ? environment_variable(kSupervisorsVariable).value_or("") : "";
+  const Error error = protect({process, first_thread, section_.get(), event_.get(), text, supervisors},
                               inject::Path::from(own_path().native()));
   HANDLE theirs = nullptr;
   if (error == Error::kNone && first_thread != nullptr &&

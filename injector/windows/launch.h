@@ -60,6 +60,7 @@ struct Launch {
   // A stub keeps Windows from putting an IFEO debugger in the program's place. Where SecHeap itself is at
   // fault, as with a missing DLL, it starts the program plainly rather than throw.
   bool is_stub = false;
+  bool keeps_standard_error = false;  // This process still prints once the program runs.
   // Called at most once, if the program runs without the protection that `options` asked for.
   std::function<void(DWORD pid, const Refusal&)> on_refusal = {};
 };

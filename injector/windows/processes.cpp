@@ -17,10 +17,6 @@
 namespace secheap {
 namespace {
 
-struct FreeLocal {
-  void operator()(void* memory) const { LocalFree(memory); }
-};
-
 // `which` is TokenUser or TokenOwner. Both answers start with the account.
 bool has_account(HANDLE process, TOKEN_INFORMATION_CLASS which, PSID account) {
   Handle token;

@@ -13,6 +13,10 @@
 
 namespace secheap {
 
+struct FreeLocal {
+  void operator()(void* memory) const { LocalFree(memory); }
+};
+
 std::wstring to_wide(std::string_view utf8);
 std::string to_utf8(std::wstring_view wide);
 
