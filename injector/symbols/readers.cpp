@@ -84,7 +84,11 @@ Locations read_locations(const SymbolFile& file, const Offsets& offsets) {
   for (const char* tool : {"llvm-symbolizer", "addr2line"}) {
     if (auto found = ask_tool(tool, file.path, offsets)) return *found;
   }
-  if (auto found = ask_dbghelp(file.path, offsets); found && !found->empty()) return *found;
+  // Wine's DbgHelp corrupts the heap over a CodeView record that names no PDB, which MinGW's --build-id
+  // writes. Such a module has a second id, beside that of its time stamp.
+  if (build_ids_in(file.path).size() == 1) {
+    if (auto found = ask_dbghelp(file.path, offsets); found && !found->empty()) return *found;
+  }
   throw std::runtime_error("reading it needs llvm-symbolizer or addr2line on the PATH");
 }
 
