@@ -171,7 +171,7 @@ Command events_command() {
                       "Only from this time on: 2026-03-01, 2026-03-01T17:05Z, or an age such as 7d", "TIME"},
                      {kValue, "--until", "Only up to this time", "TIME"},
                      {kValues, "--kind", "Only this kind, such as overflow", "KIND"},
-                     {kValues, "--action", "Only blocked, audited, fallback or refused", "ACTION"},
+                     {kValues, "--action", "Only blocked, audited, crashed, fallback or refused", "ACTION"},
                      {kValues, "--image", "Only this program: a file name or a path, with * and ?",
                       "PATTERN"},
                      {kValues, "--host", "Only this machine, with * and ?", "PATTERN"},
