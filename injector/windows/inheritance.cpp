@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <map>
+#include <vector>
 
 #include "base/bits.h"
 #include "os/windows/ntdll.h"
