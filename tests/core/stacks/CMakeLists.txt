@@ -32,3 +32,7 @@ secheap_add_shapes(unoptimised MODULE 512)
 
 secheap_add_gtest(stack_test ONE_PROCESS SOURCES stack_test.cpp ${system_test}
   LIBRARIES secheap_core ${linked} DEPENDS ${libraries})
+if(MSVC)
+  # Two huge frames exceed the default of 1 MiB.
+  target_link_options(stack_test PRIVATE /STACK:4194304)
+endif()

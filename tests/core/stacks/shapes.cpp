@@ -91,7 +91,12 @@ constexpr Shape kShapes[] = {
     {"growing and aligned", growing<64>, false},
     {"crowded", crowded, true},
     {"two exits", two_exits, true},
+#ifdef _MSC_VER
+    // MSVC's catch block runs on top of the frames that dispatched the exception.
+    {"catching", catching, false},
+#else
     {"catching", catching, true},
+#endif
     {"sorting", sorting, true},
     {},
 };
