@@ -136,9 +136,15 @@ TEST(WriteAfterFree, IsFoundThoughTheThreadThatFreedStaysIdle) {
 }
 
 TEST(WriteAfterFree, IsNotSuspectedInThreadsThatRunAtExit) {
-  for (const char* options : {"profile=balanced", "profile=compat", "on_violation=log"}) {
-    for (int round = 0; round < (tries_everything() ? 10 : 1); ++round)
-      expect_silence(run_scenario(options, {"exit-beside-busy-threads"}));
+  for (int round = 0; round < (tries_everything() ? 10 : 1); ++round) {
+    for (const char* options : {"profile=balanced", "on_violation=log"})
+      expect_silence(run_scenario(options, {"exit-beside-busy-threads", "24", "700", "9000"}));
+#ifdef _WIN32
+    // Wine hangs at exit if it ends a thread that is queueing for the lock of Wine's own heap.
+    expect_silence(run_scenario("profile=compat", {"exit-beside-busy-threads", "9000"}));
+#else
+    expect_silence(run_scenario("profile=compat", {"exit-beside-busy-threads", "24", "700", "9000"}));
+#endif
   }
 }
 

@@ -169,10 +169,10 @@ void write_what_an_idle_thread_freed(const Words& words) {
 }
 
 // Any mode, and no misuse.
-void exit_beside_busy_threads(const Words& /*none*/) {
+void exit_beside_busy_threads(const Words& sizes) {
   static std::atomic<size_t> rounds;
-  for (const size_t size : {24, 700, 9000}) {
-    std::thread([size] {
+  for (const std::string& word : sizes) {
+    std::thread([size = std::stoul(word)] {
       for (;; ++rounds) std::free(filled(size));
     }).detach();
   }
