@@ -40,7 +40,7 @@ class MergingQuarantine {
   // turns over many is allowed more memory.
   [[nodiscard]] bool has_room_for_pages(size_t size, ThresholdRange range) {
     for_each([&size](const HeldBlock& block) { size += block.is_discarded != 0 ? 0 : block.size; });
-    return size <= larger(range.high, smaller(turnover_, range.most_for_newest / 3));
+    return size <= larger(range.high, smaller(turnover_, range.most_for_newest / 6));
   }
   // Calls discard(block) for each.
   template <class Discard>

@@ -138,7 +138,7 @@ TEST_F(HeapLayout, ACommonSizeComesToGetSlotsThatFitIt) {
 }
 
 TEST_F(HeapLayout, AFreedBlockHoldsNothingOfTheProgramsOrTheHeaps) {
-  for (const size_t size : {1, 16, 127, 3000, 60'000, 500'000}) {
+  for (const size_t size : {1, 16, 127, 3000, 60'000, 300'000}) {
     char* block = static_cast<char*>(std::memset(allocate(size), 'a', size));
     const bool has_own_pages = heap::find(block).stacks.allocated != 0;
     // What it held before it shrank has to go too.

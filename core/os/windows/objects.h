@@ -10,8 +10,8 @@
 namespace secheap::os {
 
 // The handle that write_error() uses, or null for none. The hook puts a function of its own here.
-using FindHandle = HANDLE (*)();
-inline constinit FindHandle find_standard_error = [] { return GetStdHandle(STD_ERROR_HANDLE); };
+inline HANDLE current_standard_error() { return GetStdHandle(STD_ERROR_HANDLE); }
+inline constinit HANDLE (*find_standard_error)() = current_standard_error;
 
 void write_utf8(TextWriter& out, std::wstring_view text);
 
