@@ -44,6 +44,7 @@ function Invoke-Program([string] $File, [string] $Arguments) {
   $start.UseShellExecute = $false
   $start.RedirectStandardOutput = $true
   $start.RedirectStandardError = $true
+  $start.StandardOutputEncoding = $start.StandardErrorEncoding = [Text.Encoding]::UTF8
   $process = [Diagnostics.Process]::Start($start)
   $output = $process.StandardOutput.ReadToEndAsync()
   $errors = $process.StandardError.ReadToEndAsync()
@@ -70,6 +71,12 @@ function Invoke-Installer([string] $Action, [string] $Log) {
 function Get-Status([int] $Id) {
   $listed = Invoke-SecHeap 'status --all --json' | ConvertFrom-Json
   $listed | Where-Object pid -EQ $Id
+}
+
+# Once `attach` has ended, `status` shows only the obstacles that it can see for itself. The event names any.
+function Get-Refusal([int] $Id) {
+  (Invoke-SecHeap 'events --json') -split '\r?\n' -ne '' | ForEach-Object { ConvertFrom-Json $_ } |
+    Where-Object { $_.pid -eq $Id -and $_.action -eq 'refused' } | Select-Object -Last 1
 }
 
 # The program is started plainly, so it is Windows that has to put the stub before it.
@@ -150,11 +157,12 @@ function Step-Edge {
     "$($attach.Output)$($attach.Errors)"
     Assert-That (-not $edge.WaitForExit(10000)) 'Edge did not survive the attach'
     Invoke-SecHeap 'status --all' | Set-Content "$logs\status.txt"
-    $status = Get-Status $edge.Id
     if ($attach.Code -eq 0) {
+      $status = Get-Status $edge.Id
       Assert-That ($status.state -eq 'partial' -and $status.violations -eq 0) "unexpected status: $status"
     } else {
-      Assert-That ($status.reason -match 'policy$|^blocked$') "refused without a reason of Edge's: $status"
+      $refusal = Get-Refusal $edge.Id
+      Assert-That ($refusal -and $refusal.reason -match 'policy$|^blocked$') "not refused by Edge: $refusal"
     }
   } finally {
     $null = Invoke-Program taskkill.exe "/PID $($edge.Id) /T /F"
