@@ -11,55 +11,55 @@
 namespace secheap {
 namespace {
 
-// ntdll's two lists of handles have this layout: two words, the first of which is the count, then these.
-struct HandleEntry {
-  ULONG_PTR
-  words[3];  // A process's list starts with the handle. The system's ends with a pid and the handle.
-  ULONG access;
-  ULONG type;
-  ULONG attributes;
-  ULONG reserved;
-};
+constexpr DWORD kStreams[] = {STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE};
 
-// Empty if the system does not have that list.
-template <class Query>
-std::vector<HandleEntry> list_handles(Query query) {
+// Each handle of a process, and whether it is inheritable.
+using Handles = std::map<HANDLE, bool>;
+
+// Empty if the system has no such list. Trying each value in turn would be fatal under strict handle checks.
+Handles list_handles() {
+  struct Entry {
+    HANDLE handle;
+    ULONG_PTR counts[2];
+    ULONG access;
+    ULONG type;
+    ULONG attributes;
+    ULONG reserved;
+  };
+  constexpr auto kProcessHandles = static_cast<PROCESSINFOCLASS>(51);
   constexpr auto kTooShort = static_cast<NTSTATUS>(0xC0000004);
-  constexpr size_t kHeaderWords = 2;
+  constexpr ULONG kInheritable = 2;
+  constexpr size_t kHeaderWords = 2;  // The first is the count.
   std::vector<ULONG_PTR> words(4096);
   NTSTATUS status = 0;
-  while ((status = query(words.data(), static_cast<ULONG>(words.size() * sizeof(ULONG_PTR)))) == kTooShort)
+  while ((status = NtQueryInformationProcess(GetCurrentProcess(), kProcessHandles, words.data(),
+                                             static_cast<ULONG>(words.size() * sizeof(ULONG_PTR)),
+                                             nullptr)) == kTooShort)
     words.resize(4 * words.size());
-  const size_t room = (words.size() - kHeaderWords) * sizeof(ULONG_PTR) / sizeof(HandleEntry);
-  if (status < 0 || words[0] == 0 || words[0] > room) return {};
-  std::vector<HandleEntry> entries(words[0]);
-  std::memcpy(entries.data(), &words[kHeaderWords], entries.size() * sizeof(HandleEntry));
-  return entries;
+  if (status < 0 || words[0] > (words.size() - kHeaderWords) * sizeof(ULONG_PTR) / sizeof(Entry)) return {};
+  std::vector<Entry> entries(words[0]);
+  std::memcpy(entries.data(), &words[kHeaderWords], entries.size() * sizeof(Entry));
+  Handles handles;
+  for (const Entry& entry : entries) handles[entry.handle] = (entry.attributes & kInheritable) != 0;
+  return handles;
 }
 
-// Each handle of this process, and whether it is inheritable. Trying each value in turn would be fatal under
-// strict handle checks.
-std::map<HANDLE, bool> own_handles() {
-  constexpr int kProcessHandles = 51;
-  constexpr int kSystemHandles = 64;
-  constexpr ULONG kInheritable = 2;
-  std::map<HANDLE, bool> handles;
-  const auto add = [&](ULONG_PTR handle, const HandleEntry& entry) {
-    handles[pointer_to(handle)] = (entry.attributes & kInheritable) != 0;
-  };
-  const auto own = list_handles([](void* list, ULONG size) {
-    return NtQueryInformationProcess(GetCurrentProcess(), static_cast<PROCESSINFOCLASS>(kProcessHandles),
-                                     list, size, nullptr);
-  });
-  for (const HandleEntry& entry : own) add(entry.words[0], entry);
-  if (!handles.empty()) return handles;
-  // Wine has only the system's list, which on Windows is long, and closed to a sandbox.
-  const auto all = list_handles([](void* list, ULONG size) {
-    return NtQuerySystemInformation(static_cast<SYSTEM_INFORMATION_CLASS>(kSystemHandles), list, size,
-                                    nullptr);
-  });
-  for (const HandleEntry& entry : all) {
-    if (entry.words[1] == GetCurrentProcessId()) add(entry.words[2], entry);
+// Wine has no list of one process's handles, and asking for the system's list can crash its server. It gives
+// out the lowest free value, so the search ends after a long gap.
+Handles probe_handles() {
+  constexpr uintptr_t kLongestGap = uintptr_t{4} * 512;
+  constexpr uintptr_t kHighestValue = 0x40000;
+  uintptr_t last = 0;
+  for (const DWORD stream : kStreams) {
+    if (const auto value = reinterpret_cast<intptr_t>(GetStdHandle(stream)); value > 0)
+      last = larger(last, smaller(static_cast<uintptr_t>(value), kHighestValue));
+  }
+  Handles handles;
+  for (uintptr_t value = 4; value <= last + kLongestGap; value += 4) {
+    DWORD flags = 0;
+    if (!GetHandleInformation(pointer_to(value), &flags)) continue;
+    handles[pointer_to(value)] = (flags & HANDLE_FLAG_INHERIT) != 0;
+    last = larger(last, value);
   }
   return handles;
 }
@@ -106,18 +106,20 @@ constexpr Mitigation kMitigations[] = {
 void release_inheritance() {
   // Windows may have copied a standard handle that is not inheritable. A parent may also name one that it did
   // not pass on, whose value is then free for the launcher's own handles, of which none is a stream.
-  std::map<HANDLE, bool> inherited = own_handles();
-  for (const DWORD stream : {STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE}) {
+  Handles inherited = list_handles();
+  const bool is_listed = !inherited.empty();
+  if (!is_listed) inherited = probe_handles();
+  for (const DWORD stream : kStreams) {
     const auto found = inherited.find(GetStdHandle(stream));
     if (found != inherited.end() && GetFileType(found->first) != FILE_TYPE_UNKNOWN) found->second = true;
     SetStdHandle(stream, nullptr);
   }
   // The handle of the working folder may be inheritable too, and is ntdll's to close. Neither the old nor the
-  // new one is in both lists.
+  // new one is in both lists. Under Wine, closing the old one again just fails.
   wchar_t folder[MAX_PATH] = {};
   GetSystemDirectoryW(folder, MAX_PATH);
   SetCurrentDirectoryW(folder);
-  for (const auto& [handle, is_inheritable] : own_handles()) {
+  for (const auto& [handle, is_inheritable] : is_listed ? list_handles() : inherited) {
     if (inherited[handle] && SetHandleInformation(handle, HANDLE_FLAG_PROTECT_FROM_CLOSE, 0))
       CloseHandle(handle);
   }
