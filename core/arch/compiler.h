@@ -2,7 +2,7 @@
 #pragma once
 
 #if defined(_MSC_VER) && !defined(__clang__)
-#include <intrin.h>
+// arch/cpu.h declares this one.
 #define SECHEAP_RETURN_ADDRESS _ReturnAddress()
 #define SECHEAP_INLINE __forceinline
 #define SECHEAP_INLINE_LAMBDA

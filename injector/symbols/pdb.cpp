@@ -88,7 +88,8 @@ std::string stub_module_for(const Pdb& pdb, std::string_view pdb_name) {
     end = std::max<size_t>(end, number_at<uint32_t>(image, at + 8) + number_at<uint32_t>(image, at + 12));
     put_text(at + 16, std::string(20, '\0'));  // The file holds none of the section's contents.
   }
-  const size_t address = (end + 4095) / 4096 * 4096;
+  constexpr size_t kSectionAlignment = 4096;
+  const size_t address = align_up(end, kSectionAlignment);
 
   put_text(0, "MZ");
   put(60, kHeader);
@@ -97,21 +98,21 @@ std::string stub_module_for(const Pdb& pdb, std::string_view pdb_name) {
   put(kHeader + 20, 240 | (0x2022 << 16));              // SizeOfOptionalHeader, Characteristics
   put(kOptionalHeader, 0x20B);                          // Magic
   put(kOptionalHeader + 24, 0x10000000);                // ImageBase
-  put(kOptionalHeader + 32, 4096);                      // SectionAlignment
-  put(kOptionalHeader + 36, 512);                       // FileAlignment
-  put(kOptionalHeader + 56, address + 4096);            // SizeOfImage
-  put(kOptionalHeader + 60, data);                      // SizeOfHeaders
-  put(kOptionalHeader + 108, 16);                       // NumberOfRvaAndSizes
-  put(kOptionalHeader + 160, address);                  // The debug directory's address
-  put(kOptionalHeader + 164, kDebugDirectorySize);      // and size
-  put(added + 8, 512);                                  // VirtualSize
-  put(added + 12, address);                             // VirtualAddress
-  put(added + 16, 512);                                 // SizeOfRawData
-  put(added + 20, data);                                // PointerToRawData
-  put(data + 12, 2);                                    // IMAGE_DEBUG_TYPE_CODEVIEW
-  put(data + 16, record.size());                        // SizeOfData
-  put(data + 20, address + kDebugDirectorySize);        // AddressOfRawData
-  put(data + 24, data + kDebugDirectorySize);           // PointerToRawData
+  put(kOptionalHeader + 32, kSectionAlignment);
+  put(kOptionalHeader + 36, 512);                          // FileAlignment
+  put(kOptionalHeader + 56, address + kSectionAlignment);  // SizeOfImage
+  put(kOptionalHeader + 60, data);                         // SizeOfHeaders
+  put(kOptionalHeader + 108, 16);                          // NumberOfRvaAndSizes
+  put(kOptionalHeader + 160, address);                     // The debug directory's address
+  put(kOptionalHeader + 164, kDebugDirectorySize);         // and size
+  put(added + 8, 512);                                     // VirtualSize
+  put(added + 12, address);                                // VirtualAddress
+  put(added + 16, 512);                                    // SizeOfRawData
+  put(added + 20, data);                                   // PointerToRawData
+  put(data + 12, 2);                                       // IMAGE_DEBUG_TYPE_CODEVIEW
+  put(data + 16, record.size());                           // SizeOfData
+  put(data + 20, address + kDebugDirectorySize);           // AddressOfRawData
+  put(data + 24, data + kDebugDirectorySize);              // PointerToRawData
   put_text(data + kDebugDirectorySize, record);
   return image;
 }
