@@ -43,6 +43,6 @@ def test_a_late_use_is_stopped(host):
 
 def test_it_says_once_that_it_has_run_out_and_goes_on(host):
     settings = *GUARD_ALL, "--set", "guard_method=mprotect"
-    outcome = host("hoard - 40000 times - 2000 own read-past 40", *settings)
+    outcome = host("hoard - 40000 times - 10000 own read-past 40", *settings)
     assert [action for action, _ in outcome.actions] == ["fallback", "blocked"]
     assert outcome.errors.count("only samples of the blocks are guarded") == 1

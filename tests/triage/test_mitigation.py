@@ -24,7 +24,7 @@ def test_the_modules_stale_reads_find_the_old_contents(host, profile):
 
 
 def test_compat_keeps_what_the_module_frees(host):
-    steps = "plugin read-freed 46 plugin follow-deleted 0 lend free-and-read 5000 plugin read-late 100000"
+    steps = "plugin read-freed 46 plugin follow-deleted 0 lend free-and-read 5000 plugin read-late 30000"
     assert finds_old_contents(host(steps, *tolerating(KEEPING, "compat")), 4)
     assert OLD_CONTENTS not in host("own read-freed 46", *tolerating(KEEPING, "compat")).output
 

@@ -195,13 +195,16 @@ void HugeBlock::take_contents(char* to, size_t size, Region& from, const Block& 
 
 bool HugeHeap::may_sample(uint32_t draw) const {
   const size_t most = guard_budget.has_light_guards() ? 16384 : 4096;
-  // Without aliases, a rehearsal or guard_all samples every block, and would leave no room for later ones.
-  const bool is_thinned = violation_policy().samples_densely && (draw >> 16) % 16 != 0;
-  const bool guards_all = active_options().guard_all != 0;
-  if (live_samples_.load(std::memory_order_relaxed) < (is_thinned ? most / 4 * (guards_all ? 3 : 1) : most))
-    return active_options().guard_pages != 0;
-  if (guards_all) mapping_budget.fall_back(kLacksAddresses);
-  return false;
+  const size_t live = live_samples_.load(std::memory_order_relaxed);
+  if (active_options().guard_all != 0 && live >= most / 4 * 3) {
+    mapping_budget.fall_back(kLacksAddresses);
+    // Samples get rarer as their room shrinks, so that blocks which stay do not soon take all of it.
+    return live < most && (draw >> 16) % (16U << (live - most / 4 * 3) / (most / 32)) == 0;
+  }
+  // A rehearsal without aliases samples every block, and would leave no room for later ones.
+  const bool is_thinned =
+      violation_policy().samples_densely && active_options().guard_all == 0 && (draw >> 16) % 16 != 0;
+  return active_options().guard_pages != 0 && live < (is_thinned ? most / 4 : most);
 }
 
 HugeBlock* HugeHeap::create(const Request& request) {
