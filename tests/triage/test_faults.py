@@ -44,7 +44,7 @@ def test_a_pointer_from_a_freed_block_is_reported(host, profile, step):
     outcome = host(step, "--profile", profile, program=PROGRAM)
     assert outcome.actions == STOPPED, outcome.errors
     [event] = outcome.events
-    assert event["size"] and not event["containable"] or step in ("free", "realloc")
+    assert (event["size"] and not event["containable"]) or step in ("free", "realloc")
     # glibc knows only the size that it has rounded up.
     if BUGS[step] and not (IS_LINUX and profile == "compat"):
         assert event["size"] == BUGS[step]
