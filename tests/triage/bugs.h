@@ -71,13 +71,15 @@ void follow_deleted() {
 
 // With no size the C runtime allocates the block. Otherwise, on Windows, no runtime takes part.
 void read_other_freed(size_t size) {
-  char* volatile block = size == 0 ? strdup("x") : nullptr;
 #ifdef _WIN32
+  char* volatile block = size == 0 ? _strdup("x") : nullptr;
   if (size != 0) {
     block = static_cast<char*>(std::memset(HeapAlloc(GetProcessHeap(), 0, size), 'x', size));
     HeapFree(GetProcessHeap(), 0, block);
     return show(block);
   }
+#else
+  char* volatile block = size == 0 ? strdup("x") : nullptr;
 #endif
   if (size != 0) block = static_cast<char*>(std::memset(std::calloc(1, size), 'x', size));
   std::free(block);
