@@ -1,5 +1,6 @@
 #include "quarantine/poison.h"
 
+#include "os/placement.h"
 #include "os/system.h"
 #include "quarantine/scrub.h"
 
@@ -40,6 +41,8 @@ bool start_poison() {
     // to use the pointer beside it.
     constexpr uintptr_t kPlace = 0x0F000000;
     keys.base = kIs64Bit ? kKernel : address_of(os::reserve(kRange, pointer_to(kPlace)));
+    // The range never has memory, and must not hide that much of a private allocator's from `status`.
+    if (!kIs64Bit) os::count_own_memory(pointer_to(keys.base), -static_cast<ptrdiff_t>(kRange));
     keys.spread = keys.base == 0 ? 0 : kRange - kPoisonStep;
     os::entropy(&keys.mask, sizeof keys.mask);
     os::entropy(&keys.multiplier, sizeof keys.multiplier);

@@ -83,6 +83,8 @@ int main(int /*count*/, char** words) {
   if (kind == "library" && !load(words[2])) return 1;
   if (kind == "ordinary" || kind == "both") fill_ordinary_memory();
   if (kind == "pages" || kind == "both") std::memset(take_pages(), 1, kMuch);
+  // `status` heeds only what exceeds a quarter of SecHeap's own memory, and kMuch is close to that.
+  if (kind == "both") std::memset(take_pages(), 1, kMuch);
   std::printf("%lu\n", process_id());
   std::fflush(stdout);
   while (std::getchar() != EOF) {
