@@ -234,14 +234,16 @@ void watch_children() {
 }
 
 long exec_by_number(os::Call call, long (*make)(const os::Call&)) {
-  long* given = call.arguments + (call.number == SYS_execveat ? 1 : 0);
+  const size_t first = call.number == SYS_execveat ? 1 : 0;
+  const long* given = call.arguments + first;
   const auto words_at = [given](size_t index) {
     return pointer_to<char* const>(static_cast<uintptr_t>(given[index]));
   };
   return replace_process(pointer_to(static_cast<uintptr_t>(given[0])), words_at(1), words_at(2),
                          [&](Strings whole) {
-                           given[2] = os::to_register(whole);
-                           return make(call);
+                           os::Call changed = call;
+                           changed.arguments[first + 2] = os::to_register(whole);
+                           return make(changed);
                          });
 }
 

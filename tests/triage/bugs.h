@@ -101,6 +101,18 @@ size_t far_from_the_loader(size_t size) {
   return size;
 }
 
+char* copy_then_more(size_t size) {
+  char* block = fill(make(far_from_the_loader(size)), size + 1);
+  for (size_t at = size; at < size + 1000; ++at) static_cast<volatile char*>(block)[at] = 'A';
+  return block;
+}
+
+void read_after_more_frees(size_t frees) {
+  const char* block = freed(46);
+  for (size_t count = 0; count < frees; ++count) freed(46);
+  show(block);
+}
+
 char* commit(std::string_view bug, size_t size) {
   if (bug == "overflow") return then_free(overrun(size, 1));
   if (bug == "other-overflow") return then_free(overrun(size, 1));
@@ -109,11 +121,7 @@ char* commit(std::string_view bug, size_t size) {
   if (bug == "kept-overflow") return among_neighbours(size);
   if (bug == "copy") return then_free(fill(make(size), size + 1));
   if (bug == "long-copy") return then_free(fill(make(size), size + 5000));
-  if (bug == "copy-then-more") {
-    char* block = fill(make(far_from_the_loader(size)), size + 1);
-    for (size_t at = size; at < size + 1000; ++at) static_cast<volatile char*>(block)[at] = 'A';
-    return then_free(block);
-  }
+  if (bug == "copy-then-more") return then_free(copy_then_more(size));
   if (bug == "double-free") return then_free(freed(size));
   if (bug == "write-freed") return poke(freed(size));
   if (bug == "other-write-freed") return poke(freed(size));
@@ -127,11 +135,7 @@ char* commit(std::string_view bug, size_t size) {
     show(block);
     return moved;
   }
-  if (bug == "read-late") {
-    const char* block = freed(46);
-    for (size_t count = 0; count < size; ++count) freed(46);
-    show(block);
-  }
+  if (bug == "read-late") read_after_more_frees(size);
   if (bug == "make") return make(size);
   if (bug == "free") return freed(size);
   if (bug == "follow-deleted") follow_deleted();

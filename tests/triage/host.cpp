@@ -65,6 +65,14 @@ void use_empty_blocks(std::string_view how) {
   for (void* block : blocks) free_empty_block(block);
 }
 
+void take_stateless_step(std::string_view verb, const char* what, size_t size) {
+  for (size_t made = 0; verb == "hoard" && made < size; ++made) make(24);
+  if (verb == "empty") use_empty_blocks(what);
+  if (verb == "remove") std::remove(what);
+  if (verb == "fork") go_on_in_child();
+  if (verb == "quit") end_abruptly();
+}
+
 }  // namespace
 
 int main(int count, char** words) {
@@ -89,13 +97,9 @@ int main(int count, char** words) {
     }
     if (verb == "times") times = size;
     if (verb == "churn") churn(inverted, size, std::stoul(what));
-    for (size_t made = 0; verb == "hoard" && made < size; ++made) make(24);
     if (verb == "unload") unload(plugin);
     if (verb == "load") plugin = load(what);
-    if (verb == "empty") use_empty_blocks(what);
-    if (verb == "remove") std::remove(what);
-    if (verb == "fork") go_on_in_child();
-    if (verb == "quit") end_abruptly();
+    take_stateless_step(verb, what, size);
   }
   std::puts("done");
   return 0;

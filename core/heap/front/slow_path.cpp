@@ -32,15 +32,15 @@ StackId stack_of_free(const Block& block) {
 // A freed block's pages may be closed, and a fault on them would be reported as a second mistake.
 void recover_contents(const Block& freed, char* to, size_t size) {
   char* first = align_down(freed.start, kPageSize);
-  if (freed.stacks.is_still_delayed()) {
-    std::memmove(to, freed.start, smaller(size, freed.size));
-  } else if (!violation_policy().keeps_freed_contents) {
+  const bool is_delayed = freed.stacks.is_still_delayed();
+  if (!is_delayed && !violation_policy().keeps_freed_contents) {
     // As a read after the free would find it. An alias's slot may be another block's by now.
     const Region* region = region_at(freed.start);
     const bool is_kept = !wipes_freed_blocks() && region != nullptr && region->has(Region::kKeepsFreedOpen);
     is_kept ? std::memmove(to, freed.start, smaller(size, freed.size))
             : std::memset(to, 0, smaller(size, freed.size));
-  } else if (os::unguard(first, static_cast<size_t>(align_up(freed.start + freed.size, kPageSize) - first))) {
+  } else if (is_delayed ||
+             os::unguard(first, static_cast<size_t>(align_up(freed.start + freed.size, kPageSize) - first))) {
     std::memmove(to, freed.start, smaller(size, freed.size));
   }
 }

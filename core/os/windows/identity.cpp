@@ -168,7 +168,8 @@ void write_file_version(TextWriter& out) {
     const size_t count = size_t{directory.NumberOfNamedEntries} + directory.NumberOfIdEntries;
     size_t index = 0;
     do {
-      if (index == count || !read_safely(at + sizeof directory + index++ * sizeof entry, entry)) return;
+      if (index == count || !read_safely(at + sizeof directory + index * sizeof entry, entry)) return;
+      ++index;
     } while (level == 0 && entry.Name != kVersionType);
   }
   IMAGE_RESOURCE_DATA_ENTRY data;
